@@ -1,0 +1,70 @@
+"""A temporary PostgreSQL server, started from the installed binaries."""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+
+PASSWORD = "hunter2-in-the-url"
+
+
+def _binaries():
+    found = shutil.which("pg_ctl") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=None
+    )
+    if found is None:
+        raise RuntimeError("These tests need the PostgreSQL server: put pg_ctl on PATH.")
+    return Path(found).resolve().parent
+
+
+class PostgresServer:
+    def __init__(self):
+        self.binaries = _binaries()
+        self.folder = Path(tempfile.mkdtemp(prefix="ccs-pg-"))
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        (self.folder / "password").write_text(PASSWORD)
+        self.account = {}
+        if os.geteuid() == 0:  # PostgreSQL won't run as root.
+            nobody = pwd.getpwnam("nobody")
+            self.account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            for path in (self.folder, self.folder / "password"):
+                os.chown(path, nobody.pw_uid, nobody.pw_gid)
+        self._run(
+            "initdb", "-U", "ccs", "-A", "password", "--pwfile=password", "-E", "UTF8",
+            "--locale=C", "--no-sync",
+        )  # fmt: skip
+        self.start()
+
+    def _run(self, program, *args):
+        command = [self.binaries / program, "-D", "data", *args]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, **self.account)
+        assert done.returncode == 0, done.stderr.decode()
+
+    def start(self):
+        settings = f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=300"
+        self._run("pg_ctl", "-w", "-l", "log", "-o", settings, "start")
+
+    def crash(self):
+        """Stop with no checkpoint, so that the next start has to replay the log."""
+        self._run("pg_ctl", "-w", "-m", "immediate", "stop")
+
+    def remove(self):
+        self.crash()
+        shutil.rmtree(self.folder)
+
+    def url(self, database):
+        return f"postgresql://ccs:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as admin:
+            admin.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
