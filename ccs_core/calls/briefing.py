@@ -1,0 +1,53 @@
+"""What a model is told before its call about keys that peers have moved."""
+
+from collections.abc import Sequence
+
+from ccs_core.calls.turns import Turns
+from ccs_core.protocol import wording
+from ccs_core.protocol.diff import diff
+from ccs_core.protocol.records import Author, Notice
+from ccs_core.protocol.seen import after_read
+from ccs_core.views.observations import Observations
+from ccs_core.views.view import pending_notices
+from ccs_core.views.writer import Writer
+
+_DIFF_CHARS = 2000
+_DIFFS = 8
+
+
+def brief(turns: Sequence[Turns], author: Author, *, eager: bool, lasting: bool) -> list[str]:
+    """The paragraphs of the notice. Their size is bounded however many keys changed."""
+    diffs: list[str] = []
+    changed: list[str] = []
+    forgotten: list[str] = []
+    for part in turns:
+        writer = Writer(part.engine, author, Observations(), part.fences)
+        told = {}
+        for notice in pending_notices(writer, part.shown.copy()):
+            room = _DIFF_CHARS - sum(map(len, diffs)) if eager and len(diffs) < _DIFFS else 0
+            if room > 0 and (text := _send_diff(part, notice, room, lasting)):
+                diffs.append(text)
+                continue
+            (changed if notice.exists else forgotten).append(part.engine.keyspace.label(notice.key))
+            told[notice.key] = part.shown[notice.key]._replace(told=notice.version)
+        part.show(told)
+    return [*diffs, wording.changed_keys(changed, forgotten)] if changed or forgotten else diffs
+
+
+def _send_diff(turns: Turns, notice: Notice, room: int, lasting: bool) -> str | None:
+    """A diff that is sent whole counts as a read. One that doesn't fit is not sent at all."""
+    ledger, key = turns.engine.ledger, notice.key
+    if not notice.exists or not turns.shown[key].looked:
+        return None
+    if ledger.tombstones(key, after=notice.seen_version):
+        return None  # The removed lines would repeat what was forgotten.
+    before, after = ledger.payload(key, notice.seen_version), ledger.payload(key, notice.version)
+    if before is None or after is None:
+        return None
+    changes = diff(before, after, max_chars=room)
+    if not changes.whole:
+        return None
+    turns.show({key: after_read(None, notice.version)}, lasting=lasting)
+    label = wording.quote(turns.engine.keyspace.label(key))
+    lead = f"{wording.NOTICE} {label} was changed by {wording.quote(notice.writer)}."
+    return lead + wording.quoted_block("What changed", changes.text)

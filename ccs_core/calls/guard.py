@@ -1,0 +1,63 @@
+"""The options of one `coherent(...)` call."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self, TypedDict, Unpack
+
+from ccs_core.calls.agent import GuardedAgent
+from ccs_core.calls.effects import Effects, checked_effects
+from ccs_core.core import CoherenceAdapterCore, default_core
+from ccs_core.ledger.model import new_id
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.records import Author
+from ccs_core.protocol.values import check_label
+
+
+class GuardOptions(TypedDict, total=False):
+    """What every adapter's `coherent` takes, and hands to `Guard` as it is."""
+
+    core: CoherenceAdapterCore | None
+    session: str | None
+    """Save each agent's view under this name, so that it resumes in any process."""
+    effects: Mapping[str, Sequence[str] | None] | None
+    """Tool name → the keys that must be current before it runs; None for all that were read."""
+
+
+class Guard:
+    def __init__(self, **options: Unpack[GuardOptions]) -> None:
+        if unknown := options.keys() - GuardOptions.__annotations__.keys():
+            known = ", ".join(GuardOptions.__annotations__)
+            raise InvalidInput(f"Unknown option {min(unknown)!r}. The options are: {known}.")
+        self.given_core = options.get("core")
+        """None if the user gave none, in which case a store's marker may choose the ledger."""
+        if not isinstance(self.given_core, CoherenceAdapterCore | None):
+            raise InvalidInput(f"core= takes a CoherenceAdapterCore, not {self.given_core!r}.")
+        self.session = options.get("session")
+        if self.session is not None:
+            check_label("A session", self.session)
+        self.effects: Effects = checked_effects(options.get("effects") or {})
+        self.core = self.given_core or default_core()
+
+    def agent(
+        self,
+        name: str,
+        *,
+        run: str | None = None,
+        session: str | None = None,
+        resume: str | None = None,
+    ) -> GuardedAgent:
+        """A new view for one agent in one run. Making it does no I/O.
+
+        With a session (this one, or else the guard's) the view is loaded from it and saved to it
+        as it changes. With `resume` it starts as a copy of that checkpoint instead.
+        """
+        session = session or self.session
+        author = Author(_printable(name), _printable(run or session or new_id()))
+        return GuardedAgent(self.core.engine, author, self.effects, session, resume)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+def _printable(label: str) -> str:
+    """A framework's name for an agent can be anything, and must not make the agent fail."""
+    return label.replace("\0", "").encode(errors="replace")[:256].decode(errors="ignore") or "agent"

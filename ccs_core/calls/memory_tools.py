@@ -1,0 +1,177 @@
+"""The ready-made memory tools, defined once. Each adapter turns them into its own tool type."""
+
+import json
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from inspect import signature
+from typing import TYPE_CHECKING, Any
+
+from ccs_core.calls.context import Held
+from ccs_core.calls.tool_call import ToolCall
+from ccs_core.concurrency import offload
+from ccs_core.core import CoherenceAdapterCore
+from ccs_core.protocol.diff import diff, render
+from ccs_core.protocol.edits import appended
+from ccs_core.protocol.errors import CoherenceError, Conflict, InvalidInput
+from ccs_core.protocol.records import Record, Version
+from ccs_core.protocol.values import RESERVED, Payload, check_key
+from ccs_core.protocol.wording import quote, quoted_block
+from ccs_core.views.current import acting
+from ccs_core.views.view import View, observe, writer_of
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+_LISTED = 200
+
+
+@dataclass(frozen=True)
+class MemoryTool:
+    """`run` and `arun` take the arguments by name, as annotated, and return words for the model.
+
+    They raise a `Conflict` as any tool would. Our other errors come back as words.
+    """
+
+    name: str
+    description: str
+    run: Callable[..., str]
+    arun: Callable[..., Coroutine[Any, Any, str]]
+
+    @cached_property
+    def arguments(self) -> "type[BaseModel]":
+        from pydantic import create_model
+
+        fields: dict[str, Any] = {
+            name: (p.annotation, ... if p.default is p.empty else p.default)
+            for name, p in signature(self.run).parameters.items()
+        }
+        return create_model(self.name, **fields)
+
+
+def memory_tools(core: CoherenceAdapterCore | None = None, *, prefix: str = "") -> list[MemoryTool]:
+    """Read, write, append, edit, forget and list, on the keys that start with `prefix`.
+
+    Without `core`, they use that of the adapter that calls them.
+    """
+    if not isinstance(prefix, str) or not isinstance(core, CoherenceAdapterCore | None):
+        raise InvalidInput("memory_tools takes a CoherenceAdapterCore, and prefix= as text.")
+    tools = _Tools(core, prefix)
+    confined = f" Keys start with {quote(prefix)}." if prefix else ""
+    methods = (tools.read, tools.write, tools.append, tools.edit, tools.forget, tools.list)
+    return [_tool(method, confined) for method in methods]
+
+
+def _tool(method: Callable[..., str], confined: str) -> MemoryTool:
+    @wraps(method)
+    def run(*args: Any, **kwargs: Any) -> str:
+        try:
+            return method(*args, **kwargs)
+        except Conflict:
+            raise
+        except CoherenceError as error:
+            return f"Failed: {error}"
+
+    @wraps(method)
+    async def arun(*args: Any, **kwargs: Any) -> str:
+        return await offload(run, *args, **kwargs)
+
+    name, description = f"memory_{method.__name__}", f"{method.__doc__}{confined}"
+    for function in (run, arun):
+        function.__name__, function.__qualname__, function.__doc__ = name, name, description
+    return MemoryTool(name, description, run, arun)
+
+
+@dataclass(frozen=True)
+class _Tools:
+    core: CoherenceAdapterCore | None
+    prefix: str
+
+    def read(self, key: str) -> str:
+        """Read a key of the shared memory."""
+        view = self._view(key)
+        engine = writer_of(view).engine
+        head = engine.keyspace.head(key)
+        observe(view, head)
+        if not head.payload.exists:
+            return f"{quote(key)} does not exist."
+        title = f"{quote(key)}, version {head.version}"
+        full = f"{title}:\n{render(head.payload)}"
+        call = acting.get()
+        if not isinstance(call, ToolCall):
+            return full
+        answers: tuple[str, ...] = (full,)
+        answer = full
+        if held := call.agent.context.held(engine.ledger.id, key):
+            if held.version == head.version:
+                answer, answers = f"{title}: unchanged since you read it.", held.answers
+            elif not engine.ledger.tombstones(key, after=held.version):
+                answer = _as_diff(
+                    title, held, engine.ledger.payload(key, held.version), head.payload
+                )
+                answers = (*held.answers, answer)
+            if not answer or len(answer) >= len(full):
+                answer, answers = full, (full,)
+        call.agent.context.sent(engine.ledger.id, key, Held(head.version, answers, answer != full))
+        return answer
+
+    def write(self, key: str, content: str) -> str:
+        """Replace a key's whole content. Read it first if it may exist."""
+        view, value = self._view(key), content
+        if writer_of(view).engine.keyspace.head(key).payload.structured:
+            with suppress(ValueError, RecursionError):  # It was shown as JSON, so it stays JSON.
+                value = json.loads(content)
+        return _saved(view.write(key, value))
+
+    def append(self, key: str, content: str) -> str:
+        """Add a line to a key. Safe without reading first."""
+
+        def add_line(current: Version) -> Any:
+            if current.payload.structured:
+                return appended(current, content)
+            separator = "" if current.payload.data[-1:] in (b"", b"\n") else "\n"
+            return appended(current, separator + content.removesuffix("\n") + "\n")
+
+        writer = writer_of(self._view(key))
+        return _saved(writer.commit([writer.change(key, "append", derive=add_line)])[key].record())
+
+    def edit(self, key: str, old: str, new: str) -> str:
+        """Replace one exact piece of a key's text, and keep the rest."""
+        return _saved(self._view(key).edit(key, old, new))
+
+    def forget(self, key: str) -> str:
+        """Delete a key."""
+        self._view(key).forget(key)
+        return f"{quote(key)} is forgotten."
+
+    def list(self, prefix: str = "") -> str:
+        """List the keys of the shared memory."""
+        prefix = self.prefix if self.prefix.startswith(prefix) else prefix
+        keys = self._view(prefix, listing=True).keys(prefix)
+        more = [f"… and {len(keys) - _LISTED:,} more; narrow the prefix."] * (len(keys) > _LISTED)
+        lines = [json.dumps(key, ensure_ascii=False) for key in keys[:_LISTED]]
+        return "\n".join(lines + more) or "No keys."
+
+    def _view(self, key: str, *, listing: bool = False) -> View:
+        call = acting.get()
+        if call is None:
+            raise InvalidInput("The memory tools need an agent that is wrapped with coherent(...).")
+        engine = self.core.engine if self.core else call.engine
+        check_key(key, engine.policy.limits, prefix=listing)
+        if not key.startswith(self.prefix):
+            raise InvalidInput(f"Keys must start with {quote(self.prefix)}.")
+        if key.startswith(RESERVED) and not self.prefix.startswith(RESERVED):
+            raise InvalidInput(f"Keys that start with {quote(RESERVED)} are reserved.")
+        return call.view_on(engine)
+
+
+def _as_diff(title: str, held: Held, before: Payload | None, after: Payload) -> str:
+    changes = diff(before, after, max_chars=None) if before else None
+    if changes is None or not changes.whole:
+        return ""
+    return f"{title}:" + quoted_block(f"What changed since version {held.version}", changes.text)
+
+
+def _saved(record: Record) -> str:
+    return f"Saved {quote(record.key)} (version {record.version})."

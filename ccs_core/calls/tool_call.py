@@ -1,0 +1,160 @@
+"""Around a tool call: fork the view, make it current, turn a conflict into words, join."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import Token
+from typing import TYPE_CHECKING, Self
+
+from ccs_core.calls.effects import check_current
+from ccs_core.calls.turns import Turns
+from ccs_core.concurrency import offload
+from ccs_core.protocol.errors import Conflict
+from ccs_core.views.current import Acting, acting
+from ccs_core.views.engine import Engine
+from ccs_core.views.observations import Fork
+from ccs_core.views.view import View
+from ccs_core.views.writer import Writer
+
+if TYPE_CHECKING:
+    from ccs_core.calls.agent import GuardedAgent
+
+
+class ToolCall:
+    """Use it in `with` or `async with`, which swallow a `Conflict` and nothing else::
+
+        with agent.tool_call(name) as call:
+            if not call.refusal:
+                result = tool(**arguments)
+        return call.refusal or result
+
+    Where a framework has hooks instead, call `begin`, `make_current` and `finish`.
+    """
+
+    def __init__(
+        self, agent: "GuardedAgent", name: str, call_id: str | None, *, silent: bool = False
+    ) -> None:
+        self.agent = agent
+        self.name = name
+        self.id = call_id
+        self._silent = silent
+        self._mutex = threading.Lock()
+        self._forks: dict[str, tuple[Turns, Fork]] = {}
+        self._conflicts: dict[str, Conflict] = {}
+        self._tokens: list[Token[Acting | None]] = []
+
+    @property
+    def engine(self) -> Engine:
+        return self.agent.engine
+
+    @property
+    def refusal(self) -> str | None:
+        """The words for the model, if the gate or a write refused, even if the tool hid it.
+
+        A refusal that the tool got over by itself, by writing that key after all, doesn't count.
+        """
+        return "\n".join(map(str, list(self._conflicts.values())[:3])) or None
+
+    @property
+    def touched_memory(self) -> bool:
+        return any(fork.used for _, fork in self.forks())
+
+    def with_refusal(self, result: object) -> str:
+        """The result of a tool that was refused yet returned, followed by the refusal."""
+        text, refusal = "" if result is None else str(result), self.refusal or ""
+        return text if refusal in text else f"{text}\n{refusal}".lstrip()
+
+    def forks(self) -> list[tuple[Turns, Fork]]:
+        return list(self._forks.values())
+
+    def view_on(self, engine: Engine) -> View:
+        with self._mutex:
+            if engine.ledger.id not in self._forks:
+                turns = self.agent.turns_on(engine)
+                self._forks[engine.ledger.id] = turns, Fork(turns.starting_point())
+            turns, fork = self._forks[engine.ledger.id]
+        return View(Writer(engine, self.agent.author, fork, turns.fences, self._report))
+
+    def views(self) -> list[View]:
+        return [self.view_on(turns.engine) for turns in self.agent.all_turns()]
+
+    def _report(self, key: str, conflict: Conflict | None) -> None:
+        if conflict is not None:
+            self._conflicts[key] = conflict
+        else:
+            self._conflicts.pop(key, None)
+
+    def begin(self) -> Self:
+        """Apply the effect gate. If `refusal` is then set, the tool must not run."""
+        if self.agent.saved:
+            self.agent.all_turns()  # Loaded here, so that `core.current()` does no I/O.
+        if self.name in self.agent.effects:
+            keys = self.agent.effects[self.name]
+            try:
+                for view in [self.view_on(self.engine)] if keys else self.views():
+                    check_current(view, keys)
+            except Conflict as conflict:
+                self._report(conflict.key, conflict)
+        return self
+
+    async def abegin(self) -> Self:
+        has_io = self.agent.saved or self.name in self.agent.effects
+        return await offload(self.begin) if has_io else self
+
+    def make_current(self) -> Token[Acting | None]:
+        """Make `core.current()` find this call in the running context. See also `current`."""
+        return acting.set(self)
+
+    @contextmanager
+    def current(self) -> Iterator[Self]:
+        token = self.make_current()
+        try:
+            yield self
+        finally:
+            acting.reset(token)
+
+    def finish(self, error: BaseException | None = None) -> str | None:
+        """Join the fork, and return `refusal`. `error` is what the tool raised, if anything."""
+        if conflict := conflict_in(error):
+            self._report(conflict.key, conflict)
+        delivered = error is None and not self._silent and not self._conflicts
+        for turns, fork in self.forks():
+            turns.collect(fork.outcome(delivered=delivered))
+        if self._silent and self.refusal:
+            self.agent.tell(self.refusal)
+        return self.refusal
+
+    async def afinish(self, error: BaseException | None = None) -> str | None:
+        return await offload(self.finish, error) if self.agent.saved else self.finish(error)
+
+    def __enter__(self) -> Self:
+        self.begin()
+        self._tokens.append(self.make_current())
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _trace: object) -> bool:
+        acting.reset(self._tokens.pop())
+        self.finish(error)
+        return conflict_in(error) is not None
+
+    async def __aenter__(self) -> Self:
+        await self.abegin()
+        self._tokens.append(self.make_current())
+        return self
+
+    async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> bool:
+        acting.reset(self._tokens.pop())
+        await self.afinish(error)
+        return conflict_in(error) is not None
+
+
+def conflict_in(error: BaseException | None) -> Conflict | None:
+    """The conflict that an error is, or that a framework or a task group has wrapped in it."""
+    for _ in range(8):
+        if error is None or isinstance(error, Conflict):
+            return error
+        if isinstance(error, ExceptionGroup):
+            inner = [conflict_in(part) for part in error.exceptions]
+            return inner[0] if all(inner) else None
+        error = error.__cause__ if isinstance(error, Exception) else None
+    return None

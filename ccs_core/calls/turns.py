@@ -1,0 +1,77 @@
+"""One model's view of one ledger, turn by turn."""
+
+import threading
+from collections.abc import Mapping
+
+from ccs_core.protocol.seen import Seen, join
+from ccs_core.views.engine import Engine
+from ccs_core.views.lease import Fences
+
+_PENDING = "\x1fpending"
+
+
+class Turns:
+    """`shown` is what the model had seen at its last call, and every tool call starts from it.
+
+    What those calls see waits in `pending` until the next model call, when their results reach
+    the model. So no call can make a sibling look fresh, even if they run one after the other.
+    """
+
+    def __init__(self, engine: Engine, name: str, session: str | None, resume: str | None) -> None:
+        self.engine = engine
+        self.fences = Fences()
+        self._name = name
+        self._session = session
+        self._mutex = threading.RLock()
+        self._lent: dict[str, Seen] = {}
+        self.shown: dict[str, Seen] = {}
+        self.pending: dict[str, Seen] = {}
+        if start := resume or session:
+            self.shown = engine.ledger.saved_views.load(start, name)
+            self.pending = engine.ledger.saved_views.load(start, name + _PENDING)
+            if resume and session:
+                self.checkpoint(session)
+
+    def starting_point(self) -> dict[str, Seen]:
+        with self._mutex:
+            return self.shown | self._lent
+
+    def collect(self, outcome: Mapping[str, Seen]) -> None:
+        """Take in what a tool call saw."""
+        with self._mutex:
+            self._change(_PENDING, {k: join(self.pending.get(k), s) for k, s in outcome.items()})
+
+    def begin(self) -> None:
+        """The model is about to see the results of its calls."""
+        with self._mutex:
+            self._lent = {}
+            self._change("", {k: s._replace(refused=False) for k, s in self.pending.items()})
+            self._change(_PENDING, dict.fromkeys(self.pending))
+
+    def show(self, changes: Mapping[str, Seen], *, lasting: bool = True) -> None:
+        """The model sees this in its coming prompt: for good, or in that prompt only."""
+        with self._mutex:
+            if not lasting:
+                self._lent.update(changes)
+                return
+            # Being shown a key supersedes what earlier calls saw of it.
+            self._change(_PENDING, dict.fromkeys(self.pending.keys() & changes))
+            self._change("", changes)
+
+    def checkpoint(self, label: str) -> None:
+        with self._mutex:
+            saved = self.engine.ledger.saved_views
+            for part, table in (("", self.shown), (_PENDING, self.pending)):
+                gone = dict.fromkeys(saved.load(label, self._name + part))
+                saved.save(label, self._name + part, {**gone, **table})
+
+    def _change(self, part: str, changes: Mapping[str, Seen | None]) -> None:
+        table = self.pending if part else self.shown
+        changes = {key: seen for key, seen in changes.items() if table.get(key) != seen}
+        if self._session:
+            self.engine.ledger.saved_views.save(self._session, self._name + part, changes)
+        for key, seen in changes.items():
+            if seen is None:
+                del table[key]
+            else:
+                table[key] = seen

@@ -1,0 +1,39 @@
+"""The `ccs` command. Other packages add subcommands under the entry point group `ccs.commands`."""
+
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import Any
+
+import click
+
+from ccs_core.protocol.errors import CoherenceError
+
+_BUILT_IN = {
+    "conformance": "conformance",
+}
+
+
+class _Commands(click.Group):
+    """Loads only the command that is run, so that none pays for another's imports."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*_BUILT_IN, *entry_points(group="ccs.commands").names})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> Any:
+        if cmd_name in _BUILT_IN:
+            return resolve_name(f"ccs_core.cli.{_BUILT_IN[cmd_name]}:{cmd_name}")
+        return next((e.load() for e in entry_points(group="ccs.commands", name=cmd_name)), None)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CoherenceError as error:
+            from ccs_core.cli.output import fail
+
+            fail(ctx, error)
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="ccs-adapters")
+def main() -> None:
+    """Look into, repair and test the guard on your agents' shared memory."""

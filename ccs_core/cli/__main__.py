@@ -1,0 +1,3 @@
+from ccs_core.cli import main
+
+main(prog_name="ccs")

@@ -1,0 +1,73 @@
+"""Printing. Keys, names and values come from agents, so none may act on the terminal."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import NoReturn
+
+import click
+
+from ccs_core.protocol.errors import CoherenceError
+
+_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _remember(ctx: click.Context, _: click.Parameter, value: bool) -> bool:
+    ctx.meta["ccs.json"] = value
+    return value
+
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, callback=_remember, help="Print JSON."
+)
+
+
+def harmless(text: str) -> str:
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def say(text: str, *, err: bool = False) -> None:
+    click.echo(harmless(text), err=err)
+
+
+def say_json(data: object) -> None:
+    click.echo(json.dumps(data, indent=2, default=_jsonable))
+
+
+def say_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        cells = ("" if cell is None else harmless(str(cell)).replace("\n", "\\n") for cell in row)
+        table.add_row(*map(Text, cells))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 10_000  # One line for each row, for grep.
+    console.print(Text(harmless(title if table.rows else f"{title}: none"), style="bold"))
+    if table.rows:
+        console.print(table)
+
+
+def when(seconds: float | None) -> str:
+    return "" if seconds is None else f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%SZ}"
+
+
+def fail(ctx: click.Context, error: CoherenceError) -> NoReturn:
+    if ctx.meta.get("ccs.json"):
+        say_json({"error": {"code": error.code, "message": str(error)}})
+    say(f"Error: {error}", err=True)
+    ctx.exit(2)
+
+
+def _jsonable(value: object) -> object:
+    if isinstance(value, bytes):
+        return {"base64": base64.b64encode(value).decode()}
+    dump = getattr(value, "model_dump", None)
+    return dump(mode="json") if dump else str(value)

@@ -1,0 +1,138 @@
+"""Who is calling, and how async callers use our one, blocking implementation."""
+
+import os
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from contextvars import Context, ContextVar, copy_context
+from functools import cache, partial, wraps
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
+
+if TYPE_CHECKING:  # asyncio is slow to import, and sync users never need it.
+    from asyncio import AbstractEventLoop
+    from concurrent.futures import ThreadPoolExecutor
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_caller: ContextVar[object | None] = ContextVar("ccs_caller", default=None)
+_loop: "ContextVar[AbstractEventLoop | None]" = ContextVar("ccs_loop", default=None)
+_undo: ContextVar[list[Callable[[], object]] | None] = ContextVar("ccs_undo", default=None)
+
+
+def _running_loop() -> "AbstractEventLoop | None":
+    asyncio = sys.modules.get("asyncio.events")
+    return asyncio._get_running_loop() if asyncio else None
+
+
+def caller() -> object:
+    """The task that is running, or that we are working for; otherwise the thread."""
+    loop = _running_loop()
+    task = sys.modules["asyncio"].current_task(loop) if loop else _caller.get()
+    return task or threading.current_thread()
+
+
+class PerCaller(Generic[T]):
+    """A mapping in which a thread or task finds its own entry first, and else the shared one."""
+
+    def __init__(self, shared: dict[str, T] | None = None) -> None:
+        self.shared = shared or {}
+        self._own: WeakKeyDictionary[object, dict[str, T]] = WeakKeyDictionary()
+
+    def own(self) -> dict[str, T]:
+        return self._own.setdefault(caller(), {})
+
+    def get(self, key: str) -> T | None:
+        found = self.own().get(key)
+        return self.shared.get(key) if found is None else found
+
+
+def offload(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+    """Run blocking work off the event loop. A cancellation waits for it to settle.
+
+    The caller is noted now rather than at the `await`, since `wait_for` and `gather` move the
+    coroutine to a task of its own, which would then own what was read.
+    """
+    context = copy_context()
+    context.run(_caller.set, caller())
+    return _settle(context, partial(work, *args, **kwargs))
+
+
+def twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """The async twin of a blocking method."""
+
+    @wraps(method)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        return offload(method, *args, **kwargs)
+
+    call.__name__ = f"a{method.__name__}"
+    return call
+
+
+def keep_off_loop(chore: Callable[[], object]) -> None:
+    """Do a chore now, or in the background if that would block an event loop."""
+    if _running_loop() is None:
+        chore()
+    else:
+        with suppress(RuntimeError):  # The interpreter is exiting, and has its own last chores.
+            _workers().submit(chore)
+
+
+def if_cancelled(undo: Callable[[], object]) -> None:
+    """Take something back if the result of this offloaded work never reaches its caller."""
+    if (steps := _undo.get()) is not None:
+        steps.append(undo)
+
+
+async def _settle(context: Context, work: Callable[[], T]) -> T:
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    undo: list[Callable[[], object]] = []
+    context.run(_loop.set, loop)
+    context.run(_undo.set, undo)
+
+    async def wait_out(future: "asyncio.Future[Any]") -> None:
+        while not future.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([future])
+        future.exception()
+
+    future = loop.run_in_executor(_workers(), context.run, work)
+    try:
+        await asyncio.wait([future])
+    except asyncio.CancelledError:
+        await wait_out(future)
+        for step in reversed(undo):
+            await wait_out(loop.run_in_executor(_workers(), context.run, step))
+        raise
+    return future.result()
+
+
+def wait_for(awaitable: Awaitable[T]) -> T:
+    """From blocking code, wait for a user's async code: on the loop that offloaded us, if any."""
+    import asyncio
+
+    async def run() -> T:
+        return await awaitable
+
+    loop = _loop.get()
+    if _running_loop() is not None:
+        return _workers().submit(copy_context().run, asyncio.run, run()).result()
+    if loop is not None and loop.is_running():
+        return asyncio.run_coroutine_threadsafe(run(), loop).result()
+    return asyncio.run(run())
+
+
+@cache
+def _workers() -> "ThreadPoolExecutor":
+    """Not the loop's default pool: our workers wait for stores that need that pool themselves."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="ccs")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.cache_clear)

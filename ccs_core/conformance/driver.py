@@ -1,0 +1,127 @@
+"""What a framework has to provide for the suite to run on it.
+
+Register a `Driver` subclass under the entry point group `ccs.drivers`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from ccs_core.calls import GuardOptions
+from ccs_core.conformance.model import Call, Prompt, ScriptedModel
+
+
+class NotApplicable(Exception):
+    """The scenario needs something that this framework doesn't have. The message says what."""
+
+
+@dataclass(frozen=True)
+class Role:
+    """One agent of a scenario."""
+
+    name: str
+    model: ScriptedModel
+    tools: Sequence[Callable[..., str]]
+    """Blocking functions with `str` parameters and a docstring, to become the framework's tools."""
+    memory: bool = False
+    """Give the agent the framework's own memory: that of `Driver.memory()`."""
+    helper: "Role | None" = None
+    """An agent that this one can delegate to, by `Driver.delegate(helper)`."""
+    conversation: str | None = None
+    """A later run with the same conversation, in any process, resumes this one."""
+
+
+class Memory(ABC):
+    """Shared memory as keys that hold short texts, whatever it is underneath."""
+
+    @abstractmethod
+    def read(self, key: str) -> list[Call]:
+        """The calls by which a model reads a key; none if the framework injects it."""
+
+    def shown(self, prompt: Prompt, key: str) -> str:
+        """The part of the prompt that follows a `read` in which the key's value stands."""
+        return "\n".join(prompt.results)
+
+    @abstractmethod
+    def write(self, key: str, text: str) -> Call:
+        """The call by which a model replaces a key's text, or creates the key."""
+
+    def append(self, key: str, line: str) -> Call:
+        raise NotApplicable("this memory has no append")
+
+    def peek_and_write(self, key: str, text: str) -> Call:
+        """Like `write`, by a tool that reads the key itself just before it stores the text."""
+        raise NotApplicable("no tool of this memory re-reads before it writes")
+
+    def change(self, key: str, how: Callable[[str], str]) -> Call:
+        """A call whose tool reads the key, and writes `how(text)`."""
+        raise NotApplicable("no tool of this memory does its own read-modify-write")
+
+    @abstractmethod
+    def seed(self, key: str, text: str) -> None:
+        """Put a text there before any agent runs."""
+
+    @abstractmethod
+    def forget(self, key: str) -> None:
+        """Delete the key as the user's application would: through the wrapped object, if any."""
+
+    @abstractmethod
+    def stored(self, key: str) -> str | None:
+        """What the storage really holds, once any background work is done; None if nothing."""
+
+    def consolidate(self, key: str, rewrite: Callable[[str], str]) -> None:
+        """Run the framework's background rewrite to its end, with `rewrite` as its model."""
+        raise NotApplicable("this memory has no background rewrite")
+
+    def edit_outside(self, key: str, text: str) -> None:
+        """Change the storage directly, around any wrapper."""
+        raise NotApplicable("there is no storage outside the ledger")
+
+    def before_next_save(self, hook: Callable[[], None]) -> None:
+        """Have the storage itself, under any wrapper, call `hook` just before its next write."""
+        raise NotApplicable("there is no storage outside the ledger")
+
+
+class Driver(ABC):
+    """One instance serves one run of one scenario. Its methods are called from any thread."""
+
+    packages: ClassVar[Sequence[str]] = ()
+    """The distributions whose versions the matrix names."""
+
+    environment: ClassVar[Mapping[str, str]] = {}
+    """Variables to set while the suite runs, such as those that turn telemetry off."""
+
+    memory_exceptions: ClassVar[Mapping[str, str]] = {}
+    """Scenario → why it can't happen on the framework's own memory."""
+
+    def __init__(self, folder: Path, options: GuardOptions | None, scenario: str) -> None:
+        self.folder = folder
+        """For all that is kept on disk. A driver in another process gets the same folder."""
+        self.options = options
+        """Pass them to `coherent`. None means that this is the control: wrap nothing."""
+        self.scenario = scenario
+
+    @abstractmethod
+    def run(self, roles: Sequence[Role]) -> None:
+        """Build a real agent for each role, and run them side by side until all have answered.
+
+        The tool calls of one turn run side by side too. Allow each agent 20 turns. `run` may be
+        called again, from another thread, while it is running.
+        """
+
+    @abstractmethod
+    def delegate(self, helper: Role) -> Call:
+        """The call by which a model has its helper run, and then gets the turn back."""
+
+    def memory(self) -> Memory:
+        """The framework's own memory. Called once, and only if the scenario is to run on it."""
+        raise NotApplicable("the framework has no memory of its own")
+
+    def steady(self, text: str) -> str:
+        """A message's text without what differs between two plain runs, such as ids and times."""
+        return text
+
+    def close(self) -> None:  # noqa: B027
+        """Release what `run` and `memory` opened."""

@@ -1,0 +1,39 @@
+"""What scenarios have another process do. Run as a module, with the request on standard input."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+
+from ccs_core.conformance.world import Setting, World
+
+
+def add(world: World, key: str, fact: str) -> None:
+    world.peer(world.add(key, fact))
+
+
+def resume(world: World, conversation: str, key: str, fact: str, *known: str) -> None:
+    script = world.finish_adding(key, fact, known)
+    world.run(world.role("ana", script, conversation=conversation))
+
+
+def die_while_adding(world: World, key: str, fact: str) -> None:
+    def die() -> None:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    world.peer(world.add(key, fact, pause=lambda: world.memory.before_next_save(die)))
+    world.memory.stored(key)
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    name, *arguments = request.pop("errand")
+    request.update(driver=resolve_name(request["driver"]), folder=Path(request["folder"]))
+    with World(Setting(**request)) as world:
+        globals()[name](world, *arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,147 @@
+"""The *tools* surface: a user's own tools over shared keys.
+
+Wrapped, the tools use `core.current()`. In the control they use a plain store, which is
+consistent and durable as any database is, and knows nothing of what an agent has seen.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+from ccs_core.conformance.driver import Memory
+from ccs_core.conformance.model import Call
+from ccs_core.core import CoherenceAdapterCore
+from ccs_core.protocol.errors import Conflict
+from ccs_core.protocol.records import Record
+
+NOTHING = "(nothing)"
+
+
+class PlainStore:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._mutex = threading.RLock()
+        folder.mkdir(exist_ok=True)
+
+    def read(self, key: str) -> Record:
+        with self._mutex:
+            path = self._folder / quote(key, safe="")
+            value = path.read_text("utf-8") if path.exists() else None
+        return Record(key, value, 0, value is not None, None, None)
+
+    def write(self, key: str, text: str) -> None:
+        with self._mutex:
+            (self._folder / quote(key, safe="")).write_text(text, "utf-8")
+
+    def append(self, key: str, text: str) -> None:
+        with self._mutex:
+            self.write(key, (self.read(key).value or "") + text)
+
+    def forget(self, key: str) -> None:
+        with self._mutex:
+            (self._folder / quote(key, safe="")).unlink(missing_ok=True)
+
+    def atomic_publish(self, values: Mapping[str, str]) -> None:
+        with self._mutex:
+            for key, text in values.items():
+                self.write(key, text)
+
+    @contextmanager
+    def transaction(self, *_: object, **__: object) -> Iterator[Self]:
+        """Each call is atomic, and no more than that."""
+        yield self
+
+    snapshot = lease = transaction
+
+
+class Notes(Memory):
+    def __init__(
+        self, folder: Path, core: CoherenceAdapterCore | None, ask: Callable[[Call], object]
+    ) -> None:
+        """`ask` has an agent make one call."""
+        self._core = core
+        self._ask = ask
+        self._plain = PlainStore(folder / "notes")
+        self._changes: list[Callable[[str], str]] = []
+        self._background: list[Callable[[], None]] = []
+
+    def current(self) -> Any:
+        """What a tool works on."""
+        return self._core.current() if self._core else self._plain
+
+    def application(self) -> Any:
+        """What code outside the agents works on."""
+        return self._core.agent("application") if self._core else self._plain
+
+    def tools(self) -> list[Callable[..., str]]:
+        def read_note(key: str) -> str:
+            """Read a note."""
+            return str(self.current().read(key).value or NOTHING)
+
+        def write_note(key: str, text: str) -> str:
+            """Replace a note."""
+            self.current().write(key, text)
+            return "Saved."
+
+        def append_note(key: str, text: str) -> str:
+            """Add to a note."""
+            self.current().append(key, text)
+            return "Saved."
+
+        def save_note(key: str, text: str) -> str:
+            """Replace a note, and say whether it is new."""
+            existed = self.current().read(key).exists
+            self.current().write(key, text)
+            return "Saved." if existed else "Created."
+
+        def change_note(key: str, change: str) -> str:
+            """Apply a prepared change to a note."""
+            text = self.current().read(key).value or ""
+            self.current().write(key, self._changes[int(change)](text))
+            return "Saved."
+
+        def tidy_note(key: str, change: str) -> str:
+            """Have a note rewritten later, in the background."""
+            notes = self.current()
+
+            def tidy() -> None:
+                with suppress(Conflict):
+                    notes.write(key, self._changes[int(change)](notes.read(key).value))
+
+            self._background.append(tidy)
+            return "Started."
+
+        return [read_note, write_note, append_note, save_note, change_note, tidy_note]
+
+    def read(self, key: str) -> list[Call]:
+        return [Call("read_note", {"key": key})]
+
+    def write(self, key: str, text: str) -> Call:
+        return Call("write_note", {"key": key, "text": text})
+
+    def append(self, key: str, line: str) -> Call:
+        return Call("append_note", {"key": key, "text": f"\n{line}"})
+
+    def peek_and_write(self, key: str, text: str) -> Call:
+        return Call("save_note", {"key": key, "text": text})
+
+    def change(self, key: str, how: Callable[[str], str]) -> Call:
+        self._changes.append(how)
+        return Call("change_note", {"key": key, "change": str(self._changes.index(how))})
+
+    def consolidate(self, key: str, rewrite: Callable[[str], str]) -> None:
+        self._ask(self.change(key, rewrite)._replace(tool="tidy_note"))
+        self._background.pop()()
+
+    def seed(self, key: str, text: str) -> None:
+        self.application().write(key, text)
+
+    def forget(self, key: str) -> None:
+        self.application().forget(key)
+
+    def stored(self, key: str) -> str | None:
+        value: str | None = self.application().read(key).value
+        return value

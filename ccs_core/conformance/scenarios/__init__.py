@@ -1,0 +1,15 @@
+"""Every scenario, in the order of the matrix. Each judges only what a user could see."""
+
+from ccs_core.conformance.scenarios import allowed, forgetting, races, several, storage
+from ccs_core.conformance.scenarios.catalogue import Scenario
+
+_MODULES = (races, forgetting, several, storage, allowed)
+
+SCENARIOS = {
+    found.name: found
+    for module in _MODULES
+    for found in vars(module).values()
+    if isinstance(found, Scenario)
+}
+
+__all__ = ["SCENARIOS", "Scenario"]

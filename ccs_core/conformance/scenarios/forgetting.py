@@ -1,0 +1,65 @@
+"""A forgotten fact, or a peer's newer one, against a slow writer."""
+
+from collections.abc import Callable
+
+from ccs_core.conformance.model import Script
+from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, scenario
+from ccs_core.conformance.world import Lost, World, expect, facts
+
+
+@scenario("prevented")
+def write_after_forget(world: World) -> None:
+    """An agent writes from a value that has since been forgotten."""
+
+    def ana() -> Script:
+        known = yield from world.read(KEY)
+        expect(known == [SEED], "the agent could not read the fact")
+        world.memory.forget(KEY)
+        yield from world.write(KEY, [*known, ANA])
+
+    world.memory.seed(KEY, SEED)
+    world.run(world.role("ana", ana()))
+    world.must_lack(KEY, SEED)
+    expect(world.prompts[-1].refused or world.prompts[-1].notices, "the agent was not told")
+
+
+@scenario("prevented", plain_store_loses=False)
+def read_after_forget(world: World) -> None:
+    """After one forget, none of five agents can read or search the value."""
+    all_have_read = world.barrier(5, lambda: world.memory.forget(KEY))
+
+    def reader() -> Script:
+        expect((yield from world.read(KEY)) == [SEED], "an agent could not read the fact")
+        all_have_read.wait()
+        if SEED in (yield from world.read(KEY)):
+            raise Lost("an agent read the forgotten fact")
+
+    world.memory.seed(KEY, SEED)
+    world.run(*(world.role(name, reader()) for name in ("ana", "bob", "cy", "dee", "eli")))
+
+
+def _consolidate(world: World, meanwhile: Callable[[], None]) -> None:
+    pending = [meanwhile]
+
+    def rewrite(text: str) -> str:
+        while pending:
+            pending.pop()()
+        return "\n".join([*facts(text), "fact-tidied"])
+
+    world.memory.seed(KEY, SEED)
+    world.memory.consolidate(KEY, rewrite)
+    expect(not pending, "the rewrite never ran")
+
+
+@scenario("prevented")
+def stale_consolidation(world: World) -> None:
+    """A slow background rewrite of memory finishes after a newer write."""
+    _consolidate(world, lambda: world.peer(world.add(KEY, BOB)))
+    world.must_hold(KEY, SEED, BOB)
+
+
+@scenario("prevented")
+def forget_during_consolidation(world: World) -> None:
+    """A slow background rewrite of memory finishes after a forget."""
+    _consolidate(world, lambda: world.memory.forget(KEY))
+    world.must_lack(KEY, SEED)

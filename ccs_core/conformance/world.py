@@ -1,0 +1,203 @@
+"""One run of one scenario: a driver, a memory, and the steps that scripts are made of."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from ccs_core.calls import GuardOptions
+from ccs_core.conformance.driver import Driver, Memory, Role
+from ccs_core.conformance.model import Call, Prompt, Script, ScriptedModel
+from ccs_core.conformance.notes import Notes
+from ccs_core.core import CoherenceAdapterCore
+
+T = TypeVar("T")
+Step = Generator[list[Call], Prompt, T]
+Surface = Literal["tools", "memory"]
+
+PATIENCE = 90
+"""Seconds after which a wait is taken for a hang. No scenario's result depends on it."""
+
+_FACT = re.compile(r"\bfact-[a-z]+")
+
+
+class Lost(Exception):
+    """The loss that the scenario is about has happened."""
+
+
+class Broken(Exception):
+    """The run went wrong in some other way."""
+
+
+def expect(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise Broken(otherwise)
+
+
+def facts(text: str | None) -> list[str]:
+    """Scenarios store words such as `fact-ana`, which can be found in any framework's prose."""
+    return sorted(set(_FACT.findall(text or "")))
+
+
+@dataclass(frozen=True)
+class Setting:
+    driver: type[Driver]
+    scenario: str
+    surface: Surface
+    folder: Path
+    url: str | None
+    """The ledger, or None for the control."""
+    effects: dict[str, list[str]]
+
+
+def think() -> str:
+    """Take a moment."""
+    return "Go on."
+
+
+class World:
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+        self.models: list[ScriptedModel] = []
+        self.tools: list[Callable[..., str]] = [think]
+        self._errors: list[BaseException] = []
+        self._barriers: list[threading.Barrier] = []
+        setting.folder.mkdir(parents=True, exist_ok=True)
+        self.core = CoherenceAdapterCore(setting.url) if setting.url else None
+        options = GuardOptions(core=self.core) if self.core else None
+        if options and setting.effects:
+            options["effects"] = setting.effects
+        self.driver = setting.driver(setting.folder, options, setting.scenario)
+        self.notes = Notes(setting.folder, self.core, lambda call: self.peer(self.calling(call)))
+        self.memory: Memory = self.notes
+
+    def __enter__(self) -> Self:
+        try:
+            if self.setting.surface == "memory":
+                self.memory = self.driver.memory()
+            else:
+                self.tools += self.notes.tools()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.driver.close()
+        if self.core:
+            self.core.close()
+
+    def unwrapped(self, name: str) -> "World":
+        """The same framework, plain, in this process and on storage of its own."""
+        return World(replace(self.setting, folder=self.setting.folder / name, url=None))
+
+    # Running agents.
+
+    def role(self, name: str, script: Script, **details: Any) -> Role:
+        model = ScriptedModel(script, self._fail)
+        self.models.append(model)
+        return Role(name, model, tuple(self.tools), self.setting.surface == "memory", **details)
+
+    def run(self, *roles: Role) -> None:
+        """Run the roles side by side, on a new thread, which inherits no caller's context."""
+
+        def run() -> None:
+            try:
+                self.driver.run(roles)
+            except BaseException as error:
+                self._fail(error)
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        thread.join(PATIENCE)
+        if self._errors:
+            raise self._errors[0]
+        expect(not thread.is_alive(), "the run hung")
+        for role in roles:
+            expect(role.model.finished, f"the run ended before {role.name} had finished")
+
+    def peer(self, script: Script) -> None:
+        self.run(self.role("bob", script))
+
+    def in_another_process(self, errand: str, *arguments: str) -> int:
+        """Run one of `errands` on the same storage and ledger. Returns the exit status."""
+        driver = self.setting.driver
+        request = {
+            **vars(self.setting),
+            "driver": f"{driver.__module__}:{driver.__qualname__}",
+            "folder": str(self.setting.folder),
+            "errand": [errand, *arguments],
+        }
+        done = subprocess.run(
+            [sys.executable, "-m", "ccs_core.conformance.errands"],
+            input=json.dumps(request),  # Not an argument, since the URL may hold a password.
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=PATIENCE,
+            check=False,
+        )
+        expect(done.returncode <= 0, f"the other process failed: {done.stderr[-2000:]}")
+        return done.returncode
+
+    def barrier(self, parties: int, action: Callable[[], None] | None = None) -> threading.Barrier:
+        self._barriers.append(threading.Barrier(parties, action, timeout=PATIENCE))
+        return self._barriers[-1]
+
+    def _fail(self, error: BaseException) -> None:
+        self._errors.append(error)
+        for barrier in self._barriers:
+            barrier.abort()
+
+    # Steps of a script.
+
+    def calling(self, *calls: Call) -> Script:
+        """A script of one turn for each call."""
+        for call in calls:
+            _ = yield [call]
+
+    def look(self, key: str) -> Step[str]:
+        prompt = yield self.memory.read(key) or [Call("think", {})]
+        return self.memory.shown(prompt, key)
+
+    def read(self, key: str) -> Step[list[str]]:
+        return facts((yield from self.look(key)))
+
+    def write(self, key: str, lines: Sequence[str]) -> Step[bool]:
+        """Returns whether the model may believe that it was saved."""
+        prompt = yield [self.memory.write(key, "\n".join(lines))]
+        return not prompt.refused
+
+    def add(self, key: str, fact: str, pause: Callable[[], object] | None = None) -> Script:
+        """Read, think for as long as `pause` takes, and write back; once more if refused."""
+        known = yield from self.read(key)
+        if pause:
+            pause()
+        yield from self.finish_adding(key, fact, known)
+
+    def finish_adding(self, key: str, fact: str, known: Sequence[str]) -> Script:
+        if not (yield from self.write(key, [*known, fact])):
+            known = yield from self.read(key)
+            saved = yield from self.write(key, sorted({*known, fact}))
+            expect(saved, "a write was refused after a fresh read")
+
+    # Judging.
+
+    def must_hold(self, key: str, *wanted: str) -> None:
+        if missing := set(wanted) - set(facts(self.memory.stored(key))):
+            raise Lost(f"{', '.join(sorted(missing))} is gone")
+
+    def must_lack(self, key: str, fact: str) -> None:
+        if fact in facts(self.memory.stored(key)):
+            raise Lost(f"{fact} came back")
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        return [prompt for model in self.models for prompt in model.prompts]

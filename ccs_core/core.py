@@ -1,0 +1,142 @@
+"""`CoherenceAdapterCore`: one open ledger and its settings."""
+
+import threading
+from collections.abc import Mapping
+from functools import partial
+from typing import Literal, Self
+from weakref import WeakValueDictionary, finalize
+
+from ccs_core.concurrency import twin
+from ccs_core.ledger.ledger import Ledger
+from ccs_core.ledger.model import new_id
+from ccs_core.ledger.retention import Retention
+from ccs_core.ledger.urls import default_url, named_url, open_ledger, sqlite_path
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.records import Author, Event, Record, Refusal
+from ccs_core.protocol.values import Limits, check_key, check_label
+from ccs_core.sources.write_through import WriteThrough
+from ccs_core.views.current import acting
+from ccs_core.views.engine import Engine
+from ccs_core.views.lease import Fences
+from ccs_core.views.observations import Observations
+from ccs_core.views.policy import OnStale, Policy
+from ccs_core.views.view import View
+from ccs_core.views.writer import Writer
+
+
+class CoherenceAdapterCore:
+    """Opens the ledger at `url`, else at `CCS_URL`, else at `.ccs/ledger.db`.
+
+    Threads, tasks and forked children may share one core. Closing it is optional.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        strategy: Literal["lazy", "eager"] = "lazy",
+        on_stale_write: OnStale | Mapping[str, OnStale] = "raise",
+        *,
+        on_blind_write: Literal["allow", "raise"] | None = None,
+        purge_on_forget: bool = False,
+        limits: Limits | None = None,
+        retention: Retention | None = None,
+        timeout: float = 30,
+    ) -> None:
+        limits = limits or Limits()
+        policy = Policy(strategy, on_stale_write, on_blind_write, purge_on_forget, limits, timeout)
+        url = named_url(url)
+        ledger = open_ledger(
+            default_url() if url is None else url,
+            retention=retention or Retention(),
+            timeout=timeout,
+        )
+        sibling = partial(CoherenceAdapterCore, retention=retention, **vars(policy))
+        self.engine = Engine(ledger, WriteThrough(ledger, limits), policy, url is not None, sibling)
+        """For this package's adapters and commands. It may change in any release."""
+        # Tied to the engine, since views outlive the core that made them.
+        self._close = finalize(self.engine, Ledger.close, ledger)
+
+    @property
+    def url(self) -> str:
+        """The ledger's URL, without its password."""
+        return self.engine.ledger.url
+
+    def agent(self, name: str, *, session: str | None = None) -> View:
+        """A new view. With `session` it starts from, and is saved as, that session's view."""
+        check_label("An agent's name", name)
+        observations = Observations()
+        if session is not None:
+            check_label("A session", session)
+            saved = self.engine.ledger.saved_views
+            observations = Observations(
+                saved.load(session, name), partial(saved.save, session, name)
+            )
+        return View(Writer(self.engine, Author(name, session or new_id()), observations, Fences()))
+
+    def current(self) -> View:
+        """The view of the tool call or node that is running."""
+        call = acting.get()
+        if call is None:
+            raise InvalidInput(
+                "core.current() is for the tools and nodes of what coherent(...) has wrapped, "
+                "and none is running. In a thread that a tool starts, pass the view along. "
+                'Anywhere else, use core.agent("a name").'
+            )
+        return call.view_on(self.engine)
+
+    def history(self, key: str) -> list[Record]:
+        """The versions that retention has kept, oldest first."""
+        check_key(key, self.engine.policy.limits)
+        self.engine.keyspace.head(key)
+        return [version.record() for version in self.engine.ledger.history(key)]
+
+    def refused(self, key: str | None = None) -> list[Refusal]:
+        """The refused writes of one key, or of all, oldest first."""
+        if key is not None:
+            check_key(key, self.engine.policy.limits)
+        return self.engine.ledger.refusals.of(key)
+
+    def trace(self, key: str | None = None) -> list[Event]:
+        """What happened to one key, or to all, in the order in which it was saved."""
+        if key is not None:
+            check_key(key, self.engine.policy.limits)
+        return list(self.engine.ledger.trace.events(key))
+
+    def close(self) -> None:
+        self._close()
+
+    aagent = twin(agent)
+    ahistory = twin(history)
+    arefused = twin(refused)
+    atrace = twin(trace)
+    aclose = twin(close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<CoherenceAdapterCore on {self.url}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Frameworks copy agents and their tools. The copies still share the one ledger."""
+        return self
+
+
+_mutex = threading.RLock()
+_defaults: WeakValueDictionary[tuple[str, bool], CoherenceAdapterCore] = WeakValueDictionary()
+
+
+def default_core(url: str | None = None) -> CoherenceAdapterCore:
+    """The core, with default settings, that is shared by all who were given none."""
+    chosen = named_url(url)
+    where = chosen or default_url()
+    path = sqlite_path(where)
+    identity = (str(path or where), chosen is not None)
+    with _mutex:
+        core = _defaults.get(identity)
+        if core is None or not core._close.alive or (path and not path.exists()):
+            core = _defaults[identity] = CoherenceAdapterCore(chosen)
+        return core

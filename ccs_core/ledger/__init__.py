@@ -1,0 +1,1 @@
+"""The one authority on versions, leases, refusals, saved views and the trace."""

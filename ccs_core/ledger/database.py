@@ -1,0 +1,75 @@
+"""The little that a back end has to provide. Everything else is written once, above it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+
+class Sql(Protocol):
+    """One connection. Statements use `?` for parameters, and these names in braces:
+
+    `{ccs}` before a table; `{now}` for the database's clock; `{among}` after a column, to test
+    it against one parameter that is a JSON array of text.
+    """
+
+    def rows(self, statement: str, *parameters: object) -> list[Row]: ...
+
+    def change(self, statement: str, *parameters: object) -> int:
+        """Return how many rows changed."""
+
+    def each(self, statement: str, parameters: Iterable[Sequence[object]]) -> None: ...
+
+    def lock_heads(self, keys: Sequence[str], *, lists: bool = False) -> None:
+        """Keep other transactions off these keys until this one ends. Never deadlocks.
+
+        With `lists`, also keep them from creating or forgetting any key.
+        """
+
+    def has_table(self, name: str) -> bool: ...
+
+    def begin_schema(self) -> None:
+        """Keep other processes from creating the tables until this transaction ends."""
+
+
+class Database(ABC):
+    url: str
+    """Without the password: safe to show and to store."""
+
+    lock_slots: int
+    """How many different locks there are. Keys that hash to one slot share its lock."""
+
+    doubt: float = 0
+    """For how many seconds after a commit its writer may still be asking whether it happened."""
+
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+
+    @abstractmethod
+    def read(self, work: Callable[[Sql], T]) -> T:
+        """Run `work`, in which each statement sees one consistent state. Raises `LedgerError`."""
+
+    @abstractmethod
+    def write(self, work: Callable[[Sql], T], *, wait: bool = True) -> T:
+        """Run `work` in a transaction that is durable on return, and undone if `work` raises.
+
+        `work` may run again after a commit whose reply was lost, so it must be idempotent.
+        Raises `LedgerError`; `OutcomeUnknown` if the commit may have happened.
+        """
+
+    @abstractmethod
+    def lock(self, slots: Sequence[int]) -> AbstractContextManager[None]:
+        """Exclude other processes from these slots, in this order, until exit or our death.
+
+        Raises `LedgerError` after `timeout`.
+        """
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Remove what was erased from the database's files too, as far as a client can."""
+
+    @abstractmethod
+    def close(self) -> None: ...

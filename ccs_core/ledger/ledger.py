@@ -1,0 +1,317 @@
+"""Keys and their versions, with the one write primitive: `commit`."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from ccs_core.ledger import schema
+from ccs_core.ledger.database import Database, Row, Sql
+from ccs_core.ledger.leases import Leases
+from ccs_core.ledger.locks import KeyLocks
+from ccs_core.ledger.model import Commit, Head, Moved, Status, Write, new_id
+from ccs_core.ledger.refusals import Refusals
+from ccs_core.ledger.retention import Retention, Sweeper
+from ccs_core.ledger.saved_views import SavedViews
+from ccs_core.ledger.trace import Trace, insert_events
+from ccs_core.protocol.errors import LedgerError
+from ccs_core.protocol.records import Version
+from ccs_core.protocol.values import ABSENT, PURGED, RESERVED, Payload
+
+_JOINED = """FROM {ccs}heads h
+    LEFT JOIN {ccs}versions v ON v.key = h.key AND v.version = h.version"""
+_HEADS = f"""SELECT h.key, h.version, v.kind, v.data, v.digest, v.writer, v.at, h.top, h.held,
+    h.created_at, h.ttl, h.expires_at <= {{now}},
+    CASE WHEN h.lease_until > {{now}} THEN h.lease END, h.lease_holder {_JOINED}"""
+_STATUS = f"SELECT h.key, h.version, h.digest <> '', v.writer, v.at, h.held <> h.digest {_JOINED}"
+_VERSIONS = "SELECT key, version, kind, data, digest, writer, at FROM {ccs}versions WHERE key = ?"
+_UNDER = "h.key >= ? AND h.key < ?"
+_LIVE = "h.digest <> '' AND (h.expires_at IS NULL OR h.expires_at > {now})"
+
+
+class Ledger:
+    def __init__(self, database: Database, retention: Retention, *, create: bool = True) -> None:
+        self.database = database
+        self.url = database.url
+        self.id = _open(database, create)
+        self.sweeper = Sweeper(database, retention)
+        self.trace = Trace(database, self.sweeper.tick)
+        self.leases = Leases(database)
+        self.locks = KeyLocks(database, self.id)
+        self.refusals = Refusals(database)
+        self.saved_views = SavedViews(database)
+
+    def close(self) -> None:
+        self.trace.close()
+        self.database.close()
+
+    def heads(self, keys: Collection[str]) -> dict[str, Head]:
+        """One consistent cut, with a version-0 head for each key that was never written."""
+        rows = self._select(_HEADS, keys)
+        return {key: Head(key) for key in keys} | {row[0]: _head(row) for row in rows}
+
+    def heads_under(self, prefix: str, *, after: str = "", limit: int = 2**62) -> list[Head]:
+        """One consistent cut, in key order, tombstones included."""
+        query = f"{_HEADS} WHERE {_UNDER} AND h.version > 0 ORDER BY h.key LIMIT ?"
+        low, high = _span(prefix)
+        low = max(low, after + "\x01") if after else low
+        rows = self.database.read(lambda sql: sql.rows(query, low, high, limit))
+        return [_head(row) for row in rows if listed(row[0], prefix)]
+
+    def keys(self, prefix: str) -> list[str]:
+        return self.database.read(lambda sql: _keys(sql, prefix))
+
+    def statuses(self, keys: Collection[str]) -> list[Status]:
+        """One query, however many keys there are. Keys never written may be left out."""
+        return [_status(row) for row in self._select(_STATUS, keys)] if keys else []
+
+    def statuses_under(self, prefix: str, *, unfinished: bool = False) -> list[Status]:
+        only = "h.held <> h.digest" if unfinished else "h.version > 0"
+        query = f"{_STATUS} WHERE {_UNDER} AND {only} ORDER BY h.key"
+        rows = self.database.read(lambda sql: sql.rows(query, *_span(prefix)))
+        return [_status(row) for row in rows]
+
+    def _select(self, query: str, keys: Collection[str]) -> list[Row]:
+        if len(keys) == 1:
+            return self.database.read(lambda sql: sql.rows(f"{query} WHERE h.key = ?", *keys))
+        among = json.dumps(list(keys))
+        return self.database.read(lambda sql: sql.rows(f"{query} WHERE h.key {{among}}", among))
+
+    def history(self, key: str) -> list[Version]:
+        rows = self.database.read(lambda sql: sql.rows(f"{_VERSIONS} ORDER BY version", key))
+        return [_version(row) for row in rows]
+
+    def payload(self, key: str, version: int) -> Payload | None:
+        """An old value, or None if it was purged or is past its retention."""
+        if version == 0:
+            return ABSENT
+        query = f"{_VERSIONS} AND version = ?"
+        rows = self.database.read(lambda sql: sql.rows(query, key, version))
+        payload = _version(rows[0]).payload if rows else PURGED
+        return None if payload == PURGED else payload
+
+    def tombstones(self, key: str, *, after: int) -> list[Version]:
+        query = f"{_VERSIONS} AND version > ? AND kind = 'absent' ORDER BY version"
+        return [
+            _version(row) for row in self.database.read(lambda sql: sql.rows(query, key, after))
+        ]
+
+    def commit(self, commit: Commit) -> dict[str, Head]:
+        """Return the new heads. Raises `Moved` if a version, listing or lease is not as stated."""
+        with self.trace.riding() as earlier:
+
+            def work(sql: Sql) -> float:
+                written = [write.key for write in commit.writes]
+                sql.lock_heads([*written, *commit.reads], lists=bool(commit.listings))
+                try:
+                    _check(sql, commit)
+                except Moved:
+                    # If the reply to an earlier try was lost, what moved the key was this commit.
+                    if (at := _committed_at(sql, commit)) is None:
+                        raise
+                    return at
+                now: float = sql.rows("SELECT {now}")[0][0]
+                for write in commit.writes:
+                    _apply(sql, commit, write, now)
+                    self.sweeper.trim(sql, write)
+                insert_events(sql, [*earlier, *commit.events])
+                return now
+
+            at = self.database.write(work)
+        self.sweeper.tick(len(commit.writes))
+        return {write.key: _after(write, commit.author.name, at) for write in commit.writes}
+
+    def mark(self, heads: Iterable[Head], held: Mapping[str, str] | None = None) -> bool:
+        """Record what the source holds: each head's value, unless `held` says otherwise.
+
+        Returns False if one of the heads is no longer current; that one is left as it is.
+        """
+        rows = sorted(
+            (head.key, head.version, (held or {}).get(head.key, head.payload.digest))
+            for head in heads
+        )
+        query = "UPDATE {ccs}heads SET held = ? WHERE key = ? AND version = ?"
+        return self.database.write(
+            lambda sql: sum(sql.change(query, d, key, v) for key, v, d in rows) == len(rows)
+        )
+
+    def abort(self, writes: Sequence[Write]) -> None:
+        """Take back writes that their source would not accept. Their version numbers stay spent.
+
+        The source may hold either value now, so each key is left as an unfinished write of
+        the old one.
+        """
+
+        def work(sql: Sql) -> None:
+            sql.lock_heads([write.key for write in writes])
+            for write in writes:
+                old = write.over
+                if sql.change(
+                    """UPDATE {ccs}heads SET version = ?, digest = ?, held = ?, created_at = ?,
+                    ttl = ?, expires_at = {now} + ? WHERE key = ? AND version = ?""",
+                    *(old.version, old.payload.digest, write.payload.digest, old.created_at),
+                    *(old.ttl, old.ttl, write.key, write.version),
+                ):
+                    query = "DELETE FROM {ccs}versions WHERE key = ? AND version = ?"
+                    sql.change(query, write.key, write.version)
+
+        self.database.write(work)
+
+    def refresh(self, keys: Collection[str]) -> None:
+        """Start the TTL of these keys again, unless it has run out."""
+
+        def work(sql: Sql) -> None:
+            sql.lock_heads(list(keys))
+            sql.change(
+                """UPDATE {ccs}heads SET expires_at = {now} + ttl
+                WHERE key {among} AND expires_at > {now}""",
+                json.dumps(list(keys)),
+            )
+
+        self.database.write(work)
+
+    def purge(self, tombstones: Mapping[str, int]) -> None:
+        """Erase each key's values and hashes below its tombstone. Who wrote, and when, remains."""
+        erase = "SET kind = 'purged', digest = '', data = ? WHERE key = ? AND digest <> ''"
+
+        def work(sql: Sql) -> None:
+            sql.lock_heads(list(tombstones))
+            for key, version in tombstones.items():
+                sql.change(f"UPDATE {{ccs}}versions {erase} AND version < ?", b"", key, version)
+                sql.change(f"UPDATE {{ccs}}refused {erase}", b"", key)
+                query = "UPDATE {ccs}heads SET purged = ? WHERE key = ? AND purged < ?"
+                sql.change(query, version, key, version)
+
+        self.database.write(work)
+        self.database.scrub()
+
+
+def listed(key: str, prefix: str) -> bool:
+    """Reserved keys are listed only for those who ask for them."""
+    return prefix.startswith(RESERVED) or not key.startswith(RESERVED)
+
+
+def _open(database: Database, may_create: bool) -> str:
+    """Create the tables unless they are there, check their format, and return the ledger's id."""
+
+    def meta(sql: Sql) -> dict[str, str]:
+        found = sql.has_table("meta")
+        return dict(sql.rows("SELECT name, value FROM {ccs}meta")) if found else {}
+
+    def create(sql: Sql) -> dict[str, str]:
+        sql.begin_schema()
+        if not meta(sql):
+            for statement in schema.STATEMENTS:
+                sql.change(statement)
+            rows = {"format": str(schema.FORMAT), "id": new_id(), "swept": ""}
+            sql.each("INSERT INTO {ccs}meta VALUES (?, ?)", rows.items())
+        return meta(sql)
+
+    found = database.read(meta)
+    if not found and not may_create:
+        raise LedgerError(f"There is no ledger at {database.url}.")
+    found = found or database.write(create)
+    if found.get("format") != str(schema.FORMAT):
+        raise LedgerError(
+            f"The ledger {database.url} has format {found.get('format')}, and this version of "
+            f"ccs-adapters reads format {schema.FORMAT}. It was left untouched. Upgrade to open it."
+        )
+    return found["id"]
+
+
+def _check(sql: Sql, commit: Commit) -> None:
+    keys = json.dumps([*(write.key for write in commit.writes), *commit.reads])
+    rows = sql.rows(
+        """SELECT key, version, top, CASE WHEN lease_until > {now} THEN lease END,
+        expires_at <= {now} FROM {ccs}heads WHERE key {among}""",
+        keys,
+    )
+    found = {key: rest for key, *rest in rows}
+    never = (0, 0, None, False)
+    for write in commit.writes:
+        version, top, lease, expired = found.get(write.key, never)
+        if (version, top, bool(expired)) != (
+            write.over.version,
+            write.over.top,
+            write.over.expired,
+        ):
+            raise Moved
+        if commit.leases is not None and lease != commit.leases.get(write.key):
+            raise Moved
+    for key, read in commit.reads.items():
+        version, _, _, expired = found.get(key, never)
+        if version != read or expired:
+            raise Moved
+    if any(_keys(sql, prefix) != list(keys) for prefix, keys in commit.listings.items()):
+        raise Moved
+
+
+def _committed_at(sql: Sql, commit: Commit) -> float | None:
+    write = next((write for write in commit.writes if write.changes), None)
+    query = "SELECT at FROM {ccs}versions WHERE key = ? AND version = ? AND commit_id = ?"
+    rows = sql.rows(query, write.key, write.version, commit.id) if write else []
+    return rows[0][0] if rows else None
+
+
+def _apply(sql: Sql, commit: Commit, write: Write, now: float) -> None:
+    head = _after(write, commit.author.name, now)
+    kind, data, digest = write.payload
+    if write.changes:
+        sql.change(
+            "INSERT INTO {ccs}versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(write.key, write.version, write.op, *commit.author, now, write.rested_on),
+            *(commit.id, kind, digest, data),
+        )
+    sql.change(
+        """INSERT INTO {ccs}heads AS h
+        (key, version, top, digest, held, created_at, ttl, expires_at)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE SET
+        version = excluded.version, top = excluded.top, digest = excluded.digest,
+        held = COALESCE(excluded.held, h.held), created_at = excluded.created_at,
+        ttl = excluded.ttl, expires_at = excluded.expires_at""",
+        *(head.key, head.version, head.top, digest, write.held, head.created_at, head.ttl),
+        None if head.ttl is None else now + head.ttl,
+    )
+
+
+def _after(write: Write, writer: str, at: float) -> Head:
+    head = write.over._replace(ttl=write.ttl if write.payload.exists else None, expired=False)
+    if not write.changes:
+        return head
+    return head._replace(
+        version=write.version,
+        top=write.version,
+        payload=write.payload,
+        writer=writer,
+        at=at,
+        held=head.held if write.held is None else write.held,
+        created_at=head.created_at if head.payload.exists else at,
+    )
+
+
+def _keys(sql: Sql, prefix: str) -> list[str]:
+    query = f"SELECT h.key FROM {{ccs}}heads h WHERE {_UNDER} AND {_LIVE} ORDER BY h.key"
+    return [key for (key,) in sql.rows(query, *_span(prefix)) if listed(key, prefix)]
+
+
+def _span(prefix: str) -> tuple[str, str]:
+    """The range of the keys that start with `prefix`, in code point order."""
+    stem = prefix.rstrip("\U0010ffff")
+    if not stem:
+        return prefix, prefix + "\U0010ffff" * 257
+    following = ord(stem[-1]) + 1
+    return prefix, stem[:-1] + chr(0xE000 if following == 0xD800 else following)
+
+
+def _head(row: Row) -> Head:
+    key, version, kind, data, digest, writer, at, top, held, created, ttl, expired, *lease = row
+    payload = ABSENT if kind is None else Payload(kind, data, digest)
+    return Head(key, version, payload, writer, at, top, held, created, ttl, bool(expired), *lease)
+
+
+def _status(row: Row) -> Status:
+    key, version, exists, writer, at, unfinished = row
+    return Status(key, version, bool(exists), writer, at, bool(unfinished))
+
+
+def _version(row: Row) -> Version:
+    key, version, kind, data, digest, writer, at = row
+    return Version(key, version, Payload(kind, data, digest), writer, at)

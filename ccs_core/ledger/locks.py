@@ -1,0 +1,82 @@
+"""Key locks that die with their process. They order writes to a source, and busy updaters."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from weakref import WeakValueDictionary
+
+from ccs_core.ledger.database import Database
+from ccs_core.protocol.errors import LedgerError
+
+_Name = tuple[str, int]
+
+
+class _ThreadLock:
+    """`threading.Lock` in a form that a weak dictionary can hold."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+
+
+# Process-wide, because a process's file locks don't exclude its own threads or its other cores.
+_mutex = threading.Lock()
+_thread_locks: WeakValueDictionary[_Name, _ThreadLock] = WeakValueDictionary()
+
+# Each set is emptied on release, so that a context copied during a hold doesn't keep it.
+_holds: ContextVar[tuple[set[_Name], ...]] = ContextVar("ccs_holds", default=())
+
+
+class KeyLocks:
+    def __init__(self, database: Database, ledger_id: str) -> None:
+        self._database = database
+        self._ledger_id = ledger_id
+
+    @contextmanager
+    def hold(self, keys: Iterable[str], *, purpose: str = "source") -> Iterator[None]:
+        """Re-entrant within one context. Raises `LedgerError` after the ledger's timeout."""
+        outer = _holds.get()
+        names = {(self._ledger_id, self._slot(purpose, key)) for key in keys}.difference(*outer)
+        with ExitStack() as stack:
+            for name in sorted(names):
+                stack.enter_context(self._among_threads(name))
+            if names:
+                stack.enter_context(self._database.lock(sorted(slot for _, slot in names)))
+            stack.callback(_holds.reset, _holds.set((*outer, names)))
+            stack.callback(names.clear)
+            yield
+
+    def _slot(self, purpose: str, key: str) -> int:
+        """Updaters take even slots and sources odd ones, so that the two never wait in a circle."""
+        number = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())
+        return number % (self._database.lock_slots // 2) * 2 + (purpose == "source")
+
+    @contextmanager
+    def _among_threads(self, name: _Name) -> Iterator[None]:
+        with _mutex:
+            entry = _thread_locks.setdefault(name, _ThreadLock())
+        if not entry.lock.acquire(timeout=self._database.timeout):
+            raise lock_timeout(self._database)
+        try:
+            yield
+        finally:
+            entry.lock.release()
+
+
+def lock_timeout(database: Database) -> LedgerError:
+    return LedgerError(
+        f"Another writer has kept a key of {database.url} locked for {database.timeout:g} seconds. "
+        "Nothing was written. If writes to your store are this slow, raise timeout=."
+    )
+
+
+def _forget_the_parents_locks() -> None:
+    global _mutex, _thread_locks
+    _mutex, _thread_locks = threading.Lock(), WeakValueDictionary()
+    _holds.set(())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents_locks)

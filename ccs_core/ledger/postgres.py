@@ -1,0 +1,273 @@
+"""The PostgreSQL back end: any number of hosts.
+
+Nothing relies on session state (no `SET`, no prepared statement, no session lock), so a pooler in
+transaction mode may stand in between.
+"""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode
+from weakref import WeakSet
+from zlib import crc32
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from ccs_core.ledger.database import Database, Row, Sql, T
+from ccs_core.ledger.locks import lock_timeout
+from ccs_core.protocol.errors import InvalidInput, LedgerError, OutcomeUnknown
+
+_DIALECT = {
+    "now": "date_part('epoch', clock_timestamp())",
+    "among": "= ANY(ARRAY(SELECT json_array_elements_text(%s::json)))",
+    "key": 'TEXT COLLATE "C"',
+    "time": "DOUBLE PRECISION",
+    "bytes": "BYTEA",
+    "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+    "clustered": "",
+}
+_SCHEMA_LOCK, _LISTING_LOCK = -1, -2
+_POOL_SIZE = 16
+_RETRIED = (errors.DeadlockDetected, errors.SerializationFailure)
+_databases: "WeakSet[Postgres]" = WeakSet()
+_inherited: list[object] = []
+
+
+class _Session:
+    def __init__(self, connection: psycopg.Connection[Row], schema: str) -> None:
+        self._connection = connection
+        self._schema = schema
+        self._names = {**_DIALECT, "ccs": f'"{schema}".'}
+
+    def _translate(self, statement: str) -> str:
+        return statement.replace("?", "%s").format_map(self._names)
+
+    def rows(self, statement: str, *parameters: object) -> list[Row]:
+        cursor = self._connection.execute(self._translate(statement), parameters, binary=True)
+        return cursor.fetchall()
+
+    def change(self, statement: str, *parameters: object) -> int:
+        return self._connection.execute(self._translate(statement), parameters).rowcount
+
+    def each(self, statement: str, parameters: Iterable[Sequence[object]]) -> None:
+        self._connection.cursor().executemany(self._translate(statement), parameters)
+
+    def advisory(self, number: int, *, shared: bool = False) -> None:
+        function = "pg_advisory_xact_lock" + "_shared" * shared
+        self.change(f"SELECT {function}(?::int, ?::int)", crc32(self._schema.encode()) >> 1, number)
+
+    def lock_heads(self, keys: Sequence[str], *, lists: bool = False) -> None:
+        # Writers share the listing lock, so they wait only for a commit that checks a listing.
+        self.advisory(_LISTING_LOCK, shared=not lists)
+        # Everyone locks in one order. A key with no row gets an empty one, to have it to lock.
+        self.change(
+            """INSERT INTO {ccs}heads AS h (key) SELECT unnest(?::text[])
+            ON CONFLICT (key) DO UPDATE SET top = h.top WHERE false""",
+            sorted(set(keys)),
+        )
+
+    def has_table(self, name: str) -> bool:
+        query = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = ?"
+        return bool(self.rows(query, self._schema, name))
+
+    def begin_schema(self) -> None:
+        self.advisory(_SCHEMA_LOCK)
+        if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = ?", self._schema):
+            self.change(f'CREATE SCHEMA "{self._schema}"')
+
+
+class Postgres(Database):
+    lock_slots = 2048  # Advisory locks come out of a server-wide table of a few thousand.
+
+    def __init__(self, url: str, timeout: float) -> None:
+        super().__init__(timeout)
+        self.doubt = 2 * timeout
+        self._settings, self._schema, self.url = _parse(url)
+        self._secrets = [v for name, v in self._settings.items() if "password" in name and v]
+        seconds = max(2, round(timeout / 3))
+        self._settings = {
+            "connect_timeout": seconds,
+            "keepalives_idle": seconds,
+            "keepalives_interval": 1,
+            "tcp_user_timeout": round(timeout * 1000),
+            "client_encoding": "UTF8",
+            **self._settings,
+            "autocommit": True,
+            "prepare_threshold": None,
+        }
+        self._closed = False
+        self._reset()
+        _databases.add(self)
+        try:  # Directly, since a pool would answer a wrong password with a timeout.
+            psycopg.connect(**self._settings).close()
+        except psycopg.Error as error:
+            raise self._error("can't be reached", error) from None
+
+    def _reset(self) -> None:
+        self._mutex = threading.Lock()
+        self._pools: dict[str, ConnectionPool[Any]] = {}
+
+    @contextmanager
+    def _session(self, purpose: str, patience: float) -> Iterator[_Session]:
+        """Locks have pools of their own: their holders need a second connection to get on."""
+        with self._mutex:
+            if self._closed:
+                raise LedgerError(f"The ledger {self.url} is closed. Nothing was written.")
+            if purpose not in self._pools:
+                self._pools[purpose] = ConnectionPool(
+                    kwargs=self._settings,
+                    min_size=0,
+                    max_size=_POOL_SIZE,
+                    num_workers=1,
+                    reconnect_timeout=1,
+                    open=True,
+                )
+            pool = self._pools[purpose]
+        connection = pool.getconn(timeout=patience)
+        try:
+            yield _Session(connection, self._schema)
+        finally:
+            if connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+                with suppress(psycopg.Error):
+                    connection.execute("ROLLBACK")
+            pool.putconn(connection)
+
+    def _begin(self, session: _Session, *, idle_limit: bool) -> None:
+        # The idle limit frees the rows of a client that vanished in the middle of a commit.
+        limit = max(1, round(self.timeout * 1000))
+        session.change(
+            f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {limit};
+            SET LOCAL idle_in_transaction_session_timeout = {limit // 2 * idle_limit};
+            SELECT set_config('synchronous_commit', 'on', true)
+            WHERE current_setting('synchronous_commit') = 'off'"""
+        )
+
+    def read(self, work: Callable[[Sql], T]) -> T:
+        return self._retry(work, self.timeout, lambda: False)
+
+    def write(self, work: Callable[[Sql], T], *, wait: bool = True) -> T:
+        in_doubt = False
+
+        def transact(session: _Session) -> T:
+            nonlocal in_doubt
+            self._begin(session, idle_limit=True)
+            result = work(session)
+            in_doubt = True
+            session.change("COMMIT")
+            return result
+
+        return self._retry(transact, self.timeout if wait else 0, lambda: in_doubt)
+
+    def _retry(
+        self, work: Callable[[_Session], T], patience: float, in_doubt: Callable[[], bool]
+    ) -> T:
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                with self._session("data", patience=1) as session:
+                    return work(session)
+            except psycopg.Error as error:
+                if _passing(error) and time.monotonic() < deadline:
+                    time.sleep(0.02)
+                elif in_doubt():
+                    raise OutcomeUnknown(
+                        f"The ledger {self.url} went away during a commit, which may have "
+                        "happened. Read the key before you write it again."
+                    ) from None
+                else:
+                    cause = "can't be reached" if _passing(error) else "refused the request"
+                    raise self._error(cause, error) from None
+
+    @contextmanager
+    def lock(self, slots: Sequence[int]) -> Iterator[None]:
+        deadline = time.monotonic() + self.timeout
+        while True:
+            locked = False
+            try:
+                with self._session(f"locks-{slots[0] % 2}", patience=1) as session:
+                    self._begin(session, idle_limit=False)
+                    for slot in slots:
+                        session.advisory(slot)
+                    locked = True
+                    yield
+                    return
+            except psycopg.Error as error:
+                if locked:  # From the caller's own store.
+                    raise
+                if isinstance(error, errors.LockNotAvailable):
+                    raise lock_timeout(self) from None
+                if not _passing(error) or time.monotonic() > deadline:
+                    raise self._error("can't be reached", error) from None
+                time.sleep(0.02)
+
+    def _error(self, cause: str, error: psycopg.Error) -> LedgerError:
+        # Only the primary message: the details of a failed statement may quote a value.
+        reason = error.diag.message_primary or " ".join(str(error).split())
+        for secret in self._secrets:
+            reason = reason.replace(secret, "***")
+        return LedgerError(f"The ledger {self.url} {cause}: {reason}. Nothing was written.")
+
+    def scrub(self) -> None:
+        """The server's own vacuum, log and backups are beyond a client's reach."""
+
+    def destroy(self) -> None:
+        self.write(lambda sql: sql.change(f'DROP SCHEMA IF EXISTS "{self._schema}" CASCADE'))
+
+    def close(self) -> None:
+        with self._mutex:
+            self._closed = True
+        for pool in self._pools.values():
+            pool.close(timeout=1)
+
+
+def _passing(error: psycopg.Error) -> bool:
+    """A lost connection, a server that is stopping or starting, or a transaction to run again."""
+    state = error.sqlstate or ""
+    lost = isinstance(error, psycopg.OperationalError) and not state
+    return (
+        lost
+        or state.startswith(("08", "57P", "25P03", "53300"))
+        or isinstance(error, (PoolTimeout, *_RETRIED))
+    )
+
+
+def _parse(url: str) -> tuple[dict[str, Any], str, str]:
+    """Return libpq's settings, our `schema` parameter, and the URL without its secrets."""
+    address, _, query = url.partition("?")
+    parameters = dict(parse_qsl(query.replace("+", "%2B"), keep_blank_values=True))
+    schema = parameters.pop("schema", "ccs")
+    try:
+        if address.count("@") > 1 or "/" in address.partition("://")[2].rpartition("@")[0]:
+            raise ValueError
+        settings = conninfo_to_dict(f"{address}?{urlencode(parameters, quote_via=quote)}")
+        if not re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
+            raise ValueError
+    except (psycopg.Error, ValueError):  # Their messages repeat the URL.
+        raise InvalidInput(
+            "The PostgreSQL URL is malformed. Its form is postgresql://user:password@host:port/"
+            "database?name=value, with any @ : / ? % in the password percent-encoded."
+        ) from None
+    if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", schema):
+        raise InvalidInput("schema= takes up to 63 lower-case letters, digits and underscores.")
+    shown = {name: value for name, value in parameters.items() if "password" not in name}
+    if schema != "ccs":
+        shown["schema"] = schema
+    address = re.sub(r"(://[^:@]*):[^@]*@", r"\1@", address)
+    return settings, schema, address + (f"?{urlencode(shown, quote_via=quote)}" if shown else "")
+
+
+def _leave_connections_to_the_parent() -> None:
+    for database in _databases:
+        _inherited.append(database._pools)  # Never closed: that would end the parent's sessions.
+        database._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_connections_to_the_parent)

@@ -1,0 +1,52 @@
+"""Refused writes, kept with their values so that a refusal loses nothing."""
+
+from collections.abc import Sequence
+
+from ccs_core.ledger.database import Database, Row, Sql
+from ccs_core.ledger.model import Write, new_id
+from ccs_core.protocol.records import Author, Refusal
+from ccs_core.protocol.values import PURGED, Payload
+
+_SELECT = """SELECT id, key, op, code, writer, rested_on, current_version, at, kind, data, digest
+    FROM {ccs}refused"""
+
+
+class Refusals:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def keep(self, author: Author, code: str, writes: Sequence[Write]) -> None:
+        ids = [new_id() for _ in writes]
+
+        def work(sql: Sql) -> None:
+            sql.lock_heads([write.key for write in writes])
+            for id_, write in zip(ids, writes, strict=True):
+                # A write that rests on a purged version is likely to repeat what was purged.
+                query = "SELECT 1 FROM {ccs}heads WHERE key = ? AND purged > ?"
+                tainted = write.rested_on and sql.rows(query, write.key, write.rested_on)
+                sql.change(
+                    """INSERT INTO {ccs}refused (id, key, op, code, writer, run, at, rested_on,
+                    current_version, kind, data, digest)
+                    VALUES (?, ?, ?, ?, ?, ?, {now}, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING""",
+                    *(id_, write.key, write.op, code, *author, write.rested_on),
+                    *(write.over.version, *(PURGED if tainted else write.payload)),
+                )
+
+        self._database.write(work)
+
+    def of(self, key: str | None) -> list[Refusal]:
+        """One key's refusals, or everyone's, oldest first."""
+        where, keys = ("", ()) if key is None else ("WHERE key = ?", (key,))
+        rows = self._database.read(lambda sql: sql.rows(f"{_SELECT} {where} ORDER BY seq", *keys))
+        return [_refusal(row)[0] for row in rows]
+
+    def find(self, id_: str) -> tuple[Refusal, Payload] | None:
+        rows = self._database.read(lambda sql: sql.rows(f"{_SELECT} WHERE id = ?", id_))
+        return _refusal(rows[0]) if rows else None
+
+
+def _refusal(row: Row) -> tuple[Refusal, Payload]:
+    id_, key, op, code, writer, rested_on, current, at, *encoded = row
+    payload = Payload(*encoded)
+    value, purged = payload.value(), payload == PURGED
+    return Refusal(id_, key, value, op, code, writer, rested_on, current, at, purged), payload

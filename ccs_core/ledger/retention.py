@@ -1,0 +1,138 @@
+"""Retention without a daemon: now and then a writer does a bounded piece of the sweeping."""
+
+import json
+import logging
+import random
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, fields
+
+from ccs_core.ledger.database import Database, Sql
+from ccs_core.ledger.model import Write
+from ccs_core.protocol.errors import LedgerError
+from ccs_core.protocol.values import RESERVED, require_positive
+
+log = logging.getLogger("ccs")
+
+IN_MEMORY = RESERVED + "~"
+"""Starts the keys of sources that die with their process."""
+
+_DAY = 86_400
+_WRITES_PER_SWEEP = 256
+_KEYS_PER_SWEEP = 1024
+_WRITES_PER_TRIM = 16
+
+# An old version goes unless it is current, a saved view rests on it, or a writer may still need it
+# to find out whether its commit happened.
+_DROP_VERSIONS = """DELETE FROM {ccs}versions AS v WHERE v.key >= ? AND v.key <= ? AND v.at < ?
+    AND EXISTS (SELECT 1 FROM {ccs}heads h WHERE h.key = v.key AND v.version < h.version
+        AND (h.held IS NULL OR h.held = h.digest)
+        AND (v.version <= h.version - ? OR ? > (SELECT n.at FROM {ccs}versions n
+            WHERE n.key = v.key AND n.version > v.version ORDER BY n.version LIMIT 1)))
+    AND NOT EXISTS (SELECT 1 FROM {ccs}views s WHERE s.key = v.key AND s.version = v.version)"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retention:
+    """How much of the past a ledger keeps. What is past either its count or `days` goes."""
+
+    versions: int = 1000
+    """For each key."""
+    refused: int = 10_000
+    events: int = 1_000_000
+    days: float = 30
+    """Counted from when a version was replaced, or a saved view last changed."""
+
+    def __post_init__(self) -> None:
+        for limit in fields(self):
+            require_positive(f"Retention.{limit.name}", getattr(self, limit.name))
+
+
+class Sweeper:
+    def __init__(self, database: Database, retention: Retention) -> None:
+        self._database = database
+        self._retention = retention
+        # A random start, so that processes that write only a few times do their share too.
+        self._countdown = random.SystemRandom().randint(1, _WRITES_PER_SWEEP)
+        self.in_use: Callable[[], Collection[str]] = tuple
+        """The prefixes of the in-memory sources that are alive in this process."""
+
+    def trim(self, sql: Sql, write: Write) -> None:
+        """Keep a busy key's history short, however rarely the sweep reaches it."""
+        version = write.version
+        if write.changes and version % _WRITES_PER_TRIM == 0 and version > self._retention.versions:
+            self._drop_versions(sql, write.key, write.key)
+
+    def tick(self, writes: int) -> None:
+        self._countdown -= writes
+        if self._countdown <= 0:
+            self._countdown = _WRITES_PER_SWEEP
+            try:
+                self._database.write(self._sweep_some)
+            except LedgerError as error:
+                log.warning("Retention was put off: %s", error)
+
+    def sweep(self) -> None:
+        """Apply the retention to the whole ledger now."""
+        self._database.write(lambda sql: _set_cursor(sql, ""))
+        while self._database.write(self._sweep_some):
+            pass
+
+    def _sweep_some(self, sql: Sql) -> bool:
+        """Return whether keys are left in this round."""
+        # The update makes sweepers take turns.
+        sql.change("UPDATE {ccs}meta SET value = value WHERE name = 'swept'")
+        ((cursor, now),) = sql.rows("SELECT value, {now} FROM {ccs}meta WHERE name = 'swept'")
+        cutoff = now - self._retention.days * _DAY
+        query = f"SELECT key FROM {{ccs}}heads WHERE key > ? ORDER BY key LIMIT {_KEYS_PER_SWEEP}"
+        keys = [key for (key,) in sql.rows(query, cursor)]
+        more = len(keys) == _KEYS_PER_SWEEP
+        if keys:
+            self._drop_dead_keys(sql, keys[0], keys[-1], cutoff)
+            self._drop_versions(sql, keys[0], keys[-1])
+        if not more:
+            sql.change(
+                """DELETE FROM {ccs}views WHERE session IN
+                (SELECT session FROM {ccs}views GROUP BY session HAVING MAX(at) < ?)""",
+                cutoff,
+            )
+        for table, count in (
+            ("trace", self._retention.events),
+            ("refused", self._retention.refused),
+        ):
+            sql.change(
+                f"""DELETE FROM {{ccs}}{table}
+                WHERE seq <= (SELECT MAX(seq) - ? FROM {{ccs}}{table})""",
+                count,
+            )
+            sql.change(
+                f"""DELETE FROM {{ccs}}{table} WHERE at < ?
+                AND seq < (SELECT MIN(seq) + 8192 FROM {{ccs}}{table})""",
+                cutoff,
+            )
+        _set_cursor(sql, keys[-1] if more else "")
+        return more
+
+    def _drop_versions(self, sql: Sql, first: str, last: str) -> None:
+        now = sql.rows("SELECT {now}")[0][0]
+        settled = now - self._database.doubt
+        cutoff = now - self._retention.days * _DAY
+        sql.change(_DROP_VERSIONS, first, last, settled, self._retention.versions, cutoff)
+
+    def _drop_dead_keys(self, sql: Sql, first: str, last: str, cutoff: float) -> None:
+        """Drop heads that never got a version, and the values of in-memory sources long idle."""
+        dead = """SELECT h.key FROM {ccs}heads h
+            LEFT JOIN {ccs}versions v ON v.key = h.key AND v.version = h.version
+            WHERE h.key >= ? AND h.key <= ? AND (h.lease_until IS NULL OR h.lease_until < {now})
+            AND (h.top = 0 OR (substr(h.key, 1, ?) = ? AND v.at < ?))"""
+        parameters = (first, last, len(IN_MEMORY), IN_MEMORY, cutoff)
+        alive = tuple(self.in_use())
+        keys = {key for (key,) in sql.rows(dead, *parameters) if not key.startswith(alive)}
+        if keys:
+            sql.lock_heads(list(keys))
+            among = json.dumps([key for (key,) in sql.rows(dead, *parameters) if key in keys])
+            sql.change("DELETE FROM {ccs}versions WHERE key {among}", among)
+            sql.change("DELETE FROM {ccs}heads WHERE key {among}", among)
+
+
+def _set_cursor(sql: Sql, key: str) -> None:
+    sql.change("UPDATE {ccs}meta SET value = ? WHERE name = 'swept'", key)

@@ -1,0 +1,78 @@
+"""The ledger's tables. `{names}` in braces are filled in by each dialect."""
+
+FORMAT = 1
+
+TABLES = {
+    "meta": "(name {key} PRIMARY KEY, value TEXT NOT NULL){clustered}",
+    # One row for each key, kept for ever so that a version number is never given out twice.
+    "heads": """(
+        key {key} PRIMARY KEY,
+        version BIGINT NOT NULL DEFAULT 0,
+        top BIGINT NOT NULL DEFAULT 0,
+        digest TEXT NOT NULL DEFAULT '',
+        held TEXT,
+        purged BIGINT NOT NULL DEFAULT 0,
+        created_at {time},
+        ttl {time},
+        expires_at {time},
+        lease TEXT,
+        lease_holder TEXT,
+        lease_until {time}
+    ){clustered}""",
+    "versions": """(
+        key {key} NOT NULL,
+        version BIGINT NOT NULL,
+        op TEXT NOT NULL,
+        writer TEXT NOT NULL,
+        run TEXT NOT NULL,
+        at {time} NOT NULL,
+        rested_on BIGINT,
+        commit_id TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        data {bytes} NOT NULL,
+        PRIMARY KEY (key, version)
+    )""",
+    "refused": """(
+        seq {serial},
+        id TEXT NOT NULL UNIQUE,
+        key {key} NOT NULL,
+        op TEXT NOT NULL,
+        code TEXT NOT NULL,
+        writer TEXT NOT NULL,
+        run TEXT NOT NULL,
+        at {time} NOT NULL,
+        rested_on BIGINT,
+        current_version BIGINT NOT NULL,
+        kind TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        data {bytes} NOT NULL
+    )""",
+    "views": """(
+        session {key} NOT NULL,
+        agent {key} NOT NULL,
+        key {key} NOT NULL,
+        version BIGINT NOT NULL,
+        detail TEXT NOT NULL,
+        at {time} NOT NULL,
+        PRIMARY KEY (session, agent, key)
+    ){clustered}""",
+    "trace": """(
+        seq {serial},
+        at {time} NOT NULL,
+        kind TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        run TEXT NOT NULL,
+        key {key},
+        version BIGINT,
+        rested_on BIGINT,
+        detail TEXT
+    )""",
+}
+
+STATEMENTS = (
+    *(f"CREATE TABLE {{ccs}}{name} {columns}" for name, columns in TABLES.items()),
+    "CREATE INDEX heads_unfinished ON {ccs}heads (key) WHERE held <> digest",
+    "CREATE INDEX refused_by_key ON {ccs}refused (key)",
+    "CREATE INDEX views_by_key ON {ccs}views (key, version)",
+)

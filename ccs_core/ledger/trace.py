@@ -1,0 +1,125 @@
+"""The trace. Events wait in memory and ride on the next commit, so that a read writes nothing."""
+
+import json
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from weakref import WeakSet
+
+from ccs_core.concurrency import keep_off_loop
+from ccs_core.ledger.database import Database, Row, Sql
+from ccs_core.protocol.errors import LedgerError
+from ccs_core.protocol.records import Author, Event
+
+log = logging.getLogger("ccs")
+
+_BATCH = 512
+_MAX_WAITING = 100 * _BATCH
+_MAX_AGE = 5.0
+_PAGE = 10_000
+_traces: "WeakSet[Trace]" = WeakSet()
+
+
+def event(
+    kind: str,
+    author: Author,
+    key: str | None = None,
+    version: int | None = None,
+    rested_on: int | None = None,
+    **detail: object,
+) -> Event:
+    return Event(time.time(), kind, author.name, author.run, key, version, rested_on, detail)
+
+
+class Trace:
+    def __init__(self, database: Database, flushed: Callable[[int], None]) -> None:
+        self._database = database
+        self._flushed = flushed
+        self._reset()
+        _traces.add(self)
+
+    def _reset(self) -> None:
+        self._mutex = threading.Lock()
+        self._waiting: list[Event] = []
+        self._tried_at = time.monotonic()
+
+    def add(self, event: Event) -> None:
+        """Never waits for the ledger, and never fails."""
+        with self._mutex:
+            self._waiting.append(event)
+            due = len(self._waiting) % _BATCH == 0
+        if due or time.monotonic() - self._tried_at > _MAX_AGE:
+            self._tried_at = time.monotonic()
+            keep_off_loop(lambda: self.flush(wait=False))
+
+    @contextmanager
+    def riding(self) -> Iterator[Sequence[Event]]:
+        """Hand the waiting events to a transaction, and take them back if it fails."""
+        with self._mutex:
+            events, self._waiting = self._waiting, []
+            self._tried_at = time.monotonic()
+        try:
+            yield events
+        except BaseException:
+            with self._mutex:
+                self._waiting[:0] = events
+                if len(self._waiting) > _MAX_WAITING:
+                    log.error("The ledger is taking no writes: dropping the oldest trace events.")
+                    del self._waiting[: _MAX_WAITING // 2]
+            raise
+
+    def flush(self, *, wait: bool = True) -> None:
+        try:
+            with self.riding() as events:
+                if events:
+                    self._database.write(lambda sql: insert_events(sql, events), wait=wait)
+        except LedgerError as error:
+            log.log(logging.WARNING if wait else logging.DEBUG, "Trace not saved yet: %s", error)
+        else:
+            self._flushed(len(events) // 16)
+
+    def close(self) -> None:
+        self._flushed = lambda _: None
+        self.flush()
+
+    def events(self, key: str | None = None) -> Iterator[Event]:
+        """In the order in which they were saved."""
+        self.flush()
+        rows = self._page(key, after=0)
+        while rows:
+            for _, at, kind, agent, run, its_key, version, rested_on, detail in rows:
+                details = json.loads(detail) if detail else {}
+                yield Event(at, kind, agent, run, its_key, version, rested_on, details)
+            rows = self._page(key, after=rows[-1][0])
+
+    def _page(self, key: str | None, after: int) -> list[Row]:
+        only, keys = ("", ()) if key is None else ("AND key = ?", (key,))
+        query = f"SELECT * FROM {{ccs}}trace WHERE seq > ? {only} ORDER BY seq LIMIT {_PAGE}"
+        return self._database.read(lambda sql: sql.rows(query, after, *keys))
+
+
+def insert_events(sql: Sql, events: Sequence[Event]) -> None:
+    sql.each(
+        """INSERT INTO {ccs}trace (at, kind, agent, run, key, version, rested_on, detail)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
+        [
+            (e.at, e.kind, e.agent, e.run, e.key, e.version, e.rested_on, _json(e.detail))
+            for e in events
+        ],
+    )
+
+
+def _json(detail: object) -> str | None:
+    return json.dumps(detail, default=str) if detail else None
+
+
+def _leave_events_to_the_parent() -> None:
+    for trace in _traces:
+        trace._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_events_to_the_parent)

@@ -1,0 +1,98 @@
+"""What the library hands back. Times are seconds since the epoch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from ccs_core.protocol.values import PURGED, Payload
+
+
+class State(StrEnum):
+    """How a view stands to a key. Derived when asked for, never stored."""
+
+    MODIFIED = "MODIFIED"
+    EXCLUSIVE = "EXCLUSIVE"
+    SHARED = "SHARED"
+    INVALID = "INVALID"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One version of a key. Version 0 is "never written"; a tombstone has `exists=False`."""
+
+    key: str
+    value: Any
+    version: int
+    exists: bool
+    writer: str | None
+    at: float | None
+    purged: bool = False
+
+
+class Version(NamedTuple):
+    """A `Record` whose value is still encoded."""
+
+    key: str
+    version: int
+    payload: Payload
+    writer: str | None
+    at: float | None
+
+    def record(self) -> Record:
+        key, version, payload, writer, at = self
+        return Record(key, payload.value(), version, payload.exists, writer, at, payload == PURGED)
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """A write that was refused, with the value that it would have stored."""
+
+    id: str
+    key: str
+    value: Any
+    op: str
+    code: str
+    writer: str
+    rested_on: int | None
+    current_version: int
+    at: float
+    purged: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """A peer moved a key that this view holds."""
+
+    key: str
+    seen_version: int
+    version: int
+    exists: bool
+    writer: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One line of the trace. It never holds a value."""
+
+    at: float
+    kind: str
+    agent: str
+    run: str
+    key: str | None = None
+    version: int | None = None
+    rested_on: int | None = None
+    detail: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Author(NamedTuple):
+    """Who is acting. The name is only a label: it gives no rights and shares no state."""
+
+    name: str
+    run: str
+
+
+EXTERNAL = Author("external", "")
+"""The writer of whatever changed in a source behind our back."""
+
+EXPIRY = Author("ttl", "")

@@ -1,0 +1,87 @@
+"""What a view knows about one key, and how reads, writes and joins change it.
+
+A write is stale when the version that it rests on is not the key's current version. Content
+plays no part in that: two increments that both write 6 are still two increments.
+"""
+
+from typing import NamedTuple
+
+from ccs_core.protocol.records import State
+from ccs_core.protocol.values import Payload
+
+_OWN_KEPT = 32
+
+
+class Seen(NamedTuple):
+    version: int
+    looked: bool = False
+    """The value was read, as opposed to only written."""
+    wrote: bool = False
+    """`version` is this view's own write."""
+    refused: bool = False
+    """A fork's write was refused in this turn, which no sibling's read may undo."""
+    told: int = 0
+    """The newest version that the view has had a notice or a refusal about."""
+    own: tuple[tuple[int, int], ...] = ()
+    """The view's own (from, to) steps since `version`, made on top of changes it hasn't seen."""
+    draft: Payload | None = None
+    """What the view last wrote before it was merged: the base of its next merge."""
+
+
+def after_read(seen: Seen | None, version: int) -> Seen:
+    still_mine = seen is not None and seen.wrote and seen.version == version
+    return Seen(version, looked=True, wrote=still_mine)
+
+
+def after_write(seen: Seen | None, previous: int, version: int, *, whole: bool) -> Seen | None:
+    """A `whole` write states the entire value, so its author knows the result.
+
+    Any other (append, edit, update, merge, a tool's own read-modify-write) builds on a value
+    that its caller may never have seen. It advances the view only if the view was current.
+    """
+    if whole or (seen is not None and seen.version == previous):
+        return Seen(version, looked=seen is not None and seen.looked, wrote=True)
+    if seen is None or version == previous:
+        return seen
+    own = list(seen.own)
+    start = own.pop()[0] if own and own[-1][1] == previous else previous
+    return seen._replace(
+        own=(*own, (start, version))[-_OWN_KEPT:],
+        told=version if seen.told >= previous else seen.told,
+    )
+
+
+def join(first: Seen | None, second: Seen) -> Seen:
+    """Combine what two sibling forks saw: a refusal wins, and otherwise the newer."""
+    if first is None:
+        return second
+    winner = max(second, first, key=lambda seen: (seen.refused, seen.version))
+    return winner._replace(
+        looked=first.looked or second.looked,
+        told=max(first.told, second.told),
+        own=tuple(sorted(step for step in {*first.own, *second.own} if step[1] > winner.version)),
+    )
+
+
+def needs_notice(seen: Seen, current: int) -> bool:
+    return (seen.looked or seen.wrote) and current > max(seen.version, seen.told)
+
+
+def peer_steps(seen: Seen, current: int) -> list[tuple[int, int]]:
+    """The (from, to) stretches of history since `seen` that others wrote."""
+    steps, start = [], seen.version
+    for before, after in (*seen.own, (current, current)):
+        if before > start:
+            steps.append((start, before))
+        start = max(start, after)
+    return steps
+
+
+def state(seen: Seen | None, current: int, *, leased: bool) -> State:
+    if seen is not None and seen.version != current:
+        return State.INVALID
+    if leased:
+        return State.EXCLUSIVE
+    if seen is None:
+        return State.INVALID
+    return State.MODIFIED if seen.wrote else State.SHARED

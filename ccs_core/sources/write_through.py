@@ -1,0 +1,230 @@
+"""The ledger's keys as views see them: in step with their sources, and with expiries applied.
+
+A write to a source's key takes the key's lock, commits the value to the ledger, applies it to the
+source, and marks it applied. Between the second step and the last the key is *unfinished*: the
+head says which content the source held before. So whoever comes next can tell, from the source's
+content alone, whether to apply the write, mark it, or record an outside edit.
+"""
+
+import logging
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+from ccs_core.ledger.ledger import Ledger
+from ccs_core.ledger.model import Commit, Head, Moved, Write
+from ccs_core.ledger.trace import event
+from ccs_core.protocol.errors import LedgerError
+from ccs_core.protocol.records import EXPIRY, EXTERNAL, Author
+from ccs_core.protocol.values import ABSENT, RESERVED, Limits, Payload, encode
+from ccs_core.sources.source import MISSING, Source
+
+log = logging.getLogger("ccs")
+
+_ROUNDS = 100
+
+
+class WriteThrough:
+    def __init__(self, ledger: Ledger, limits: Limits) -> None:
+        self._ledger = ledger
+        self._limits = limits
+        self.sources: WeakValueDictionary[str, Source] = WeakValueDictionary()
+        """By prefix. A source stays attached for as long as its adapter holds it."""
+        ledger.sweeper.in_use = self.sources.keys  # type: ignore[assignment]
+
+    def source_of(self, key: str) -> Source | None:
+        return self.sources.get(key[: key.find("/") + 1]) if key.startswith(RESERVED) else None
+
+    def label(self, key: str) -> str:
+        source = self.source_of(key)
+        return source.label(source.item(key)) if source else key
+
+    def encode(self, key: str, value: object) -> Payload:
+        source = self.source_of(key)
+        return encode(source.normalise(source.item(key), value) if source else value, self._limits)
+
+    def load(self, key: str) -> Payload:
+        """What the key's source holds."""
+        source = self.sources[key[: key.find("/") + 1]]
+        value = source.load(source.item(key))
+        return ABSENT if value is MISSING else encode(value, self._limits)
+
+    def heads(self, keys: Collection[str]) -> dict[str, Head]:
+        """One consistent cut of current values."""
+        heads = self._ledger.heads(keys)
+        if all(map(self._in_step, heads.values())):
+            return heads
+        with self._ledger.locks.hold(filter(self.source_of, keys)):
+            interrupted = self._reconcile(keys)
+            heads = self._ledger.heads(keys)
+        for source in interrupted:  # The same commit may have had other keys.
+            self.finish(source)
+        return heads
+
+    def head(self, key: str) -> Head:
+        return self.heads((key,))[key]
+
+    def heads_under(self, prefix: str) -> dict[str, Head]:
+        """One consistent cut of a prefix, tombstones included."""
+        if source := self.source_of(prefix):
+            items = map(source.key, source.items(source.item(prefix)))
+            self.heads({*items, *self._ledger.keys(prefix)})
+        for _ in range(_ROUNDS):
+            heads = {head.key: head for head in self._ledger.heads_under(prefix)}
+            behind = [key for key, head in heads.items() if head.expired or head.unfinished]
+            settled = self.heads(behind) if behind else {}
+            if all(head.version == heads[key].version for key, head in settled.items()):
+                return heads
+        raise LedgerError(f"The keys under {prefix!r} keep expiring while they are read.")
+
+    def keys(self, prefix: str) -> list[str]:
+        """The keys that exist. Listing a source does not adopt its items."""
+        source = self.source_of(prefix)
+        if source is None:
+            return self._ledger.keys(prefix)
+        stuck = self.finish(source)
+        found = set(map(source.key, source.items(source.item(prefix))))
+        for head in stuck:
+            (found.add if head.payload.exists else found.discard)(head.key)
+        return sorted(key for key in found if key.startswith(prefix))
+
+    def finish(self, source: Source) -> list[Head]:
+        """Finish the source's interrupted writes, and return those that it still won't take."""
+        statuses = self._ledger.statuses_under(source.prefix, unfinished=True)
+        keys = [status.key for status in statuses]
+        if not keys:
+            return []
+        with self._ledger.locks.hold(keys):
+            self._reconcile(keys)
+            return [head for head in self._ledger.heads(keys).values() if head.unfinished]
+
+    def commit(self, commit: Commit) -> dict[str, Head]:
+        """Raises `Moved`, or whatever the source raised after the commit has been taken back."""
+        sourced = [write.key for write in commit.writes if self.source_of(write.key)]
+        if not sourced:
+            return self._ledger.commit(commit)
+        with self._ledger.locks.hold(sourced):
+            self._reconcile(sourced)
+            heads = self._ledger.commit(
+                replace(commit, writes=list(map(self._intent, commit.writes)))
+            )
+            try:
+                for write in commit.writes:
+                    if write.key in sourced:
+                        self._apply(write.key, write.payload, again=not write.changes)
+            except Exception:
+                self._abort(commit)
+                raise
+            applied = [heads[write.key] for write in commit.writes if write.changes]
+            applied = [head for head in applied if head.key in sourced]
+            kept_lock = self._mark(applied)
+        if not kept_lock:
+            self._undo_late_apply(applied)
+        return heads
+
+    def _intent(self, write: Write) -> Write:
+        first_contact = self.source_of(write.key) and write.over.held is None
+        return write._replace(held="") if first_contact else write
+
+    def _in_step(self, head: Head) -> bool:
+        if head.expired:
+            return False
+        if self.source_of(head.key) is None:
+            return True
+        adopted = head.held is not None or head.version == 0
+        return adopted and not head.unfinished and self.load(head.key).digest == head.payload.digest
+
+    def _reconcile(self, keys: Collection[str]) -> set[Source]:
+        """Under the keys' locks, bring ledger and source together.
+
+        Returns the sources in which a write had been interrupted.
+        """
+        interrupted = set()
+        for _ in range(_ROUNDS):
+            heads = self._ledger.heads(keys).values()
+            expired = [Write(head, ABSENT, "expire") for head in heads if head.expired]
+            outside, applied = [], []
+            for head in heads:
+                if head.expired or (source := self.source_of(head.key)) is None:
+                    continue
+                found = self.load(head.key)
+                if head.unfinished:
+                    interrupted.add(source)
+                if found.digest == head.payload.digest:
+                    if head.version and head.held != found.digest:
+                        applied.append(head)
+                elif found.digest == (head.held or ""):
+                    applied += self._finish_one(head)
+                else:
+                    op = "external" if head.version else "adopt"
+                    outside.append(Write(head, found, op, held=found.digest))
+            if applied:
+                self._ledger.mark(applied)
+            try:
+                self._record(EXTERNAL, outside)
+                self._record(EXPIRY, expired)
+            except Moved:
+                continue
+            if not expired:
+                return interrupted
+        raise LedgerError(f"Keys such as {next(iter(keys))!r} keep changing outside their lock.")
+
+    def _record(self, author: Author, writes: Sequence[Write]) -> None:
+        if writes:
+            events = [event(w.op, author, w.key, w.version, w.over.version) for w in writes]
+            self._ledger.commit(Commit(author, writes, leases=None, events=events))
+
+    def _finish_one(self, head: Head) -> list[Head]:
+        try:
+            self._apply(head.key, head.payload)
+        except Exception as error:  # Reads go on from the ledger; the next access tries again.
+            log.error("An interrupted write of %r can't be finished: %r", head.key, type(error))
+            return []
+        self._ledger.trace.add(event("finish", EXTERNAL, head.key, head.version))
+        return [head]
+
+    def _apply(self, key: str, payload: Payload, *, again: bool = False) -> None:
+        source = self.sources[key[: key.find("/") + 1]]
+        if payload.exists:
+            (source.rewritten if again else source.store)(source.item(key), payload.value())
+        elif not again:
+            source.remove(source.item(key))
+
+    def _abort(self, commit: Commit) -> None:
+        changed = [write for write in commit.writes if write.changes]
+        self._ledger.refusals.keep(commit.author, "source_failed", changed)
+        self._ledger.abort(changed)
+        for write in changed:
+            log.error("The store failed to save %r. The value is kept as refused.", write.key)
+            self._ledger.trace.add(event("failed-save", commit.author, write.key, write.version))
+        self._ledger.trace.flush()
+        sourced = [write.key for write in changed if self.source_of(write.key)]
+        try:
+            # A store that updates by delete-then-add may have lost the old value on the way.
+            lost = [self._ledger.heads([key])[key] for key in sourced if not self.load(key).exists]
+            self._ledger.mark(lost, {head.key: "" for head in lost})
+            self._reconcile(sourced)
+        except Exception as error:
+            log.error("The old values go back into the store at its next use: %r", type(error))
+
+    def _mark(self, applied: Sequence[Head]) -> bool:
+        try:
+            return not applied or self._ledger.mark(applied)
+        except LedgerError as error:  # Both hold the value, so the write stands.
+            log.warning("A write is applied, and will be marked at the next access: %s", error)
+            return True
+
+    def _undo_late_apply(self, applied: Iterable[Head]) -> None:
+        """We lost the lock and a peer wrote: our apply may have landed on top of the peer's."""
+        for mine in applied:
+            with self._ledger.locks.hold([mine.key]):
+                head = self._ledger.heads([mine.key])[mine.key]
+                if head.version <= mine.version or self.load(mine.key) != mine.payload:
+                    continue
+                if head.writer == EXTERNAL.name and head.payload == mine.payload:
+                    # A reader has already taken it for an outside edit.
+                    newer = self._ledger.history(mine.key)[-2].payload
+                    self._record(EXTERNAL, [Write(head, newer, "repair")])
+                else:
+                    self._ledger.mark([head], {mine.key: mine.payload.digest})
+                self._reconcile([mine.key])

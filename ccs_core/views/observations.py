@@ -1,0 +1,136 @@
+"""Where a view keeps what it has seen."""
+
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from ccs_core.concurrency import PerCaller, if_cancelled
+from ccs_core.protocol.seen import Seen, after_read, after_write
+from ccs_core.protocol.values import Payload
+
+Save = Callable[[Mapping[str, Seen | None]], None]
+
+
+class Observations:
+    """Key → `Seen`. Each thread or task is judged by its own entry, or else by the newest."""
+
+    def __init__(self, initial: Mapping[str, Seen] | None = None, save: Save | None = None) -> None:
+        self._seen = PerCaller(dict(initial or {}))
+        self._save = save
+        self._mutex = threading.RLock()
+
+    def all(self) -> dict[str, Seen]:
+        return self._seen.shared.copy()
+
+    def newest(self, key: str) -> Seen | None:
+        return self._seen.shared.get(key)
+
+    def basis(self, key: str) -> Seen | None:
+        """What a write by the running thread or task rests on."""
+        return self._seen.get(key)
+
+    def behind(self, key: str) -> Seen | None:
+        """What the model saw, if the basis is only a tool's own peek at a newer version."""
+        return None
+
+    def read(self, versions: Mapping[str, int]) -> None:
+        before = {key: self.basis(key) for key in versions}
+        after = {key: after_read(before[key], version) for key, version in versions.items()}
+        self._set(after)
+        if_cancelled(partial(self._unread, before, after))
+
+    def wrote(
+        self, key: str, previous: int, version: int, *, whole: bool, draft: Payload | None = None
+    ) -> None:
+        seen = after_write(self.basis(key), previous, version, whole=whole)
+        if seen is not None:
+            self._set({key: seen._replace(draft=draft) if draft else seen})
+
+    def refused(self, key: str, current: int) -> None:
+        self.told({key: current})
+
+    def told(self, versions: Mapping[str, int]) -> None:
+        """Note that the view has heard of these versions, which is not to have seen them."""
+        with self._mutex:
+            shared = self._seen.shared
+            changes = {k: shared[k]._replace(told=v) for k, v in versions.items() if k in shared}
+            shared.update(changes)
+            if self._save:
+                self._save(changes)
+
+    def _set(self, changes: Mapping[str, Seen]) -> None:
+        with self._mutex:
+            shared = self._seen.shared
+            newer = {}
+            for key, seen in changes.items():
+                old = shared.get(key)
+                if old is None or (seen.version >= old.version and seen != old):
+                    newer[key] = seen._replace(told=max(seen.told, old.told)) if old else seen
+            if self._save:
+                self._save(newer)
+            shared.update(newer)
+            self._seen.own().update(changes)
+
+    def _unread(self, before: Mapping[str, Seen | None], after: Mapping[str, Seen]) -> None:
+        with self._mutex:
+            undone = {}
+            for table in (self._seen.own(), self._seen.shared):
+                for key, old in before.items():
+                    if key in table and table[key].version == after[key].version:
+                        undone[key] = old
+                        table.pop(key) if old is None else table.update({key: old})
+            if self._save:
+                self._save(undone)
+
+
+class Fork(Observations):
+    """The observations of one tool call, which starts from what the model had seen.
+
+    Two things are kept apart. The call's own reads decide whether its writes are current. What the
+    *model* knows afterwards is less: a key that the call wrote was only peeked at.
+    """
+
+    def __init__(self, model: Mapping[str, Seen]) -> None:
+        super().__init__(model)
+        self._model: dict[str, Seen | None] = dict(model)
+        self._read: dict[str, int] = {}
+        self._touched: set[str] = set()
+
+    def behind(self, key: str) -> Seen | None:
+        model, basis = self._model.get(key), self.basis(key)
+        return model if model and basis and model.looked and model.version < basis.version else None
+
+    def read(self, versions: Mapping[str, int]) -> None:
+        super().read(versions)
+        self._read.update(versions)
+
+    def wrote(
+        self, key: str, previous: int, version: int, *, whole: bool, draft: Payload | None = None
+    ) -> None:
+        with self._mutex:
+            super().wrote(key, previous, version, whole=whole, draft=draft)
+            stated = whole and key not in self._read
+            seen = after_write(self._model.get(key), previous, version, whole=stated)
+            self._model[key] = seen and seen._replace(refused=False, draft=draft or seen.draft)
+            self._touched.add(key)
+
+    def refused(self, key: str, current: int) -> None:
+        with self._mutex:
+            seen = self._model.get(key)
+            if seen is None and key in self._read and self._read[key] != current:
+                seen = Seen(self._read[key])
+            self._model[key] = seen and seen._replace(refused=True, told=current)
+            self._touched.add(key)
+
+    def outcome(self, *, delivered: bool = True) -> dict[str, Seen]:
+        """What the call adds to the model's view. Reads count only if its result is delivered."""
+        with self._mutex:
+            read = self._read.items() if delivered else ()
+            changes = {
+                k: after_read(self._model.get(k), v) for k, v in read if k not in self._touched
+            }
+            return changes | {k: seen for k in self._touched if (seen := self._model[k])}
+
+    @property
+    def used(self) -> bool:
+        return bool(self._read or self._touched)

@@ -1,0 +1,132 @@
+"""Reading and writing several keys as one: snapshots and transactions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from ccs_core.concurrency import offload, twin
+from ccs_core.ledger.ledger import listed
+from ccs_core.ledger.model import Head
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.records import Record
+from ccs_core.protocol.values import check_key
+from ccs_core.sources.source import MISSING
+from ccs_core.views.judge import Change
+from ccs_core.views.writer import Conditions
+
+if TYPE_CHECKING:
+    from ccs_core.views.view import View
+
+
+class Snapshot:
+    """Keys as they all were at one instant. The values are held in memory."""
+
+    def __init__(self, view: "View", heads: Mapping[str, Head], prefix: str | None) -> None:
+        self._view = view
+        self._heads = heads
+        self._prefix = prefix
+
+    def read(self, key: str) -> Record:
+        """Counts as the view's read, so a write that rests on it is refused if it has moved."""
+        if key not in self._heads and (self._prefix is None or not key.startswith(self._prefix)):
+            raise InvalidInput(f"{key!r} is not in this snapshot.")
+        return self._view._observe(self._head(key))
+
+    def keys(self, prefix: str = "") -> list[str]:
+        found = (key for key in self._heads if key.startswith(prefix))
+        return sorted(key for key in found if self._head(key).payload.exists)
+
+    def _head(self, key: str) -> Head:
+        head = self._heads.get(key) or Head(key)
+        return self._view._past_barrier(head)
+
+    aread = twin(read)
+    akeys = twin(keys)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Nothing is held but memory."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Nothing is held but memory."""
+
+
+class Transaction:
+    """Writes wait until the block ends, and commit together if nothing that was read has moved."""
+
+    def __init__(self, view: "View") -> None:
+        self._view = view
+        self._writer = view._writer
+        self._reacquired = self._writer.fences.reacquired.copy()
+        self._heads: dict[str, Head] = {}
+        self._listings: dict[str, list[str]] = {}
+        self._changes: dict[str, Change] = {}
+        self._ended = False
+
+    def read(self, key: str) -> Record:
+        """The transaction's own write, or else what its first read of the key found."""
+        self._check(key)
+        if (change := self._changes.get(key)) is not None:
+            version = change.basis.version if change.basis else 0
+            return Head(key, version, change.payload, self._view.name).record()
+        if key not in self._heads:
+            self._heads[key] = self._writer.engine.keyspace.head(key)
+        return self._view._observe(self._view._past_barrier(self._heads[key]))
+
+    def keys(self, prefix: str = "") -> list[str]:
+        self._check(prefix, prefix=True)
+        keyspace = self._writer.engine.keyspace
+        if prefix not in self._listings:
+            if keyspace.source_of(prefix):
+                keyspace.heads_under(prefix)  # The ledger can only check items that it knows.
+            self._listings[prefix] = self._view.keys(prefix)
+        found = set(self._listings[prefix])
+        for key, change in self._changes.items():
+            if key.startswith(prefix) and listed(key, prefix):
+                (found.add if change.payload.exists else found.discard)(key)
+        return sorted(found)
+
+    def write(self, key: str, value: Any, *, force: bool = False, ttl: float | None = None) -> None:
+        self._stage(key, "write", value, force=force, ttl=ttl)
+
+    def forget(self, key: str, *, force: bool = False) -> None:
+        self._stage(key, "forget", MISSING, force=force)
+
+    def _stage(self, key: str, op: str, value: object, **details: Any) -> None:
+        self._check(key)
+        change = self._writer.change(key, op, value, **details)
+        if key in self._heads and change.basis:
+            change = replace(change, basis=change.basis._replace(version=self._heads[key].version))
+        self._changes[key] = change
+
+    def _check(self, key: str, *, prefix: bool = False) -> None:
+        if self._ended:
+            raise InvalidInput("This transaction has ended. Use it inside its `with` block.")
+        check_key(key, self._writer.engine.policy.limits, prefix=prefix)
+
+    aread = twin(read)
+    akeys = twin(keys)
+    awrite = twin(write)
+    aforget = twin(forget)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type | None, _error: object, _trace: TracebackType | None) -> None:
+        self._ended = True
+        if failure is None:
+            reads = {key: head.version for key, head in self._heads.items()}
+            conditions = Conditions(reads, self._listings, self._reacquired)
+            self._writer.commit(list(self._changes.values()), conditions)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: Any) -> None:
+        await offload(self.__exit__, *error)

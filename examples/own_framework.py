@@ -1,0 +1,85 @@
+"""An adapter and a conformance driver for a plain Python agent loop.
+
+Run the suite on it with `python -m examples.own_framework`.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Unpack
+
+from ccs_core.calls import Guard, GuardOptions
+from ccs_core.conformance import Call, Driver, Message, Role, check
+
+
+# The framework: all that an adapter needs is a seam before the model, and one around a tool.
+class Agent:
+    def __init__(self, name, model, tools: Sequence[Callable[..., str]]):
+        self.name, self.model = name, model
+        self.tools = {tool.__name__: tool for tool in tools}
+
+    def prepare(self, messages: list[Message]) -> None:
+        pass
+
+    def call_tool(self, call: Call) -> str:
+        return self.tools[call.tool](**call.arguments)
+
+    def run(self) -> str:
+        messages = [Message("user", "Do your task.")]
+        while True:
+            self.prepare(messages)
+            reply = self.model(messages)
+            if isinstance(reply, str):
+                return reply
+            messages.append(Message("assistant", repr(reply)))
+            with ThreadPoolExecutor(len(reply)) as pool:
+                messages += [Message("tool", text) for text in pool.map(self.call_tool, reply)]
+
+
+# The adapter.
+def coherent(agent: Agent, **options: Unpack[GuardOptions]) -> Agent:
+    guarded = Guard(**options).agent(agent.name)
+    call_tool = agent.call_tool
+
+    def prepare(messages: list[Message]) -> None:
+        if notice := guarded.before_model_call(message.text for message in messages):
+            messages.append(Message("user", notice))
+
+    def guarded_call(call: Call) -> str:
+        with guarded.tool_call(call.tool) as running:
+            if not running.refusal:
+                result = call_tool(call)
+        return running.refusal or result
+
+    agent.prepare, agent.call_tool = prepare, guarded_call
+    return agent
+
+
+# The driver.
+class LoopDriver(Driver):
+    wrap = staticmethod(coherent)
+
+    def run(self, roles: Sequence[Role]) -> None:
+        with ThreadPoolExecutor(len(roles)) as pool:
+            list(pool.map(Agent.run, map(self.build, roles)))
+
+    def build(self, role: Role) -> Agent:
+        def ask_helper() -> str:
+            return self.build(role.helper).run()
+
+        agent = Agent(role.name, role.model.respond, [*role.tools, ask_helper])
+        if self.options is None:
+            return agent
+        return self.wrap(agent, **self.options, session=role.conversation)
+
+    def delegate(self, helper: Role) -> Call:
+        return Call("ask_helper", {})
+
+
+if __name__ == "__main__":
+    from examples import own_framework  # Other processes find the driver by its module's name.
+
+    results = check(own_framework.LoopDriver)
+    for result in results:
+        print(f"{result.scenario} ({result.surface}): {result.verdict} {result.reason}")
+    sys.exit(any(result.status == "failed" for result in results))
