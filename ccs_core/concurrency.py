@@ -3,8 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
@@ -32,6 +32,16 @@ def caller() -> object:
     loop = _running_loop()
     task = sys.modules["asyncio"].current_task(loop) if loop else _caller.get()
     return task or threading.current_thread()
+
+
+@contextmanager
+def on_behalf_of(who: object) -> Iterator[None]:
+    """Have blocking work judged as `who`'s: a `caller()`, or any weakly referable token."""
+    token = _caller.set(who)
+    try:
+        yield
+    finally:
+        _caller.reset(token)
 
 
 class PerCaller(Generic[T]):

@@ -1,12 +1,14 @@
 """`CoherenceAdapterCore`: one open ledger and its settings."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Literal, Self
 from weakref import WeakValueDictionary, finalize
 
 from ccs_core.concurrency import twin
+from ccs_core.diagnose.audit import Audit, PeriodicAudit, audit
+from ccs_core.diagnose.restore import restore
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.retention import Retention
@@ -102,6 +104,27 @@ class CoherenceAdapterCore:
             check_key(key, self.engine.policy.limits)
         return list(self.engine.ledger.trace.events(key))
 
+    def restore(
+        self, key: str, version: int | None = None, *, refused: str | None = None
+    ) -> Record:
+        """Write an old version again as a new one; or, by its `id`, a refused write."""
+        check_key(key, self.engine.policy.limits)
+        return restore(self.engine, key, version, refused).record()
+
+    def audit(self, *, repair: bool = False) -> Audit:
+        """Compare each acknowledged write with what its wrapped store holds."""
+        return audit(self.engine, repair=repair)
+
+    def audit_every(
+        self,
+        seconds: float,
+        *,
+        repair: bool = False,
+        report: Callable[[Audit], object] | None = None,
+    ) -> PeriodicAudit:
+        """Audit in the background until `.stop()`. Findings are logged, and passed to `report`."""
+        return PeriodicAudit(self.engine, seconds, repair, report)
+
     def close(self) -> None:
         self._close()
 
@@ -109,6 +132,8 @@ class CoherenceAdapterCore:
     ahistory = twin(history)
     arefused = twin(refused)
     atrace = twin(trace)
+    arestore = twin(restore)
+    aaudit = twin(audit)
     aclose = twin(close)
 
     def __enter__(self) -> Self:

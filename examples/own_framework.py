@@ -46,7 +46,7 @@ def coherent(agent: Agent, **options: Unpack[GuardOptions]) -> Agent:
             messages.append(Message("user", notice))
 
     def guarded_call(call: Call) -> str:
-        with guarded.tool_call(call.tool) as running:
+        with guarded.tool_call(call.tool, arguments=call.arguments) as running:
             if not running.refusal:
                 result = call_tool(call)
         return running.refusal or result

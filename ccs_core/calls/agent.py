@@ -1,8 +1,9 @@
 """One agent in one run, as an adapter drives it."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from ccs_core.calls.briefing import brief
 from ccs_core.calls.context import ModelContext
@@ -92,9 +93,14 @@ class GuardedAgent:
                 paragraphs.append(self.context.ask_to_read_again(label))
         return paragraphs
 
-    def tool_call(self, name: str, call_id: str | None = None) -> ToolCall:
-        """A fork of what the model had seen when it asked for the call."""
-        return ToolCall(self, name, call_id)
+    def tool_call(
+        self, name: str, call_id: str | None = None, arguments: Mapping[str, Any] | str = ""
+    ) -> ToolCall:
+        """A fork of what the model had seen when it asked for the call.
+
+        `arguments` are the model's, parsed or as JSON text.
+        """
+        return ToolCall(self, name, call_id, arguments)
 
     def background(self, name: str) -> ToolCall:
         """Like `tool_call`, for work that the model gets no result of, such as an automatic save.

@@ -1,10 +1,11 @@
 """Around a tool call: fork the view, make it current, turn a conflict into words, join."""
 
+import json
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import Token
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ccs_core.calls.effects import check_current
 from ccs_core.calls.turns import Turns
@@ -32,11 +33,18 @@ class ToolCall:
     """
 
     def __init__(
-        self, agent: "GuardedAgent", name: str, call_id: str | None, *, silent: bool = False
+        self,
+        agent: "GuardedAgent",
+        name: str,
+        call_id: str | None,
+        arguments: Mapping[str, Any] | str = "",
+        *,
+        silent: bool = False,
     ) -> None:
         self.agent = agent
         self.name = name
         self.id = call_id
+        self._arguments = arguments
         self._silent = silent
         self._mutex = threading.Lock()
         self._forks: dict[str, tuple[Turns, Fork]] = {}
@@ -48,6 +56,15 @@ class ToolCall:
         return self.agent.engine
 
     @property
+    def arguments(self) -> Mapping[str, Any]:
+        """Empty if the model sent something other than a JSON object."""
+        found: object = self._arguments
+        if isinstance(found, str):
+            with suppress(ValueError, RecursionError):
+                found = json.loads(found)
+        return found if isinstance(found, Mapping) else {}
+
+    @property
     def refusal(self) -> str | None:
         """The words for the model, if the gate or a write refused, even if the tool hid it.
 
@@ -57,7 +74,8 @@ class ToolCall:
 
     @property
     def touched_memory(self) -> bool:
-        return any(fork.used for _, fork in self.forks())
+        """Whether the tool took a view, so that its result must not be cached."""
+        return bool(self._forks)
 
     def with_refusal(self, result: object) -> str:
         """The result of a tool that was refused yet returned, followed by the refusal."""

@@ -7,7 +7,7 @@ from ccs_core.protocol.seen import Seen, join
 from ccs_core.views.engine import Engine
 from ccs_core.views.lease import Fences
 
-_PENDING = "\x1fpending"
+PENDING = "\x1fpending"
 
 
 class Turns:
@@ -28,7 +28,7 @@ class Turns:
         self.pending: dict[str, Seen] = {}
         if start := resume or session:
             self.shown = engine.ledger.saved_views.load(start, name)
-            self.pending = engine.ledger.saved_views.load(start, name + _PENDING)
+            self.pending = engine.ledger.saved_views.load(start, name + PENDING)
             if resume and session:
                 self.checkpoint(session)
 
@@ -39,14 +39,14 @@ class Turns:
     def collect(self, outcome: Mapping[str, Seen]) -> None:
         """Take in what a tool call saw."""
         with self._mutex:
-            self._change(_PENDING, {k: join(self.pending.get(k), s) for k, s in outcome.items()})
+            self._change(PENDING, {k: join(self.pending.get(k), s) for k, s in outcome.items()})
 
     def begin(self) -> None:
         """The model is about to see the results of its calls."""
         with self._mutex:
             self._lent = {}
             self._change("", {k: s._replace(refused=False) for k, s in self.pending.items()})
-            self._change(_PENDING, dict.fromkeys(self.pending))
+            self._change(PENDING, dict.fromkeys(self.pending))
 
     def show(self, changes: Mapping[str, Seen], *, lasting: bool = True) -> None:
         """The model sees this in its coming prompt: for good, or in that prompt only."""
@@ -55,13 +55,13 @@ class Turns:
                 self._lent.update(changes)
                 return
             # Being shown a key supersedes what earlier calls saw of it.
-            self._change(_PENDING, dict.fromkeys(self.pending.keys() & changes))
+            self._change(PENDING, dict.fromkeys(self.pending.keys() & changes))
             self._change("", changes)
 
     def checkpoint(self, label: str) -> None:
         with self._mutex:
             saved = self.engine.ledger.saved_views
-            for part, table in (("", self.shown), (_PENDING, self.pending)):
+            for part, table in (("", self.shown), (PENDING, self.pending)):
                 gone = dict.fromkeys(saved.load(label, self._name + part))
                 saved.save(label, self._name + part, {**gone, **table})
 

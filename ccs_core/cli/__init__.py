@@ -9,7 +9,15 @@ import click
 from ccs_core.protocol.errors import CoherenceError
 
 _BUILT_IN = {
+    "audit": "ledger",
     "conformance": "conformance",
+    "copy": "ledger",
+    "diff": "values",
+    "history": "values",
+    "refused": "values",
+    "restore": "values",
+    "show": "values",
+    "status": "ledger",
 }
 
 

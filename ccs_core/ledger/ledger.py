@@ -43,6 +43,31 @@ class Ledger:
         self.trace.close()
         self.database.close()
 
+    def facts(self) -> dict[str, str]:
+        """The ledger's few named facts about itself."""
+        return self.database.read(_facts)
+
+    def set_fact(self, name: str, value: str) -> None:
+        self.database.write(lambda sql: sql.change(schema.SET_META, name, value))
+
+    def source_prefixes(self) -> list[str]:
+        """The prefix of each source that has keys here. One query each, however many keys."""
+        query = f"""SELECT h.key, h.held FROM {{ccs}}heads h WHERE {_UNDER} AND h.version > 0
+            ORDER BY h.key LIMIT 1"""
+
+        def work(sql: Sql) -> list[str]:
+            prefixes = []
+            low, high = _span(RESERVED)
+            while rows := sql.rows(query, low, high):
+                ((key, held),) = rows
+                stem, slash, _ = key.partition("/")
+                if slash and held is not None:
+                    prefixes.append(stem + slash)
+                low = _span(stem + slash)[1] if slash else key + "\x01"
+            return prefixes
+
+        return self.database.read(work)
+
     def heads(self, keys: Collection[str]) -> dict[str, Head]:
         """One consistent cut, with a version-0 head for each key that was never written."""
         rows = self._select(_HEADS, keys)
@@ -189,23 +214,23 @@ def listed(key: str, prefix: str) -> bool:
     return prefix.startswith(RESERVED) or not key.startswith(RESERVED)
 
 
+def _facts(sql: Sql) -> dict[str, str]:
+    return dict(sql.rows("SELECT name, value FROM {ccs}meta")) if sql.has_table("meta") else {}
+
+
 def _open(database: Database, may_create: bool) -> str:
     """Create the tables unless they are there, check their format, and return the ledger's id."""
 
-    def meta(sql: Sql) -> dict[str, str]:
-        found = sql.has_table("meta")
-        return dict(sql.rows("SELECT name, value FROM {ccs}meta")) if found else {}
-
     def create(sql: Sql) -> dict[str, str]:
         sql.begin_schema()
-        if not meta(sql):
+        if not _facts(sql):
             for statement in schema.STATEMENTS:
                 sql.change(statement)
             rows = {"format": str(schema.FORMAT), "id": new_id(), "swept": ""}
-            sql.each("INSERT INTO {ccs}meta VALUES (?, ?)", rows.items())
-        return meta(sql)
+            sql.each(schema.SET_META, rows.items())
+        return _facts(sql)
 
-    found = database.read(meta)
+    found = database.read(_facts)
     if not found and not may_create:
         raise LedgerError(f"There is no ledger at {database.url}.")
     found = found or database.write(create)

@@ -76,3 +76,6 @@ STATEMENTS = (
     "CREATE INDEX refused_by_key ON {ccs}refused (key)",
     "CREATE INDEX views_by_key ON {ccs}views (key, version)",
 )
+
+SET_META = """INSERT INTO {ccs}meta VALUES (?, ?)
+    ON CONFLICT (name) DO UPDATE SET value = excluded.value"""

@@ -56,8 +56,9 @@ def claim(
     if core.engine.ledger.id == ledger_id:
         return Claim(core, name)
     path = sqlite_path(url)
-    if core.url == url or (path is not None and not path.exists()):
-        _create(marker, name, core, replace=True)  # The old ledger is gone: nobody can be using it.
+    gone = core.url == url or (path is not None and not path.exists())
+    if gone or core.engine.ledger.facts().get("copied-from") == ledger_id:
+        _create(marker, name, core, replace=True)
         return Claim(core, name)
     raise InvalidInput(
         f"This store is guarded by the ledger {url}, not by {core.url}. Two ledgers would miss "

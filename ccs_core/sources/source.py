@@ -1,7 +1,7 @@
 """What the write-through needs from a user's store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Final, Literal
 from urllib.parse import quote
 
@@ -25,6 +25,9 @@ class Source(ABC):
 
     on_blind_write: Literal["allow", "raise"] = "allow"
     """What to do with a write over an item that was never read, unless the core says."""
+
+    address: Mapping[str, str] | None = None
+    """How another process can open the store, with no secret in it. See `addresses`."""
 
     def __init__(self, name: str) -> None:
         """`name` identifies the physical storage: all who share the storage must share it."""
@@ -62,6 +65,11 @@ class Source(ABC):
     def label(self, item: str) -> str:
         """What to call the item when speaking to a model."""
         return item
+
+
+def source_prefix(key: str) -> str:
+    """The prefix of the source that the key would belong to; empty for an ordinary key."""
+    return key[: key.find("/") + 1] if key.startswith(RESERVED) else ""
 
 
 def in_memory_name(kind: str) -> str:

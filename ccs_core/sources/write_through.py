@@ -16,8 +16,8 @@ from ccs_core.ledger.model import Commit, Head, Moved, Write
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.records import EXPIRY, EXTERNAL, Author
-from ccs_core.protocol.values import ABSENT, RESERVED, Limits, Payload, encode
-from ccs_core.sources.source import MISSING, Source
+from ccs_core.protocol.values import ABSENT, Limits, Payload, encode
+from ccs_core.sources.source import MISSING, Source, source_prefix
 
 log = logging.getLogger("ccs")
 
@@ -33,7 +33,7 @@ class WriteThrough:
         ledger.sweeper.in_use = self.sources.keys  # type: ignore[assignment]
 
     def source_of(self, key: str) -> Source | None:
-        return self.sources.get(key[: key.find("/") + 1]) if key.startswith(RESERVED) else None
+        return self.sources.get(source_prefix(key))
 
     def label(self, key: str) -> str:
         source = self.source_of(key)
@@ -45,7 +45,7 @@ class WriteThrough:
 
     def load(self, key: str) -> Payload:
         """What the key's source holds."""
-        source = self.sources[key[: key.find("/") + 1]]
+        source = self.sources[source_prefix(key)]
         value = source.load(source.item(key))
         return ABSENT if value is MISSING else encode(value, self._limits)
 
@@ -184,7 +184,7 @@ class WriteThrough:
         return [head]
 
     def _apply(self, key: str, payload: Payload, *, again: bool = False) -> None:
-        source = self.sources[key[: key.find("/") + 1]]
+        source = self.sources[source_prefix(key)]
         if payload.exists:
             (source.rewritten if again else source.store)(source.item(key), payload.value())
         elif not again:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from ccs_core.ledger.ledger import Ledger
+from ccs_core.sources import addresses
 from ccs_core.sources.source import Source
 from ccs_core.sources.write_through import WriteThrough
 from ccs_core.views.policy import Policy
@@ -33,5 +34,6 @@ class Engine:
         """
         attached: S = self.keyspace.sources.setdefault(source.prefix, source)  # type: ignore[assignment]
         if attached is source:
+            addresses.record(self.ledger, source)
             self.keyspace.finish(source)
         return attached

@@ -130,7 +130,3 @@ class Fork(Observations):
                 k: after_read(self._model.get(k), v) for k, v in read if k not in self._touched
             }
             return changes | {k: seen for k in self._touched if (seen := self._model[k])}
-
-    @property
-    def used(self) -> bool:
-        return bool(self._read or self._touched)

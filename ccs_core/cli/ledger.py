@@ -1,0 +1,100 @@
+"""`ccs status`, `audit` and `copy`."""
+
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import NamedTuple
+
+import click
+
+from ccs_core.calls.turns import PENDING
+from ccs_core.cli.opening import open_core, with_core
+from ccs_core.cli.output import json_option, say, say_json, say_table, when
+from ccs_core.core import CoherenceAdapterCore
+from ccs_core.diagnose.audit import Audit
+from ccs_core.ledger.copy import copy_ledger
+
+_SHOWN = 200
+
+
+@click.command()
+@click.argument("prefix", default="")
+@json_option
+@with_core
+def status(core: CoherenceAdapterCore, prefix: str, as_json: bool) -> None:
+    """Show the keys, leases, saved views and unfinished writes."""
+    ledger = core.engine.ledger
+    keys = ledger.statuses_under(prefix)
+    leases = [lease for lease in ledger.leases.live() if lease.key.startswith(prefix)]
+    views = [
+        v._replace(agent=v.agent.replace(PENDING, " (mid-turn)")) for v in ledger.saved_views.all()
+    ]
+    unfinished = [key for key in keys if key.unfinished]
+    if as_json:
+        parts: dict[str, Sequence[NamedTuple]] = {
+            "keys": keys,
+            "leases": leases,
+            "views": views,
+            "unfinished": unfinished,
+        }
+        say_json({"url": core.url, **{n: [r._asdict() for r in rows] for n, rows in parts.items()}})
+        return
+    say(core.url)
+    say_table(
+        "Keys",
+        ("key", "version", "state", "writer", "when"),
+        [
+            (k.key, k.version, "exists" if k.exists else "forgotten", k.writer, when(k.at))
+            for k in keys[:_SHOWN]
+        ],
+    )
+    if len(keys) > _SHOWN:
+        say(f"… and {len(keys) - _SHOWN:,} more. Give a prefix, or use --json.")
+    lease_rows = [(key, holder, f"{left:.0f} s") for key, holder, left in leases]
+    say_table("Leases", ("key", "holder", "left"), lease_rows)
+    view_rows = [(*view[:-1], when(view.at)) for view in views]
+    say_table("Saved views", ("session", "agent", "keys", "stale", "when"), view_rows)
+    unfinished_rows = [(key.key, key.version, key.writer) for key in unfinished]
+    say_table("Unfinished writes", ("key", "version", "writer"), unfinished_rows)
+
+
+@click.command()
+@click.option("--repair", is_flag=True, help="Put right what is found. Nothing is destroyed.")
+@click.option("--every", type=click.FloatRange(0, min_open=True), metavar="SECONDS",
+              help="Keep auditing until interrupted.")  # fmt: skip
+@json_option
+@with_core
+def audit(core: CoherenceAdapterCore, repair: bool, every: float | None, as_json: bool) -> None:
+    """Compare each acknowledged write with what its store holds. Exits 1 on a finding."""
+    while True:
+        result = core.audit(repair=repair)
+        say_json(asdict(result)) if as_json else _say_audit(result)
+        if every is None:
+            sys.exit(not result.clean)
+        time.sleep(every)
+
+
+def _say_audit(result: Audit) -> None:
+    say(f"Checked {result.checked:,} keys against their stores.")
+    rows = [(f.kind, f.key, f.version, "yes" if f.repaired else "no") for f in result.findings]
+    say_table("Findings", ("kind", "key", "version", "repaired"), rows)
+    for prefix, reason in result.unreachable.items():
+        say(f"Not checked: {prefix} ({reason})")
+
+
+@click.command()
+@click.argument("source")
+@click.argument("target")
+@json_option
+def copy(source: str, target: str, as_json: bool) -> None:
+    """Copy a SQLite ledger, whole, into an empty ledger. Stop its writers first."""
+    with open_core(source) as old, open_core(target, create=True) as new:
+        counts = copy_ledger(old.engine.ledger, new.engine.ledger)
+        if as_json:
+            say_json({"source": old.url, "target": new.url, "rows": counts})
+        else:
+            say(
+                f"Copied {counts['heads']:,} keys and {counts['versions']:,} versions to {new.url}."
+                f"\nPoint every process at it: later writes to {old.url} stay there."
+            )

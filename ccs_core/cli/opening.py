@@ -1,0 +1,51 @@
+"""From a command's arguments to an open ledger and a key."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from ccs_core.core import CoherenceAdapterCore
+from ccs_core.ledger.retention import Retention
+from ccs_core.ledger.urls import default_url, named_url, open_ledger
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.values import check_key
+
+# The application's retention is not known here, so a command must not apply the default one.
+_KEEP_ALL = Retention(versions=10**14, refused=10**14, events=10**14, days=10**5)
+
+
+def open_core(url: str | None, *, create: bool = False) -> CoherenceAdapterCore:
+    """Unless asked to, a command never makes a ledger: that would hide a mistyped path."""
+    if not create:
+        open_ledger(
+            named_url(url) or default_url(), retention=_KEEP_ALL, timeout=30, create=False
+        ).close()
+    return CoherenceAdapterCore(url, retention=_KEEP_ALL)
+
+
+def with_core(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--url`, and pass the open core as the first argument."""
+
+    @click.option("--url", help="The ledger. Default: CCS_URL, else .ccs/ledger.db.")
+    @wraps(command)
+    def run(url: str | None, **arguments: Any) -> None:
+        with open_core(url) as core:
+            command(core, **arguments)
+
+    return run
+
+
+def find_key(core: CoherenceAdapterCore, name: str) -> str:
+    """A key, or the item of a wrapped store that goes by this name, such as a file's path."""
+    ledger = core.engine.ledger
+    check_key(name, core.engine.policy.limits)
+    candidates = [name, *(prefix + name for prefix in ledger.source_prefixes())]
+    written = {status.key for status in ledger.statuses(candidates) if status.version}
+    found = sorted(written or {key for key in candidates if ledger.refusals.of(key)})
+    if name in found or len(found) == 1:
+        return name if name in found else found[0]
+    if found:
+        raise InvalidInput(f"{name!r} is in several stores. Name one of: {', '.join(found)}.")
+    raise InvalidInput(f"{core.url} has no key {name!r}. `ccs status` lists its keys.")

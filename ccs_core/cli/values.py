@@ -1,0 +1,151 @@
+"""`ccs history`, `show`, `diff`, `refused` and `restore`."""
+
+import sys
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from ccs_core.cli.opening import find_key, with_core
+from ccs_core.cli.output import json_option, say, say_json, say_table, when
+from ccs_core.core import CoherenceAdapterCore
+from ccs_core.diagnose import restore as restoring
+from ccs_core.protocol import diff as diffs
+from ccs_core.protocol.values import ABSENT
+from ccs_core.sources.addresses import reach
+from ccs_core.sources.source import source_prefix
+
+_refused_option = click.option("--refused", "refusal", metavar="ID", help="From `ccs refused`.")
+
+
+def _as_dict(entry: Any) -> dict[str, Any]:
+    return {field.name: getattr(entry, field.name) for field in fields(entry)}
+
+
+def _preview(value: object, *, purged: bool, exists: bool) -> str:
+    return "(purged)" if purged else diffs.clip(repr(value), 60) if exists else "(forgotten)"
+
+
+def _current_version(core: CoherenceAdapterCore, key: str) -> int:
+    """After looking in the key's store, if it has one within reach, for an outside edit."""
+    prefix = source_prefix(key)
+    _attached_meanwhile = reach(core.engine, prefix) if prefix else None
+    return core.engine.keyspace.head(key).version
+
+
+@click.command()
+@click.argument("key")
+@json_option
+@with_core
+def history(core: CoherenceAdapterCore, key: str, as_json: bool) -> None:
+    """List a key's versions, oldest first."""
+    key = find_key(core, key)
+    _current_version(core, key)
+    records = core.history(key)
+    if as_json:
+        say_json({"key": key, "versions": list(map(_as_dict, records))})
+        return
+    rows = [
+        (r.version, when(r.at), r.writer, _preview(r.value, purged=r.purged, exists=r.exists))
+        for r in records
+    ]
+    say_table(key, ("version", "when", "writer", "value"), rows)
+
+
+@click.command()
+@click.argument("key")
+@click.argument("version", type=int, required=False)
+@_refused_option
+@json_option
+@with_core
+def show(
+    core: CoherenceAdapterCore, key: str, version: int | None, refusal: str | None, as_json: bool
+) -> None:
+    """Print a key's current value, an old version or a refused write."""
+    key = find_key(core, key)
+    if version is None and refusal is None:
+        version = _current_version(core, key)
+    payload = restoring.old_payload(core.engine, key, version, refusal)
+    if as_json:
+        say_json(
+            {"key": key, "version": version, "exists": payload.exists, "value": payload.plain()}
+        )
+    elif not payload.exists:
+        say(f"{key!r} is forgotten there.", err=True)
+        sys.exit(1)
+    elif sys.stdout.isatty() or payload.structured:
+        say(diffs.render(payload).removesuffix("\n"))
+    else:  # Into a file or a pipe go the exact bytes.
+        sys.stdout.buffer.write(payload.data)
+
+
+@click.command()
+@click.argument("key")
+@click.argument("old", type=int, required=False)
+@click.argument("new", type=int, required=False)
+@_refused_option
+@json_option
+@with_core
+def diff(
+    core: CoherenceAdapterCore,
+    key: str,
+    old: int | None,
+    new: int | None,
+    refusal: str | None,
+    as_json: bool,
+) -> None:
+    """Compare two versions, by default the last two, or the current one with a refused write."""
+    key = find_key(core, key)
+    current = _current_version(core, key)
+    if new is None and refusal is None:
+        new = current
+    if old is None:
+        earlier = [r.version for r in core.history(key) if refusal or r.version < current]
+        old = max(earlier, default=0)
+    before = restoring.old_payload(core.engine, key, old, None) if old else ABSENT
+    after = restoring.old_payload(core.engine, key, new, refusal)
+    text = diffs.diff(before, after, max_chars=None).text
+    if as_json:
+        say_json({"key": key, "old": old, "new": new, "refused": refusal, "diff": text})
+    else:
+        target = f"refused write {refusal}" if refusal else f"version {new}"
+        say(f"{key!r}: version {old} → {target}\n{text or '(no line differs)'}")
+
+
+@click.command()
+@click.argument("key", required=False)
+@json_option
+@with_core
+def refused(core: CoherenceAdapterCore, key: str | None, as_json: bool) -> None:
+    """List the refused writes of a key, or of all keys, oldest first."""
+    refusals = core.refused(None if key is None else find_key(core, key))
+    if as_json:
+        say_json({"refused": list(map(_as_dict, refusals))})
+        return
+    rows = []
+    for r in refusals:
+        value = _preview(r.value, purged=r.purged, exists=r.op != "forget")
+        rows.append(
+            (r.id, when(r.at), r.key, r.writer, r.code, r.rested_on, r.current_version, value)
+        )
+    say_table("Refused", ("id", "when", "key", "writer", "why", "saw", "found", "value"), rows)
+
+
+@click.command()
+@click.argument("key")
+@click.argument("version", type=int, required=False)
+@_refused_option
+@json_option
+@with_core
+def restore(
+    core: CoherenceAdapterCore, key: str, version: int | None, refusal: str | None, as_json: bool
+) -> None:
+    """Write an old version or a refused write again, as a new version."""
+    key = find_key(core, key)
+    head = restoring.restore(core.engine, key, version, refusal)
+    if as_json:
+        say_json({"key": key, "version": head.version, "applied": not head.unfinished})
+        return
+    say(f"{key!r} is restored as version {head.version}.")
+    if head.unfinished:
+        say("Its store can't be reached from here, and gets the value at its next guarded use.")

@@ -1,0 +1,1 @@
+"""Finding out what happened to memory, and putting it right."""

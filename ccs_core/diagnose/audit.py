@@ -1,0 +1,164 @@
+"""Compare each acknowledged write with what its source holds."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from ccs_core.diagnose.restore import put_back
+from ccs_core.ledger.model import Head
+from ccs_core.ledger.retention import IN_MEMORY
+from ccs_core.ledger.trace import event
+from ccs_core.protocol.errors import Conflict
+from ccs_core.protocol.records import EXTERNAL, Author, Version
+from ccs_core.protocol.values import Payload, require_positive
+from ccs_core.sources.addresses import reach
+from ccs_core.views.engine import Engine
+
+log = logging.getLogger("ccs")
+
+Kind = Literal[
+    "lost-under-tombstone", "resurrected", "outside-edit", "unfinished-write", "unreadable"
+]
+
+_AUDITOR = Author("audit", "")
+_PAGE = 256
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    kind: Kind
+    key: str
+    version: int
+    """The acknowledged write that the source does not hold."""
+    repaired: bool = False
+
+
+@dataclass(frozen=True)
+class Audit:
+    checked: int
+    findings: list[Discrepancy]
+    unreachable: dict[str, str]
+    """The key prefix of each source that was not checked, and why."""
+
+    @property
+    def clean(self) -> bool:
+        return all(finding.repaired for finding in self.findings)
+
+
+def audit(engine: Engine, *, repair: bool) -> Audit:
+    """A repair destroys nothing: what the source held becomes a version first."""
+    checked, findings, unreachable = 0, [], {}
+    for prefix in engine.ledger.source_prefixes():
+        source = reach(engine, prefix)
+        if isinstance(source, str):
+            if not prefix.startswith(IN_MEMORY):
+                unreachable[prefix] = source
+            continue
+        for head in _heads(engine, prefix):
+            checked += 1
+            if _compare(engine, head):
+                # Look again under the lock: a writer may have been in the middle of it.
+                with engine.ledger.locks.hold([head.key]):
+                    head = engine.ledger.heads([head.key])[head.key]
+                    if finding := _compare(engine, head):
+                        findings.append(_report(engine, finding, repair))
+    engine.ledger.trace.flush()
+    return Audit(checked, findings, unreachable)
+
+
+def _heads(engine: Engine, prefix: str) -> Iterator[Head]:
+    page = engine.ledger.heads_under(prefix, limit=_PAGE)
+    while page:
+        yield from page
+        page = engine.ledger.heads_under(prefix, after=page[-1].key, limit=_PAGE)
+
+
+def _compare(engine: Engine, head: Head) -> Discrepancy | None:
+    if head.expired:
+        return None
+    try:
+        found = engine.keyspace.load(head.key)
+    except Exception:
+        return Discrepancy("unreadable", head.key, head.version)
+    agrees = found.digest == head.payload.digest
+    if agrees and (head.writer != EXTERNAL.name or head.version == 1):
+        return None
+    if not agrees and head.unfinished and found.digest == head.held and found.exists:
+        return Discrepancy("unfinished-write", head.key, head.version)
+    # A reader may already have recorded what the source holds, as a version by `external`.
+    history = engine.ledger.history(head.key)[: -1 if agrees else None]
+    if history and history[-1].writer != EXTERNAL.name and (kind := _undone(history, found)):
+        return Discrepancy(kind, head.key, history[-1].version)
+    if agrees:
+        return None
+    unapplied = head.unfinished and found.digest == head.held
+    return Discrepancy("unfinished-write" if unapplied else "outside-edit", head.key, head.version)
+
+
+def _undone(history: Sequence[Version], found: Payload) -> Kind | None:
+    """Whether the source has gone back to before the last forget, or to the forget itself."""
+    forgets = [index for index, version in enumerate(history) if not version.payload.exists]
+    if not forgets:
+        return None
+    if not found.exists:
+        return "lost-under-tombstone" if forgets[-1] == len(history) - 2 else None
+    before, after = history[: forgets[-1]], history[forgets[-1] :]
+    came_back = any(version.payload.digest == found.digest for version in before)
+    restated = any(version.payload.digest == found.digest for version in after)
+    return "resurrected" if came_back and not restated else None
+
+
+def _report(engine: Engine, finding: Discrepancy, repair: bool) -> Discrepancy:
+    key = finding.key
+    if repair and finding.kind != "unreadable":
+        head = engine.keyspace.head(key)  # Finishes an interrupted write, or records the edit.
+        acknowledged = engine.ledger.payload(key, finding.version)
+        try:
+            if finding.kind in ("resurrected", "lost-under-tombstone") and acknowledged:
+                head = put_back(engine, key, acknowledged, "repair", over=head.version)
+            finding = replace(finding, repaired=_compare(engine, head) is None)
+        except Conflict as conflict:
+            log.warning("The audit left %r as it is: %s", key, conflict.code)
+    detail = {"finding": finding.kind, "repaired": finding.repaired}
+    engine.ledger.trace.add(event("audit", _AUDITOR, key, finding.version, None, **detail))
+    return finding
+
+
+class PeriodicAudit:
+    """Audits on a thread of its own until `stop`, or the end of its `with` block."""
+
+    def __init__(
+        self, engine: Engine, seconds: float, repair: bool, report: Callable[[Audit], object] | None
+    ) -> None:
+        require_positive("seconds", seconds)
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(
+            target=self._run, args=(engine, seconds, repair, report), name="ccs-audit", daemon=True
+        )
+        self._thread.start()
+
+    def _run(
+        self, engine: Engine, seconds: float, repair: bool, report: Callable[[Audit], object] | None
+    ) -> None:
+        while not self._stopped.wait(seconds):
+            try:
+                result = audit(engine, repair=repair)
+                for finding in result.findings:
+                    log.warning("Audit: %s", finding)
+                if report and result.findings:
+                    report(result)
+            except Exception:
+                log.exception("An audit failed. The next one is in %g seconds.", seconds)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
