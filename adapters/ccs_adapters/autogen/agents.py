@@ -1,0 +1,226 @@
+"""An agent's view lasts as long as its conversation: it is saved, loaded and reset with it."""
+
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from autogen_agentchat.agents import AssistantAgent
+from autogen_agentchat.base import ChatAgent, Response
+from autogen_agentchat.messages import MemoryQueryEvent, ToolCallExecutionEvent
+from autogen_core import CancellationToken
+from autogen_core.memory import Memory
+from autogen_core.model_context import ChatCompletionContext
+
+from ccs_adapters.autogen import seams
+from ccs_adapters.autogen.memories import guard_memory
+from ccs_adapters.autogen.turn import Turn
+from ccs_core import View
+from ccs_core.calls import Guard, GuardedAgent
+from ccs_core.concurrency import offload
+from ccs_core.ledger.model import new_id
+from ccs_core.views.current import acting
+from ccs_core.views.engine import Engine
+from ccs_core.views.observations import Observations
+from ccs_core.views.writer import Writer
+
+STATE_KEY = "ccs_view"
+"""In an agent's saved state, the label of its view's checkpoint."""
+
+_turn: ContextVar["tuple[GuardedAssistant, Turn] | None"] = ContextVar("ccs_turn", default=None)
+
+
+class AgentPatch(seams.Patch):
+    def __init__(
+        self, agent: ChatAgent, guard: Guard, session: str | None, rescan: Callable[[], None]
+    ) -> None:
+        """`rescan` guards any memory, tool or inner agent that the agent has gained."""
+        self.guard = guard
+        self._agent = agent
+        self.session = session
+        self._rescan = rescan
+        self.guarded = guard.agent(agent.name, session=session)
+        self._save, self._load, self._reset = agent.save_state, agent.load_state, agent.on_reset
+        methods: dict[str, Callable[..., Any]] = {
+            "save_state": self.save_state,
+            "load_state": self.load_state,
+            "on_reset": self.on_reset,
+        }
+        self.install(agent, methods)
+        self._drop_snapshots()
+
+    def _start_from(self, checkpoint: str | None) -> None:
+        self.guarded = self.guard.agent(self._agent.name, session=self.session, resume=checkpoint)
+
+    async def save_state(self) -> Mapping[str, Any]:
+        label = f"autogen-{new_id()}"
+        await self.guarded.acheckpoint(label)  # First, so that it is never ahead of the state.
+        return {**await self._save(), STATE_KEY: label}
+
+    async def load_state(self, state: Mapping[str, Any]) -> None:
+        await self._load({name: value for name, value in state.items() if name != STATE_KEY})
+        self._drop_snapshots()
+        if STATE_KEY in state:
+            self._start_from(str(state[STATE_KEY]))
+
+    async def on_reset(self, cancellation_token: CancellationToken) -> None:
+        await self._reset(cancellation_token)
+        self._start_from(new_id() if self.session else None)  # No such checkpoint: an empty view.
+        await offload(self.guarded.all_turns)
+
+    def _drop_snapshots(self) -> None:
+        held = list(seams.attributes_of(self._agent))
+        if any(isinstance(thing, Memory) for thing in held):
+            for context in held:
+                if isinstance(context, ChatCompletionContext):
+                    seams.drop_built_in_snapshots(context)
+
+
+class GuardedAssistant(AgentPatch):
+    def __init__(
+        self, agent: AssistantAgent, guard: Guard, session: str | None, rescan: Callable[[], None]
+    ) -> None:
+        super().__init__(agent, guard, session, rescan)
+        self._assistant = agent
+        self._latest: Turn | None = None
+        self._call_model = getattr(agent, seams.CALL_MODEL)
+        self._run_tools = getattr(agent, seams.RUN_TOOLS)
+        steps: dict[str, Callable[..., Any]] = {
+            seams.RECALL: self.recall,
+            seams.CALL_MODEL: self.call_model,
+            seams.RUN_TOOLS: self.run_tools,
+        }
+        self.install(agent, steps)
+
+    def _begin(self, context: ChatCompletionContext) -> Turn:
+        self._rescan()
+        if self._latest and not self._latest.over and self._latest.agent is self.guarded:
+            # Two runs at once, as when a model calls one `AgentTool` twice: each needs a view.
+            self.guarded.checkpoint(label := new_id())
+            self._start_from(label)
+        self._latest = Turn(self.guarded, context)
+        _turn.set((self, self._latest))
+        return self._latest
+
+    def _running(self, context: ChatCompletionContext) -> Turn:
+        mine = _turn.get()
+        if mine and mine[0] is self and not mine[1].over:
+            return mine[1]
+        return self._latest if self._latest and not self._latest.over else self._begin(context)
+
+    async def recall(
+        self,
+        memory: Sequence[Memory] | None,
+        model_context: ChatCompletionContext,
+        agent_name: str,
+    ) -> list[MemoryQueryEvent]:
+        turn = self._begin(model_context)
+        turn.recalled = True
+        with _ending_on_error(turn):
+            found = await turn.prompts.recall([guard_memory(m, self.guard) for m in memory or ()])
+        return [MemoryQueryEvent(content=f.results, source=agent_name) for f in found if f.results]
+
+    async def call_model(self, **step: Any) -> AsyncGenerator[Any, None]:
+        turn = self._running(step["model_context"])
+        prompts = turn.prompts
+        prompts.system_messages = step["system_messages"]
+        prompts.scatter_system_messages = seams.takes_scattered_system_messages(
+            step["model_client"]
+        )
+        with _ending_on_error(turn):
+            if not turn.recalled:  # The agent was wrapped during this turn, by its memory.
+                turn.recalled = True
+                self._drop_snapshots()
+                memories = seams.memories_of(self._assistant)
+                await prompts.recall([guard_memory(memory, self.guard) for memory in memories])
+            async for item in self._call_model(**step | {"model_context": prompts}):
+                yield item
+
+    async def run_tools(self, **step: Any) -> AsyncGenerator[Any, None]:
+        turn = self._running(step["model_context"])
+        step["model_context"] = turn.prompts
+        step["workbench"] = turn.workbenches(step["workbench"])
+        step["max_tool_iterations"] = turn.rounds(step["max_tool_iterations"])
+        with _ending_on_error(turn):
+            async for item in self._run_tools(**step):
+                if isinstance(item, ToolCallExecutionEvent):  # Perhaps an inner agent's.
+                    if item.source == self._assistant.name:
+                        turn.end_round()
+                elif isinstance(item, Response):
+                    turn.over = True
+                yield item
+
+
+@contextmanager
+def _ending_on_error(turn: Turn) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        turn.over = True
+        raise
+
+
+class GuardedCustomAgent(AgentPatch):
+    """We can't see its model calls or tool calls, so its whole turn acts on its view directly."""
+
+    def __init__(
+        self, agent: ChatAgent, guard: Guard, session: str | None, rescan: Callable[[], None]
+    ) -> None:
+        super().__init__(agent, guard, session, rescan)
+        self._reply, self._stream = agent.on_messages, agent.on_messages_stream
+        self.install(
+            agent, {"on_messages": self.on_messages, "on_messages_stream": self.on_messages_stream}
+        )
+
+    async def _begin(self) -> "OwnCode":
+        running = acting.get()
+        if isinstance(running, OwnCode) and running.agent is self.guarded:
+            return running  # One of the two methods is calling the other.
+        self._rescan()
+        await offload(self.guarded.all_turns)
+        return OwnCode(self.guarded)
+
+    async def on_messages(self, *args: Any, **kwargs: Any) -> Response:
+        with (await self._begin()).current():
+            return await self._reply(*args, **kwargs)
+
+    async def on_messages_stream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+        code = await self._begin()
+        async with aclosing(self._stream(*args, **kwargs)) as stream:
+            while True:
+                with code.current():  # Step by step, or the consumer would act as the agent too.
+                    try:
+                        item = await anext(stream)
+                    except StopAsyncIteration:
+                        return
+                yield item
+
+
+class OwnCode:
+    """One turn of an agent whose reads are all its own, with no model to tell apart from tools."""
+
+    def __init__(self, agent: GuardedAgent) -> None:
+        self.agent = agent
+        self._seen: dict[str, Observations] = {}
+
+    @property
+    def engine(self) -> Engine:
+        return self.agent.engine
+
+    def view_on(self, engine: Engine) -> View:
+        turns = self.agent.turns_on(engine)
+        if engine.ledger.id not in self._seen:
+            seen = Observations(turns.starting_point(), turns.show)  # type: ignore[arg-type]
+            self._seen.setdefault(engine.ledger.id, seen)
+        return View(Writer(engine, self.agent.author, self._seen[engine.ledger.id], turns.fences))
+
+    def views(self) -> list[View]:
+        return [self.view_on(turns.engine) for turns in self.agent.all_turns()]
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        token = acting.set(self)
+        try:
+            yield
+        finally:
+            acting.reset(token)

@@ -1,0 +1,223 @@
+"""The canvas: each file is a key, and its snapshot in a prompt is a read of them all."""
+
+import threading
+from collections.abc import Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from autogen_core.memory import MemoryQueryResult
+from autogen_ext.memory.canvas import TextCanvas, TextCanvasMemory
+
+from ccs_adapters.autogen import patches, seams
+from ccs_adapters.autogen.guarded import (
+    GuardedMemory,
+    Heads,
+    calling_view,
+    is_unguarded,
+    unguarded,
+    writing_view,
+)
+from ccs_core import CoherenceAdapterCore, Conflict, EditMismatch, InvalidInput, View
+from ccs_core.concurrency import offload
+from ccs_core.protocol.records import Version
+from ccs_core.protocol.wording import REFUSED, quote
+from ccs_core.sources.source import MISSING, Source, in_memory_name
+from ccs_core.views.current import acting
+from ccs_core.views.judge import Change
+from ccs_core.views.view import observe, writer_of
+
+
+@dataclass
+class Refused:
+    content: str
+    rested_on: int
+    read_by: object = None
+    """The tool call that has read the file since."""
+
+
+refused_this_turn: ContextVar[dict[str, Refused] | None] = ContextVar("ccs_refused", default=None)
+"""A model is shown the current canvas after a refusal, which makes its view current. If it then
+sends the very same content again, that content still rests on the old version."""
+
+
+class CanvasSource(Source):
+    advice = "Make your change again on the file's current content."
+
+    def __init__(self, canvas: TextCanvas, name: str) -> None:
+        super().__init__(name)
+        self.mutex = threading.RLock()
+        """Writes come from worker threads, while the event loop may be going through the files."""
+        self._canvas = canvas
+        seams.files_of(canvas)  # Fail now if it is missing, not at the first `clear`.
+        self._list = canvas.list_files
+        self._get = canvas.get_latest_content
+        self._put = canvas.add_or_update_file
+
+    def load(self, item: str) -> Any:
+        with self.mutex, unguarded(self._canvas):
+            return self._get(item) if item in self._list() else MISSING
+
+    def store(self, item: str, value: Any) -> None:
+        with self.mutex, unguarded(self._canvas):
+            self._put(item, value)
+
+    rewritten = store  # The canvas numbers every write, and shows the number to the model.
+
+    def remove(self, item: str) -> None:
+        with self.mutex:
+            seams.files_of(self._canvas).pop(item, None)
+
+    def items(self, prefix: str) -> Iterable[str]:
+        with self.mutex, unguarded(self._canvas):
+            return [name for name in self._list() if name.startswith(prefix)]
+
+
+class GuardedCanvas(seams.Patch):
+    def __init__(self, canvas: TextCanvas, core: CoherenceAdapterCore) -> None:
+        self.core = core
+        self._canvas = canvas
+        self._source = core.engine.attach(CanvasSource(canvas, in_memory_name("canvas")))
+        self._listing = self._source.prefix.removesuffix("/") + ":listing"
+        """Never written. A view holds it once it has seen which files there are."""
+        self._get = canvas.get_latest_content
+        self._put = canvas.add_or_update_file
+        self._list = canvas.list_files
+        self._render = canvas.get_all_contents_for_context
+        names = ["get_latest_content", "add_or_update_file", "list_files"]
+        names += ["get_all_contents_for_context"]
+        if type(canvas).apply_patch is TextCanvas.apply_patch:  # Another reads, then updates.
+            names += ["apply_patch"]
+        self.install(canvas, {name: getattr(self, name) for name in names})
+
+    def heads(self) -> Heads:
+        return self.core.engine.keyspace.heads_under(self._source.prefix)
+
+    def count_as_read(self, heads: Heads) -> None:
+        if view := calling_view(self.core):
+            writer_of(view).observations.read({self._listing: 0})
+            for head in heads.values():
+                observe(view, head)
+
+    def list_files(self) -> dict[str, int]:
+        with self._source.mutex:
+            return self._list()
+
+    def get_all_contents_for_context(self) -> str:
+        if acting.get() is not None and not is_unguarded(self._canvas):
+            self.count_as_read(self.heads())
+        with self._source.mutex, unguarded(self._canvas):
+            return self._render()
+
+    def get_latest_content(self, filename: str) -> str:
+        view = None if is_unguarded(self._canvas) else calling_view(self.core)
+        if view is None:
+            return self._get(filename)
+        key = self._source.key(filename)
+        if refused := (refused_this_turn.get() or {}).get(key):
+            refused.read_by = refused.read_by or acting.get()
+        return str(view.read(key).value or "")
+
+    def add_or_update_file(self, filename: str, new_content: Any) -> None:
+        if is_unguarded(self._canvas):
+            return self._put(filename, new_content)
+        content, key = _text(new_content), self._source.key(filename)
+        view, refusals = writing_view(self.core), refused_this_turn.get()
+        earlier = refusals.pop(key, None) if refusals else None
+        if earlier and earlier.content == content and earlier.read_by in (None, acting.get()):
+            change = writer_of(view).change(key, "write", content, expected=earlier.rested_on)
+        else:
+            change = self._change(view, key, "write", content)
+        try:
+            writer_of(view).commit([change])
+        except Conflict as conflict:
+            if refusals is not None and conflict.seen_version is not None:
+                refusals[key] = Refused(content, conflict.seen_version)
+            raise
+        return None
+
+    def apply_patch(self, filename: str, patch_data: Any) -> None:
+        patch, key = _text(patch_data), self._source.key(filename)
+        writer = writer_of(writing_view(self.core))
+        seen = writer.observations.behind(key) or writer.observations.basis(key)
+        if seen is None and self._source.load(filename) is MISSING:
+            raise _no_such_file(filename)
+        hunks = patches.parse(patch)
+
+        def patched(current: Version) -> str:
+            up_to_date = seen is None or seen.version == current.version
+            try:
+                if current.payload.exists:
+                    return patches.apply(current.payload.plain(), hunks, trust_numbers=up_to_date)
+                if up_to_date:
+                    raise _no_such_file(filename)
+                problem = f"was forgotten by {quote(current.writer)}. Do not bring it back"
+            except patches.Misfit as misfit:
+                problem = str(misfit)
+            raise EditMismatch(
+                f"{REFUSED} {quote(filename)} {problem}. Patch what is on the canvas now.",
+                key=key,
+                seen_version=seen.version if seen else None,
+                current_version=current.version,
+                writer=current.writer,
+            )
+
+        writer.commit([writer.change(key, "edit", patch, derive=patched)])
+
+    def clear(self) -> None:
+        """Forget every file or, if the caller has missed a change to one, none."""
+        view = writing_view(self.core)
+        keys = [key for key, head in self.heads().items() if head.payload.exists]
+        writer_of(view).commit([self._change(view, key, "forget") for key in keys])
+
+    def _change(self, view: View, key: str, op: str, value: object = MISSING) -> Change:
+        writer = writer_of(view)
+        seen = writer.observations
+        if seen.basis(key) is None and seen.basis(self._listing) is not None:
+            return writer.change(key, op, value, expected=0)  # It was shown no such file.
+        return writer.change(key, op, value, force=acting.get() is None)
+
+
+class GuardedCanvasMemory(GuardedMemory):
+    memory: TextCanvasMemory
+
+    def __init__(self, memory: TextCanvasMemory, core: CoherenceAdapterCore) -> None:
+        guard_canvas(memory.canvas, core)
+        super().__init__(memory, core)
+        self.install(memory, {"clear": self.clear})
+
+    @property
+    def _canvas(self) -> GuardedCanvas:
+        return guard_canvas(self.memory.canvas, self.core)  # The attribute is the user's to set.
+
+    def own_objects(self) -> tuple[object, ...]:
+        return self.memory, self.memory.canvas
+
+    def heads(self) -> Heads:
+        return self._canvas.heads()
+
+    def count_as_read(self, heads: Heads, found: MemoryQueryResult) -> None:
+        self._canvas.count_as_read(heads)
+
+    async def clear(self) -> None:
+        """In place: AutoGen swaps the canvas, and leaves the tools writing to the old one."""
+        await offload(self._canvas.clear)
+
+
+def guard_canvas(canvas: object, core: CoherenceAdapterCore) -> GuardedCanvas:
+    if not isinstance(canvas, TextCanvas):
+        raise InvalidInput(f"Only a TextCanvas can be guarded, not a {type(canvas).__name__}.")
+    return seams.patch_on(canvas) or GuardedCanvas(canvas, core)
+
+
+def _text(content: object) -> str:
+    """Takes and rejects what the canvas does."""
+    if isinstance(content, bytes):
+        return content.decode()
+    if not isinstance(content, str):
+        raise ValueError(f"Expected str or bytes, got {type(content)}")
+    return content
+
+
+def _no_such_file(filename: str) -> ValueError:
+    return ValueError(f"File '{filename}' does not exist on the canvas; create it first.")

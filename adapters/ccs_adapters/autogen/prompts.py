@@ -1,0 +1,143 @@
+"""What the model gets: its conversation, one current snapshot of each memory, and any notice."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from autogen_core.memory import MemoryQueryResult
+from autogen_core.model_context import ChatCompletionContext
+from autogen_core.models import (
+    FunctionExecutionResultMessage,
+    LLMMessage,
+    SystemMessage,
+    UserMessage,
+)
+
+from ccs_adapters.autogen import seams
+from ccs_adapters.autogen.guarded import GuardedMemory, Heads, versions
+from ccs_core.calls import GuardedAgent
+from ccs_core.concurrency import offload
+
+log = logging.getLogger("ccs")
+
+SOURCE = "memory"
+"""The sender of the user messages that we add."""
+
+
+@dataclass
+class Snapshot:
+    memory: GuardedMemory
+    heads: Heads
+    messages: list[LLMMessage]
+    found: MemoryQueryResult
+
+
+class Prompts(ChatCompletionContext):
+    """Stands in for an agent's context for one turn. Each `get_messages` is for a model call.
+
+    Snapshots are never stored in the context, so old ones can't pile up, be saved or be loaded.
+    """
+
+    def __init__(self, agent: GuardedAgent, context: ChatCompletionContext) -> None:
+        super().__init__()
+        self.system_messages: Sequence[SystemMessage] = ()
+        self.scatter_system_messages = True
+        self._agent = agent
+        self._context = context
+        self._conversation: list[LLMMessage] = []
+        """As the turn began. Memories take their query from it."""
+        self._snapshots: list[Snapshot] = []
+        self._after: LLMMessage | None = None
+        """The message that the snapshots follow."""
+        self._just_taken = False
+
+    async def add_message(self, message: LLMMessage) -> None:
+        await self._context.add_message(message)
+
+    async def recall(self, memories: Sequence[GuardedMemory]) -> list[MemoryQueryResult]:
+        """Take the turn's first snapshots, and return what each memory found."""
+        results = []
+        if memories:
+            self._conversation = list(await self._context.get_messages())
+        for memory in memories:
+            if snapshot := await self._take(memory, self._snapshots):
+                self._snapshots.append(snapshot)
+                results.append(snapshot.found)
+            else:  # It does more than add messages, so it needs the real context.
+                async with self._agent.tool_call(""):
+                    result = await memory.replace_snapshot(self._context)
+                self._conversation = list(await self._context.get_messages())
+                results += [result.memories] if result else []
+        self._just_taken = True
+        return results
+
+    async def _take(self, memory: GuardedMemory, earlier: Sequence[Snapshot]) -> Snapshot | None:
+        with self._agent.tool_call("").current():  # A failure that the memory hides is told.
+            heads, messages, found = await memory.snapshot(self._conversation + _joined(earlier))
+        return None if messages is None else Snapshot(memory, heads, messages, found)
+
+    async def get_messages(self) -> list[LLMMessage]:
+        fresh = self._just_taken or await self._refresh()
+        self._just_taken = False
+        shown = self._snapshots
+        messages = list(await seams.leaving_room(self._context, _joined(shown)).get_messages())
+        if shown and not messages and (messages := list(await self._context.get_messages())):
+            log.warning("%r's memory doesn't fit its token limit.", self._agent.author.name)
+            shown = []
+        if fresh:
+            self._after = messages[-1] if messages else None
+        place = self._place_in(messages)
+        messages[place:place] = self._acceptable(_joined(shown), messages)
+        if shown:
+            await offload(self._count_as_read, shown)
+        prompt = [text for m in (*self.system_messages, *messages) for text in _texts(m)]
+        if notice := await self._agent.abefore_model_call(prompt):
+            messages.append(UserMessage(content=notice, source=SOURCE))
+            await self._context.add_message(messages[-1])
+        return messages
+
+    async def _refresh(self) -> bool:
+        """Retake the snapshots of memories that have changed. True if any reads differently."""
+        before = _joined(self._snapshots)
+        for at, old in enumerate(self._snapshots):
+            if versions(await offload(old.memory.heads)) != versions(old.heads):
+                self._snapshots[at] = await self._take(old.memory, self._snapshots[:at]) or old
+        return _joined(self._snapshots) != before
+
+    def _count_as_read(self, snapshots: Sequence[Snapshot]) -> None:
+        with self._agent.showing():
+            for snapshot in snapshots:
+                snapshot.memory.count_as_read(snapshot.heads, snapshot.found)
+
+    def _place_in(self, messages: Sequence[LLMMessage]) -> int:
+        """Where the snapshots were taken, or the start if truncation has dropped that place."""
+        same = [at for at, message in enumerate(messages) if message is self._after]
+        equal = same or [at for at, message in enumerate(messages) if message == self._after]
+        return equal[-1] + 1 if equal else 0
+
+    def _acceptable(
+        self, snapshots: list[LLMMessage], others: Sequence[LLMMessage]
+    ) -> list[LLMMessage]:
+        """Some clients raise on a second system message, so they get snapshots as the user's."""
+        taken = any(isinstance(m, SystemMessage) for m in (*self.system_messages, *others))
+        if self.scatter_system_messages or not taken:
+            return snapshots
+        return [
+            UserMessage(content=m.content, source=SOURCE) if isinstance(m, SystemMessage) else m
+            for m in snapshots
+            if m.content
+        ]
+
+
+def _joined(snapshots: Sequence[Snapshot]) -> list[LLMMessage]:
+    return [message for snapshot in snapshots for message in snapshot.messages]
+
+
+def _texts(message: LLMMessage) -> Iterator[str]:
+    if isinstance(message, FunctionExecutionResultMessage):
+        yield from (result.content for result in message.content)
+    elif isinstance(message.content, str):
+        yield message.content
+    else:
+        parts = (getattr(part, "arguments", part) for part in message.content)
+        yield "\n".join(part for part in parts if isinstance(part, str))

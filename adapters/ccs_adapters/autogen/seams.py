@@ -1,0 +1,283 @@
+"""All that we use of AutoGen that is not its public interface.
+
+Only instances are patched, and never one that unwrapped agents may share with wrapped ones
+(a model client, a context, a workbench, a tool). Those are stood in for, one call at a time.
+"""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import copy_context
+from functools import cache, partial
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from autogen_agentchat.agents import AssistantAgent, MessageFilterAgent, SocietyOfMindAgent
+from autogen_agentchat.base import Team
+from autogen_agentchat.tools import AgentTool, TeamTool
+from autogen_core.memory import Memory
+from autogen_core.model_context import ChatCompletionContext, TokenLimitedChatCompletionContext
+from autogen_core.models import ChatCompletionClient, LLMMessage, SystemMessage
+from autogen_core.tools import FunctionTool, StaticWorkbench, Workbench
+from autogen_ext.memory.canvas import TextCanvas
+from autogen_ext.memory.canvas._canvas_writer import ApplyPatchTool, UpdateFileTool
+
+from ccs_core import InvalidInput, MissingDependency
+from ccs_core.concurrency import offload
+
+T = TypeVar("T")
+
+SUPPORTED = "autogen-agentchat and autogen-ext >=0.7.5,<0.8"
+
+RECALL, CALL_MODEL, RUN_TOOLS = _STEPS = (
+    "_update_model_context_with_memory",
+    "_call_llm",
+    "_process_model_result",
+)
+"""The steps of an `AssistantAgent`'s turn. It calls them on `self`, with keyword arguments."""
+
+_STEP_ARGUMENTS = {
+    RECALL: {"memory", "model_context", "agent_name"},
+    CALL_MODEL: {"model_client", "model_context", "system_messages"},
+    RUN_TOOLS: {"model_context", "workbench", "max_tool_iterations"},
+}
+
+_SNAPSHOT_HEADINGS = ("=== CANVAS FILES ===", "\nRelevant memory content", "\nRelevant memories:")
+
+
+def _missing(owner: object, name: str) -> MissingDependency:
+    return MissingDependency(
+        f"{type(owner).__name__}.{name} is not as expected in autogen-agentchat "
+        f"{version('autogen-agentchat')}. ccs-adapters supports {SUPPORTED}."
+    )
+
+
+def _private(owner: object, name: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        raise _missing(owner, name) from None
+
+
+def check_steps(agent: AssistantAgent) -> None:
+    for step in _STEPS:
+        _private(agent, step)
+        if not _STEP_ARGUMENTS[step] <= set(
+            inspect.signature(getattr(AssistantAgent, step)).parameters
+        ):
+            raise _missing(agent, step)
+
+
+# Finding things.
+
+
+def is_container(thing: object) -> bool:
+    """It has agents do its work, and has no tools or memory of its own."""
+    return isinstance(thing, Team | SocietyOfMindAgent | MessageFilterAgent)
+
+
+def parts_of(thing: object) -> list[object]:
+    """The agents, teams, workbenches, tools, memories and canvases that a thing works with."""
+    if isinstance(thing, AssistantAgent):
+        return [*memories_of(thing), *_private(thing, "_workbench")]
+    if isinstance(thing, StaticWorkbench):
+        return list(_private(thing, "_tools"))
+    for kind, name in (
+        (SocietyOfMindAgent, "_team"),
+        (MessageFilterAgent, "_wrapped_agent"),
+        (AgentTool | TeamTool, "_task_runner"),
+        (UpdateFileTool | ApplyPatchTool, "_canvas"),
+    ):
+        if isinstance(thing, kind):
+            return [_private(thing, name)]
+    if is_a(thing, "BaseGroupChat"):
+        return list(_private(thing, "_participants"))
+    return list(attributes_of(thing))
+
+
+def attributes_of(thing: object) -> Iterator[object]:
+    """What an object of a class that we don't know holds, directly or in a collection."""
+    for value in getattr(thing, "__dict__", {}).values():
+        if isinstance(value, dict):
+            yield from value.values()
+        else:
+            yield from value if isinstance(value, list | tuple | set) else [value]
+
+
+def memories_of(agent: AssistantAgent) -> list[Memory]:
+    return list(_private(agent, "_memory") or ())
+
+
+def handoffs_of(agent: AssistantAgent) -> set[str]:
+    return set(_private(agent, "_handoffs"))
+
+
+def agent_recalling(context: ChatCompletionContext) -> AssistantAgent | None:
+    """From inside `Memory.update_context`, the agent whose turn is awaiting it.
+
+    A memory is told nothing of its agent, but coroutines that await each other share one stack.
+    """
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code is AssistantAgent.on_messages_stream.__code__:
+            agent: AssistantAgent = frame.f_locals["self"]
+            return agent if agent.model_context is context else None
+        frame = frame.f_back
+    return None
+
+
+def is_a(thing: object, class_name: str) -> bool:
+    """`isinstance` for AutoGen's classes whose import needs an optional package."""
+    return any(
+        kind.__name__ == class_name and kind.__module__.startswith("autogen_")
+        for kind in type(thing).__mro__
+    )
+
+
+# Standing in for things.
+
+
+def _overlay(thing: T, name: str, value: object) -> T:
+    """The same object but for one attribute. Unlike a copy, it shares all its other state."""
+    twin: T = object.__new__(_with_slot(type(thing), name))  # type: ignore[arg-type]
+    twin.__dict__ = thing.__dict__
+    setattr(twin, name, value)
+    return twin
+
+
+@cache
+def _with_slot(kind: type, name: str) -> Any:
+    body = {"__slots__": (name,), "__module__": kind.__module__, "__del__": lambda self: None}
+    return type(kind.__name__, (kind,), body)
+
+
+def for_this_call(workbench: Workbench) -> Workbench:
+    """The workbench, with tools that see the running call and keep ledger I/O off the loop."""
+    if not isinstance(workbench, StaticWorkbench):
+        return workbench
+    return _overlay(workbench, "_tools", list(map(_tool_for_this_call, parts_of(workbench))))
+
+
+def _tool_for_this_call(tool: object) -> object:
+    if isinstance(tool, FunctionTool):
+        function = _private(tool, "_func")
+        if not inspect.iscoroutinefunction(function):  # Its executor carries no ContextVars.
+            return _overlay(tool, "_func", partial(copy_context().run, function))
+    elif type(tool) in (UpdateFileTool, ApplyPatchTool):
+        run = tool.run  # type: ignore[attr-defined]
+        return _overlay(tool, "run", partial(offload, lambda *args: asyncio.run(run(*args))))
+    return tool
+
+
+class ToolRounds:
+    """A `max_tool_iterations` that may grow while the turn runs, by up to `spare`.
+
+    AutoGen loops over `range(it)`, and stops after the round whose index equals `it - 1`.
+    """
+
+    def __init__(self, allowed: int, spare: int) -> None:
+        self._allowed = allowed
+        self._most = allowed + spare
+
+    def add_one(self) -> None:
+        self._allowed = min(self._allowed + 1, self._most)
+
+    def __index__(self) -> int:
+        return self._most
+
+    def __sub__(self, other: int) -> int:
+        return self._allowed - other
+
+
+# Model contexts and clients.
+
+
+def leaving_room(
+    context: ChatCompletionContext, extra: Sequence[LLMMessage]
+) -> ChatCompletionContext:
+    """The context, counting `extra` against its token limit if it has one."""
+    if not extra or not isinstance(context, TokenLimitedChatCompletionContext):
+        return context
+    return _overlay(context, "_model_client", _Counter(_private(context, "_model_client"), extra))
+
+
+class _Counter:
+    def __init__(self, client: ChatCompletionClient, extra: Sequence[LLMMessage]) -> None:
+        self._client = client
+        self._extra = extra
+
+    def count_tokens(self, messages: Sequence[LLMMessage], **options: Any) -> int:
+        return self._client.count_tokens([*messages, *self._extra], **options)
+
+    def remaining_tokens(self, messages: Sequence[LLMMessage], **options: Any) -> int:
+        return self._client.remaining_tokens([*messages, *self._extra], **options)
+
+
+def drop(context: ChatCompletionContext, unwanted: Sequence[LLMMessage]) -> None:
+    """A context has no public way to lose a message."""
+    if unwanted:
+        messages = getattr(context, "_messages", [])
+        messages[:] = [message for message in messages if message not in unwanted]
+
+
+def drop_built_in_snapshots(context: ChatCompletionContext) -> None:
+    """Take out what AutoGen's own memories left in a context while it was not guarded."""
+    system = [m for m in getattr(context, "_messages", []) if isinstance(m, SystemMessage)]
+    drop(context, [message for message in system if message.content.startswith(_SNAPSHOT_HEADINGS)])
+
+
+def takes_scattered_system_messages(client: ChatCompletionClient) -> bool:
+    strict = is_a(client, "BaseOpenAIChatCompletionClient") or is_a(
+        client, "BaseAnthropicChatCompletionClient"
+    )
+    return bool(client.model_info.get("multiple_system_messages", not strict))
+
+
+# Memories.
+
+
+def files_of(canvas: TextCanvas) -> dict[str, object]:
+    """The canvas's own table. It has no public way to remove a file."""
+    files: dict[str, object] = _private(canvas, "_files")
+    return files
+
+
+def chroma_config(memory: Memory) -> Any:
+    return _private(memory, "_config") if is_a(memory, "ChromaDBVectorMemory") else None
+
+
+def on_hidden_search_failure(memory: Memory, report: Callable[[Exception], None]) -> None:
+    """`Mem0Memory.query` turns any error into "nothing found". Have `report` hear of it."""
+    if not is_a(memory, "Mem0Memory"):
+        return
+    client = _private(memory, "_client")
+    search = client.search
+
+    def reporting_search(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return search(*args, **kwargs)
+        except Exception as error:
+            report(error)
+            raise
+
+    client.search = reporting_search
+
+
+# Our own marks on AutoGen's objects.
+
+
+class Patch:
+    """What we keep on an object that we have patched. Its methods stand in for the object's."""
+
+    def install(self, thing: object, methods: Mapping[str, Callable[..., Any]]) -> None:
+        vars(thing).update(methods, _ccs=self)
+
+    def __deepcopy__(self, memo: object) -> "Patch":
+        raise InvalidInput(
+            "A copy of an object wrapped with coherent(...) would act on the original. "
+            "Copy it before wrapping, or use dump_component() and load_component()."
+        )
+
+
+def patch_on(thing: object) -> Any:
+    return vars(thing).get("_ccs")

@@ -1,0 +1,118 @@
+"""Tool calls: the ready-made memory tools, and the workbench that guards each call."""
+
+from collections.abc import AsyncGenerator, Callable, Mapping
+from typing import Any
+
+from autogen_core import CancellationToken
+from autogen_core.tools import (
+    BaseTool,
+    StaticStreamWorkbench,
+    TextResultContent,
+    ToolResult,
+    ToolSchema,
+    Workbench,
+)
+from pydantic import BaseModel
+
+from ccs_adapters.autogen import seams
+from ccs_adapters.autogen.canvas import Refused, refused_this_turn
+from ccs_core import CoherenceAdapterCore, calls
+from ccs_core.calls import GuardedAgent, ToolCall
+
+
+def memory_tools(
+    core: CoherenceAdapterCore | None = None, *, prefix: str = ""
+) -> list[BaseTool[Any, Any]]:
+    """Tools to read, write, append to, edit, forget and list the keys that start with `prefix`.
+
+    Without `core`, they use the one that their agent was wrapped with.
+    """
+    return [MemoryTool(tool, core, prefix) for tool in calls.memory_tools(core, prefix=prefix)]
+
+
+class MemoryTool(BaseTool[BaseModel, Any]):
+    def __init__(
+        self, tool: calls.MemoryTool, core: CoherenceAdapterCore | None, prefix: str
+    ) -> None:
+        super().__init__(tool.arguments, str, tool.name, tool.description)
+        self._tool = tool
+        self._core = core
+        self._prefix = prefix
+
+    async def run(self, args: BaseModel, cancellation_token: CancellationToken) -> str:
+        return await self._tool.arun(**dict(args))
+
+    def dump_component(self) -> Any:
+        from ccs_adapters.autogen.config import dump_tool
+
+        return dump_tool(self.name, self._core, self._prefix)
+
+
+class GuardedWorkbench(StaticStreamWorkbench):
+    """Stands in for any workbench for one turn. Only this class gets its events streamed."""
+
+    def __init__(
+        self,
+        workbench: Workbench,
+        agent: GuardedAgent,
+        refusals: dict[str, Refused],
+        ended: Callable[[ToolCall, ToolResult], None],
+    ) -> None:
+        super().__init__([])
+        self._workbench = workbench
+        self._agent = agent
+        self._refusals = refusals
+        self._ended = ended
+
+    async def list_tools(self) -> list[ToolSchema]:
+        return await self._workbench.list_tools()
+
+    async def call_tool_stream(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        cancellation_token: CancellationToken | None = None,
+        call_id: str | None = None,
+    ) -> AsyncGenerator[Any, None]:
+        """AutoGen drains this in a task of its own, so the context that it sets is the call's."""
+        call, result = self._agent.tool_call(name, call_id), None
+        refused_this_turn.set(self._refusals)
+        try:
+            async with call:
+                if not call.refusal:
+                    async for item in self._run(
+                        name=name,
+                        arguments=arguments,
+                        cancellation_token=cancellation_token,
+                        call_id=call_id,
+                    ):
+                        if isinstance(item, ToolResult):
+                            result = item
+                        else:
+                            yield item
+                if result and result.is_error:
+                    raise _Failed  # So that what the tool read doesn't count as delivered.
+        except _Failed:
+            pass
+        except Exception as error:  # If a workbench raises, the agent waits for ever.
+            result = _error(name, str(error))
+        if call.refusal or result is None:
+            result = _error(name, call.with_refusal(result and result.to_text()))
+        self._ended(call, result)
+        yield result
+
+    async def _run(self, **request: Any) -> AsyncGenerator[Any, None]:
+        workbench = seams.for_this_call(self._workbench)
+        if isinstance(workbench, StaticStreamWorkbench):
+            async for item in workbench.call_tool_stream(**request):
+                yield item
+        else:
+            yield await workbench.call_tool(**request)
+
+
+class _Failed(Exception):
+    pass
+
+
+def _error(name: str, text: str) -> ToolResult:
+    return ToolResult(name=name, result=[TextResultContent(content=text)], is_error=True)

@@ -1,0 +1,126 @@
+"""`coherent`: find every agent and memory in what the user holds, and guard each in place."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import TypeVar, Unpack
+
+from autogen_agentchat.agents import AssistantAgent
+from autogen_agentchat.base import ChatAgent, Team
+from autogen_core import ComponentBase
+from autogen_core.memory import Memory
+from autogen_core.model_context import ChatCompletionContext
+from autogen_core.tools import BaseTool, Workbench
+from autogen_ext.memory.canvas import TextCanvas
+
+from ccs_adapters.autogen import seams
+from ccs_adapters.autogen.agents import AgentPatch, GuardedAssistant, GuardedCustomAgent
+from ccs_adapters.autogen.canvas import guard_canvas
+from ccs_adapters.autogen.memories import guard_memory
+from ccs_core import InvalidInput
+from ccs_core.calls import Guard, GuardOptions
+from ccs_core.protocol.values import check_label
+
+T = TypeVar("T", bound=Team | ChatAgent | Memory)
+
+_PARTS = (Team, ChatAgent, Memory, Workbench, BaseTool, TextCanvas)
+
+
+def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptions]) -> T:
+    """Guard a team, an agent or a memory in place, with all that it contains, and return it.
+
+    A wrapped memory also guards each `AssistantAgent` that uses it. `name` identifies the storage
+    of a memory class of your own, so that all objects and processes on it share its versions.
+    """
+    if not isinstance(target, Team | ChatAgent | Memory):
+        raise InvalidInput(
+            f"coherent takes an AutoGen team, agent or memory, not a {type(target).__name__}."
+        )
+    if name is not None:
+        check_label("name=", name)
+        if not isinstance(target, Memory):
+            raise InvalidInput(
+                "name= is for a memory. Wrap that first: coherent(memory, name=...)."
+            )
+    guard = Guard(**options)
+    parts = list(walk(target))
+    for part in parts:  # Before anything is patched.
+        _check(part, guard)
+    for part in parts:
+        if isinstance(patch := seams.patch_on(part), AgentPatch):
+            effects = {**patch.guard.effects, **guard.effects}
+            patch.guard = Guard(**options_of(patch.guard) | {"effects": effects})
+            patch.guarded.effects = effects
+    if isinstance(target, Memory):
+        guard_memory(target, guard, name).adopt = partial(_adopt, guard)
+        _dump_guarded(target, guard)
+    guard_all(target, guard)
+    return target
+
+
+def options_of(guard: Guard) -> GuardOptions:
+    return GuardOptions(core=guard.given_core, session=guard.session, effects=guard.effects)
+
+
+def walk(root: object) -> Iterator[object]:
+    """The root and all that is in it, each once, in a stable order."""
+    seen, waiting = set(), [root]
+    while waiting:
+        part = waiting.pop()
+        if id(part) not in seen and isinstance(part, _PARTS):
+            seen.add(id(part))
+            yield part
+            waiting += reversed(seams.parts_of(part))
+
+
+def guard_all(root: object, guard: Guard) -> None:
+    names: Counter[str] = Counter()
+    for part in walk(root):
+        if isinstance(part, ChatAgent):
+            names[part.name] += 1
+        if isinstance(part, TextCanvas):
+            guard_canvas(part, guard.core)
+        elif isinstance(part, Memory):
+            guard_memory(part, guard)
+        elif isinstance(part, ChatAgent) and not (seams.is_container(part) or seams.patch_on(part)):
+            session, namesake = guard.session, names[part.name]
+            if session and namesake > 1:  # Names are unique only within one team.
+                session = f"{session}/{namesake}"
+            rescan = partial(guard_all, part, guard)
+            if isinstance(part, AssistantAgent):
+                GuardedAssistant(part, guard, session, rescan)
+            else:
+                GuardedCustomAgent(part, guard, session, rescan)
+        if isinstance(part, Team | ChatAgent | Memory):
+            _dump_guarded(part, guard)
+
+
+def _check(part: object, guard: Guard) -> None:
+    if isinstance(part, AssistantAgent):
+        seams.check_steps(part)
+        if gated := seams.handoffs_of(part) & guard.effects.keys():
+            raise InvalidInput(f"effects= can't stop {min(gated)!r}, which is a handoff.")
+    if isinstance(patch := seams.patch_on(part), AgentPatch):
+        first = patch.guard
+        other_ledger = (
+            guard.given_core and guard.core.engine.ledger.id != first.core.engine.ledger.id
+        )
+        if other_ledger or guard.session not in (None, first.session):
+            raise InvalidInput(
+                f"{patch.guarded.author.name!r} is already wrapped, with another core or session."
+            )
+
+
+def _adopt(guard: Guard, context: ChatCompletionContext) -> bool:
+    agent = seams.agent_recalling(context)
+    if agent is not None and not seams.patch_on(agent):
+        _check(agent, guard)
+        guard_all(agent, guard)
+    return agent is not None
+
+
+def _dump_guarded(part: object, guard: Guard) -> None:
+    if isinstance(part, ComponentBase) and "dump_component" not in vars(part):
+        from ccs_adapters.autogen.config import dump_guarded
+
+        vars(part)["dump_component"] = partial(dump_guarded, part, guard)
