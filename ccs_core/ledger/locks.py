@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 from ccs_core.ledger.database import Database
 from ccs_core.protocol.errors import LedgerError
@@ -29,6 +29,19 @@ _thread_locks: WeakValueDictionary[_Name, _ThreadLock] = WeakValueDictionary()
 _holds: ContextVar[tuple[set[_Name], ...]] = ContextVar("ccs_holds", default=())
 
 
+class Hold:
+    """Locks that are held until `release`, or until nothing refers to this object any more."""
+
+    def __init__(self, names: set[_Name], stack: ExitStack) -> None:
+        self._names = names
+        self.release = finalize(self, stack.close)
+        self.release.atexit = False
+
+    def share(self) -> None:
+        """Let the running context in, for as long as the locks are held."""
+        _holds.set((*filter(None, _holds.get()), self._names))
+
+
 class KeyLocks:
     def __init__(self, database: Database, ledger_id: str) -> None:
         self._database = database
@@ -37,16 +50,26 @@ class KeyLocks:
     @contextmanager
     def hold(self, keys: Iterable[str], *, purpose: str = "source") -> Iterator[None]:
         """Re-entrant within one context. Raises `LedgerError` after the ledger's timeout."""
-        outer = _holds.get()
-        names = {(self._ledger_id, self._slot(purpose, key)) for key in keys}.difference(*outer)
         with ExitStack() as stack:
-            for name in sorted(names):
-                stack.enter_context(self._among_threads(name))
-            if names:
-                stack.enter_context(self._database.lock(sorted(slot for _, slot in names)))
-            stack.callback(_holds.reset, _holds.set((*outer, names)))
-            stack.callback(names.clear)
+            names = self._take(stack, keys, purpose)
+            stack.callback(_holds.reset, _holds.set((*_holds.get(), names)))
             yield
+
+    def take(self, keys: Iterable[str]) -> "Hold":
+        """Like `hold`, for a hold that may end in another thread or context than it began in."""
+        with ExitStack() as stack:
+            names = self._take(stack, keys, "source")
+            return Hold(names, stack.pop_all())
+
+    def _take(self, stack: ExitStack, keys: Iterable[str], purpose: str) -> set[_Name]:
+        names = {(self._ledger_id, self._slot(purpose, key)) for key in keys}
+        names.difference_update(*_holds.get())
+        for name in sorted(names):
+            stack.enter_context(self._among_threads(name))
+        if names:
+            stack.enter_context(self._database.lock(sorted(slot for _, slot in names)))
+        stack.callback(names.clear)
+        return names
 
     def _slot(self, purpose: str, key: str) -> int:
         """Updaters take even slots and sources odd ones, so that the two never wait in a circle."""

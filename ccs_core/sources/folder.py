@@ -1,0 +1,131 @@
+"""A folder of plain files as a source."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from ccs_core.ledger.model import Moved, new_id
+from ccs_core.ledger.urls import FOLDER
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.values import Limits
+from ccs_core.protocol.wording import quote
+from ccs_core.sources import text
+from ccs_core.sources.disk import read_file, remove_file, replace_file
+from ccs_core.sources.paths import Root
+from ccs_core.sources.source import MISSING, Source
+
+_given: ContextVar[dict[str, object] | None] = ContextVar("ccs_given", default=None)
+
+
+@contextmanager
+def keeping_given_form() -> Iterator[None]:
+    """Inside, bytes reach the disk exactly as given, and a new file gets its text's line ends."""
+    token = _given.set({})
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
+
+class _Loaded(threading.local):
+    def __init__(self) -> None:
+        self.hashes: dict[str, int] = {}
+
+
+class Folder(Source):
+    advice = "Read the file again, apply your change to what it holds now, then write."
+    on_blind_write = "raise"
+
+    def __init__(self, name: str, root: Root, limits: Limits) -> None:
+        super().__init__(name)
+        self.root = root
+        self.address = {"kind": "files", "path": str(root.path)}
+        self._limits = limits
+        self._loaded = _Loaded()
+
+    def load(self, item: str) -> Any:
+        raw = self._raw(item)
+        self._loaded.hashes[item] = hash(raw)
+        return MISSING if raw is None else text.content_of(raw)
+
+    def store(self, item: str, value: Any) -> None:
+        data = self.bytes_for(item, text.normalised(item, value))
+        tag = _short_hash(self.key(item))
+        replace_file(self._path(item), data, tag, lambda: self._check_untouched(item))
+
+    def rewritten(self, item: str, value: Any) -> None:
+        if self.bytes_for(item, value) != self._raw(item):
+            self.store(item, value)
+
+    def remove(self, item: str) -> None:
+        self._check_untouched(item)
+        remove_file(self._path(item))
+
+    def items(self, prefix: str) -> list[str]:
+        start = prefix.rpartition("/")[0]
+        found = self.root.walk(start) if not start or self.root.file(start) else ()
+        return [name for name in found if name.startswith(prefix) and self.root.file(name)]
+
+    def normalise(self, item: str, value: Any) -> Any:
+        if (given := _given.get()) is not None:
+            given[item] = value
+        return text.normalised(item, value)
+
+    def bytes_for(self, item: str, content: str | bytes) -> bytes:
+        """`content` in the form that the file has now."""
+        return text.rendered(content, self._raw(item), (_given.get() or {}).get(item))
+
+    def _raw(self, item: str) -> bytes | None:
+        path = self.root.file(item)
+        return read_file(path, self._limits) if path else None
+
+    def _path(self, item: str) -> Path:
+        path = self.root.file(item)
+        if path is None:
+            raise InvalidInput(f"{quote(item)} is not the real path of a file under the root.")
+        return path
+
+    def _check_untouched(self, item: str) -> None:
+        """Editors take no lock, and one may have saved while the ledger was committing."""
+        if self._loaded.hashes.pop(item, None) not in (None, hash(self._raw(item))):
+            raise Moved
+
+
+def reopen(name: str, address: Mapping[str, str]) -> Folder:
+    """For the `ccs` commands. A folder that has moved must not look as if it had been emptied."""
+    root = Root(address["path"])
+    if not any(name.encode() in file.read_bytes() for file in (root.path / FOLDER).glob("volume*")):
+        raise InvalidInput(f"the volume is no longer at {root.path}")
+    return Folder(name, root, Limits())
+
+
+def marker_in(root: Path) -> Path:
+    """The folder's marker. A copy of a folder gets its own, though it came with the original's."""
+    private = root / FOLDER
+    marker, home = private / "volume", private / "volume-home"
+    own = private / f"volume-{_short_hash(str(root))}"
+    if own.exists():
+        return own
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        private.mkdir(mode=0o700, exist_ok=True)
+        first = Path(os.fsdecode(home.read_bytes())) if home.exists() else None
+        if first != root:
+            with suppress(OSError):
+                original = first / FOLDER / marker.name if first else marker
+                if not original.samefile(marker) and original.read_bytes() == marker.read_bytes():
+                    return own
+            replace_file(private / ".gitignore", b"*\n", new_id())
+            replace_file(home, os.fsencode(root), new_id())
+    except OSError as error:
+        raise InvalidInput(f"{root} can't be a volume's root: {error.strerror}.") from error
+    return marker
+
+
+def _short_hash(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]

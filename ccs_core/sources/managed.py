@@ -1,0 +1,134 @@
+"""The managed files under one root: their keys, and their contents as text or bytes.
+
+It is what a volume shares with the watcher, the declared tools and the adapters for files.
+"""
+
+import errno
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ccs_core.core import CoherenceAdapterCore
+from ccs_core.ledger.model import Head
+from ccs_core.ledger.urls import sqlite_path
+from ccs_core.protocol.errors import InvalidInput, LimitExceeded
+from ccs_core.protocol.records import Version
+from ccs_core.protocol.values import check_key
+from ccs_core.protocol.wording import quote
+from ccs_core.sources import text
+from ccs_core.sources.folder import Folder, marker_in
+from ccs_core.sources.json_files import merge_json_text
+from ccs_core.sources.marker import claim
+from ccs_core.sources.paths import AnyPath, Patterns, Root
+from ccs_core.views.policy import OnStale, Policy
+from ccs_core.views.view import View, observe
+
+
+class _FilePolicy(Policy):
+    def on_stale(self, label: str) -> OnStale:
+        choice = super().on_stale(label)
+        return merge_json_text if choice == "merge" and label.lower().endswith(".json") else choice
+
+
+class Missing(FileNotFoundError):
+    """Raised for a read that found no file, so that its tool call can tell which key that was."""
+
+    key = ""
+
+
+class ManagedFiles:
+    def __init__(
+        self,
+        root: AnyPath,
+        patterns: str | Iterable[str],
+        core: CoherenceAdapterCore | None = None,
+        **policy: Any,
+    ) -> None:
+        """`policy` overrides the core's settings, for these files only."""
+        path = Root(root).path
+        self.core, name = claim(marker_in(path), "files", core, root=path)
+        self.root = Root(path, sqlite_path(self.core.url))
+        self.patterns = Patterns(self.root, patterns)
+        settings = vars(self.core.engine.policy) | policy
+        self.engine = replace(self.core.engine, policy=_FilePolicy(**settings))
+        self.limits = self.engine.policy.limits
+        self.folder = self.engine.attach(Folder(name, self.root, self.limits))
+        self.folder.root = self.root  # An earlier volume may know the folder from before a move.
+
+    def locate(self, path: AnyPath) -> tuple[str, bool]:
+        """The file's key, and whether it is managed."""
+        name = self.root.name(path)
+        key, file = self.folder.key(name), self.root.path / name
+        check_key(key, self.limits)
+        if os.path.lexists(file) and not file.is_file():
+            what = "a folder" if file.is_dir() else "not a regular file"
+            raise InvalidInput(f"{quote(name)} is {what}.")
+        return key, self.patterns.cover(path, name)
+
+    def key(self, path: AnyPath) -> str:
+        key, managed = self.locate(path)
+        if not managed:
+            raise InvalidInput(f"{quote(self.name(key))} is not among the managed files.")
+        return key
+
+    def key_if_managed(self, path: AnyPath) -> str | None:
+        """For a path that another program was given, which may lead anywhere."""
+        name = self.root.find(path)
+        if name is None or (self.root.path / name).is_dir() or not self.patterns.cover(path, name):
+            return None
+        return self.key(path)
+
+    def name(self, key: str) -> str:
+        return self.folder.item(key)
+
+    def path(self, key: str) -> Path:
+        return self.root.path / self.name(key)
+
+    def names(self, prefix: str = "") -> list[str]:
+        """The managed files that exist, in order."""
+        stuck = self.engine.keyspace.finish(self.folder)
+        names = self.patterns.files()
+        for head in stuck:
+            if self.patterns.match(name := self.name(head.key)):
+                (names.add if head.payload.exists else names.discard)(name)
+        return sorted(name for name in names if name.startswith(prefix))
+
+    def known_keys(self, prefix: str = "") -> set[str]:
+        """The managed files that exist as far as the ledger knows."""
+        keys = self.engine.ledger.keys(self.folder.key(prefix))
+        return {key for key in keys if self.patterns.match(self.name(key))}
+
+    def catch_up(self, keys: Iterable[str]) -> None:
+        """Record the outside edits of those keys that are files here."""
+        for key in keys:
+            if key.startswith(self.folder.prefix):
+                with suppress(OSError, LimitExceeded):  # The file's next access will say so.
+                    self.engine.keyspace.head(key)
+
+    def text_of(self, version: Version) -> str | None:
+        content = version.payload.plain()
+        return None if content is None else text.as_text(self.name(version.key), content)
+
+    def bytes_of(self, version: Version) -> bytes:
+        return self.folder.bytes_for(self.name(version.key), version.payload.plain())
+
+    def read_text(self, view: View | None, head: Head) -> str:
+        """Count a head as read by `view`, unless it turns out not to be text."""
+        content = self.text_of(head.current)
+        self._count(view, head)
+        return content or ""
+
+    def read_bytes(self, view: View | None, head: Head) -> bytes:
+        self._count(view, head)
+        return self.bytes_of(head.current)
+
+    def _count(self, view: View | None, head: Head) -> None:
+        if view is not None:
+            observe(view, head)
+        if not head.payload.exists:
+            error = Missing(errno.ENOENT, os.strerror(errno.ENOENT), str(self.path(head.key)))
+            error.key = head.key
+            raise error

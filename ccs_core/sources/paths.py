@@ -1,0 +1,177 @@
+"""From any spelling of a path to the one name that its file has under a root."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+from typing import TypeAlias
+
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.wording import quote
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+
+DRAFT = ".ccs-draft"
+"""Ends the name of a file that is still being written."""
+
+_OURS = re.compile(r"\.ccs|\..*\.ccs(-\w+)?", re.IGNORECASE | re.DOTALL)
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+def spelled(path: object) -> str:
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str) or not text or re.search("[\0\ud800-\udfff]", text):
+        raise InvalidInput(f"{path!a:.200} is not a path.")
+    return text
+
+
+class Root:
+    """A file's name is its real path from the root, with "/" between the parts."""
+
+    def __init__(self, path: AnyPath, ledger: Path | None = None) -> None:
+        self.path = _real(Path(spelled(path)).expanduser())
+        self._ledger = ledger
+
+    def find(self, path: AnyPath) -> str | None:
+        """The name for an absolute path or one from the root; None if it leads out of the root."""
+        real = _real(self.path / spelled(path))
+        if not real.is_relative_to(self.path):
+            return None
+        name = real.relative_to(self.path).as_posix()
+        if self._is_ours(name):
+            raise InvalidInput(f"{quote(spelled(path))} belongs to the ledger, and is off limits.")
+        return name
+
+    def name(self, path: AnyPath) -> str:
+        name = self.find(path)
+        if name is None:
+            raise InvalidInput(f"{quote(spelled(path))} leads outside the folder {self.path}.")
+        return name
+
+    def file(self, name: str) -> Path | None:
+        """None if that is no name, or no longer one because a link has taken the file's place."""
+        with suppress(InvalidInput):
+            if self.find(name) == name:
+                return self.path / name
+        return None
+
+    def walk(self, start: str = "", depth: float = float("inf")) -> Iterator[str]:
+        """The files and the links to files at or under `start`, to `depth` levels below it."""
+        path = self.path / start
+        if self._is_ours(start) or path.name == ".git":
+            return
+        if os.path.isfile(path):
+            yield start
+        elif depth > 0 and not os.path.islink(path):
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                for entry in os.listdir(path):
+                    yield from self.walk(f"{start}/{entry}" if start else entry, depth - 1)
+
+    def _is_ours(self, name: str) -> bool:
+        if any(map(_OURS.fullmatch, name.split("/"))):
+            return True
+        return self._ledger is not None and f"{self.path / name}-".startswith(f"{self._ledger}-")
+
+
+class Patterns:
+    """Globs from the root. `**` crosses folders, and a folder's name stands for all in it."""
+
+    def __init__(self, root: Root, patterns: str | Iterable[str]) -> None:
+        self._root = root
+        if isinstance(patterns, str | os.PathLike):
+            patterns = [patterns]
+        if not isinstance(patterns, Iterable):
+            raise InvalidInput(f'managed= takes patterns such as ["memory/**"], not {patterns!r}.')
+        self._globs: set[tuple[tuple[str, ...], tuple[str, ...]]] = set()
+        for pattern in patterns:
+            path = PurePath(spelled(pattern))
+            if path.anchor or ".." in path.parts:
+                raise InvalidInput(f"The pattern {quote(str(path))} must start from the root.")
+            wild = [index for index, part in enumerate(path.parts) if _WILDCARD.search(part)]
+            split = wild[0] if wild else len(path.parts)
+            fixed, rest = path.parts[:split], path.parts[split:] or ("**",)
+            self._globs.add((fixed, rest))
+            if target := root.find(PurePath(*fixed)):  # What a managed link points to is managed.
+                self._globs.add((PurePath(target).parts, rest))
+
+    def match(self, name: str) -> bool:
+        parts = PurePath(name).parts
+        return any(
+            parts[: len(fixed)] == fixed and _matches(rest, parts[len(fixed) :])
+            for fixed, rest in self._globs
+        )
+
+    def may_hold(self, name: str) -> bool:
+        """Whether that is a managed file, or could be a folder that has one in it."""
+        parts = PurePath(name).parts
+        globs = (fixed + rest for fixed, rest in self._globs)
+        return ".git" not in parts and any(
+            _matches(glob[:end], parts) for glob in globs for end in range(len(glob) + 1)
+        )
+
+    def cover(self, path: AnyPath, name: str) -> bool:
+        """Whether a file is managed, by its name or by the link through which `path` reaches it."""
+        if self.match(name):
+            return True
+        given = self._root.path / path
+        link = _real(given.parent) / given.name
+        inside = link.is_relative_to(self._root.path)
+        return inside and self.match(link.relative_to(self._root.path).as_posix())
+
+    def files(self) -> set[str]:
+        """The names of the managed files that exist. Only folders that can match are listed."""
+        starts = {
+            ("/".join(fixed), float("inf") if "**" in rest else len(rest))
+            for fixed, rest in self._globs
+        }
+        names = set()
+        for found in {found for start in starts for found in self._root.walk(*start)}:
+            with suppress(InvalidInput):
+                if self.match(found):
+                    names.add(self._root.name(found))
+        return names
+
+
+def _matches(glob: tuple[str, ...], parts: tuple[str, ...]) -> bool:
+    if not glob:
+        return not parts
+    if glob[0] == "**":
+        return any(_matches(glob[1:], parts[skip:]) for skip in range(len(parts) + 1))
+    return bool(parts) and fnmatchcase(parts[0], glob[0]) and _matches(glob[1:], parts[1:])
+
+
+def _real(path: Path) -> Path:
+    """With links followed, and each part spelled as the disk spells it."""
+    real = Path(os.path.realpath(path))
+    if not _ignores_spelling(str(real)):
+        return real
+    stored = Path(real.anchor)
+    for part in real.parts[1:]:
+        with suppress(OSError):
+            entries = os.listdir(stored)
+            if part not in entries:
+                part = next((entry for entry in entries if _folded(entry) == _folded(part)), part)
+        stored /= part
+    return stored
+
+
+def _ignores_spelling(path: str) -> bool:
+    """Whether the disk takes the deepest name that exists in another case, as macOS does."""
+    while (name := os.path.basename(path)) and (name == name.swapcase() or not _stat(path)):
+        path = os.path.dirname(path)
+    mine, other = _stat(path), _stat(os.path.join(os.path.dirname(path), name.swapcase()))
+    return bool(name and mine and other and os.path.samestat(mine, other))
+
+
+def _stat(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()
