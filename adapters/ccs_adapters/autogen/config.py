@@ -10,15 +10,15 @@ from weakref import WeakKeyDictionary
 
 from autogen_core import Component, ComponentBase, ComponentLoader, ComponentModel
 from autogen_core.memory import Memory
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from ccs_adapters.autogen import seams
-from ccs_adapters.autogen.agents import AgentPatch
+from ccs_adapters.autogen.agents import AgentPatch, Wrapping
 from ccs_adapters.autogen.memories import guard_memory
 from ccs_adapters.autogen.tools import memory_tools
 from ccs_adapters.autogen.wrap import coherent, guard_all
 from ccs_core import CoherenceAdapterCore, InvalidInput, Limits, Retention
-from ccs_core.calls import Guard, GuardOptions
 from ccs_core.ledger.model import new_id
 
 _loaded: ContextVar[dict[str, Any] | None] = ContextVar("ccs_autogen_loaded", default=None)
@@ -39,8 +39,8 @@ class CoreConfig(BaseModel):
 class CoherentConfig(BaseModel):
     component: ComponentModel
     core: CoreConfig | None = None
-    session: str | None = None
-    effects: dict[str, list[str]] = {}
+    options: dict[str, JsonValue] = {}
+    """The other options of `coherent`."""
     memory_id: str | None = None
     memory_name: str | None = None
     guards_its_agents: bool = False
@@ -65,18 +65,16 @@ class Coherent(ComponentBase[CoherentConfig], Component[CoherentConfig]):
         try:
             if config.memory_id in loaded:
                 return loaded[config.memory_id]
-            options = GuardOptions(
-                core=_load_core(config.core), session=config.session, effects=config.effects
-            )
+            options: Any = {**config.options, "core": _load_core(config.core)}
             thing: Any = ComponentLoader.load_component(config.component)
         finally:
             _loaded.reset(token)
         if config.memory_id:
             loaded[config.memory_id] = thing
-            guard_memory(thing, Guard(**options), config.memory_name)
+            guard_memory(thing, Wrapping(**options), config.memory_name)
         if config.guards_its_agents:
             return coherent(thing, **options)
-        guard_all(thing, Guard(**options))
+        guard_all(thing, Wrapping(**options))
         return thing
 
 
@@ -94,18 +92,18 @@ class ReadyMadeTool(ComponentBase[MemoryToolConfig], Component[MemoryToolConfig]
         raise InvalidInput(f"There is no memory tool named {config.name!r}.")
 
 
-def dump_guarded(thing: ComponentBase[Any], guard: Guard) -> ComponentModel:
+def dump_guarded(thing: ComponentBase[Any], guard: Wrapping) -> ComponentModel:
     patch = seams.patch_on(thing)
     session = guard.session
     if isinstance(patch, AgentPatch):
         guard, session = patch.guard, patch.session
     inner = type(thing).dump_component(thing)
-    config = CoherentConfig(
-        component=inner,
-        core=_dump_core(guard.given_core),
-        session=session,
-        effects={name: list(keys or ()) for name, keys in guard.effects.items()},
-    )
+    try:
+        options = to_jsonable_python({**guard.options, "core": None, "session": session})
+    except PydanticSerializationError as error:
+        raise InvalidInput(f"An option can't be put in a component config: {error}") from None
+    del options["core"]
+    config = CoherentConfig(component=inner, core=_dump_core(guard.given_core), options=options)
     if isinstance(thing, Memory):
         config.memory_id, config.memory_name = _ids.setdefault(patch, new_id()), patch.name
         config.guards_its_agents = patch.adopt is not None
@@ -142,7 +140,7 @@ def _dump_core(core: CoherenceAdapterCore | None) -> CoreConfig | None:
         id=_ids.setdefault(core, new_id()),
         url=core.url if core.engine.named else None,
         limits=asdict(settings.pop("limits")),
-        retention=asdict(core.engine.ledger.sweeper._retention),
+        retention=asdict(core.engine.ledger.sweeper.retention),
         settings=settings,
     )
 

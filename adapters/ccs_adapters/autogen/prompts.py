@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from autogen_core.memory import MemoryQueryResult
 from autogen_core.model_context import ChatCompletionContext
@@ -15,8 +15,11 @@ from autogen_core.models import (
 
 from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.guarded import GuardedMemory, Heads, versions
+from ccs_core import LedgerError
 from ccs_core.calls import GuardedAgent
 from ccs_core.concurrency import offload
+from ccs_core.views.engine import Engine
+from ccs_core.views.view import writer_of
 
 log = logging.getLogger("ccs")
 
@@ -27,9 +30,18 @@ SOURCE = "memory"
 @dataclass
 class Snapshot:
     memory: GuardedMemory
-    heads: Heads
-    messages: list[LLMMessage]
-    found: MemoryQueryResult
+    heads: Heads | None = None
+    """None if the memory failed to give a snapshot."""
+    messages: list[LLMMessage] = field(default_factory=list)
+    reads: dict[Engine, dict[str, int]] = field(default_factory=dict)
+    """All that was read to make it, which for a memory of the user's own can be any key."""
+
+    def is_current(self) -> bool:
+        return (
+            self.heads is not None
+            and versions(self.memory.heads()) == versions(self.heads)
+            and all(versions(e.keyspace.heads(read)) == read for e, read in self.reads.items())
+        )
 
 
 class Prompts(ChatCompletionContext):
@@ -42,6 +54,8 @@ class Prompts(ChatCompletionContext):
         super().__init__()
         self.system_messages: Sequence[SystemMessage] = ()
         self.scatter_system_messages = True
+        self.distrust_snapshots = False
+        """Take them again even if no version that we know of has moved."""
         self._agent = agent
         self._context = context
         self._conversation: list[LLMMessage] = []
@@ -60,21 +74,30 @@ class Prompts(ChatCompletionContext):
         if memories:
             self._conversation = list(await self._context.get_messages())
         for memory in memories:
-            if snapshot := await self._take(memory, self._snapshots):
+            snapshot, found = await self._take(memory, self._snapshots)
+            if snapshot:
                 self._snapshots.append(snapshot)
-                results.append(snapshot.found)
             else:  # It does more than add messages, so it needs the real context.
                 async with self._agent.tool_call(""):
                     result = await memory.replace_snapshot(self._context)
                 self._conversation = list(await self._context.get_messages())
-                results += [result.memories] if result else []
+                found = result.memories if result else found
+            results.append(found)
         self._just_taken = True
         return results
 
-    async def _take(self, memory: GuardedMemory, earlier: Sequence[Snapshot]) -> Snapshot | None:
-        with self._agent.tool_call("").current():  # A failure that the memory hides is told.
+    async def _take(
+        self, memory: GuardedMemory, earlier: Sequence[Snapshot]
+    ) -> tuple[Snapshot | None, MemoryQueryResult]:
+        """The call is never joined: its reads count only if the snapshot reaches a prompt."""
+        with self._agent.tool_call("").current() as call:
             heads, messages, found = await memory.snapshot(self._conversation + _joined(earlier))
-        return None if messages is None else Snapshot(memory, heads, messages, found)
+            await offload(memory.count_as_read, heads, found)
+        reads = {
+            turns.engine: {key: seen.version for key, seen in fork.outcome().items()}
+            for turns, fork in call.forks()
+        }
+        return None if messages is None else Snapshot(memory, heads, messages, reads), found
 
     async def get_messages(self) -> list[LLMMessage]:
         fresh = self._just_taken or await self._refresh()
@@ -100,14 +123,26 @@ class Prompts(ChatCompletionContext):
         """Retake the snapshots of memories that have changed. True if any reads differently."""
         before = _joined(self._snapshots)
         for at, old in enumerate(self._snapshots):
-            if versions(await offload(old.memory.heads)) != versions(old.heads):
-                self._snapshots[at] = await self._take(old.memory, self._snapshots[:at]) or old
+            if self.distrust_snapshots or not await offload(old.is_current):
+                try:
+                    self._snapshots[at] = (await self._take(old.memory, self._snapshots[:at]))[
+                        0
+                    ] or old
+                except LedgerError:
+                    raise
+                except (
+                    Exception
+                ) as error:  # Plain AutoGen would not have asked, so the turn goes on.
+                    log.error("A memory failed to give a new snapshot: %r", type(error))
+                    self._agent.tell("A memory has changed, and can't be shown at the moment.")
+                    self._snapshots[at] = Snapshot(old.memory)
         return _joined(self._snapshots) != before
 
     def _count_as_read(self, snapshots: Sequence[Snapshot]) -> None:
-        with self._agent.showing():
+        with self._agent.showing() as call:
             for snapshot in snapshots:
-                snapshot.memory.count_as_read(snapshot.heads, snapshot.found)
+                for engine, read in snapshot.reads.items():
+                    writer_of(call.view_on(engine)).observations.read(read)
 
     def _place_in(self, messages: Sequence[LLMMessage]) -> int:
         """Where the snapshots were taken, or the start if truncation has dropped that place."""

@@ -90,6 +90,8 @@ def parts_of(thing: object) -> list[object]:
     ):
         if isinstance(thing, kind):
             return [_private(thing, name)]
+    if isinstance(thing, FunctionTool):
+        return [getattr(_private(thing, "_func"), "__self__", None)]
     if is_a(thing, "BaseGroupChat"):
         return list(_private(thing, "_participants"))
     return list(attributes_of(thing))
@@ -161,9 +163,12 @@ def for_this_call(workbench: Workbench) -> Workbench:
 def _tool_for_this_call(tool: object) -> object:
     if isinstance(tool, FunctionTool):
         function = _private(tool, "_func")
+        if inspect.ismethod(function) and patch_on(function.__self__):  # Bound before the patch.
+            function = vars(function.__self__).get(function.__name__, function)
         if not inspect.iscoroutinefunction(function):  # Its executor carries no ContextVars.
-            return _overlay(tool, "_func", partial(copy_context().run, function))
-    elif type(tool) in (UpdateFileTool, ApplyPatchTool):
+            function = partial(copy_context().run, function)
+        return _overlay(tool, "_func", function)
+    if type(tool) in (UpdateFileTool, ApplyPatchTool):
         run = tool.run  # type: ignore[attr-defined]
         return _overlay(tool, "run", partial(offload, lambda *args: asyncio.run(run(*args))))
     return tool
@@ -280,4 +285,4 @@ class Patch:
 
 
 def patch_on(thing: object) -> Any:
-    return vars(thing).get("_ccs")
+    return getattr(thing, "__dict__", {}).get("_ccs")

@@ -90,6 +90,8 @@ class ListSource(EntriesSource):
         return [*(current.payload.plain() or ()), entry]
 
     def replay(self, value: Any) -> None:
+        if not isinstance(value, list):
+            raise InvalidInput(f"A ListMemory holds a list, not a {type(value).__name__}.")
         held = {repr(to_entry(content)): content for content in self.memory.content}
         self.memory.content = [held.get(repr(entry)) or from_entry(entry) for entry in value]
 
@@ -121,7 +123,7 @@ class JournalSource(EntriesSource):
     def _has_arrived(self, value: Any) -> bool:
         try:
             content = from_entry(value["added"])
-        except (KeyError, InvalidInput):
+        except (KeyError, TypeError, InvalidInput):
             return True  # There is nothing to add again.
         try:
             with unguarded(self.memory):
@@ -134,8 +136,9 @@ class JournalSource(EntriesSource):
         return {"id": new_id(), "added": entry}
 
     def replay(self, value: Any) -> None:
-        if "added" in value:
-            wait_for(self.memory.add(from_entry(value["added"])))
+        if not (isinstance(value, dict) and "added" in value):
+            raise InvalidInput("Only a version that added an entry can be put back in this memory.")
+        wait_for(self.memory.add(from_entry(value["added"])))
 
 
 def source_for(

@@ -75,7 +75,7 @@ class GuardedWorkbench(StaticStreamWorkbench):
         call_id: str | None = None,
     ) -> AsyncGenerator[Any, None]:
         """AutoGen drains this in a task of its own, so the context that it sets is the call's."""
-        call, result = self._agent.tool_call(name, call_id), None
+        call, result = self._agent.tool_call(name, call_id, arguments or {}), None
         refused_this_turn.set(self._refusals)
         try:
             async with call:

@@ -50,6 +50,7 @@ class Turn:
 
     def end_round(self) -> None:
         self._recovering = self._refused or (self._recovering and not self._progressed)
+        self.prompts.distrust_snapshots = self._refused
         self._refused = self._progressed = False
         if self._recovering:
             self._rounds.add_one()

@@ -14,11 +14,11 @@ from autogen_core.tools import BaseTool, Workbench
 from autogen_ext.memory.canvas import TextCanvas
 
 from ccs_adapters.autogen import seams
-from ccs_adapters.autogen.agents import AgentPatch, GuardedAssistant, GuardedCustomAgent
+from ccs_adapters.autogen.agents import AgentPatch, GuardedAssistant, GuardedCustomAgent, Wrapping
 from ccs_adapters.autogen.canvas import guard_canvas
 from ccs_adapters.autogen.memories import guard_memory
 from ccs_core import InvalidInput
-from ccs_core.calls import Guard, GuardOptions
+from ccs_core.calls import GuardOptions
 from ccs_core.protocol.values import check_label
 
 T = TypeVar("T", bound=Team | ChatAgent | Memory)
@@ -42,24 +42,18 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
             raise InvalidInput(
                 "name= is for a memory. Wrap that first: coherent(memory, name=...)."
             )
-    guard = Guard(**options)
+    guard = Wrapping(**options)
     parts = list(walk(target))
     for part in parts:  # Before anything is patched.
         _check(part, guard)
     for part in parts:
         if isinstance(patch := seams.patch_on(part), AgentPatch):
-            effects = {**patch.guard.effects, **guard.effects}
-            patch.guard = Guard(**options_of(patch.guard) | {"effects": effects})
-            patch.guarded.effects = effects
+            patch.add_options(guard)
     if isinstance(target, Memory):
         guard_memory(target, guard, name).adopt = partial(_adopt, guard)
         _dump_guarded(target, guard)
     guard_all(target, guard)
     return target
-
-
-def options_of(guard: Guard) -> GuardOptions:
-    return GuardOptions(core=guard.given_core, session=guard.session, effects=guard.effects)
 
 
 def walk(root: object) -> Iterator[object]:
@@ -73,7 +67,7 @@ def walk(root: object) -> Iterator[object]:
             waiting += reversed(seams.parts_of(part))
 
 
-def guard_all(root: object, guard: Guard) -> None:
+def guard_all(root: object, guard: Wrapping) -> None:
     names: Counter[str] = Counter()
     for part in walk(root):
         if isinstance(part, ChatAgent):
@@ -86,7 +80,7 @@ def guard_all(root: object, guard: Guard) -> None:
             session, namesake = guard.session, names[part.name]
             if session and namesake > 1:  # Names are unique only within one team.
                 session = f"{session}/{namesake}"
-            rescan = partial(guard_all, part, guard)
+            rescan = partial(guard_all, part)
             if isinstance(part, AssistantAgent):
                 GuardedAssistant(part, guard, session, rescan)
             else:
@@ -95,7 +89,7 @@ def guard_all(root: object, guard: Guard) -> None:
             _dump_guarded(part, guard)
 
 
-def _check(part: object, guard: Guard) -> None:
+def _check(part: object, guard: Wrapping) -> None:
     if isinstance(part, AssistantAgent):
         seams.check_steps(part)
         if gated := seams.handoffs_of(part) & guard.effects.keys():
@@ -111,7 +105,7 @@ def _check(part: object, guard: Guard) -> None:
             )
 
 
-def _adopt(guard: Guard, context: ChatCompletionContext) -> bool:
+def _adopt(guard: Wrapping, context: ChatCompletionContext) -> bool:
     agent = seams.agent_recalling(context)
     if agent is not None and not seams.patch_on(agent):
         _check(agent, guard)
@@ -119,7 +113,7 @@ def _adopt(guard: Guard, context: ChatCompletionContext) -> bool:
     return agent is not None
 
 
-def _dump_guarded(part: object, guard: Guard) -> None:
+def _dump_guarded(part: object, guard: Wrapping) -> None:
     if isinstance(part, ComponentBase) and "dump_component" not in vars(part):
         from ccs_adapters.autogen.config import dump_guarded
 
