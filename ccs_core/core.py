@@ -53,7 +53,8 @@ class CoherenceAdapterCore:
             timeout=timeout,
         )
         sibling = partial(CoherenceAdapterCore, retention=retention, **vars(policy))
-        self.engine = Engine(ledger, WriteThrough(ledger, limits), policy, url is not None, sibling)
+        keyspace = WriteThrough(ledger, limits, purge_on_forget=purge_on_forget)
+        self.engine = Engine(ledger, keyspace, policy, url is not None, sibling)
         """For this package's adapters and commands. It may change in any release."""
         # Tied to the engine, since views outlive the core that made them.
         self._close = finalize(self.engine, Ledger.close, ledger)

@@ -41,6 +41,11 @@ class Turns:
         with self._mutex:
             self._change(PENDING, {k: join(self.pending.get(k), s) for k, s in outcome.items()})
 
+    def revise(self, outcome: Mapping[str, Seen | None]) -> None:
+        """Replace what was collected for these keys, for adapters that can't see a call end."""
+        with self._mutex:
+            self._change(PENDING, outcome)
+
     def begin(self) -> None:
         """The model is about to see the results of its calls."""
         with self._mutex:

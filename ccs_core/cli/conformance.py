@@ -1,5 +1,6 @@
 """`ccs conformance`."""
 
+import os
 import sys
 from collections import Counter
 from contextlib import redirect_stdout
@@ -38,6 +39,7 @@ def conformance(
             pass
     cells = [cell for cell in runner.CELLS if not scenarios or cell[0] in scenarios]
     reports = {}
+    os.environ["OTEL_SDK_DISABLED"] = "true"  # Some frameworks set up telemetry on import.
     with redirect_stdout(sys.stderr):  # Frameworks print.
         for adapter, driver in _drivers(adapters).items():
             results = []

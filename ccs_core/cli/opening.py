@@ -11,6 +11,7 @@ from ccs_core.ledger.retention import Retention
 from ccs_core.ledger.urls import default_url, named_url, open_ledger
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.values import check_key
+from ccs_core.sources.source import OWN_STORE
 
 # The application's retention is not known here, so a command must not apply the default one.
 _KEEP_ALL = Retention(versions=10**14, refused=10**14, events=10**14, days=10**5)
@@ -41,7 +42,7 @@ def find_key(core: CoherenceAdapterCore, name: str) -> str:
     """A key, or the item of a wrapped store that goes by this name, such as a file's path."""
     ledger = core.engine.ledger
     check_key(name, core.engine.policy.limits)
-    candidates = [name, *(prefix + name for prefix in ledger.source_prefixes())]
+    candidates = [name, OWN_STORE + name, *(prefix + name for prefix in ledger.source_prefixes())]
     written = {status.key for status in ledger.statuses(candidates) if status.version}
     found = sorted(written or {key for key in candidates if ledger.refusals.of(key)})
     if name in found or len(found) == 1:

@@ -14,7 +14,7 @@ from urllib.parse import quote
 from ccs_core.conformance.driver import Memory
 from ccs_core.conformance.model import Call
 from ccs_core.core import CoherenceAdapterCore
-from ccs_core.protocol.errors import Conflict
+from ccs_core.protocol.errors import Conflict, InvalidInput
 from ccs_core.protocol.records import Record
 
 NOTHING = "(nothing)"
@@ -59,9 +59,14 @@ class PlainStore:
 
 class Notes(Memory):
     def __init__(
-        self, folder: Path, core: CoherenceAdapterCore | None, ask: Callable[[Call], object]
+        self,
+        folder: Path,
+        core: CoherenceAdapterCore | None,
+        ask: Callable[[Call], object],
+        fail: Callable[[Exception], None],
     ) -> None:
-        """`ask` has an agent make one call."""
+        """`ask` has an agent make one call. `fail` hears of a tool that finds no view."""
+        self._fail = fail
         self._core = core
         self._ask = ask
         self._plain = PlainStore(folder / "notes")
@@ -70,7 +75,11 @@ class Notes(Memory):
 
     def current(self) -> Any:
         """What a tool works on."""
-        return self._core.current() if self._core else self._plain
+        try:
+            return self._core.current() if self._core else self._plain
+        except InvalidInput as error:
+            self._fail(error)
+            raise
 
     def application(self) -> Any:
         """What code outside the agents works on."""

@@ -74,7 +74,9 @@ class World:
         if options and setting.effects:
             options["effects"] = setting.effects
         self.driver = setting.driver(setting.folder, options, setting.scenario)
-        self.notes = Notes(setting.folder, self.core, lambda call: self.peer(self.calling(call)))
+        self.notes = Notes(
+            setting.folder, self.core, lambda call: self.peer(self.calling(call)), self._fail
+        )
         self.memory: Memory = self.notes
 
     def __enter__(self) -> Self:

@@ -21,7 +21,8 @@ _JOINED = """FROM {ccs}heads h
 _HEADS = f"""SELECT h.key, h.version, v.kind, v.data, v.digest, v.writer, v.at, h.top, h.held,
     h.created_at, h.ttl, h.expires_at <= {{now}},
     CASE WHEN h.lease_until > {{now}} THEN h.lease END, h.lease_holder {_JOINED}"""
-_STATUS = f"SELECT h.key, h.version, h.digest <> '', v.writer, v.at, h.held <> h.digest {_JOINED}"
+_STATUS = f"""SELECT h.key, h.version, h.digest <> '', v.writer, v.at, h.held <> h.digest,
+    h.expires_at <= {{now}} {_JOINED}"""
 _VERSIONS = "SELECT key, version, kind, data, digest, writer, at FROM {ccs}versions WHERE key = ?"
 _UNDER = "h.key >= ? AND h.key < ?"
 _LIVE = "h.digest <> '' AND (h.expires_at IS NULL OR h.expires_at > {now})"
@@ -333,8 +334,8 @@ def _head(row: Row) -> Head:
 
 
 def _status(row: Row) -> Status:
-    key, version, exists, writer, at, unfinished = row
-    return Status(key, version, bool(exists), writer, at, bool(unfinished))
+    key, version, exists, writer, at, unfinished, expired = row
+    return Status(key, version, bool(exists), writer, at, bool(unfinished), bool(expired))
 
 
 def _version(row: Row) -> Version:

@@ -96,3 +96,5 @@ class Status(NamedTuple):
     writer: str | None
     at: float | None
     unfinished: bool
+    expired: bool
+    """Its TTL has run out, and its tombstone is yet to be written."""

@@ -3,8 +3,9 @@
 import json
 import logging
 import random
-from collections.abc import Callable, Collection
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from typing import Protocol
 
 from ccs_core.ledger.database import Database, Sql
 from ccs_core.ledger.model import Write
@@ -47,19 +48,26 @@ class Retention:
             require_positive(f"Retention.{limit.name}", getattr(self, limit.name))
 
 
+class Keyspace(Protocol):
+    @property
+    def sources(self) -> Iterable[str]:
+        """The prefixes of the sources that are alive in this process."""
+
+    def expire(self, keys: Iterable[str]) -> None: ...
+
+
 class Sweeper:
     def __init__(self, database: Database, retention: Retention) -> None:
         self._database = database
-        self._retention = retention
+        self.retention = retention
         # A random start, so that processes that write only a few times do their share too.
         self._countdown = random.SystemRandom().randint(1, _WRITES_PER_SWEEP)
-        self.in_use: Callable[[], Collection[str]] = tuple
-        """The prefixes of the in-memory sources that are alive in this process."""
+        self.keyspace: Keyspace | None = None
 
     def trim(self, sql: Sql, write: Write) -> None:
         """Keep a busy key's history short, however rarely the sweep reaches it."""
         version = write.version
-        if write.changes and version % _WRITES_PER_TRIM == 0 and version > self._retention.versions:
+        if write.changes and version % _WRITES_PER_TRIM == 0 and version > self.retention.versions:
             self._drop_versions(sql, write.key, write.key)
 
     def tick(self, writes: int) -> None:
@@ -67,24 +75,31 @@ class Sweeper:
         if self._countdown <= 0:
             self._countdown = _WRITES_PER_SWEEP
             try:
-                self._database.write(self._sweep_some)
+                self._sweep_some()
             except LedgerError as error:
                 log.warning("Retention was put off: %s", error)
 
     def sweep(self) -> None:
         """Apply the retention to the whole ledger now."""
         self._database.write(lambda sql: _set_cursor(sql, ""))
-        while self._database.write(self._sweep_some):
+        while self._sweep_some():
             pass
 
-    def _sweep_some(self, sql: Sql) -> bool:
+    def _sweep_some(self) -> bool:
         """Return whether keys are left in this round."""
+        more, expired = self._database.write(self._sweep_next_keys)
+        if self.keyspace:
+            self.keyspace.expire(expired)
+        return more
+
+    def _sweep_next_keys(self, sql: Sql) -> tuple[bool, list[str]]:
         # The update makes sweepers take turns.
         sql.change("UPDATE {ccs}meta SET value = value WHERE name = 'swept'")
         ((cursor, now),) = sql.rows("SELECT value, {now} FROM {ccs}meta WHERE name = 'swept'")
-        cutoff = now - self._retention.days * _DAY
-        query = f"SELECT key FROM {{ccs}}heads WHERE key > ? ORDER BY key LIMIT {_KEYS_PER_SWEEP}"
-        keys = [key for (key,) in sql.rows(query, cursor)]
+        cutoff = now - self.retention.days * _DAY
+        query = "SELECT key, expires_at <= ? FROM {ccs}heads WHERE key > ? ORDER BY key LIMIT ?"
+        rows = sql.rows(query, now, cursor, _KEYS_PER_SWEEP)
+        keys = [key for key, _ in rows]
         more = len(keys) == _KEYS_PER_SWEEP
         if keys:
             self._drop_dead_keys(sql, keys[0], keys[-1], cutoff)
@@ -96,8 +111,8 @@ class Sweeper:
                 cutoff,
             )
         for table, count in (
-            ("trace", self._retention.events),
-            ("refused", self._retention.refused),
+            ("trace", self.retention.events),
+            ("refused", self.retention.refused),
         ):
             sql.change(
                 f"""DELETE FROM {{ccs}}{table}
@@ -110,13 +125,13 @@ class Sweeper:
                 cutoff,
             )
         _set_cursor(sql, keys[-1] if more else "")
-        return more
+        return more, [key for key, expired in rows if expired]
 
     def _drop_versions(self, sql: Sql, first: str, last: str) -> None:
         now = sql.rows("SELECT {now}")[0][0]
         settled = now - self._database.doubt
-        cutoff = now - self._retention.days * _DAY
-        sql.change(_DROP_VERSIONS, first, last, settled, self._retention.versions, cutoff)
+        cutoff = now - self.retention.days * _DAY
+        sql.change(_DROP_VERSIONS, first, last, settled, self.retention.versions, cutoff)
 
     def _drop_dead_keys(self, sql: Sql, first: str, last: str, cutoff: float) -> None:
         """Drop heads that never got a version, and the values of in-memory sources long idle."""
@@ -125,7 +140,7 @@ class Sweeper:
             WHERE h.key >= ? AND h.key <= ? AND (h.lease_until IS NULL OR h.lease_until < {now})
             AND (h.top = 0 OR (substr(h.key, 1, ?) = ? AND v.at < ?))"""
         parameters = (first, last, len(IN_MEMORY), IN_MEMORY, cutoff)
-        alive = tuple(self.in_use())
+        alive = tuple(self.keyspace.sources if self.keyspace else ())
         keys = {key for (key,) in sql.rows(dead, *parameters) if not key.startswith(alive)}
         if keys:
             sql.lock_heads(list(keys))

@@ -158,7 +158,7 @@ class Sqlite(Database):
             )
             if tables and owner != _APPLICATION_ID:
                 raise self._error("is some other program's database; give the ledger its own file")
-            for setting in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
+            for setting in ("synchronous = FULL", "fullfsync = ON"):
                 connection.execute(f"PRAGMA {setting}")
             if not tables:
                 connection.execute("PRAGMA journal_mode = WAL")
@@ -185,7 +185,11 @@ class Sqlite(Database):
             yield
 
     def scrub(self) -> None:
-        """`secure_delete` has zeroed the pages; their earlier copies are in the log."""
+        """Rebuild the file and empty the log.
+
+        `secure_delete` alone is not enough: a row that moved between pages leaves a copy behind.
+        """
+        self.read(lambda sql: sql.change("VACUUM"))
         for _ in _tries(self.timeout):
             if not self.read(lambda sql: sql.rows("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
                 return

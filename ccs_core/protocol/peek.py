@@ -62,8 +62,11 @@ def keeps_peer_changes(
                 continue  # A number or a timestamp moved on to a third value.
         if not _continued(fact, new_in_order):
             return False
-    # Where the peer cut the end off a line, the stale line with more words on it undoes that.
-    return not any(_continued(fact, new_in_order) for fact in removed)
+    # A line that the peer removed is back even with more words on it, unless the peer added them.
+    added_in_order = sorted(added)
+    return not any(
+        _continued(fact, new_in_order) and not _continued(fact, added_in_order) for fact in removed
+    )
 
 
 def _continued(fact: _Fact, facts_in_order: list[_Fact]) -> bool:

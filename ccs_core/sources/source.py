@@ -12,6 +12,9 @@ from ccs_core.protocol.wording import READ_AGAIN
 MISSING: Final = object()
 """What `Source.load` returns for an item that isn't there. None is a value."""
 
+OWN_STORE: Final = f"{RESERVED}store/"
+"""Starts the keys of a framework-shaped store whose only storage is the ledger."""
+
 
 class Source(ABC):
     """A store of named items. Once attached to a core, each item is the key `source.key(item)`.
@@ -28,6 +31,9 @@ class Source(ABC):
 
     address: Mapping[str, str] | None = None
     """How another process can open the store, with no secret in it. See `addresses`."""
+
+    writable: bool = True
+    """False if this process can only look. Writes then wait in the ledger for one that can."""
 
     def __init__(self, name: str) -> None:
         """`name` identifies the physical storage: all who share the storage must share it."""

@@ -17,7 +17,7 @@ from ccs_core.ledger.trace import event
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.records import EXPIRY, EXTERNAL, Author
 from ccs_core.protocol.values import ABSENT, Limits, Payload, encode
-from ccs_core.sources.source import MISSING, Source, source_prefix
+from ccs_core.sources.source import MISSING, OWN_STORE, Source, source_prefix
 
 log = logging.getLogger("ccs")
 
@@ -25,19 +25,25 @@ _ROUNDS = 100
 
 
 class WriteThrough:
-    def __init__(self, ledger: Ledger, limits: Limits) -> None:
+    def __init__(self, ledger: Ledger, limits: Limits, *, purge_on_forget: bool) -> None:
         self._ledger = ledger
         self._limits = limits
+        self._purge_on_forget = purge_on_forget
         self.sources: WeakValueDictionary[str, Source] = WeakValueDictionary()
         """By prefix. A source stays attached for as long as its adapter holds it."""
-        ledger.sweeper.in_use = self.sources.keys  # type: ignore[assignment]
+        ledger.sweeper.keyspace = self
+
+    def expire(self, keys: Iterable[str]) -> None:
+        """Write the tombstones of keys whose TTL has run out. A source's wait for their next use."""
+        if keys := [key for key in keys if not self.source_of(key)]:
+            self._reconcile(keys)
 
     def source_of(self, key: str) -> Source | None:
         return self.sources.get(source_prefix(key))
 
     def label(self, key: str) -> str:
         source = self.source_of(key)
-        return source.label(source.item(key)) if source else key
+        return source.label(source.item(key)) if source else key.removeprefix(OWN_STORE)
 
     def encode(self, key: str, value: object) -> Payload:
         source = self.source_of(key)
@@ -108,6 +114,7 @@ class WriteThrough:
             heads = self._ledger.commit(
                 replace(commit, writes=list(map(self._intent, commit.writes)))
             )
+            sourced = [key for key in sourced if self.sources[source_prefix(key)].writable]
             try:
                 for write in commit.writes:
                     if write.key in sourced:
@@ -167,6 +174,8 @@ class WriteThrough:
                 continue
             if not expired:
                 return interrupted
+            if self._purge_on_forget:
+                self._ledger.purge({write.key: write.version for write in expired})
         raise LedgerError(f"Keys such as {next(iter(keys))!r} keep changing outside their lock.")
 
     def _record(self, author: Author, writes: Sequence[Write]) -> None:
@@ -175,6 +184,8 @@ class WriteThrough:
             self._ledger.commit(Commit(author, writes, leases=None, events=events))
 
     def _finish_one(self, head: Head) -> list[Head]:
+        if not self.sources[source_prefix(head.key)].writable:
+            return []
         try:
             self._apply(head.key, head.payload)
         except Exception as error:  # Reads go on from the ledger; the next access tries again.

@@ -91,8 +91,9 @@ def stale(
 ) -> Conflict:
     label = engine.keyspace.label(head.key)
     moved = wording.moved(label, seen, head.version, head.writer, exists=head.payload.exists)
-    # A diff to a tombstone would put the forgotten text back into the prompt.
-    before = engine.ledger.payload(head.key, seen) if head.payload.exists else None
+    # A diff across a tombstone would put the forgotten text back into the prompt.
+    forgotten = engine.ledger.tombstones(head.key, after=seen)
+    before = ABSENT if forgotten else engine.ledger.payload(head.key, seen)
     changes = diff(before, head.payload).text if before else ""
     if advice is None:
         advice = _advice(engine, head.key)

@@ -42,7 +42,10 @@ class Observations:
     def wrote(
         self, key: str, previous: int, version: int, *, whole: bool, draft: Payload | None = None
     ) -> None:
-        seen = after_write(self.basis(key), previous, version, whole=whole)
+        basis, newest = self.basis(key), self.newest(key)
+        if basis and newest:
+            basis = basis._replace(told=newest.told)
+        seen = after_write(basis, previous, version, whole=whole)
         if seen is not None:
             self._set({key: seen._replace(draft=draft) if draft else seen})
 

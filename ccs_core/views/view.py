@@ -233,7 +233,11 @@ def writer_of(view: View) -> Writer:
 def pending_notices(writer: Writer, observed: Mapping[str, seen.Seen]) -> list[Notice]:
     """Find and trace the changes that `observed` has not been told of, in one query."""
     ledger, notices = writer.engine.ledger, []
-    for status in sorted(ledger.statuses(observed)):
+    statuses = ledger.statuses(observed)
+    if expired := [status.key for status in statuses if status.expired]:
+        writer.engine.keyspace.heads(expired)
+        statuses = ledger.statuses(observed)
+    for status in sorted(statuses):
         held = observed[status.key]
         if seen.needs_notice(held, status.version) and not status.unfinished:
             key, version = status.key, status.version

@@ -100,7 +100,7 @@ class Writer:
         self._observe(changes, verdicts, writes)
         if purge or self.engine.policy.purge_on_forget:
             gone = {key: head.version for key, head in after.items() if not head.payload.exists}
-            if gone:
+            if any(gone.values()) or (purge and gone):
                 self.engine.ledger.purge(gone)
         return after
 

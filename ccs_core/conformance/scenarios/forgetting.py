@@ -20,7 +20,8 @@ def write_after_forget(world: World) -> None:
     world.memory.seed(KEY, SEED)
     world.run(world.role("ana", ana()))
     world.must_lack(KEY, SEED)
-    expect(world.prompts[-1].refused or world.prompts[-1].notices, "the agent was not told")
+    if not (world.prompts[-1].refused or world.prompts[-1].notices):
+        raise Lost("the write went nowhere, and the agent was not told")
 
 
 @scenario("prevented", plain_store_loses=False)

@@ -170,7 +170,9 @@ def handed_off(world: World) -> None:
 
     def ana() -> Script:
         known = yield from world.read(KEY)
-        yield [world.driver.delegate(helper)]
+        prompt = yield [world.driver.delegate(helper)]
+        if not world.memory.read(KEY):  # Injected memory is in every prompt, so it was read again.
+            known = facts(world.memory.shown(prompt, KEY))
         yield from world.finish_adding(KEY, ANA, known)
 
     world.memory.seed(KEY, SEED)

@@ -44,7 +44,8 @@ def failed_save(world: World) -> None:
         world.run(world.role("ana", script))
     stored = facts(world.memory.stored(KEY))
     expect(failures, "the store was never asked to save")
-    kept = facts(str([refusal.value for refusal in world.core.refused()])) if world.core else []
+    refusals = world.core.refused() if world.core else []
+    kept = facts(" ".join(str(refusal.value).replace("\\n", " ") for refusal in refusals))
     if ANA not in stored + kept:
         raise Lost(f"{ANA} is nowhere")
     world.must_hold(KEY, SEED)
