@@ -1,0 +1,142 @@
+"""Guarding an agent: its model calls through its hooks, and its tools as each turn lists them."""
+
+from typing import Any
+
+from agents import Agent, AgentHooks, ModelResponse, RunContextWrapper, Tool
+from agents.lifecycle import AgentHooksBase
+
+from ccs_adapters.openai_agents import items, seams, tools
+from ccs_adapters.openai_agents.runs import LOOKBACK, run_of
+from ccs_core.calls import Guard, GuardOptions
+from ccs_core.concurrency import offload
+
+
+def guard_agent(agent: Agent[Any], options: GuardOptions) -> None:
+    """Wrapping again changes only the options that are given again."""
+    old = _guard_of(agent)
+    if old is None:
+        _spread(agent, Guard(**options))
+    elif options:
+        kept = GuardOptions(core=old.core, session=old.session, effects=old.effects)
+        _spread(agent, Guard(**(kept | options)), replacing=old)
+
+
+def _guard_of(agent: Agent[Any]) -> Guard | None:
+    return getattr(type(agent), "_ccs_guard", None)
+
+
+def _spread(start: Agent[Any], guard: Guard, replacing: Guard | None = None) -> None:
+    """Guard all that can be reached from `start`. One that was wrapped by itself is left so."""
+    waiting = [start]
+    while waiting:
+        agent = waiting.pop()
+        if _guard_of(agent) in (None, replacing):
+            plain = type(agent).__base__ if _guard_of(agent) else type(agent)
+            agent.__class__ = _guarded_class(plain, guard)
+            agent.hooks = agent.hooks
+            waiting += seams.neighbours(agent)
+
+
+def _guarded_class(plain: Any, guard: Guard) -> type[Agent[Any]]:
+    """The guard lives in a subclass, because clones and copies keep their class and no more."""
+
+    def set_attribute(self: Agent[Any], name: str, value: Any) -> None:
+        if name == "hooks":
+            theirs = value.theirs if isinstance(value, _Hooks) else value
+            value = _Hooks(guard, theirs) if isinstance(theirs, AgentHooksBase | None) else theirs
+        plain.__setattr__(self, name, value)
+
+    async def get_all_tools(self: Agent[Any], run_context: RunContextWrapper[Any]) -> list[Tool]:
+        found: list[Tool] = await plain.get_all_tools(self, run_context)
+        for other in seams.neighbours(self):  # They may have been added since.
+            _spread(other, guard)
+        return tools.guarded(found, seams.public_agent(self), guard, run_context)
+
+    members = {
+        "__module__": plain.__module__,
+        "__qualname__": plain.__qualname__,
+        "__setattr__": set_attribute,
+        "get_all_tools": get_all_tools,
+        "_ccs_guard": guard,
+    }
+    return type(plain)(plain.__name__, (plain,), members)  # type: ignore[no-any-return]
+
+
+class _Hooks(AgentHooks[Any]):
+    """Ours, then the user's, whose attributes stay within reach as `agent.hooks.name`."""
+
+    def __init__(self, guard: Guard, theirs: AgentHooks[Any] | None) -> None:
+        self._guard = guard
+        self.theirs = theirs
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or vars(self).get("theirs") is None:
+            raise AttributeError(name)
+        return getattr(self.theirs, name)
+
+    async def on_llm_start(
+        self,
+        context: RunContextWrapper[Any],
+        agent: Agent[Any],
+        system_prompt: str | None,
+        input_items: list[Any],
+    ) -> None:
+        """`input_items` is the very list that the model gets. The runner doesn't save it."""
+        run = run_of(context)
+        calls = [item for item in input_items if items.is_call(item)][-LOOKBACK:]
+        labels = [items.label_of(call) for call in reversed(calls)]
+        member = await run.member(agent, self._guard, labels)
+        if labels and run.speaking is not None and run.speaking is not member:
+            await offload(member.inherit, run.speaking)
+        run.speaking = member
+        for history in run.histories.values():
+            history.reader.author = member.view.author
+            await history.brief(input_items)
+        prompt = [system_prompt or "", *map(items.text_of, input_items)]
+        if notice := await member.view.abefore_model_call(prompt, lasting=False):
+            input_items.append({"role": "user", "content": notice})
+        await member.checkpoint(set(labels[:1]) - set(member.labels))
+        if self.theirs is not None:
+            await self.theirs.on_llm_start(context, agent, system_prompt, input_items)
+
+    async def on_llm_end(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
+    ) -> None:
+        run = run_of(context)
+        member = await run.member(agent, self._guard, ())
+        calls = [item for item in response.output if items.is_call(item)]
+        pausing = [call for call in calls if _tool_name(call) in run.pausing_tools]
+        member.labels = list(dict.fromkeys(map(items.label_of, pausing + calls[-1:])))
+        if pausing:
+            await member.checkpoint(member.labels)
+            for history in run.histories.values():
+                await offload(history.save, items.field(pausing[-1], "call_id"))
+        if self.theirs is not None:
+            await self.theirs.on_llm_end(context, agent, response)
+
+    async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Tool, result: Any) -> None:
+        await tools.finish(context)
+        if self.theirs is not None:
+            await self.theirs.on_tool_end(context, agent, tool, result)
+
+    async def on_handoff(self, context: Any, agent: Agent[Any], source: Agent[Any]) -> None:
+        _spread(agent, self._guard)  # A custom handoff may choose its target only now.
+        if self.theirs is not None:
+            await self.theirs.on_handoff(context, agent=agent, source=source)
+
+    async def on_start(self, context: Any, agent: Agent[Any]) -> None:
+        if self.theirs is not None:
+            await self.theirs.on_start(context, agent)
+
+    async def on_end(self, context: Any, agent: Agent[Any], output: Any) -> None:
+        if self.theirs is not None:
+            await self.theirs.on_end(context, agent, output)
+
+    async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Tool) -> None:
+        if self.theirs is not None:
+            await self.theirs.on_tool_start(context, agent, tool)
+
+
+def _tool_name(call: object) -> str:
+    """A `shell_call` has no name of its own."""
+    return str(items.field(call, "name") or items.field(call, "type").removesuffix("_call"))

@@ -1,0 +1,208 @@
+"""Every private part of the SDK that the adapter touches."""
+
+import dataclasses
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, wraps
+from typing import Any
+
+import agents
+from agents import Agent, FunctionTool, Handoff, RunContextWrapper
+from agents.memory import OpenAIConversationsSession, OpenAIResponsesCompactionSession
+from agents.memory import session as session_module
+
+from ccs_core import MissingDependency
+
+SUPPORTED = "openai-agents>=0.20,<0.29"
+
+Method = Callable[..., Awaitable[Any]]
+
+_WINDOW: ContextVar[Any] = getattr(
+    session_module, "_current_history_window", ContextVar("ccs_no_window", default=None)
+)
+
+
+@cache
+def check() -> None:
+    def fields(cls: Any) -> set[str]:
+        return {field.name for field in dataclasses.fields(cls)}
+
+    invoker = agents.function_tool(lambda: "", name_override="probe").on_invoke_tool
+    compaction = vars(OpenAIResponsesCompactionSession)
+    caches = compaction["__init__"].__code__.co_names
+    wanted = [
+        ("FunctionTool", fields(FunctionTool), "_agent_instance"),
+        ("FunctionTool", fields(FunctionTool), "_failure_error_function"),
+        ("FunctionTool", fields(FunctionTool), "_use_default_failure_error_function"),
+        ("FunctionTool.on_invoke_tool", dir(invoker), "_on_handled_error"),
+        ("Handoff", fields(Handoff), "_agent_ref"),
+        ("RunContextWrapper", fields(RunContextWrapper), "_tool_invocations"),
+        ("agents.memory.session", dir(session_module), "_session_accepts_wrapper"),
+        ("OpenAIResponsesCompactionSession", compaction, "_ensure_compaction_candidates"),
+        ("OpenAIResponsesCompactionSession", compaction, "_replace_underlying_session_items"),
+        ("OpenAIResponsesCompactionSession", caches, "_response_id"),
+        ("OpenAIResponsesCompactionSession", caches, "_session_items"),
+    ]
+    for owner, names, name in wanted:
+        if name not in names:
+            raise MissingDependency(
+                f"openai-agents {agents.__version__} has no {owner}.{name}, which the guard needs. "
+                f"The supported range is {SUPPORTED}."
+            )
+
+
+# Agents and tools.
+
+
+def neighbours(agent: Agent[Any]) -> Iterator[Agent[Any]]:
+    """The agents that this one hands off to, or has as tools."""
+    found: list[object] = [getattr(tool, "_agent_instance", None) for tool in agent.tools]
+    for target in agent.handoffs:
+        reference = getattr(target, "_agent_ref", None)
+        found.append(reference() if reference else target)
+    return (other for other in found if isinstance(other, Agent))
+
+
+def public_agent(agent: Agent[Any]) -> Agent[Any]:
+    """A sandbox runs a clone, while hooks and guardrails are shown the original."""
+    return getattr(agent, "_agents_public_agent", agent)
+
+
+def may_pause(tool: object) -> bool:
+    return bool(getattr(tool, "needs_approval", False) or getattr(tool, "_agent_instance", None))
+
+
+def call_ids(wrapper: RunContextWrapper[Any]) -> list[str]:
+    """The run's tool calls so far, oldest first. Unlike the wrapper, they survive `RunState`."""
+    return list(wrapper._tool_invocations)
+
+
+def has_sdk_invoker(tool: FunctionTool) -> bool:
+    """Such an invoker must stay in place: approval checks look at its type."""
+    return hasattr(tool.on_invoke_tool, "_on_handled_error")
+
+
+def watch_failures(
+    copy: FunctionTool,
+    note: Callable[[Any, Exception], None],
+    words_for: Callable[[Exception], str | None],
+) -> None:
+    """Have a copied tool `note` each error that it hides, and survive those with `words_for`."""
+    invoker: Any = copy.on_invoke_tool  # Copying a tool gives it an invoker of its own.
+    handled, their_words = invoker._on_handled_error, copy._failure_error_function
+
+    def on_handled_error(tool: FunctionTool, error: Exception, text: str, context: Any) -> None:
+        note(context, error)
+        handled(tool, error, text, context)
+
+    def on_failure(context: Any, error: Exception) -> Any:
+        return words_for(error) or (their_words(context, error) if their_words else None)
+
+    invoker._on_handled_error = on_handled_error
+    if not copy._use_default_failure_error_function:
+        copy._failure_error_function = on_failure
+
+
+# Sessions.
+
+
+def takes_wrapper(session: object) -> bool:
+    return session_module._session_accepts_wrapper(session)
+
+
+def pass_window(patched: object, original: object) -> None:
+    """Newer runners learn a store's own limit only from the very method that they called."""
+    window = _WINDOW.get()
+    if window is not None and window.reader is patched:
+        window.reader = original
+
+
+@contextmanager
+def without_window() -> Iterator[None]:
+    """Keep a read of our own from being taken for the runner's."""
+    token = _WINDOW.set(None)
+    try:
+        yield
+    finally:
+        _WINDOW.reset(token)
+
+
+VALIDATED_POP = "_pop_item_with_validation"
+"""What a newer `EncryptedSession` calls on a `SQLiteSession`, in place of `pop_item`."""
+
+
+def decrypted(layer: Any, items: list[Any]) -> list[Any]:
+    """Stored items as an `EncryptedSession` shows them. Other layers change nothing."""
+    unwrap = getattr(type(layer), "_unwrap_valid_items", None)
+    return unwrap(layer, items) if unwrap else items
+
+
+def encrypts(session: object) -> bool:
+    return hasattr(type(session), "_unwrap_valid_items")
+
+
+def branch(storage: Any) -> str:
+    """Each branch of an `AdvancedSQLiteSession` is a history of its own."""
+    return getattr(storage, "_current_branch_id", "")
+
+
+def conversation_id(storage: OpenAIConversationsSession) -> str | None:
+    return storage._session_id
+
+
+def sqlalchemy_table(storage: Any) -> tuple[Any, str] | None:
+    """The URL and the table of an `SQLAlchemySession`, whose module may not be importable."""
+    if any(cls.__name__ == "SQLAlchemySession" for cls in type(storage).__mro__):
+        return storage._engine.url, storage._messages.name
+    return None
+
+
+def last_response_id(layer: OpenAIResponsesCompactionSession) -> str | None:
+    return layer._response_id
+
+
+def intercept_compaction(
+    layer: OpenAIResponsesCompactionSession,
+    around: Callable[[Any, Any, Method], Awaitable[None]],
+    replace: Callable[[list[Any]], Awaitable[None]],
+) -> None:
+    """Call `around(args, wrapper, proceed)` for each compaction, and `replace` for its result."""
+    # Where there is an inner method, `EncryptedSession` goes straight to it.
+    entry = "_run_compaction" if hasattr(layer, "_run_compaction") else "run_compaction"
+    compact, candidates = getattr(layer, entry), layer._ensure_compaction_candidates
+    wants_wrapper = "wrapper" in inspect.signature(compact).parameters
+
+    async def run_compaction(args: Any = None, *, wrapper: Any = None, **more: Any) -> None:
+        more |= {"wrapper": wrapper} if wants_wrapper else {}
+        await around(args, wrapper, lambda changed: compact(changed, **more))
+
+    def uncached_candidates(*args: Any, **kwargs: Any) -> Any:
+        layer._session_items = None  # The cache knows nothing of other session objects.
+        return candidates(*args, **kwargs)
+
+    async def replace_items(*, output_items: list[Any], **_: object) -> None:
+        await replace(output_items)
+
+    vars(layer)[entry] = run_compaction
+    vars(layer)["_ensure_compaction_candidates"] = uncached_candidates
+    vars(layer)["_replace_underlying_session_items"] = replace_items
+
+
+def intercept_native_compaction(storage: Any, around: Callable[[Method], Awaitable[bool]]) -> None:
+    """Newer SQL stores replace a checked suffix in one transaction. Pass that to `around`."""
+    if not hasattr(type(storage), "_get_compaction_snapshot"):
+        return
+    read = storage._get_compaction_snapshot
+
+    @wraps(read)
+    async def read_snapshot(*args: Any, **kwargs: Any) -> Any:
+        snapshot = await read(*args, **kwargs)
+
+        async def replace_suffix(start: int, items: list[Any]) -> bool:
+            return await around(lambda: snapshot.replace_suffix(start, items))
+
+        return snapshot and dataclasses.replace(snapshot, replace_suffix=replace_suffix)
+
+    vars(storage)["_get_compaction_snapshot"] = read_snapshot

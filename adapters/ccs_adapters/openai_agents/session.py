@@ -1,0 +1,314 @@
+"""Guarding a session, in place.
+
+A session may wrap others, for encryption or compaction. Only the outermost hears from the runner
+which run is calling, and only the innermost sees the items as they are stored. So each outer layer
+just notes who is calling, and the innermost goes through the ledger.
+"""
+
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from agents import RunContextWrapper
+from agents.memory import OpenAIResponsesCompactionSession
+from agents.tool_context import ToolContext
+
+from ccs_adapters.openai_agents import items, seams
+from ccs_adapters.openai_agents.callers import Callers
+from ccs_adapters.openai_agents.compaction import guard_compaction
+from ccs_adapters.openai_agents.history import History
+from ccs_adapters.openai_agents.runs import run_of
+from ccs_adapters.openai_agents.storage import METHODS, Place, layers, locate
+from ccs_core import CoherenceAdapterCore, InvalidInput, StaleView
+from ccs_core.concurrency import offload, wait_for
+from ccs_core.protocol.records import Author
+from ccs_core.protocol.seen import Seen
+from ccs_core.sources.sequence import ItemSequence, OpenSequence, Reader, Snapshot
+
+T = TypeVar("T")
+
+_MARK = "_ccs_session"
+_EVERYTHING = 2**31 - 1
+
+
+def guard_session(session: Any, core: CoherenceAdapterCore | None, name: str | None) -> Any:
+    if not hasattr(session, "__dict__"):
+        session = _StandIn(session)
+    *outer, storage = layers(session)
+    guarded = vars(storage).get(_MARK) if hasattr(storage, "__dict__") else None
+    if guarded is None:
+        place = locate(storage, core, name)
+        if not hasattr(storage, "__dict__"):
+            storage = vars(outer[-1])["underlying_session"] = _StandIn(storage)
+        guarded = vars(storage)[_MARK] = GuardedSession(storage, place)
+    elif core is not None and core.engine.ledger.id != guarded.place.core.engine.ledger.id:
+        raise InvalidInput(f"This session is already guarded by {guarded.place.core.url}.")
+    for layer in reversed(outer):
+        if _MARK not in vars(layer):
+            vars(layer)[_MARK] = guarded
+            guarded.add_layer(layer)
+    return session
+
+
+class _StandIn:
+    """Takes the patches for a session that has `__slots__`."""
+
+    def __init__(self, session: object) -> None:
+        self._session = session
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._session, name)
+
+
+@dataclass
+class Visit:
+    """One call of the outermost session, on its way down through the layers."""
+
+    session: "GuardedSession"
+    sequence: ItemSequence
+    reader: Reader
+    wrapper: RunContextWrapper[Any] | None = None
+    history: History | None = None
+    fenced: bool = False
+    """The call is a run's, or comes from one of its tools."""
+    observes: bool = True
+    length: int = 0
+    compacting: Snapshot | None = None
+    """What a compaction reads, however the session changes meanwhile."""
+    replaces: bool = False
+    """The items being added are that compaction's result."""
+    locked: bool = False
+    """We are inside the storage's own method, which may well call its others."""
+
+
+visiting: ContextVar[Visit | None] = ContextVar("ccs_session_visit", default=None)
+
+
+class GuardedSession:
+    def __init__(self, storage: Any, place: Place) -> None:
+        self.place = place
+        self._storage = storage
+        self._layers: list[Any] = []
+        self._callers = Callers()
+        self._plain = _Methods(storage)
+        self._patch(storage, self._plain, self._get, self._add, self._pop, self._clear)
+        if hasattr(type(storage), seams.VALIDATED_POP):
+            self._patch_validated_pop(getattr(storage, seams.VALIDATED_POP))
+        seams.intercept_native_compaction(storage, self._native_compaction)
+
+    @property
+    def default_limit(self) -> int | None:
+        return getattr(getattr(self._storage, "session_settings", None), "limit", None)
+
+    def add_layer(self, layer: Any) -> None:
+        self._layers.append(layer)
+        plain = _Methods(layer)
+        self._patch(layer, plain, *(plain.forwarding(method) for method in METHODS))
+        if isinstance(layer, OpenAIResponsesCompactionSession):
+            guard_compaction(layer, self)
+
+    @asynccontextmanager
+    async def visit(self, wrapper: Any = None, **details: Any) -> AsyncIterator[Visit]:
+        """Join the visit that an outer layer has begun, or begin one."""
+        visit = self._current() or await self._begin(wrapper)
+        visit = replace(visit, **details) if details else visit
+        token = visiting.set(visit)
+        try:
+            yield visit
+        finally:
+            visiting.reset(token)
+
+    def _current(self) -> Visit | None:
+        visit = visiting.get()
+        return visit if visit and visit.session is self else None
+
+    async def _begin(self, wrapper: Any) -> Visit:
+        core, key, label = self.place
+        branch = seams.branch(self._storage)
+        sequence = ItemSequence(core.engine, f"{key}#{branch}" if branch else key, label)
+        if wrapper is None:
+            reader, fenced = self._callers.direct(sequence.key)
+            return Visit(self, sequence, reader, fenced=fenced)
+        run = run_of(wrapper)
+        history = run.histories.get(sequence.key)
+        if history is None:
+            history = History(sequence, Reader(Author("runner", run.id)), self._decode)
+            if call_ids := seams.call_ids(wrapper):
+                await offload(history.restore, call_ids)
+                # A tool that starts a run on its own context shares its caller's calls.
+                history.resumed |= not isinstance(wrapper, ToolContext)
+            run.histories[sequence.key] = history
+        self._callers.running(sequence.key, history.reader)
+        return Visit(self, sequence, history.reader, wrapper, history, fenced=True)
+
+    def _decode(self, stored: list[Any]) -> list[Any]:
+        for layer in self._layers:
+            stored = seams.decrypted(layer, stored)
+        return stored
+
+    def _patch(self, layer: Any, plain: "_Methods", *steps: seams.Method) -> None:
+        """With `wrapper` in all four signatures, the runner says which run is calling."""
+        get, add, pop, clear = steps
+
+        async def get_items(
+            limit: int | None = None, *more: Any, wrapper: Any = None, **named: Any
+        ) -> Any:
+            seams.pass_window(get_items, plain.methods["get_items"])
+            outermost = self._current() is None
+            async with self.visit(wrapper) as visit:
+                history = visit.history if outermost else None
+                # A resumed run peeks at the tail before it saves. Its model sees none of that.
+                peeks = history and history.resumed and limit not in (None, self.default_limit)
+                visit.observes &= not peeks
+                found = await get(visit, limit, *more, **named)
+                if history and visit.observes:
+                    limited = len(found) == (self.default_limit if limit is None else limit)
+                    history.began_with(found, hidden=visit.length - len(found) if limited else 0)
+                return found
+
+        async def add_items(items: list[Any], *, wrapper: Any = None) -> None:
+            outermost = self._current() is None
+            async with self.visit(wrapper) as visit:
+                if outermost and visit.history:
+                    await self._add_for_run(visit.history, items, lambda: add(visit, items))
+                else:
+                    await add(visit, items)
+
+        async def pop_item(*, wrapper: Any = None) -> Any:
+            async with self.visit(wrapper) as visit:
+                return await pop(visit)
+
+        async def clear_session(*, wrapper: Any = None) -> None:
+            async with self.visit(wrapper) as visit:
+                await clear(visit)
+
+        patches = (get_items, add_items, pop_item, clear_session)
+        vars(layer).update(zip(METHODS, patches, strict=True))
+
+    @staticmethod
+    async def _add_for_run(history: History, new: list[Any], add: seams.Method) -> None:
+        with suppress(StaleView):  # Kept, logged and traced. The run still gives its answer.
+            await add()
+        if calls := list(filter(items.is_call, new)):
+            await offload(history.save, items.field(calls[-1], "call_id"))
+
+    # The innermost layer.
+
+    async def locked(
+        self, visit: Visit, work: Callable[[OpenSequence], T], pop: seams.Method | None = None
+    ) -> T:
+        def run() -> T:
+            visiting.set(replace(visit, locked=True))
+            store = _Store(self._plain, visit, self.default_limit, pop)
+            with visit.sequence.open(store) as sequence:
+                return work(sequence)
+
+        return await offload(run)
+
+    async def _get(self, visit: Visit, limit: int | None, *more: Any, **named: Any) -> Any:
+        def plainly() -> Any:
+            return self._plain.call("get_items", visit, limit, *more, **named)
+
+        def read(sequence: OpenSequence) -> Any:
+            found = wait_for(plainly())
+            visit.length = sequence.length
+            if visit.observes:
+                sequence.observe(visit.reader)
+            return found
+
+        if visit.locked or more or named:  # Further arguments ask for some other branch.
+            return await plainly()
+        if visit.compacting:
+            limit = self.default_limit if limit is None else limit
+            return visit.compacting.items[-limit if limit and limit > 0 else 0 :] * (limit != 0)
+        return await self.locked(visit, read)
+
+    async def _add(self, visit: Visit, new: list[Any]) -> None:
+        def append(sequence: OpenSequence) -> None:
+            if visit.history and visit.reader.seen is None and not sequence.length:
+                # A resumed run whose place is unknown. It had stored its input, which is gone.
+                visit.reader.seen = Seen(0)
+            sequence.append(visit.reader, list(new), fenced=visit.fenced)
+
+        if visit.replaces and not visit.locked and (base := visit.compacting):
+            # What the limit hid from the compaction is not in its summary.
+            limit = self.default_limit
+            kept = base.items[: max(len(base.items) - limit, 0)] if limit and limit > 0 else []
+            await self.locked(visit, lambda found: found.replace(visit.reader, base, kept + new))
+        elif visit.locked or not new:
+            await self._plain.call("add_items", visit, new)
+        else:
+            await self.locked(visit, append)
+
+    async def _pop(self, visit: Visit, pop: seams.Method | None = None) -> Any:
+        if visit.locked:
+            return await (pop() if pop else self._plain.call("pop_item", visit))
+        return await self.locked(visit, lambda sequence: sequence.pop(visit.reader), pop)
+
+    async def _clear(self, visit: Visit) -> None:
+        if visit.locked:
+            await self._plain.call("clear_session", visit)
+        else:
+            await self.locked(visit, lambda sequence: sequence.clear(visit.reader))
+
+    def _patch_validated_pop(self, plain: seams.Method) -> None:
+        async def pop(*arguments: Any) -> Any:
+            async with self.visit() as visit:
+                return await self._pop(visit, lambda: plain(*arguments))
+
+        vars(self._storage)[seams.VALIDATED_POP] = pop
+
+    async def _native_compaction(self, swap: seams.Method) -> bool:
+        def work(sequence: OpenSequence) -> bool:
+            if swapped := bool(wait_for(swap())):
+                sequence.replaced(visit.reader)
+            return swapped
+
+        async with self.visit() as visit:
+            return await self.locked(visit, work)
+
+
+class _Methods:
+    """A layer's four methods as they were before the patch."""
+
+    def __init__(self, layer: object) -> None:
+        self.methods = {name: getattr(layer, name) for name in METHODS}
+        self._takes_wrapper = seams.takes_wrapper(layer)
+
+    async def call(self, name: str, visit: Visit, /, *arguments: Any, **named: Any) -> Any:
+        if self._takes_wrapper and visit.wrapper is not None:
+            named["wrapper"] = visit.wrapper
+        result = self.methods[name](*arguments, **named)
+        return await result if inspect.isawaitable(result) else result
+
+    def forwarding(self, name: str) -> seams.Method:
+        return lambda visit, *arguments, **named: self.call(name, visit, *arguments, **named)
+
+
+@dataclass(frozen=True)
+class _Store:
+    """The storage as the core's `ItemStore`: blocking, and run on the caller's event loop."""
+
+    plain: _Methods
+    visit: Visit
+    default_limit: int | None
+    special_pop: seams.Method | None
+
+    def load(self, last: int | None = None) -> list[Any]:
+        limit = last or (None if self.default_limit is None else _EVERYTHING)
+        with seams.without_window():
+            found = wait_for(self.plain.call("get_items", self.visit, limit))
+        return list(found[-last:] if last else found)
+
+    def add(self, items: list[Any]) -> None:
+        wait_for(self.plain.call("add_items", self.visit, items))
+
+    def pop(self) -> Any:
+        special = self.special_pop
+        return wait_for(special() if special else self.plain.call("pop_item", self.visit))
+
+    def clear(self) -> None:
+        wait_for(self.plain.call("clear_session", self.visit))

@@ -1,0 +1,82 @@
+"""Where a session really keeps its items, and what that place is called in the ledger."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from agents.memory import OpenAIConversationsSession
+
+from ccs_adapters.openai_agents import seams
+from ccs_core import CoherenceAdapterCore, InvalidInput
+from ccs_core.core import default_core
+from ccs_core.protocol.values import RESERVED, check_label
+from ccs_core.sources.marker import claim, marker_path
+from ccs_core.sources.source import in_memory_name
+
+METHODS = ("get_items", "add_items", "pop_item", "clear_session")
+_KIND = "session"
+
+
+class Place(NamedTuple):
+    core: CoherenceAdapterCore
+    key: str
+    label: str
+
+
+def is_session(candidate: object) -> bool:
+    return not isinstance(candidate, type) and all(
+        callable(getattr(candidate, method, None)) for method in METHODS
+    )
+
+
+def layers(session: Any) -> list[Any]:
+    """The session, then each one that it wraps. The last holds the items as they are stored."""
+    found = [session]
+    while (inner := _inner(found[-1])) is not None and not any(inner is seen for seen in found):
+        found.append(inner)
+    return found
+
+
+def _inner(session: object) -> Any:
+    attributes = getattr(session, "__dict__", {})
+    if is_session(attributes.get("underlying_session")):
+        return attributes["underlying_session"]
+    # Under any other name it may be a mere archive, but we must never stop above encryption.
+    return next(filter(seams.encrypts, attributes.values()), None)
+
+
+def locate(storage: Any, core: CoherenceAdapterCore | None, name: str | None) -> Place:
+    if not isinstance(core, CoherenceAdapterCore | None):
+        raise InvalidInput(f"core= takes a CoherenceAdapterCore, not {core!r}.")
+    where, table, session_id = _address(storage)
+    if name is not None:
+        check_label("A session's name", name)
+    elif isinstance(where, Path):
+        core, name = claim(marker_path(where), _KIND, core)
+    else:
+        name = where or in_memory_name(_KIND)
+    key = f"{RESERVED}{quote(name, safe='~:@')}/{quote(table, safe='')}/{quote(session_id)}"
+    return Place(core or default_core(), key, f"session {session_id}".strip())
+
+
+def _address(storage: Any) -> tuple[Path | str | None, str, str]:
+    """The file or the server (None if only this object is known to reach it), table and id."""
+    if isinstance(storage, OpenAIConversationsSession):
+        conversation = seams.conversation_id(storage)
+        return conversation and "openai", "conversations", conversation or ""
+    session_id = str(getattr(storage, "session_id", ""))
+    if found := seams.sqlalchemy_table(storage):
+        url, table = found
+        if url.get_backend_name() == "sqlite":
+            return _file(url.database), table, session_id
+        host = url.host or url.query.get("host", "")
+        port = url.port or url.query.get("port", "")
+        return f"{url.get_backend_name()}:{host}:{port}:{url.database}", table, session_id
+    if hasattr(storage, "db_path") and hasattr(storage, "messages_table"):
+        return _file(storage.db_path), storage.messages_table, session_id
+    return None, "items", session_id
+
+
+def _file(database: object) -> Path | None:
+    path = str(database or ":memory:")
+    return None if ":memory:" in path else Path(path)

@@ -1,0 +1,331 @@
+"""A list in a user's store, such as a chat history: versioned as a whole, recorded by its changes.
+
+Each version of the list's key is one change, with the list's *shape* before and after it: the
+length, and the digests of the last few items. A change is written through like any value: lock,
+commit, apply, mark. The shapes tell whoever comes next whether an interrupted change landed, and
+show an outside edit without a read of the whole list.
+"""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn, Protocol, Self, TypeVar
+
+from ccs_core.ledger.model import Commit, Head, Write
+from ccs_core.ledger.trace import event
+from ccs_core.protocol import wording
+from ccs_core.protocol.errors import StaleView
+from ccs_core.protocol.records import EXTERNAL, Author
+from ccs_core.protocol.seen import Seen, after_read, after_write, peer_steps
+from ccs_core.protocol.values import check_key, encode
+from ccs_core.views.engine import Engine
+from ccs_core.views.lease import Fences
+from ccs_core.views.observations import Observations
+from ccs_core.views.writer import Writer
+
+log = logging.getLogger("ccs")
+
+T = TypeVar("T")
+
+_TAIL = 8
+_CHANGES_TOLD = 32
+
+
+class ItemStore(Protocol):
+    """The list itself. The methods block, and are called only under the key's lock."""
+
+    def load(self, last: int | None = None) -> list[Any]: ...
+    def add(self, items: list[Any]) -> object: ...
+    def pop(self) -> Any: ...
+    def clear(self) -> object: ...
+
+
+class Shape(NamedTuple):
+    length: int
+    tail: list[str]
+
+    @classmethod
+    def of(cls, items: list[Any]) -> Self:
+        return cls(len(items), list(map(_digest, items[-_TAIL:])))
+
+    def plus(self, items: list[Any]) -> "Shape":
+        return Shape(self.length + len(items), (self.tail + Shape.of(items).tail)[-_TAIL:])
+
+
+class Change(NamedTuple):
+    """The value of one version. The op is adopt, append, pop, clear, replace or external."""
+
+    op: str
+    items: list[Any]
+    before: Shape
+    after: Shape
+    cleared: int
+    """The version of the latest clear."""
+
+    @classmethod
+    def parse(cls, value: dict[str, Any] | None) -> Self:
+        if value is None:
+            return cls("adopt", [], Shape.of([]), Shape.of([]), 0)
+        before, after = Shape(*value["before"]), Shape(*value["after"])
+        return cls(value["op"], value["items"], before, after, value["cleared"])
+
+
+@dataclass
+class Reader:
+    """What one caller knows of the list."""
+
+    author: Author
+    seen: Seen | None = None
+    mine: tuple[tuple[int, str], ...] = ()
+    """The position and digest of each item that it added itself."""
+
+
+class Snapshot(NamedTuple):
+    version: int
+    items: list[Any]
+
+
+@dataclass(frozen=True)
+class ItemSequence:
+    engine: Engine
+    key: str
+    label: str
+    """What to call the list in a refusal."""
+
+    @contextmanager
+    def open(self, store: ItemStore) -> Iterator["OpenSequence"]:
+        """Take the lock, finish an interrupted change, and record an outside one."""
+        check_key(self.key, self.engine.policy.limits)
+        with self.engine.ledger.locks.hold([self.key]):
+            yield OpenSequence(self, store)
+
+    def news(self, reader: Reader) -> tuple[bool, list[Any]]:
+        """Whether the list was cleared since the reader read it; if not, what peers have added.
+
+        Each addition is given once. This asks only the ledger, and takes no lock.
+        """
+        ledger, seen = self.engine.ledger, reader.seen
+        head = ledger.heads([self.key])[self.key]
+        if seen is None or head.version == seen.version:
+            return False, []
+        if Change.parse(head.payload.plain()).cleared > seen.version:
+            return True, []
+        versions = [
+            version
+            for start, end in peer_steps(seen, head.version)
+            for version in range(max(start, seen.told) + 1, end + 1)
+        ]
+        payloads = [ledger.payload(self.key, version) for version in versions[-_CHANGES_TOLD:]]
+        changes = [Change.parse(payload.plain()) for payload in payloads if payload]
+        added = [item for change in changes if change.op == "append" for item in change.items]
+        reader.seen = seen._replace(told=head.version)
+        if added:
+            ledger.trace.add(event("notice", reader.author, self.key, head.version, seen.version))
+        return False, added
+
+
+class OpenSequence:
+    """A list that is locked and in step with its store."""
+
+    def __init__(self, sequence: ItemSequence, store: ItemStore) -> None:
+        self._engine, self._key, self._label = sequence.engine, sequence.key, sequence.label
+        self._ledger = sequence.engine.ledger
+        self._store = store
+        self._move_to(self._ledger.heads([self._key])[self._key])
+        if self._head.unfinished:
+            self._finish()
+        if not self._tail_matches():
+            self._load()
+
+    @property
+    def length(self) -> int:
+        return self._last.after.length
+
+    @property
+    def was_cleared(self) -> bool:
+        return self._last.cleared > 0
+
+    def cleared_since(self, reader: Reader) -> bool:
+        return reader.seen is not None and self._last.cleared > reader.seen.version
+
+    def observe(self, reader: Reader) -> None:
+        reader.seen, reader.mine = after_read(None, self._head.version), ()
+        self._ledger.trace.add(event("read", reader.author, self._key, self._head.version))
+
+    def snapshot(self) -> Snapshot:
+        items = self._load()
+        return Snapshot(self._head.version, items)
+
+    def append(self, reader: Reader, items: list[Any], *, fenced: bool = False) -> None:
+        """Never stale, unless `fenced`: then a clear since the reader's read refuses it."""
+        if fenced and self.cleared_since(reader):
+            self._refuse(reader, "append", items, "Do not bring back what it held.")
+        start, after = self.length, self._last.after.plus(items)
+        self._write(reader, "append", items, after, lambda: self._store.add(items))
+        reader.mine += tuple(enumerate(map(_digest, items), start))
+
+    def pop(self, reader: Reader) -> Any:
+        """Remove the last item, if the reader is current or added that item itself."""
+        last = self._store.load(_TAIL + 1)
+        if not last:
+            return self._store.pop()
+        top = (self.length - 1, _digest(last[-1]))
+        if reader.seen is None:
+            allowed = self._engine.policy.on_blind_write != "raise"
+        else:
+            own = top in reader.mine[-1:] and not self.cleared_since(reader)
+            allowed = own or reader.seen.version == self._head.version
+        if not allowed:
+            self._refuse(reader, "pop", None, "Read it again before you remove its last item.")
+        after = Shape(self.length - 1, Shape.of(last[:-1]).tail)
+        popped = self._write(reader, "pop", last[-1:], after, self._store.pop)
+        reader.mine = reader.mine[:-1]
+        return popped
+
+    def clear(self, reader: Reader) -> None:
+        """Never refused: whoever asks for a history to be deleted means all of it."""
+        if self.length:
+            self._write(reader, "clear", [], Shape.of([]), self._store.clear)
+        else:
+            self._store.clear()
+        reader.seen, reader.mine = Seen(self._head.version, wrote=True), ()
+        if self._engine.policy.purge_on_forget and self.was_cleared:
+            self._ledger.purge({self._key: self._head.version})
+
+    def replace(self, reader: Reader, base: Snapshot, items: list[Any]) -> None:
+        """Put `items` in the place of `base`. What was appended since stays, after them."""
+        found = self._load()
+        if self._last.cleared > base.version or found[: len(base.items)] != base.items:
+            stale = Reader(reader.author, Seen(base.version))
+            self._refuse(stale, "replace", items, "Start again from what it holds now.")
+        items = [*items, *found[len(base.items) :]]
+        self._write(reader, "replace", items, Shape.of(items), lambda: self._put(items), found)
+
+    def replaced(self, reader: Reader) -> None:
+        """Record a replacement that the store has just made in a transaction of its own."""
+        items = self._store.load()
+        self._commit(reader, "replace", items, Shape.of(items), applied=True)
+
+    def _write(
+        self,
+        reader: Reader,
+        op: str,
+        items: list[Any],
+        after: Shape,
+        apply: Callable[[], T],
+        old: list[Any] | None = None,
+    ) -> T:
+        before = reader.seen
+        write = self._commit(reader, op, items, after, applied=False)
+        try:
+            result = apply()
+        except Exception:
+            reader.seen = before
+            self._abort(reader.author, write, old)
+            raise
+        self._ledger.mark([self._head])
+        if items and op != "pop" and not self._tail_matches():
+            # Some stores add ids or drop fields. That is no peer's doing, but an extra item is.
+            found = Shape.of(self._store.load())
+            if found.length <= after.length:
+                self._commit(reader, "adopt", [], found, applied=True)
+        return result
+
+    def _commit(
+        self, reader: Reader, op: str, items: list[Any], after: Shape, *, applied: bool
+    ) -> Write:
+        over, seen = self._head, reader.seen
+        cleared = over.top + 1 if op == "clear" else self._last.cleared
+        change = Change(op, items, self._last.after, after, cleared)
+        payload = encode(change._asdict(), self._engine.policy.limits)
+        rested_on = seen.version if seen else None
+        write = Write(over, payload, op, rested_on, held=payload.digest if applied else "")
+        kind = "external" if reader.author == EXTERNAL else "forget" if op == "clear" else "write"
+        kind = op if op == "adopt" else kind
+        traced = event(kind, reader.author, self._key, write.version, rested_on, op=op)
+        commit = Commit(reader.author, [write], leases=None, events=[traced])
+        self._move_to(self._ledger.commit(commit)[self._key])
+        reader.seen = after_write(seen, over.version, write.version, whole=seen is None)
+        return write
+
+    def _abort(self, author: Author, write: Write, old: list[Any] | None) -> None:
+        """The store raised. `old` is what it held, if the change may have emptied it on the way."""
+        log.error("The store failed to save %r. The change is kept.", self._key)
+        self._ledger.trace.add(event("failed-save", author, self._key, write.version))
+        kept = encode(self._last.items, self._engine.policy.limits)
+        self._ledger.refusals.keep(author, "source_failed", [write._replace(payload=kept)])
+        if old is not None:
+            try:
+                if self._store.load() != old:
+                    self._put(old)
+            except Exception:
+                return  # It stays unfinished, so that the next access completes it.
+        self._ledger.abort([write])
+        self._ledger.mark([write.over])
+        self._move_to(self._ledger.heads([self._key])[self._key])
+
+    def _finish(self) -> None:
+        change, found = self._last, self._store.load()
+        op, items = change.op, change.items
+        start = change.before.length if op == "append" else 0
+        landed = found[start : start + len(items)]
+        on_base = op == "replace" or (op == "append" and Shape.of(found[:start]) == change.before)
+        if Shape.of(found) == change.after or (on_base and items and landed == items):
+            pass
+        elif Shape.of(found) == change.before and op != "append":
+            {"pop": self._store.pop, "clear": self._store.clear}.get(op, lambda: self._put(items))()
+        elif on_base and found[start:] == items[: len(landed)]:
+            self._store.add(items[len(landed) :])
+        else:
+            log.error("An interrupted change of %r met an outside edit. It is kept.", self._key)
+            kept = Write(self._head, encode(items, self._engine.policy.limits), op)
+            self._ledger.refusals.keep(Author(self._head.writer or "", ""), "source_failed", [kept])
+        self._ledger.mark([self._head])
+        self._ledger.trace.add(event("finish", EXTERNAL, self._key, self._head.version))
+
+    def _load(self) -> list[Any]:
+        """The whole list. If it isn't what the ledger expects, that becomes a version."""
+        found, known = self._store.load(), self._last.after
+        if Shape.of(found) != known:
+            if not found:
+                op = "clear"
+            elif self._head.version == 0:
+                op = "adopt"
+            else:
+                op = "append" if Shape.of(found[: known.length]) == known else "external"
+            added = found[known.length :][-_CHANGES_TOLD:] if op == "append" else []
+            self._commit(Reader(EXTERNAL), op, added, Shape.of(found), applied=True)
+        return found
+
+    def _tail_matches(self) -> bool:
+        return Shape.of(self._store.load(_TAIL)).tail == self._last.after.tail
+
+    def _put(self, items: list[Any]) -> None:
+        self._store.clear()
+        self._store.add(items)
+
+    def _move_to(self, head: Head) -> None:
+        self._head, self._last = head, Change.parse(head.payload.plain())
+
+    def _refuse(self, reader: Reader, op: str, items: list[Any] | None, advice: str) -> NoReturn:
+        head, seen = self._head, reader.seen.version if reader.seen else None
+        verb = "cleared" if self.cleared_since(reader) else "changed"
+        what = "has not been read" if seen is None else f"was {verb} after you saw version {seen}"
+        conflict = StaleView(
+            f"{wording.REFUSED} {wording.quote(self._label)} {what}; it is now version "
+            f"{head.version}, by {wording.quote(head.writer)}. {advice}",
+            key=self._key,
+            seen_version=seen,
+            current_version=head.version,
+            writer=head.writer,
+        )
+        kept = Write(head, encode(items, self._engine.policy.limits), op, seen)
+        Writer(self._engine, reader.author, Observations(), Fences()).refuse(conflict, [kept])
+
+
+def _digest(item: object) -> str:
+    text = json.dumps(item, sort_keys=True, default=str)
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
