@@ -1,0 +1,233 @@
+"""One model's turns and tool calls in a graph, and how they meet what the graph's nodes saw."""
+
+import re
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import ToolMessage
+from langgraph.types import Command
+
+from ccs_adapters.langgraph.positions import Position
+from ccs_core.calls import GuardedAgent, ToolCall
+from ccs_core.calls.turns import Turns
+from ccs_core.protocol.seen import Seen, join
+from ccs_core.protocol.values import Payload
+from ccs_core.views.engine import Engine
+from ccs_core.views.observations import Fork
+from ccs_core.views.view import View
+
+if TYPE_CHECKING:
+    from ccs_adapters.langgraph.runs import Task
+
+_WORD = re.compile(r"[a-z]{3,}|\d+")
+
+
+class Conversation:
+    def __init__(self, agent: GuardedAgent, *, hooked: bool, new: bool) -> None:
+        self.agent = agent
+        self.hooked = hooked
+        """Its tool calls pass through our hook. Otherwise only the store hears of them."""
+        self.refused: set[str] = set()
+        self._new = new
+        self._mutex = threading.RLock()
+        self._step: tuple[object, int | None] | None = None
+        self._sees_model_calls = False
+        self._calls: list[Call] = []
+
+    def before_model_call(
+        self, task: "Task", prompt: list[str], engines: Iterable[Engine]
+    ) -> str | None:
+        with self._mutex:
+            self._sees_model_calls = True
+            self._end_turn()
+            for engine in engines:
+                self.take_from_nodes(task, engine)
+            return self.agent.before_model_call(prompt, lasting=False)
+
+    def admit(self, call: "Call") -> None:
+        """Where we see no model call, a tool call in a new step shows that there was one."""
+        with self._mutex:
+            step = call.task.position.invocation, call.task.position.step
+            if step != self._step and not self._sees_model_calls:
+                self._end_turn()
+            self._step = step
+            self._calls.append(call)
+
+    def _end_turn(self) -> None:
+        for call in self._calls:
+            if not call.hooked:
+                call.settle(call.task.writes)
+        self._calls = []
+        for turns in self.agent.all_turns():
+            turns.begin()
+
+    def take_from_nodes(self, task: "Task", engine: Engine) -> None:
+        """What nodes read before this task may be in the prompt, so the model's writes rest on it.
+
+        What other agents read counts only where this one has seen nothing, and shares messages.
+        """
+        history = task.graph.run.history_on(engine)
+        marks = history.all_inherited(task.position)
+        with self._mutex:
+            known = engine.ledger.id in self._ledgers()
+            if not (marks or known or self.agent.saved):
+                return
+            turns = self.agent.turns_on(engine)
+            if not known:
+                turns.begin()
+            held, shown, lent = turns.starting_point(), {}, {}
+            for key, (seen, by_tool, source, _) in marks.items():
+                mine = held.get(key)
+                if not seen.looked or (mine and (by_tool or mine.version >= seen.version)):
+                    continue
+                seen = Seen(seen.version, looked=True, wrote=seen.wrote)
+                if by_tool:
+                    if not self._new:
+                        lent[key] = seen
+                elif seen.wrote:
+                    # A model that reads the key by a tool has not seen a node's write to it.
+                    if not (mine and history.was_read_by_a_tool(key)):
+                        lent[key] = seen
+                elif source is None or source.invocation is task.position.invocation:
+                    shown[key] = seen
+                else:
+                    lent[key] = seen
+            turns.show(shown)
+            turns.show(lent, lasting=False)
+
+    def _ledgers(self) -> set[str]:
+        return {turns.engine.ledger.id for turns in self.agent.all_turns()}
+
+    def publish(self, call: "Call") -> None:
+        """Make what a call has seen so far, and no more, count from the next turn on."""
+        with self._mutex:
+            for turns, _ in call.forks():
+                ledger = turns.engine.ledger.id
+                old, new = call.published.get(ledger, {}), call.outcome(turns)
+                changes = {k: new.get(k) for k in old.keys() | new if old.get(k) != new.get(k)}
+                call.published[ledger] = new
+                call.task.graph.run.history_on(turns.engine).record(call.position, changes)
+                if call in self._calls:  # Background work may outlive its turn.
+                    joined: dict[str, Seen | None] = dict.fromkeys(changes.keys() | call.withheld)
+                    for sibling in self._calls:
+                        outcome = sibling.published.get(ledger, {})
+                        for key in joined.keys() & outcome:
+                            joined[key] = join(joined[key], outcome[key])
+                    turns.revise(joined)
+                self.refused.update(key for key, seen in new.items() if seen.refused)
+
+
+class Call(ToolCall):
+    """A tool call that knows its place in the graph."""
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        task: "Task",
+        asked: Mapping[str, Any],
+        *,
+        hooked: bool,
+    ) -> None:
+        """`asked` is the model's tool call, of which an unhooked one has only the id."""
+        super().__init__(
+            conversation.agent, asked.get("name", ""), asked["id"], asked.get("args", "")
+        )
+        self.conversation = conversation
+        self.task = task
+        self.hooked = hooked
+        self.position = Position(
+            id=self.id or "",
+            parent=task.position,
+            invocation=task.position.invocation,
+            started=task.position.started,
+            is_call=True,
+        )
+        self.asked_for: set[str] = set()
+        """The keys that the tool got by name, as opposed to among the hits of a search."""
+        self.found: set[str] = set()
+        self.withheld: set[str] = set()
+        self.published: dict[str, dict[str, Seen]] = {}
+        self._failed = False
+        self._admitted = False
+        self._opening = threading.Lock()
+        self._open: set[str] = set()
+
+    def view_on(self, engine: Engine) -> View:
+        if engine.ledger.id not in self._open:
+            self.admit()
+            with self._opening:
+                self.conversation.take_from_nodes(self.task, engine)
+                self._open.add(engine.ledger.id)
+        return super().view_on(engine)
+
+    def views(self) -> list[View]:
+        for engine, _ in list(self.task.graph.run.histories.values()):
+            self.view_on(engine)
+        return super().views()
+
+    def admit(self) -> None:
+        with self._opening:
+            if not self._admitted:
+                self.conversation.admit(self)
+                self._admitted = True
+
+    def outcome(self, turns: Turns) -> dict[str, Seen]:
+        fork = self._fork(turns)
+        outcome = fork.outcome(delivered=not (self._failed or self.refusal))
+        return {key: seen for key, seen in outcome.items() if key not in self.withheld}
+
+    def _fork(self, turns: Turns) -> Fork:
+        return next(fork for its_turns, fork in self.forks() if its_turns is turns)
+
+    def settle(self, result: object, *, failed: bool = False) -> None:
+        """The call has ended. A search, or a tool that reports an error, may read more than it
+        says: that brings the model up to date only if the result shows the change.
+        """
+        self._failed = failed
+        messages = [m for m in tool_messages(result) if m.tool_call_id == self.id]
+        erred = any(message.status == "error" for message in messages)
+        for turns, fork in self.forks() if messages else ():
+            reads = fork.outcome().keys() - fork.outcome(delivered=False).keys()
+            doubtful = reads if erred else reads & (self.found - self.asked_for)
+            for key in doubtful - self.conversation.refused:
+                model, read = fork.behind(key), fork.newest(key)
+                if model and read:
+                    ledger = turns.engine.ledger
+                    before, after = (ledger.payload(key, s.version) for s in (model, read))
+                    if not _shows(str([m.content for m in messages]), before, after):
+                        self.withheld.add(key)
+        self.conversation.publish(self)
+
+
+def tool_messages(result: object) -> Iterator[ToolMessage]:
+    """The tool messages in a tool's result, or in a task's writes."""
+    if isinstance(result, ToolMessage):
+        yield result
+    elif isinstance(result, Command):
+        yield from tool_messages(result.update)
+    elif isinstance(result, dict):
+        yield from tool_messages(list(result.values()))
+    elif isinstance(result, list | tuple | deque):
+        for part in result:
+            yield from tool_messages(part)
+
+
+def _shows(text: str, before: Payload | None, after: Payload | None) -> bool:
+    if before is None or after is None or not after.exists:
+        return True
+    text = text.lower()
+    numbers = set(_WORD.findall(text))
+    words = set(_words(after.plain()))
+    new = words - set(_words(before.plain()))
+    telling = new if any(word.isalpha() for word in new) else words
+    return not telling or any(w in text if w.isalpha() else w in numbers for w in telling)
+
+
+def _words(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _words(part)
+    elif isinstance(value, str | int | float):
+        yield from _WORD.findall(str(value).lower())

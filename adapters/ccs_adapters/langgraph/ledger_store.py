@@ -1,0 +1,112 @@
+"""`CCSStore`: a LangGraph store that keeps its items in the ledger."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from langgraph.store.base import (
+    GetOp,
+    Item,
+    ListNamespacesOp,
+    PutOp,
+    SearchItem,
+    SearchOp,
+    TTLConfig,
+)
+
+from ccs_adapters.langgraph import queries
+from ccs_adapters.langgraph.names import Namespace, name_prefixes, split_name
+from ccs_adapters.langgraph.store import GuardedStore
+from ccs_core.core import CoherenceAdapterCore
+from ccs_core.ledger.model import Head
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.values import require_positive
+from ccs_core.sources.source import OWN_STORE
+from ccs_core.views.view import View, observe
+
+
+class CCSStore(GuardedStore):
+    """A complete `BaseStore` that refuses a stale put or delete. It has no semantic index.
+
+    Give it either a `core`, or the `url` and the settings of a `CoherenceAdapterCore`. All
+    `CCSStore`s on one ledger hold the same items.
+    """
+
+    supports_ttl = True
+
+    def __init__(
+        self,
+        strategy: Literal["lazy", "eager"] | None = None,
+        *,
+        url: str | None = None,
+        core: CoherenceAdapterCore | None = None,
+        ttl: TTLConfig | None = None,
+        **settings: Any,
+    ) -> None:
+        if "index" in settings:
+            raise InvalidInput(
+                "CCSStore has no semantic index. Guard a store that has one instead, as in "
+                "coherent(InMemoryStore(index=...))."
+            )
+        if core is None:
+            core = CoherenceAdapterCore(url, strategy or "lazy", **settings)
+        elif not isinstance(core, CoherenceAdapterCore):
+            raise InvalidInput(f"core= takes a CoherenceAdapterCore, not {core!r}.")
+        elif url is not None or settings or strategy not in (None, core.engine.policy.strategy):
+            raise InvalidInput("A core has its own URL and settings. Pass either it or those.")
+        super().__init__(core, OWN_STORE)
+        self.ttl_config = ttl
+
+    def __repr__(self) -> str:
+        return f"<CCSStore on {self.core.url}>"
+
+    def _get(self, view: View, key: str, op: GetOp) -> Item | None:
+        head = self._engine.keyspace.head(key)
+        record = observe(view, head)
+        if not record.exists:
+            return None
+        if head.ttl and op.refresh_ttl:
+            self._engine.ledger.refresh([key])
+        return Item(value=record.value, key=op.key, namespace=op.namespace, **times_of(head))
+
+    def _search(self, view: View, op: SearchOp) -> list[SearchItem]:
+        ledger = self._engine.ledger
+        heads = [
+            head
+            for start in name_prefixes(op.namespace_prefix)
+            for head in ledger.heads_under(self._prefix + start)
+            if head.payload.exists and not head.expired
+        ]
+        heads.sort(key=lambda head: (head.created_at, head.key))
+        found: list[Head] = []
+        for head in heads:
+            if len(found) == op.offset + op.limit:
+                break
+            if not op.filter or queries.matches(head.payload.plain(), op.filter):
+                found.append(head)
+        found = found[op.offset : op.offset + op.limit]
+        if op.refresh_ttl and (expiring := [head.key for head in found if head.ttl]):
+            ledger.refresh(expiring)
+        return [
+            SearchItem(*self._split(head.key), observe(view, head).value, **times_of(head))
+            for head in found
+        ]
+
+    def _namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
+        keys = self._engine.ledger.keys(self._prefix)
+        return queries.listing({self._split(key)[0] for key in keys}, op)
+
+    def _ttl(self, op: PutOp) -> float | None:
+        if op.ttl is None:
+            return None
+        require_positive("ttl", op.ttl)
+        return op.ttl * 60
+
+    def _split(self, key: str) -> tuple[Namespace, str]:
+        return split_name(key.removeprefix(self._prefix))
+
+
+def times_of(head: Head) -> dict[str, Any]:
+    updated = datetime.fromtimestamp(head.at or 0, UTC)
+    same = head.created_at in (None, head.at)
+    created = updated if same else datetime.fromtimestamp(head.created_at or 0, UTC)
+    return {"created_at": created, "updated_at": updated}

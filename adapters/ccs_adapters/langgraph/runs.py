@@ -1,0 +1,256 @@
+"""A run as a tree of graph invocations and tasks, found from LangGraph's config as it is needed."""
+
+import hashlib
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from langgraph.checkpoint.memory import InMemorySaver
+
+from ccs_adapters.langgraph import seams
+from ccs_adapters.langgraph.conversation import Call, Conversation
+from ccs_adapters.langgraph.history import History, Saving
+from ccs_adapters.langgraph.nodes import NodeObservations
+from ccs_adapters.langgraph.positions import Position, Wiring
+from ccs_core.calls import Guard
+from ccs_core.ledger.model import new_id
+from ccs_core.protocol.records import Author
+from ccs_core.views.current import Acting, acting
+from ccs_core.views.engine import Engine
+from ccs_core.views.lease import Fences
+from ccs_core.views.observations import Observations
+from ccs_core.views.view import View, writer_of
+from ccs_core.views.writer import Writer
+
+_mutex = threading.RLock()
+_in_memory_savers: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+
+
+class Run:
+    """A top-level invocation, or one inside a tool call, with all its subgraphs."""
+
+    def __init__(
+        self, loop: seams.Loop, guard: Guard, path: str, outer: "Run | None", tool: Acting | None
+    ) -> None:
+        self.tool = tool
+        """The tool call on whose behalf this run's nodes act."""
+        self.id: str = (
+            outer.id if outer else new_id() if loop.thread is None else _label(loop.thread)
+        )
+        self.thread: str | None = outer.thread if outer else _thread(loop, guard)
+        self.resumed: bool = outer.resumed if outer else loop.resumed
+        self.conversations: dict[str, Conversation] = {}
+        self.histories: dict[str, tuple[Engine, History]] = {}
+        self._saving = None
+        if self.thread:
+            session = f"langgraph:{self.thread}{_label(path)}"
+            self._saving = Saving(session, loop.turn, self.resumed, not loop.has_history)
+
+    def history_on(self, engine: Engine) -> History:
+        if engine.ledger.id not in self.histories:
+            outer = self.outer_on(engine)
+            history = History(engine.ledger.saved_views, self._saving, outer.all() if outer else {})
+            self.histories.setdefault(engine.ledger.id, (engine, history))
+        return self.histories[engine.ledger.id][1]
+
+    def outer_on(self, engine: Engine) -> Observations | None:
+        return writer_of(self.tool.view_on(engine)).observations if self.tool else None
+
+
+class Graph:
+    """One invocation of a graph or a subgraph."""
+
+    def __init__(self, loop: seams.Loop, guard: Guard) -> None:
+        self.loop = loop
+        self.key = object()
+        self.tasks: dict[str, Task] = {}
+        self.wiring = Wiring()
+        self.parent: Position | None = None
+        self.path: str = ""
+        self.name: str = loop.agent_name or "agent"
+        self._conversation: Conversation | None = None
+        caller = _place(loop.config, guard) if loop.nested else None
+        if caller is None:
+            foreign = None if isinstance(acting.get(), Here) else acting.get()
+            self.run: Run = Run(loop, guard, "", None, foreign)
+            return
+        task = caller if isinstance(caller, Task) else caller.task
+        self.name = loop.agent_name or task.name
+        self.path = task.path + loop.repeat
+        if isinstance(caller, Task):
+            self.run, self.parent = task.graph.run, task.position
+        else:
+            self.path += f"/{task.position.id}/{caller.id}"
+            self.run = Run(loop, guard, self.path, task.graph.run, caller)
+
+    def task(self, task_id: str, config: seams.Config, *, wired: bool = False) -> "Task":
+        """`wired` says that this is called for every task of the graph, as it starts."""
+        task = self.tasks.get(task_id)
+        if task is None:
+            with _mutex:
+                if task_id not in self.tasks:
+                    facts = self.loop.facts(task_id, config)
+                    if wired and self.wiring.step != facts.step:
+                        self.wiring.advance(facts.step, self.loop.scheduled())
+                    self.tasks[task_id] = Task(self, task_id, facts)
+                task = self.tasks[task_id]
+        return task
+
+    def conversation(self, guard: Guard, *, hooked: bool) -> Conversation:
+        """This graph's model. A subgraph that runs again on its old messages keeps its view."""
+        with _mutex:
+            run, loop = self.run, self.loop
+            new = not (loop.has_history or (loop.nested and loop.given_replies))
+            found = self._conversation or (None if new else run.conversations.get(self.path))
+            if found is None or (hooked and not found.hooked):
+                session = run.thread and f"langgraph:{run.thread}"
+                if session is None and run.tool is None:
+                    session = guard.session
+                agent = guard.agent(
+                    self.name,
+                    run=run.id,
+                    session=session and session + _label(self.path),
+                    resume=new_id() if new and run.thread else None,  # Resume from nothing.
+                )
+                found = Conversation(agent, hooked=hooked, new=new)
+            self._conversation = run.conversations[self.path] = found
+            return found
+
+
+class Task:
+    """One run of a node, or of a `@task`."""
+
+    def __init__(self, graph: Graph, task_id: str, facts: seams.TaskFacts) -> None:
+        self.graph = graph
+        self.name = facts.name
+        self.writes = facts.writes if facts.runs_tools else ()
+        self.runs_tools = facts.runs_tools
+        self.path: str = f"{graph.path}/{facts.name}{f':{task_id}' if facts.pushed else ''}"
+        self.calls: dict[str | None, Call] = {}
+        self.notice: str | None = None
+        """What the model was told in this task, to be told again if its call is retried."""
+        self._views: dict[Engine, View] = {}
+        self._writers: dict[str, tuple[NodeObservations, Fences]] = {}
+        parent = graph.parent
+        if facts.caller and (config := graph.loop.config_of(facts.caller)):
+            parent = graph.task(facts.caller, config).position
+        bit, upstream = graph.wiring.current.get(task_id, (0, None))
+        self.position: Position = Position(
+            id=task_id,
+            parent=parent,
+            invocation=graph.key,
+            started=facts.started or time.time(),
+            step=None if facts.caller else facts.step,
+            checkpoint=facts.checkpoint,
+            has_siblings=not graph.loop.is_alone(task_id),
+            rerun=graph.run.resumed and facts.step == graph.loop.first_step,
+            bit=bit,
+            upstream=upstream,
+        )
+
+    def view_on(self, engine: Engine) -> View:
+        view = self._views.get(engine)
+        if view is None:
+            run = self.graph.run
+            fresh = NodeObservations(run.history_on(engine), self.position, run.outer_on(engine))
+            observations, fences = self._writers.setdefault(engine.ledger.id, (fresh, Fences()))
+            writer = Writer(engine, Author(self.name, run.id), observations, fences)
+            view = self._views[engine] = View(writer)
+        return view
+
+    def views(self) -> list[View]:
+        return [self.view_on(engine) for engine, _ in list(self.graph.run.histories.values())]
+
+    def has_read(self, key: str) -> bool:
+        """Whether running the task again would read the key again."""
+        return any(seen.has_read(key) for seen, _ in list(self._writers.values()))
+
+    def pause(self) -> None:
+        for view in self.views():
+            self._writers[writer_of(view).engine.ledger.id][0].pause()
+
+    def call(self, guard: Guard, asked: Mapping[str, Any], *, hooked: bool) -> Call:
+        call_id = asked["id"]
+        with _mutex:
+            if hooked or call_id not in self.calls:
+                conversation = self.graph.conversation(guard, hooked=hooked)
+                self.calls[call_id] = Call(conversation, self, asked, hooked=hooked)
+            return self.calls[call_id]
+
+
+class Here:
+    """What `core.current()` finds: our node or tool call, or one in a graph that it invoked."""
+
+    def __init__(self, guard: Guard, place: Task | Call) -> None:
+        self.guard = guard
+        self.place = place
+
+    @property
+    def engine(self) -> Engine:
+        return self.guard.core.engine
+
+    def innermost(self) -> Task | Call:
+        found = _place(seams.running_config(), self.guard, self.place)
+        return found or self.place
+
+    def view_on(self, engine: Engine) -> View:
+        return self.innermost().view_on(engine)
+
+    def views(self) -> list[View]:
+        place = self.innermost()
+        place.view_on(self.engine)
+        return place.views()
+
+
+def locate(guard: Guard) -> Task | Call | Acting | None:
+    """On whose behalf the running code acts: a node, a tool call of any framework, or nobody."""
+    current = acting.get()
+    if current is None:
+        return _place(seams.running_config(), guard)
+    return current.innermost() if isinstance(current, Here) else current
+
+
+def task_of(config: seams.Config | None, guard: Guard, *, wired: bool = False) -> Task | None:
+    found = seams.task_of(config)
+    if found is None or config is None:
+        return None
+    loop, task_id = found
+    graph: Graph | None = seams.kept_on(loop).get("_ccs")
+    if graph is None:
+        graph = seams.kept_on(loop).setdefault("_ccs", Graph(seams.Loop(loop), guard))
+    return graph.task(task_id, config, wired=wired)
+
+
+def _place(
+    config: seams.Config | None, guard: Guard, known: Task | Call | None = None
+) -> Task | Call | None:
+    task = task_of(config, guard)
+    if task is None or config is None:
+        return None
+    if isinstance(known, Call) and known.task is task:
+        return known
+    call_id = seams.tool_call_id(config)
+    # A graph that a tool invokes inherits that tool call's id.
+    if call_id is None or (call_id == task.graph.loop.outer_call and not task.runs_tools):
+        return task
+    return task.calls.get(call_id) or task.call(guard, {"id": call_id}, hooked=False)
+
+
+def _thread(loop: seams.Loop, guard: Guard) -> str | None:
+    """A name for the thread, if a later run can go on with it."""
+    if not loop.saver or loop.thread is None:
+        return None
+    scope = guard.session
+    if isinstance(loop.saver, InMemorySaver):
+        scope = _in_memory_savers.setdefault(loop.saver, new_id())
+    return _label(f"{scope}/{loop.thread}" if scope else loop.thread)
+
+
+def _label(name: Any) -> str:
+    """Thread ids and node names can be anything, and a ledger's labels can't."""
+    text = str(name)
+    if len(text) <= 120 and text.isprintable():
+        return text
+    return "#" + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]

@@ -1,0 +1,283 @@
+"""All that we take from LangGraph and LangChain beyond their public interfaces."""
+
+import copy
+import inspect
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import cache, partial, update_wrapper
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.constants import START
+from langgraph.prebuilt import ToolNode, tool_node
+from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
+from langgraph.types import Command
+
+from ccs_core.protocol.errors import Conflict, MissingDependency
+
+SUPPORTED = "langgraph>=1.3.5,<2 with langchain>=1.6,<2"
+
+Config = Mapping[str, Any]
+Hook = Callable[[Any, Callable[[Any], Any]], Any]
+AsyncHook = Callable[[Any, Callable[[Any], Awaitable[Any]]], Awaitable[Any]]
+
+_CALL, _TASK_ID, _RUNTIME = "__pregel_call", "__pregel_task_id", "__pregel_runtime"
+_PUSH = "__pregel_push"
+
+
+def unsupported(seam: str) -> MissingDependency:
+    return MissingDependency(
+        f"The installed LangGraph lacks {seam}, so its writes can't be guarded. "
+        f"The supported range is {SUPPORTED}."
+    )
+
+
+def verify() -> None:
+    """Stop now for what can be seen to be missing before anything runs."""
+    needed = {
+        tool_node: ("ToolInvocationError", "_configs_for_tool_calls"),
+        ToolNode: ("_execute_tool_sync", "_execute_tool_async", "_func", "_afunc"),
+    }
+    for owner, names in needed.items():
+        for name in names:
+            if not hasattr(owner, name):
+                raise unsupported(f"{owner.__name__}.{name}")  # type: ignore[attr-defined]
+
+
+# Where the running code is.
+
+
+def running_config() -> Config | None:
+    return var_child_runnable_config.get()
+
+
+def task_of(config: Config | None) -> tuple[Any, str] | None:
+    """The run loop and the id of the task that a config belongs to, if it belongs to one."""
+    configurable = config.get("configurable") if config else None
+    if not configurable or _TASK_ID not in configurable:
+        return None
+    call = configurable.get(_CALL)
+    if call is None and not getattr(configurable.get(_RUNTIME), "execution_info", None):
+        return None  # `update_state` runs edges with a task id and no loop.
+    try:
+        while not isinstance(call, partial):  # A node with a timeout has it wrapped.
+            call = inspect.getclosurevars(call).nonlocals["call"]
+        return call.keywords["schedule_task"].__self__, configurable[_TASK_ID]
+    except (AttributeError, KeyError, TypeError) as error:
+        raise unsupported("a task's way to its run loop") from error
+
+
+def kept_on(loop: Any) -> dict[str, Any]:
+    """A place for our state that lives exactly as long as the loop."""
+    attributes: dict[str, Any] = vars(loop)
+    return attributes
+
+
+def tool_call_id(config: Config) -> str | None:
+    metadata = config.get("metadata")
+    return metadata.get("lc_tool_call_id") if metadata else None
+
+
+class TaskFacts(NamedTuple):
+    name: str
+    step: int
+    checkpoint: str
+    started: float | None
+    caller: str | None
+    """For a `@task`, the id of the task that called it."""
+    pushed: bool
+    """One of possibly many runs of its node in this step: a `Send` or a `@task`."""
+    runs_tools: bool
+    writes: Iterable[tuple[str, Any]]
+    """Fills up as the task ends."""
+
+
+class Scheduled(NamedTuple):
+    id: str
+    name: str
+    triggers: Sequence[str]
+    input: Any
+    writes: Iterable[tuple[str, Any]]
+
+
+class Loop:
+    """One invocation of one graph or subgraph."""
+
+    def __init__(self, loop: Any) -> None:
+        self._loop = weakref.ref(loop)
+        try:
+            config, given = loop.config, loop.input
+            self.nested: bool = loop.is_nested
+            self.saver: object = loop.checkpointer
+            self.thread: object = config["configurable"].get("thread_id")
+            self.agent_name: str | None = config["metadata"].get("lc_agent_name")
+            self.outer_call = tool_call_id(config)
+            self.has_history: bool = loop._has_persisted_parent
+            self.resumed = given is None or isinstance(given, Command)
+            self.given_replies = _has_replies(given)
+            self.first_step: int = loop.stop - config["recursion_limit"] - 1
+            last = loop.checkpoint_ns[-1] if loop.checkpoint_ns else ""
+            self.repeat: str = last if last.isdigit() else ""
+            """Tells apart the subgraphs that one task calls."""
+            self.turn = _turn(loop)
+        except (AttributeError, KeyError) as error:
+            raise unsupported(f"a part of the run loop ({error})") from error
+
+    @property
+    def _live(self) -> Any:
+        return self._loop()
+
+    @property
+    def config(self) -> Config:
+        """For a nested loop, the config of the task that invoked it."""
+        config: Config = self._live.config
+        return config
+
+    def scheduled(self) -> list[Scheduled]:
+        """The nodes of the current step."""
+        tasks = list(self._live.tasks.values())
+        return [
+            Scheduled(task.id, task.name, task.triggers, task.input, task.writes)
+            for task in tasks
+            if not _is_function(task.path)
+        ]
+
+    def is_alone(self, task_id: str) -> bool:
+        tasks = self._live.tasks
+        return len(tasks) == 1 and task_id in tasks
+
+    def config_of(self, task_id: str) -> Config | None:
+        task = self._live.tasks.get(task_id)
+        return task.config if task else None
+
+    def facts(self, task_id: str, config: Config) -> TaskFacts:
+        """From the config, since background work may use it long after the task's step."""
+        try:
+            configurable = config["configurable"]
+            info, scratchpad = configurable[_RUNTIME].execution_info, "__pregel_scratchpad"
+            *outer, own = configurable["checkpoint_ns"].split("|")
+            task, name = self._live.tasks.get(task_id), own.partition(":")[0]
+            path = task.path if task else config["metadata"]["langgraph_path"]
+            return TaskFacts(
+                name,
+                configurable[scratchpad].step,
+                info.checkpoint_id,
+                info.node_first_attempt_time,
+                outer[-1].partition(":")[2] if _is_function(path) else None,
+                path[0] == _PUSH,
+                isinstance(getattr(self._live.nodes.get(name), "bound", None), ToolNode),
+                task.writes if task else (),
+            )
+        except (AttributeError, KeyError) as error:
+            raise unsupported(f"a part of a task's config ({error})") from error
+
+
+def _is_function(path: Sequence[Any]) -> bool:
+    return bool(path[0] == _PUSH and path[-1] is True)
+
+
+def _turn(loop: Any) -> str:
+    """Names the thread's latest input: the same after a resume, and in any process."""
+    start = loop.channels.get(START)
+    unconsumed = start is not None and start.is_available()
+    checkpoint = loop.checkpoint
+    versions = (
+        checkpoint["channel_versions"] if unconsumed else checkpoint["versions_seen"].get(START)
+    )
+    return str((versions or {}).get(START))
+
+
+def _has_replies(given: object) -> bool:
+    messages = given.get("messages") if isinstance(given, Mapping) else None
+    return isinstance(messages, list) and any(
+        isinstance(message, AIMessage)
+        or (isinstance(message, dict) and message.get("role") == "assistant")
+        for message in messages
+    )
+
+
+# Refusals that an unguarded `ToolNode` hands to the model.
+
+
+def as_tool_error(conflict: Conflict) -> Conflict:
+    """The same conflict, as the one kind of exception that doesn't end the run by default."""
+    kind: type = type(conflict)
+    error = _tool_error_class(kind)(str(conflict))
+    vars(error).update(vars(conflict), message=str(conflict))
+    return error
+
+
+@cache
+def _tool_error_class(kind: type[Conflict]) -> type[Conflict]:
+    def begin(self: Exception, message: str) -> None:
+        Exception.__init__(self, message)
+
+    def plain(self: Conflict) -> tuple[Any, ...]:
+        return kind, self.args, vars(self)
+
+    bases = (kind, tool_node.ToolInvocationError)
+    return type(kind.__name__, bases, {"__init__": begin, "__reduce__": plain})
+
+
+# Guarded copies of a compiled graph's parts. The originals may be parts of other graphs too.
+
+
+def copy_node(node: Any, around: Callable[[Runnable[Any, Any]], Any], **changes: Any) -> Any:
+    """`around` wraps all that the node's task runs: its function, and then its edges."""
+    copied = node.copy(changes)
+    if copied.node is not None:
+        vars(copied)["node"] = around(copied.node)
+    return copied
+
+
+def copy_graph(graph: Pregel[Any, Any, Any, Any]) -> Pregel[Any, Any, Any, Any]:
+    return copy.copy(graph)
+
+
+def hook_tools(tools: ToolNode, hook: Hook, ahook: AsyncHook) -> ToolNode:
+    """The hooks run inside the user's own, and leave `handle_tool_errors` as it was."""
+    hooked: Any = copy.copy(tools)
+    run, arun = hooked._execute_tool_sync, hooked._execute_tool_async
+
+    def execute(request: Any, *rest: Any) -> Any:
+        return hook(request, lambda changed: run(changed, *rest))
+
+    async def aexecute(request: Any, *rest: Any) -> Any:
+        return await ahook(request, lambda changed: arun(changed, *rest))
+
+    hooked._execute_tool_sync, hooked._execute_tool_async = execute, aexecute
+    hooked.func, hooked.afunc = hooked._func, hooked._afunc
+    return hooked  # type: ignore[no-any-return]
+
+
+def is_agent_model(name: str, bound: object) -> bool:
+    """Whether this is the model node of a `create_agent`."""
+    function = getattr(bound, "func", None)
+    return name == "model" and getattr(function, "__module__", "") == "langchain.agents.factory"
+
+
+def hook_model(bound: Any, hook: Hook, ahook: AsyncHook) -> Any:
+    """The hooks run inside all middleware, and so see the prompt that the model gets."""
+    hooked = copy.copy(bound)
+    hooked.func = _with_cell(bound.func, "_execute_model_sync", hook)
+    hooked.afunc = _with_cell(bound.afunc, "_execute_model_async", ahook)
+    return hooked
+
+
+def _with_cell(function: Any, name: str, hook: Callable[..., Any]) -> Any:
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    if name not in cells:
+        raise unsupported(f"create_agent's {name}")
+    execute = cells[name].cell_contents
+    cells[name] = CellType(lambda request: hook(request, execute))
+    twin = FunctionType(function.__code__, function.__globals__, closure=tuple(cells.values()))
+    return update_wrapper(twin, function)
+
+
+def embeds_only_async(store: BaseStore) -> bool:
+    embeddings = getattr(store, "embeddings", None)
+    return hasattr(embeddings, "afunc") and not hasattr(embeddings, "func")
