@@ -21,11 +21,14 @@ from ccs_core.protocol.errors import (
 )
 from ccs_core.protocol.records import Record, State
 from ccs_core.protocol.values import Limits
+from ccs_core.sources.volume import CoherentVolume
+from ccs_core.sources.watcher import Watcher
 from ccs_core.views.view import View
 
 __all__ = [
     "CoherenceAdapterCore",
     "CoherenceError",
+    "CoherentVolume",
     "Conflict",
     "EditMismatch",
     "Fenced",
@@ -44,5 +47,6 @@ __all__ = [
     "State",
     "VersionConflict",
     "View",
+    "Watcher",
     "requires_current",
 ]

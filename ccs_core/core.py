@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Literal, Self
 from weakref import WeakValueDictionary, finalize
@@ -40,12 +41,23 @@ class CoherenceAdapterCore:
         *,
         on_blind_write: Literal["allow", "raise"] | None = None,
         purge_on_forget: bool = False,
+        observe_only: bool = False,
+        keep_text: bool = True,
         limits: Limits | None = None,
         retention: Retention | None = None,
         timeout: float = 30,
     ) -> None:
         limits = limits or Limits()
-        policy = Policy(strategy, on_stale_write, on_blind_write, purge_on_forget, limits, timeout)
+        policy = Policy(
+            strategy,
+            on_stale_write,
+            on_blind_write,
+            purge_on_forget,
+            observe_only,
+            keep_text,
+            limits,
+            timeout,
+        )
         url = named_url(url)
         ledger = open_ledger(
             default_url() if url is None else url,
@@ -91,7 +103,8 @@ class CoherenceAdapterCore:
         """The versions that retention has kept, oldest first."""
         check_key(key, self.engine.policy.limits)
         self.engine.keyspace.head(key)
-        return [version.record() for version in self.engine.ledger.history(key)]
+        records = [version.record() for version in self.engine.ledger.history(key)]
+        return [replace(record, role="historical") for record in records[:-1]] + records[-1:]
 
     def refused(self, key: str | None = None) -> list[Refusal]:
         """The refused writes of one key, or of all, oldest first."""

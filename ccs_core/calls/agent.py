@@ -3,11 +3,13 @@
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from ccs_core.calls.briefing import brief
 from ccs_core.calls.context import ModelContext
 from ccs_core.calls.effects import Effects
+from ccs_core.calls.file_tools import FileTools
 from ccs_core.calls.tool_call import ToolCall
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import offload, twin
@@ -29,11 +31,15 @@ class GuardedAgent:
         effects: Effects,
         session: str | None,
         resume: str | None,
+        files: tuple[FileTools, ...] = (),
     ) -> None:
         self.engine = engine
         self.author = author
         self.effects = effects
+        self.files = files
         self.context = ModelContext()
+        self.private = False
+        """Set it to keep all of this agent's prompt text out of the ledger."""
         self.saved = bool(session or resume)
         self._session = session
         self._resume = resume
@@ -57,17 +63,27 @@ class GuardedAgent:
             self.turns_on(self.engine)
         return list(self._turns.values())
 
-    def before_model_call(self, prompt: Iterable[str] = (), *, lasting: bool = True) -> str | None:
+    def before_model_call(
+        self,
+        prompt: Iterable[str] = (),
+        *,
+        lasting: bool = True,
+        history: Iterable[str] = (),
+        fresh: Iterable[str] = (),
+    ) -> str | None:
         """Begin a turn, and return the notice to add to the prompt as a user message, if any.
 
-        `prompt` is the text of each message that the model will get, after any truncation. It is
-        kept in memory only. `lasting` says whether the notice stays in later prompts too.
+        `prompt` is the text of each message that the model will get, after any truncation.
+        `history` is the same before truncation, where the framework shows it. `fresh` names those
+        of the prompt's texts that are made anew for each call, such as instructions and memory
+        snapshots. `lasting` says whether the notice stays in later prompts too.
         """
         turns = self.all_turns()
         for part in turns:
             part.begin()
         eager = self.engine.policy.strategy == "eager"
-        paragraphs = brief(turns, self.author, eager=eager, lasting=lasting)
+        silent = self.engine.policy.observe_only
+        paragraphs = [] if silent else brief(turns, self.author, eager=eager, lasting=lasting)
         with self._mutex:
             paragraphs, self._words = [*self._words, *paragraphs], []
         if dropped := self.context.advance(prompt):
@@ -75,14 +91,22 @@ class GuardedAgent:
         self.engine.ledger.trace.add(
             event("model-call", self.author, None, None, None, messages=len(self.context.prompt))
         )
-        return "\n".join(paragraphs) or None
+        return None if self.engine.policy.observe_only else "\n".join(paragraphs) or None
 
     async def abefore_model_call(
-        self, prompt: Iterable[str] = (), *, lasting: bool = True
+        self,
+        prompt: Iterable[str] = (),
+        *,
+        lasting: bool = True,
+        history: Iterable[str] = (),
+        fresh: Iterable[str] = (),
     ) -> str | None:
+        call = partial(
+            self.before_model_call, prompt, lasting=lasting, history=history, fresh=fresh
+        )
         if not self.saved and not self._turns:  # No memory was touched, so there is no query.
-            return self.before_model_call(prompt, lasting=lasting)
-        return await offload(self.before_model_call, list(prompt), lasting=lasting)
+            return call()
+        return await offload(call)
 
     def _answer_for(self, dropped: Iterable[tuple[str, int, bool]]) -> list[str]:
         paragraphs = []

@@ -39,9 +39,9 @@ def check_current(view: View, keys: Sequence[str] | None) -> None:
         seen = observations.behind(key) or observations.basis(key)
         if seen is None:
             label = quote(engine.keyspace.label(key))
-            writer.refuse(StaleView(f"{NOT_RUN} read {label} first, then decide.", key=key))
-        if seen.version != head.version:
-            writer.refuse(stale(engine, seen.version, head, lead=NOT_RUN, advice=_ADVICE))
+            writer.object_to(StaleView(f"{NOT_RUN} read {label} first, then decide.", key=key))
+        elif seen.version != head.version:
+            writer.object_to(stale(engine, seen.version, head, lead=NOT_RUN, advice=_ADVICE))
 
 
 def requires_current(*keys: str, view: View | None = None) -> Callable[[F], F]:

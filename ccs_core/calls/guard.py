@@ -5,6 +5,7 @@ from typing import Self, TypedDict, Unpack
 
 from ccs_core.calls.agent import GuardedAgent
 from ccs_core.calls.effects import Effects, checked_effects
+from ccs_core.calls.file_tools import FileTools, checked_files
 from ccs_core.core import CoherenceAdapterCore, default_core
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.errors import InvalidInput
@@ -20,6 +21,8 @@ class GuardOptions(TypedDict, total=False):
     """Save each agent's view under this name, so that it resumes in any process."""
     effects: Mapping[str, Sequence[str] | None] | None
     """Tool name → the keys that must be current before it runs; None for all that were read."""
+    files: FileTools | Sequence[FileTools] | None
+    """From `volume.tools(...)`: existing tools that read or write the file named in an argument."""
 
 
 class Guard:
@@ -35,6 +38,7 @@ class Guard:
         if self.session is not None:
             check_label("A session", self.session)
         self.effects: Effects = checked_effects(options.get("effects") or {})
+        self.files = checked_files(options.get("files"))
         self.core = self.given_core or default_core()
 
     def agent(
@@ -52,7 +56,7 @@ class Guard:
         """
         session = session or self.session
         author = Author(_printable(name), _printable(run or session or new_id()))
-        return GuardedAgent(self.core.engine, author, self.effects, session, resume)
+        return GuardedAgent(self.core.engine, author, self.effects, session, resume, self.files)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

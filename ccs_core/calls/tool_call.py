@@ -8,6 +8,7 @@ from contextvars import Token
 from typing import TYPE_CHECKING, Any, Self
 
 from ccs_core.calls.effects import check_current
+from ccs_core.calls.file_tools import HeldFiles
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import offload
 from ccs_core.protocol.errors import Conflict
@@ -46,6 +47,7 @@ class ToolCall:
         self.id = call_id
         self._arguments = arguments
         self._silent = silent
+        self._files = HeldFiles(() if silent else agent.files, name)
         self._mutex = threading.Lock()
         self._forks: dict[str, tuple[Turns, Fork]] = {}
         self._conflicts: dict[str, Conflict] = {}
@@ -103,24 +105,27 @@ class ToolCall:
             self._conflicts.pop(key, None)
 
     def begin(self) -> Self:
-        """Apply the effect gate. If `refusal` is then set, the tool must not run."""
+        """Apply the effect gate and hold declared files. After a `refusal`, run no tool."""
         if self.agent.saved:
             self.agent.all_turns()  # Loaded here, so that `core.current()` does no I/O.
-        if self.name in self.agent.effects:
-            keys = self.agent.effects[self.name]
-            try:
+        try:
+            if self.name in self.agent.effects:
+                keys = self.agent.effects[self.name]
                 for view in [self.view_on(self.engine)] if keys else self.views():
                     check_current(view, keys)
-            except Conflict as conflict:
-                self._report(conflict.key, conflict)
+            if self._files:
+                self._files.begin(self.view_on, self.arguments)
+        except Conflict as conflict:
+            self._report(conflict.key, conflict)
         return self
 
     async def abegin(self) -> Self:
-        has_io = self.agent.saved or self.name in self.agent.effects
+        has_io = self.agent.saved or self.name in self.agent.effects or self._files
         return await offload(self.begin) if has_io else self
 
     def make_current(self) -> Token[Acting | None]:
         """Make `core.current()` find this call in the running context. See also `current`."""
+        self._files.share()
         return acting.set(self)
 
     @contextmanager
@@ -135,15 +140,19 @@ class ToolCall:
         """Join the fork, and return `refusal`. `error` is what the tool raised, if anything."""
         if conflict := conflict_in(error):
             self._report(conflict.key, conflict)
-        delivered = error is None and not self._silent and not self._conflicts
+        self._files.finish(failed=error is not None)
+        heard = not self._silent and not self._conflicts
+        missing = self._files.missing(error) if heard and isinstance(error, Exception) else ()
         for turns, fork in self.forks():
-            turns.collect(fork.outcome(delivered=delivered))
+            absences = {k: s for k, s in fork.outcome().items() if k in missing} if missing else {}
+            turns.collect(fork.outcome(delivered=heard and error is None) | absences)
         if self._silent and self.refusal:
             self.agent.tell(self.refusal)
         return self.refusal
 
     async def afinish(self, error: BaseException | None = None) -> str | None:
-        return await offload(self.finish, error) if self.agent.saved else self.finish(error)
+        has_io = self.agent.saved or self._files
+        return await offload(self.finish, error) if has_io else self.finish(error)
 
     def __enter__(self) -> Self:
         self.begin()

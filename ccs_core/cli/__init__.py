@@ -18,6 +18,7 @@ _BUILT_IN = {
     "restore": "values",
     "show": "values",
     "status": "ledger",
+    "watch": "watch",
 }
 
 

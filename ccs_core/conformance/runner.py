@@ -87,7 +87,9 @@ def _play(
         stack.enter_context(_quiet(driver))
         if url is not None:
             url = stack.enter_context(scratch_url(url or f"sqlite:///{folder}/ledger.db"))
-        setting = Setting(driver, scenario.name, surface, folder, url, scenario.effects)
+        setting = Setting(
+            driver, scenario.name, surface, folder, url, scenario.effects, scenario.observe_only
+        )
         world = stack.enter_context(World(setting))
         try:
             scenario.play(world)

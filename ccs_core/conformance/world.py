@@ -54,6 +54,7 @@ class Setting:
     url: str | None
     """The ledger, or None for the control."""
     effects: dict[str, list[str]]
+    observe_only: bool
 
 
 def think() -> str:
@@ -69,7 +70,9 @@ class World:
         self._errors: list[BaseException] = []
         self._barriers: list[threading.Barrier] = []
         setting.folder.mkdir(parents=True, exist_ok=True)
-        self.core = CoherenceAdapterCore(setting.url) if setting.url else None
+        self.core = None
+        if setting.url:
+            self.core = CoherenceAdapterCore(setting.url, observe_only=setting.observe_only)
         options = GuardOptions(core=self.core) if self.core else None
         if options and setting.effects:
             options["effects"] = setting.effects

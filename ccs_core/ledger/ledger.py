@@ -13,17 +13,18 @@ from ccs_core.ledger.retention import Retention, Sweeper
 from ccs_core.ledger.saved_views import SavedViews
 from ccs_core.ledger.trace import Trace, insert_events
 from ccs_core.protocol.errors import LedgerError
-from ccs_core.protocol.records import Version
+from ccs_core.protocol.records import Standing, Version
 from ccs_core.protocol.values import ABSENT, PURGED, RESERVED, Payload
 
 _JOINED = """FROM {ccs}heads h
     LEFT JOIN {ccs}versions v ON v.key = h.key AND v.version = h.version"""
-_HEADS = f"""SELECT h.key, h.version, v.kind, v.data, v.digest, v.writer, v.at, h.top, h.held,
-    h.created_at, h.ttl, h.expires_at <= {{now}},
+_HEADS = f"""SELECT h.key, h.version, v.kind, v.data, v.digest, v.writer, v.at, v.role,
+    v.superseded_by, h.top, h.held, h.created_at, h.ttl, h.expires_at <= {{now}},
     CASE WHEN h.lease_until > {{now}} THEN h.lease END, h.lease_holder {_JOINED}"""
 _STATUS = f"""SELECT h.key, h.version, h.digest <> '', v.writer, v.at, h.held <> h.digest,
     h.expires_at <= {{now}} {_JOINED}"""
-_VERSIONS = "SELECT key, version, kind, data, digest, writer, at FROM {ccs}versions WHERE key = ?"
+_VERSIONS = """SELECT key, version, kind, data, digest, writer, at, role, superseded_by
+    FROM {ccs}versions WHERE key = ?"""
 _UNDER = "h.key >= ? AND h.key < ?"
 _LIVE = "h.digest <> '' AND (h.expires_at IS NULL OR h.expires_at > {now})"
 
@@ -282,9 +283,9 @@ def _apply(sql: Sql, commit: Commit, write: Write, now: float) -> None:
     kind, data, digest = write.payload
     if write.changes:
         sql.change(
-            "INSERT INTO {ccs}versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO {ccs}versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(write.key, write.version, write.op, *commit.author, now, write.rested_on),
-            *(commit.id, kind, digest, data),
+            *(commit.id, *write.standing, kind, digest, data),
         )
     sql.change(
         """INSERT INTO {ccs}heads AS h
@@ -308,6 +309,7 @@ def _after(write: Write, writer: str, at: float) -> Head:
         payload=write.payload,
         writer=writer,
         at=at,
+        standing=write.standing,
         held=head.held if write.held is None else write.held,
         created_at=head.created_at if head.payload.exists else at,
     )
@@ -328,9 +330,8 @@ def _span(prefix: str) -> tuple[str, str]:
 
 
 def _head(row: Row) -> Head:
-    key, version, kind, data, digest, writer, at, top, held, created, ttl, expired, *lease = row
-    payload = ABSENT if kind is None else Payload(kind, data, digest)
-    return Head(key, version, payload, writer, at, top, held, created, ttl, bool(expired), *lease)
+    top, held, created_at, ttl, expired, *lease = row[9:]
+    return Head(*_version(row), top, held, created_at, ttl, bool(expired), *lease)
 
 
 def _status(row: Row) -> Status:
@@ -339,5 +340,8 @@ def _status(row: Row) -> Status:
 
 
 def _version(row: Row) -> Version:
-    key, version, kind, data, digest, writer, at = row
-    return Version(key, version, Payload(kind, data, digest), writer, at)
+    key, version, kind, data, digest, writer, at, role, superseded_by = row[:9]
+    if kind is None:
+        return Version(key, version, ABSENT, None, None)
+    payload = Payload(kind, data, digest)
+    return Version(key, version, payload, writer, at, Standing(role, superseded_by))

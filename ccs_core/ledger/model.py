@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ccs_core.protocol.records import Author, Event, Record, Version
+from ccs_core.protocol.records import CURRENT, Author, Event, Record, Standing, Version
 from ccs_core.protocol.values import ABSENT, Payload
 
 
@@ -21,6 +21,7 @@ class Head(NamedTuple):
     payload: Payload = ABSENT
     writer: str | None = None
     at: float | None = None
+    standing: Standing = CURRENT
     top: int = 0
     """The highest version ever given out. An aborted write's number is never used again."""
     held: str | None = None
@@ -39,7 +40,7 @@ class Head(NamedTuple):
 
     @property
     def current(self) -> Version:
-        return Version(self.key, self.version, self.payload, self.writer, self.at)
+        return Version(self.key, self.version, self.payload, self.writer, self.at, self.standing)
 
     def record(self) -> Record:
         return self.current.record()
@@ -54,6 +55,7 @@ class Write(NamedTuple):
     rested_on: int | None = None
     ttl: float | None = None
     held: str | None = None
+    standing: Standing = CURRENT
 
     @property
     def key(self) -> str:
@@ -61,7 +63,8 @@ class Write(NamedTuple):
 
     @property
     def changes(self) -> bool:
-        return self.payload.digest != self.over.payload.digest
+        same = self.payload.digest == self.over.payload.digest
+        return not same or (self.payload.exists and self.standing != self.over.standing)
 
     @property
     def version(self) -> int:

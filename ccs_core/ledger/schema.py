@@ -28,6 +28,8 @@ TABLES = {
         at {time} NOT NULL,
         rested_on BIGINT,
         commit_id TEXT NOT NULL,
+        role TEXT NOT NULL,
+        superseded_by TEXT,
         kind TEXT NOT NULL,
         digest TEXT NOT NULL,
         data {bytes} NOT NULL,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ccs_core.protocol.values import PURGED, Payload
 
@@ -17,6 +17,18 @@ class State(StrEnum):
     INVALID = "INVALID"
 
 
+Role: TypeAlias = Literal["current", "historical", "transition"]
+"""Whether a value is true now, was true once, or tells of the change from one to the other."""
+
+
+class Standing(NamedTuple):
+    role: Role = "current"
+    superseded_by: str | None = None
+
+
+CURRENT = Standing()
+
+
 @dataclass(frozen=True, slots=True)
 class Record:
     """One version of a key. Version 0 is "never written"; a tombstone has `exists=False`."""
@@ -28,6 +40,8 @@ class Record:
     writer: str | None
     at: float | None
     purged: bool = False
+    role: Role = "current"
+    superseded_by: str | None = None
 
 
 class Version(NamedTuple):
@@ -38,10 +52,12 @@ class Version(NamedTuple):
     payload: Payload
     writer: str | None
     at: float | None
+    standing: Standing = CURRENT
 
     def record(self) -> Record:
-        key, version, payload, writer, at = self
-        return Record(key, payload.value(), version, payload.exists, writer, at, payload == PURGED)
+        key, version, payload, writer, at, standing = self
+        purged = payload == PURGED
+        return Record(key, payload.value(), version, payload.exists, writer, at, purged, *standing)
 
 
 @dataclass(frozen=True, slots=True)

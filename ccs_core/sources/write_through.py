@@ -34,7 +34,7 @@ class WriteThrough:
         ledger.sweeper.keyspace = self
 
     def expire(self, keys: Iterable[str]) -> None:
-        """Write the tombstones of keys whose TTL has run out. A source's wait for their next use."""
+        """Write the tombstones of expired keys. A source's keys wait for their next use."""
         if keys := [key for key in keys if not self.source_of(key)]:
             self._reconcile(keys)
 
@@ -119,6 +119,10 @@ class WriteThrough:
                 for write in commit.writes:
                     if write.key in sourced:
                         self._apply(write.key, write.payload, again=not write.changes)
+            except Moved:  # The source saw an outside edit land since the reconciling above.
+                self._ledger.abort([write for write in commit.writes if write.changes])
+                self._reconcile(sourced)
+                raise
             except Exception:
                 self._abort(commit)
                 raise
@@ -158,7 +162,7 @@ class WriteThrough:
                 if head.unfinished:
                     interrupted.add(source)
                 if found.digest == head.payload.digest:
-                    if head.version and head.held != found.digest:
+                    if head.unfinished or (head.version and head.held is None):
                         applied.append(head)
                 elif found.digest == (head.held or ""):
                     applied += self._finish_one(head)

@@ -18,11 +18,14 @@ from ccs_core.protocol.errors import (
 )
 from ccs_core.protocol.merge import Unmergeable, merge
 from ccs_core.protocol.peek import keeps_peer_changes
-from ccs_core.protocol.records import Version
+from ccs_core.protocol.records import CURRENT, Standing, Version
 from ccs_core.protocol.seen import Seen, peer_steps
 from ccs_core.protocol.values import ABSENT, Payload
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.views.engine import Engine
+
+SUPERSEDE = "supersede"
+"""The op that keeps a key's value and marks it historical."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Change:
     expected: int | None = None
     force: bool = False
     ttl: float | None = None
+    standing: Standing = CURRENT
     basis: Seen | None = None
     behind: Seen | None = None
     """What the model saw, if `basis` is a tool's own later peek."""
@@ -47,10 +51,19 @@ class Verdict(NamedTuple):
     payload: Payload
     conflict: Conflict | None = None
     merged: bool = False
+    overlooked: Conflict | None = None
+    """What would have refused the change, if the core did more than observe."""
 
 
 def judge(engine: Engine, change: Change, head: Head) -> Verdict:
-    payload = change.payload
+    verdict = _judge(engine, change, head)
+    if engine.policy.observe_only and isinstance(verdict.conflict, StaleView):
+        return Verdict(verdict.payload, overlooked=verdict.conflict)
+    return verdict
+
+
+def _judge(engine: Engine, change: Change, head: Head) -> Verdict:
+    payload = head.payload if change.op == SUPERSEDE else change.payload
     if change.derive is not None:
         try:
             payload = engine.keyspace.encode(head.key, change.derive(head.current))
@@ -58,7 +71,11 @@ def judge(engine: Engine, change: Change, head: Head) -> Verdict:
             return Verdict(payload, mismatch)
     if change.lease != head.lease:
         return Verdict(payload, _lease_conflict(engine, change, head))
-    if change.force or change.derive is not None:
+    if (
+        change.force
+        or (change.op == SUPERSEDE and change.basis is None)
+        or change.derive is not None
+    ):
         return Verdict(payload)
     if change.expected is not None:
         matches = change.expected == head.version or not (change.expected or head.payload.exists)
@@ -70,12 +87,18 @@ def judge(engine: Engine, change: Change, head: Head) -> Verdict:
         if not (payload.exists or head.payload.exists):
             return Verdict(payload)  # Forgetting what is already gone loses nothing.
         try:
+            if change.op == SUPERSEDE:
+                raise Unmergeable
             return Verdict(_merged(engine, change.basis, head, payload), merged=True)
         except Unmergeable as error:
             conflict = stale(engine, change.basis.version, head)
             conflict.__cause__ = error.__cause__
             return Verdict(payload, conflict)
-    if change.behind and not _keeps_peer_changes(engine, change.behind, head, payload):
+    if (
+        change.behind
+        and change.op != SUPERSEDE
+        and not _keeps_peer_changes(engine, change.behind, head, payload)
+    ):
         return Verdict(payload, stale(engine, change.behind.version, head))
     return Verdict(payload)
 

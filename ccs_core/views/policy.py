@@ -20,6 +20,8 @@ class Policy:
     on_stale_write: OnStale | Mapping[str, OnStale]
     on_blind_write: Literal["allow", "raise"] | None
     purge_on_forget: bool
+    observe_only: bool
+    keep_text: bool
     limits: Limits
     timeout: float
 
@@ -38,7 +40,7 @@ class Policy:
     def on_stale(self, label: str) -> OnStale:
         """The first pattern that matches decides."""
         for pattern, choice in self._by_pattern().items():
-            if fnmatchcase(label, pattern):
+            if fnmatchcase(label, pattern) and not self.observe_only:
                 return choice
         return "raise"
 

@@ -1,9 +1,9 @@
 """`View`: one agent's window on shared memory."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from ccs_core.concurrency import offload, twin, wait_for
 from ccs_core.ledger.model import Head
@@ -16,12 +16,16 @@ from ccs_core.protocol.errors import (
     LostWriteUnderTombstone,
     VersionConflict,
 )
-from ccs_core.protocol.records import Notice, Record, State, Version
+from ccs_core.protocol.records import Notice, Record, Role, Standing, State, Version
 from ccs_core.protocol.values import check_key, encode
 from ccs_core.sources.source import MISSING
+from ccs_core.views.judge import SUPERSEDE
 from ccs_core.views.lease import Lease, Opening
+from ccs_core.views.policy import require_one_of
 from ccs_core.views.several import Snapshot, Transaction
 from ccs_core.views.writer import Writer
+
+_TRACED_HITS = 20
 
 
 class View:
@@ -83,10 +87,25 @@ class View:
         return notices
 
     def write(
-        self, key: str, value: Any, *, force: bool = False, ttl: float | None = None
+        self,
+        key: str,
+        value: Any,
+        *,
+        force: bool = False,
+        ttl: float | None = None,
+        role: Role = "current",
+        supersedes: str | None = None,
     ) -> Record:
-        """Raises `StaleView` if the key has moved. After `ttl` seconds the key is forgotten."""
-        return self._change(key, "write", value, force=force, ttl=ttl)
+        """Raises `StaleView` if the key has moved. After `ttl` seconds the key is forgotten.
+
+        The key named by `supersedes` becomes historical in the same commit, and points here.
+        """
+        require_one_of("role", role, *get_args(Role))
+        change = partial(self._writer.change, force=force)
+        changes = [change(key, "write", value, ttl=ttl, standing=Standing(role))]
+        if supersedes is not None and supersedes != key:
+            changes.append(change(supersedes, SUPERSEDE, standing=Standing("historical", key)))
+        return self._writer.commit(changes)[key].record()
 
     def write_cas(self, key: str, value: Any, expected_version: int) -> Record:
         """Raises `VersionConflict` unless the key is at that version; 0 means "is absent"."""
@@ -200,6 +219,8 @@ class View:
     def _observe(self, head: Head) -> Record:
         """Count a head as read."""
         self._observations.read({head.key: head.version})
+        if self._writer.on_read:
+            self._writer.on_read(head)
         miss = {} if head.payload.exists else {"miss": True}
         self._engine.ledger.trace.add(
             event("read", self._writer.author, head.key, head.version, None, **miss)
@@ -223,6 +244,12 @@ class _LeaseLost(Fenced, ForgetWriteOrderViolation):
 def observe(view: View, head: Head) -> Record:
     """For adapters: count a head that they fetched themselves, such as a search hit, as read."""
     return view._observe(head)
+
+
+def trace_search(view: View, scope: str, hits: Collection[str]) -> None:
+    """For adapters: note a search of the keys under `scope`, even one that found nothing."""
+    found = {"found": len(hits), "hits": list(hits)[:_TRACED_HITS]}
+    view._engine.ledger.trace.add(event("search", view._writer.author, scope, None, None, **found))
 
 
 def writer_of(view: View) -> Writer:

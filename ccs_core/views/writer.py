@@ -11,12 +11,12 @@ from typing import Any, NoReturn
 from ccs_core.ledger.model import Commit, Head, Moved, Write
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.errors import Conflict, StaleView, VersionConflict
-from ccs_core.protocol.records import Author, Event
+from ccs_core.protocol.records import CURRENT, Author, Event
 from ccs_core.protocol.values import ABSENT, check_key, require_positive
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.sources.source import MISSING
 from ccs_core.views.engine import Engine
-from ccs_core.views.judge import Change, Verdict, fenced, judge, stale
+from ccs_core.views.judge import SUPERSEDE, Change, Verdict, fenced, judge, stale
 from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
 
@@ -45,6 +45,7 @@ class Writer:
     fences: Fences
     report: Callable[[str, Conflict | None], None] | None = None
     """Hears how each key's write ended, even if the caller swallows the error."""
+    on_read: Callable[[Head], None] | None = None
 
     def change(self, key: str, op: str, value: object = MISSING, **details: Any) -> Change:
         """Check and copy the caller's input, and note what it rests on."""
@@ -153,11 +154,16 @@ class Writer:
         marks = {
             "blind": write.rested_on is None,
             "forced": change.force,
+            "stale": bool(verdict.overlooked) or (change.force and _is_behind(write)),
             "merged": verdict.merged,
             "unchanged": not write.changes,
         }
         kind = "write" if write.payload.exists else "forget"
-        detail = {name: True for name, applies in marks.items() if applies}
+        detail: dict[str, object] = {name: True for name, applies in marks.items() if applies}
+        if marks["stale"]:
+            detail["over"] = write.over.version
+        if write.standing != CURRENT:
+            detail["role"], detail["superseded_by"] = write.standing
         return event(
             kind, self.author, write.key, write.version, write.rested_on, op=change.op, **detail
         )
@@ -170,11 +176,20 @@ class Writer:
                 write.key,
                 write.over.version,
                 write.version,
-                whole=change.derive is None and not verdict.merged,
+                whole=not (change.derive or verdict.merged or change.op == SUPERSEDE),
                 draft=change.payload if verdict.merged else None,
             )
             if self.report:
                 self.report(write.key, None)
+
+    def object_to(self, conflict: Conflict, writes: Sequence[Write] = ()) -> None:
+        """`refuse`, unless the core only observes: then trace it, and let the caller go on."""
+        if not self.engine.policy.observe_only:
+            self.refuse(conflict, writes)
+        versions = (conflict.current_version, conflict.seen_version)
+        self.engine.ledger.trace.add(
+            event("would-refuse", self.author, conflict.key, *versions, code=conflict.code)
+        )
 
     def refuse(self, conflict: Conflict, writes: Sequence[Write] = ()) -> NoReturn:
         """Keep the values, then log, trace and raise the refusal."""
@@ -195,12 +210,18 @@ class Writer:
         raise conflict
 
 
+def _is_behind(write: Write) -> bool:
+    return write.rested_on not in (None, write.over.version)
+
+
 def _write(change: Change, verdict: Verdict, head: Head) -> Write:
     if change.derive is not None:
-        return Write(head, verdict.payload, change.op, head.version, head.ttl)
+        standing = head.standing if change.standing == CURRENT else change.standing
+        return Write(head, verdict.payload, change.op, head.version, head.ttl, standing=standing)
     seen = change.behind or change.basis
     rested_on = change.expected if change.expected is not None else seen.version if seen else None
-    return Write(head, verdict.payload, change.op, rested_on, change.ttl)
+    ttl = head.ttl if change.op == SUPERSEDE else change.ttl
+    return Write(head, verdict.payload, change.op, rested_on, ttl, standing=change.standing)
 
 
 def _too_busy(engine: Engine, key: str) -> Conflict:

@@ -324,3 +324,36 @@ def test_errors_have_distinct_codes_and_avoid_the_bases_that_frameworks_swallow(
         "ForgetWriteOrderViolation",
         "LostWriteUnderTombstone",
     }
+
+
+@pytest.mark.parametrize(("options", "force"), [({"observe_only": True}, False), ({}, True)])
+def test_a_stale_write_that_is_let_through_is_traced_as_one(open_core, options, force):
+    core = open_core(on_stale_write="merge", **options)
+    ana = core.agent("ana")
+    ana.write("plan", [], force=force)
+    core.agent("bob").append("plan", "his")
+    assert ana.write("plan", ["hers"], force=force).value == ["hers"]
+    assert [(e.rested_on, e.detail["over"]) for e in core.trace() if "stale" in e.detail] == [
+        (1, 2)
+    ]
+    assert core.refused() == []
+
+
+def test_a_write_can_supersede_another_key(core, ana, bob):
+    bob.write("address/old", "Oslo")
+    ana.write("address/new", "Rome", supersedes="address/old")
+    assert [notice.key for notice in bob.notices()] == ["address/old"]
+    old = bob.read("address/old")
+    assert (old.value, old.role, old.superseded_by) == ("Oslo", "historical", "address/new")
+    assert bob.append("address/old", ", Norway").role == "historical"
+    assert bob.write("address/old", "Oslo, Norway").role == "current"
+    assert [record.role for record in core.history("address/old")][::3] == ["historical", "current"]
+    assert ana.write("move", "Oslo to Rome", role="transition").role == "transition"
+
+
+def test_superseding_what_has_changed_since_it_was_read_is_refused(ana, bob):
+    ana.write("old", "Oslo")
+    bob.write("old", "Bergen")
+    with pytest.raises(StaleView):
+        ana.write("new", "Rome", supersedes="old")
+    assert ana.keys() == ["old"]

@@ -156,6 +156,25 @@ def same_prompts(world: World) -> None:
     expect(found == expected, f"the prompts differ:\n{found}\ninstead of\n{expected}")
 
 
+@scenario("allowed", observe_only=True)
+def observe_only(world: World) -> None:
+    """In observe-only mode a stale write goes as it would unwrapped, and is recorded."""
+
+    def ana(world: World) -> Script:
+        known = yield from world.read(KEY)
+        world.peer(world.add(KEY, BOB))
+        yield from world.write(KEY, [*known, ANA])
+
+    with world.unwrapped("plain") as plain:
+        expected = _transcript(plain, ana(plain)), facts(plain.memory.stored(KEY))
+    found = _transcript(world, ana(world)), facts(world.memory.stored(KEY))
+    expect(found == expected, f"the runs differ:\n{found}\ninstead of\n{expected}")
+    _undisturbed(world)
+    if BOB not in found[1] and world.core:
+        noted = [e for e in world.core.trace() if e.kind == "would-refuse" or "stale" in e.detail]
+        expect(noted, "the stale write was not recorded")
+
+
 @scenario("allowed")
 def bystander(world: World) -> None:
     """An unwrapped agent in the same process behaves as before."""

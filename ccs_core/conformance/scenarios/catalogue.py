@@ -19,6 +19,7 @@ class Scenario:
     goal: Goal
     surfaces: tuple[Surface, ...] = ("tools", "memory")
     effects: dict[str, list[str]] = field(default_factory=dict)
+    observe_only: bool = False
     plain_store_loses: bool = True
     """On the tools surface the control must lose, or the scenario shows nothing."""
 
