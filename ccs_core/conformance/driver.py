@@ -31,6 +31,8 @@ class Role:
     """An agent that this one can delegate to, by `Driver.delegate(helper)`."""
     conversation: str | None = None
     """A later run with the same conversation, in any process, resumes this one."""
+    window: int | None = None
+    """Have the framework truncate or summarise the chat down to about this many messages."""
 
 
 class Memory(ABC):
