@@ -1,0 +1,150 @@
+"""The public functions."""
+
+import logging
+from typing import Any, TypeVar, Unpack
+
+from crewai import Agent, Crew, Flow
+from crewai.lite_agent import LiteAgent
+from crewai.memory.memory_scope import MemoryScope, MemorySlice
+from crewai.memory.types import MemoryRecord
+from crewai.memory.unified_memory import Memory
+from crewai.tools import BaseTool
+from crewai.tools.base_tool import Tool
+
+from ccs_adapters.crewai import (
+    flows,
+    forgetting,
+    journal,
+    model_calls,
+    recalls,
+    runs,
+    saves,
+    seams,
+    tool_calls,
+    updates,
+)
+from ccs_adapters.crewai.journal import Unsaved
+from ccs_adapters.crewai.storage import guard_memory, require_same_ledger, store_of
+from ccs_adapters.crewai.store import Store
+from ccs_core import CoherenceAdapterCore, InvalidInput, calls
+from ccs_core.calls import Guard, GuardOptions
+from ccs_core.protocol.values import check_label
+
+log = logging.getLogger("ccs")
+
+AnyMemory = Memory | MemoryScope | MemorySlice
+T = TypeVar("T", bound="Crew | Flow[Any] | Agent | LiteAgent | AnyMemory")
+
+_WRAPPERS: dict[str, seams.Around] = {
+    "crew_run": runs.crew_run,
+    "acrew_run": runs.acrew_run,
+    "agent_run": runs.agent_run,
+    "aagent_run": runs.aagent_run,
+    "derive": runs.derive,
+    "flow_run": flows.flow_run,
+    "flow_step": flows.flow_step,
+    "planned_step": model_calls.planned_step,
+    "model_call": model_calls.model_call,
+    "native_functions": tool_calls.native_functions,
+    "invoke": tool_calls.invoke,
+    "ainvoke": tool_calls.ainvoke,
+    "tool_request": tool_calls.tool_request,
+    "atool_request": tool_calls.atool_request,
+    "cache_read": tool_calls.cache_read,
+    "cache_add": tool_calls.cache_add,
+    "recall": recalls.recall,
+    "recall_slice": recalls.recall_slice,
+    "list_records": recalls.list_records,
+    "remember": saves.remember,
+    "remember_many": saves.remember_many,
+    "submit": saves.submit,
+    "encode": saves.encode,
+    "update": updates.update,
+}
+
+
+def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptions]) -> T:
+    """Guard a crew, flow, agent or memory in place, and return it.
+
+    `name` is for a memory on a storage of your own: all who share that storage give the same one.
+    """
+    is_memory = isinstance(target, AnyMemory)
+    if not is_memory and not isinstance(target, Crew | Flow | Agent | LiteAgent):
+        kind = f"the class {target.__name__}" if isinstance(target, type) else type(target).__name__
+        raise InvalidInput(
+            f"coherent takes a CrewAI Crew, Flow, Agent or Memory, not {kind}. "
+            "For a @CrewBase class, pass what its crew() returns."
+        )
+    if name is not None:
+        check_label("A memory's name", name)
+        if not is_memory:
+            raise InvalidInput("name= names one memory's storage: use coherent(memory, name=...).")
+    seams.install(_WRAPPERS)
+    memories = seams.memories(target)
+    if is_memory and not memories:
+        raise InvalidInput("This view has no memory behind it. Call its bind(memory) first.")
+    guard = (None if options else runs.own_guard(target)) or Guard(**options)
+    for memory in memories:
+        store = guard_memory(memory, guard, name)
+        require_same_ledger(store, guard)
+        if name not in (None, store.records.name):
+            raise InvalidInput(f"This memory is already guarded as {store.records.name!r}.")
+        if is_memory and options:
+            store.guard = guard
+    if not is_memory:
+        runs.attach(target, guard)
+    for agent in seams.members(target) if isinstance(target, Crew) else ():
+        if not isinstance(agent, Agent):
+            log.warning("%r runs another framework's loop, so its tools are unguarded.", agent.role)
+    return target
+
+
+def memory_tools(core: CoherenceAdapterCore | None = None, *, prefix: str = "") -> list[BaseTool]:
+    """Tools that read, write, append, edit, forget and list the keys that start with `prefix`."""
+    return [
+        Tool(name=t.name, description=t.description, args_schema=t.arguments, func=t.run)
+        for t in calls.memory_tools(core, prefix=prefix)
+    ]
+
+
+def unsaved(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[Unsaved]:
+    """The background saves, by any process, that failed or have not finished. Oldest first."""
+    return [
+        Unsaved(save.contents, save.agent, save.error)
+        for _, store in _stores(target)
+        for save in journal.entries(store)
+    ]
+
+
+def retry_saves(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[MemoryRecord]:
+    """Save what `unsaved` lists, and return the records. One that fails again stays, and raises."""
+    return [record for memory, store in _stores(target) for record in saves.retry(memory, store)]
+
+
+def undo_forget(
+    target: AnyMemory | Crew | Flow[Any] | Agent,
+    number: int | None = None,
+    *,
+    excess_only: bool = False,
+) -> list[MemoryRecord]:
+    """Bring back what the latest `forget` or `reset` removed, or the one with that number.
+
+    With `excess_only`, bring back only the records that it did not ask for.
+    """
+    (_, store), *others = _stores(target)
+    if others:
+        raise InvalidInput("There are several memories here. Pass the one that forgot.")
+    if number is not None and (type(number) is not int or not 0 < number < 2**63):
+        raise InvalidInput(f"Forgets are numbered 1, 2, 3 and so on, not {number!r}.")
+    return forgetting.undo(store, number, excess_only=excess_only)
+
+
+def _stores(target: object) -> list[tuple[Memory, Store]]:
+    """One memory for each guarded storage."""
+    found: dict[str, tuple[Memory, Store]] = {}
+    for memory in seams.memories(target):
+        if store := store_of(memory):
+            found.setdefault(store.records.name, (memory, store))
+    if not found:
+        raise InvalidInput("There is no guarded memory here. Pass it to coherent(...) first.")
+    return list(found.values())

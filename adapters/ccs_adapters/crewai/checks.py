@@ -1,0 +1,196 @@
+"""Whether a planned save rests on a stale recall, or would bring back a forgotten fact."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC
+from typing import NamedTuple
+
+from crewai.memory.types import MemoryRecord
+from crewai.memory.unified_memory import Memory
+
+from ccs_adapters.crewai import forgetting
+from ccs_adapters.crewai.backends import Vector, within
+from ccs_adapters.crewai.journal import Save
+from ccs_adapters.crewai.plans import Plan
+from ccs_adapters.crewai.records import value_of
+from ccs_adapters.crewai.store import Caller, Store
+from ccs_core import Conflict, StaleView
+from ccs_core.ledger.model import Head, Write
+from ccs_core.protocol.records import EXTERNAL
+from ccs_core.protocol.wording import REFUSED, quote
+from ccs_core.views.judge import judge, stale
+
+COMPARED = 256
+"""How many forgotten facts are embedded for one save. Any more are matched by their text only."""
+
+
+class Objection(NamedTuple):
+    conflict: Conflict
+    kept: list[Write]
+
+
+@dataclass(frozen=True)
+class _Former:
+    """A version of a record that has been replaced or forgotten."""
+
+    record: MemoryRecord
+    version: int
+    by_meaning: bool
+    """A similar text counts as the same fact."""
+
+
+def normalised(text: str) -> str:
+    """Words and numbers only, between spaces."""
+    words = re.findall(r"-?\d+(?:[.,]\d+)*|\w+", unicodedata.normalize("NFKC", text).casefold())
+    return f" {' '.join(words) or text.strip()} "
+
+
+class Checks:
+    """Made before the storage's lock is taken, since it may call the embedder."""
+
+    def __init__(self, memory: Memory, store: Store, caller: Caller, save: Save) -> None:
+        self._store, self._caller, self._save = store, caller, save
+        self._records = store.records
+        self._threshold = memory.consolidation_threshold
+        self._root = memory.root_scope
+        self._news = self._look()
+        forgets, moved = self._news
+        self._formers = list(self._find_formers(forgets, moved))
+        self._later = [entry for entry in forgets if entry.number > save.asked_after]
+        texts = list(dict.fromkeys(f.record.content for f in self._formers if f.by_meaning))
+        texts = texts[:COMPARED]
+        self._vectors = dict(zip(texts, store.embed(texts) if texts else [], strict=True))
+
+    def outdated(self) -> bool:
+        return self._look() != self._news
+
+    def _look(self) -> tuple[list[forgetting.Forget], dict[str, tuple[int, bool]]]:
+        seen = self._store.seen_by(self._caller)
+        moved = {
+            id_: (seen[id_], head.payload.exists)
+            for id_, head in self._records.heads(seen).items()
+            if head.version != seen[id_]
+        }
+        return forgetting.since(self._store, self._save.begun_after), moved
+
+    def _find_formers(
+        self, forgets: Sequence[forgetting.Forget], moved: dict[str, tuple[int, bool]]
+    ) -> Iterator[_Former]:
+        found = [(id_, version, not exists) for id_, (version, exists) in moved.items()]
+        # A caller that is still waiting may as well have spoken just after the forget.
+        queued = self._save.key is not None
+        for entry in reversed(forgets):
+            found += [(id_, version, queued) for id_, version in entry.removed.items()]
+        for id_, version, by_meaning in found:
+            record = self._records.earlier(id_, version)
+            if record is not None and self._same_subject(record.scope):
+                yield _Former(record, version, by_meaning)
+
+    def _same_subject(self, scope: str) -> bool:
+        """The same words about another user, under another scope, are another fact."""
+        own = (self._save.options["scope"] or "").strip("/")
+        if not own:
+            return within(scope, self._root) or within(scope, self._save.options["root_scope"])
+        own = f"{(self._save.options['root_scope'] or '').rstrip('/')}/{own}"
+        return within(scope, own) or within(own, scope)
+
+    def objection(self, plan: Plan, heads: dict[str, Head]) -> Objection | None:
+        """`heads` has the head of each record that the plan writes or relies on."""
+        return self._stale(plan, heads) or self._brought_back(plan, heads)
+
+    def _stale(self, plan: Plan, heads: dict[str, Head]) -> Objection | None:
+        engine, writer = self._records.engine, self._caller.writer
+        for id_, new in plan.replaced.items():
+            head = heads[id_]
+            conflict = judge(engine, self._records.change(writer, id_, new), head).conflict
+            if conflict is None and self._was_absent(plan.relies_on[id_], head):
+                conflict = stale(engine, 0, head)
+            if conflict is not None:
+                return self._object(conflict, plan, head)
+        if not plan.writes and plan.result and not self._save.automatic:
+            # "Already there" is how the second of two equal increments looks to the planner.
+            head = heads[plan.result.id]
+            seen = self._caller.seen(head.key)
+            if seen and seen.version != head.version:
+                return self._object(stale(engine, seen.version, head), plan, head)
+        return None
+
+    def _was_absent(self, record: MemoryRecord, head: Head) -> bool:
+        """The agent searched where this record now is, before it was written."""
+        if self._save.automatic or record.private or self._caller.seen(head.key):
+            return False
+        return any(
+            search.at <= _written_at(record, head)
+            and self._store.would_find(search, record.scope, record.embedding)
+            for search in list(self._caller.recollection.searches)
+        )
+
+    def _brought_back(self, plan: Plan, heads: dict[str, Head]) -> Objection | None:
+        if not plan.writes:
+            return None
+        for former in self._formers:
+            if self._repeats(plan, former):
+                head = self._records.heads([former.record.id])[former.record.id]
+                if head.version != former.version and not self._is_back(former, head):
+                    conflict = stale(self._records.engine, former.version, head)
+                    return self._object(conflict, plan, head, former.version)
+        for entry in self._later:
+            for record in filter(None, plan.writes.values()):
+                if entry.criteria.record_ids is None and entry.criteria.asks_for(record):
+                    conflict = StaleView(
+                        f"{REFUSED} {quote(entry.by)} had such memories forgotten while this one "
+                        "was waiting to be saved. Save it again only if it is still wanted.",
+                        key=heads[record.id].key,
+                        writer=entry.by,
+                    )
+                    kept = self._object(conflict, plan, heads[record.id]).kept
+                    purged = self._records.engine.policy.purge_on_forget
+                    return Objection(conflict, [] if purged else kept)
+        return None
+
+    @staticmethod
+    def _is_back(former: _Former, head: Head) -> bool:
+        return head.payload.exists and head.payload.value()["content"] == former.record.content
+
+    def _repeats(self, plan: Plan, former: _Former) -> bool:
+        old, id_ = former.record.content, former.record.id
+        if id_ in plan.replaced:
+            return False  # Judged by its version.
+        if normalised(old) == normalised(plan.content):
+            return True
+        if not former.by_meaning:
+            return False
+        if normalised(old) in normalised(plan.content):
+            return True
+        # A peer may have replaced the record by a new one, which this plan would now overwrite.
+        unseen = [r for r in plan.relies_on.values() if r.id in plan.replaced]
+        vectors: list[Vector] = [plan.vector]
+        vectors += [r.embedding or () for r in unseen if not self._has_seen(r.id)]
+        return self._store.closeness(vectors, self._vectors.get(old)) >= self._threshold
+
+    def _has_seen(self, id_: str) -> bool:
+        return self._caller.seen(self._records.key(id_)) is not None
+
+    def _object(
+        self, conflict: Conflict, plan: Plan, head: Head, rested_on: int | None = None
+    ) -> Objection:
+        """Keeps the caller's fact under the record that stood in its way."""
+        id_ = self._records.item(head.key)
+        self._caller.recollection.owed.add(id_)
+        mine = plan.replaced.get(id_) or plan.inserted
+        if mine is None:
+            like = plan.result or plan.relies_on[id_]
+            mine = like.model_copy(update={"content": plan.content})
+        payload = self._records.engine.keyspace.encode(head.key, value_of(mine))
+        return Objection(
+            conflict, [Write(head, payload, "write", rested_on or conflict.seen_version)]
+        )
+
+
+def _written_at(record: MemoryRecord, head: Head) -> float:
+    """For a record that the ledger adopted, the ledger's time is only when it first noticed."""
+    if head.version == 1 and head.writer == EXTERNAL.name:
+        return record.created_at.replace(tzinfo=record.created_at.tzinfo or UTC).timestamp()
+    return head.at or 0

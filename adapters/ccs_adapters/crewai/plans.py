@@ -1,0 +1,122 @@
+"""Have CrewAI plan a save without carrying it out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from crewai.memory.types import MemoryRecord
+from crewai.memory.unified_memory import Memory
+
+from ccs_adapters.crewai import seams
+from ccs_adapters.crewai.storage import GuardedStorage
+from ccs_adapters.crewai.store import Store
+
+
+@dataclass
+class Plan:
+    """What CrewAI's pipeline decided for one fact."""
+
+    content: str
+    vector: list[float]
+    result: MemoryRecord | None
+    """What `remember` returns."""
+    inserted: MemoryRecord | None = None
+    replaced: dict[str, MemoryRecord | None] = field(default_factory=dict)
+    """Record id → what it becomes; None to delete it."""
+    relies_on: dict[str, MemoryRecord] = field(default_factory=dict)
+    """The records, as the planner saw them, that must not have moved when the plan commits."""
+    clashes: bool = False
+    """An earlier fact of the batch has a claim on one of those records, so this one must wait."""
+
+    @property
+    def writes(self) -> dict[str, MemoryRecord | None]:
+        return ({self.inserted.id: self.inserted} if self.inserted else {}) | self.replaced
+
+
+class _Draft(GuardedStorage):
+    """Answers searches from the storage, and holds writes back."""
+
+    def __init__(self, store: Store, source: str | None) -> None:
+        super().__init__(store)
+        self._source = source
+        self.found: dict[str, MemoryRecord] = {}
+        self.updated: dict[str, MemoryRecord] = {}
+
+    def search(self, query_embedding: list[float], *args: Any, **kwargs: Any) -> Any:
+        # A fact merged into someone else's private record would be lost to whoever saved it.
+        hits = [
+            (record, score)
+            for record, score in super().search(query_embedding, *args, **kwargs)
+            if not record.private or record.source == (self._source or None)
+        ]
+        # Searches run side by side. All must plan on one copy, which is the one we check.
+        return [(self.found.setdefault(record.id, record), score) for record, score in hits]
+
+    def update(self, record: MemoryRecord) -> None:
+        old = self.found[record.id]  # The pipeline forgets to carry these two over.
+        record.private, record.source = old.private, old.source
+        self.updated[record.id] = record
+
+    def save(self, records: list[MemoryRecord]) -> None:
+        """Each is also its item's result."""
+
+    def delete(self, *args: Any, **kwargs: Any) -> int:
+        return 0
+
+
+class _FullTextPlanner:
+    """CrewAI shows its planner the start of each record, so a rewrite would drop the rest."""
+
+    def __init__(self, llm: Any, draft: _Draft) -> None:
+        self._llm = llm
+        self._draft = draft
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._llm, name)
+
+    def call(self, messages: list[dict[str, Any]], *args: Any, **kwargs: Any) -> Any:
+        *earlier, last = messages
+        prompt = last["content"]
+        for record in list(self._draft.found.values()):
+            prompt = seams.uncut(prompt, record)
+        return self._llm.call([*earlier, last | {"content": prompt}], *args, **kwargs)
+
+
+def make_plans(
+    memory: Memory, store: Store, contents: Sequence[str], options: Mapping[str, Any]
+) -> list[Plan]:
+    draft = _Draft(store, options["source"])
+    planner = _FullTextPlanner(seams.planner_of(memory), draft)
+    items = [{"content": content, **options} for content in contents]
+    plans: list[Plan] = []
+    claimed: dict[str, set[str]] = {}
+    for item in seams.plan_saves(memory, draft, planner, items):
+        plan = Plan(item.content, item.embedding, item.result_record)
+        uses = _uses(item, draft.found)
+        # The pipeline carries out only the first action on a record, and drops the others.
+        plan.clashes = any(_clash(use, claimed.get(id_, set())) for id_, use in uses.items())
+        for id_, use in uses.items():
+            claimed.setdefault(id_, set()).add(use)
+            plan.relies_on[id_] = draft.found[id_]
+            if use != "keep" and not plan.clashes:
+                plan.replaced[id_] = draft.updated[id_] if use == "update" else None
+        plan.inserted = item.result_record if item.plan.insert_new else None
+        plans.append(plan)
+    return plans
+
+
+def _uses(item: Any, found: Mapping[str, MemoryRecord]) -> dict[str, str]:
+    uses: dict[str, str] = {}
+    for action in item.plan.actions:
+        writes = action.action == "delete" or (action.action == "update" and action.new_content)
+        if writes and action.record_id in found:
+            uses.setdefault(action.record_id, action.action)
+    if not item.plan.insert_new and "update" not in uses.values():
+        # "It is already there" holds only while those records stay as they are.
+        for record in item.similar_records:
+            uses.setdefault(record.id, "keep")
+    return uses
+
+
+def _clash(use: str, earlier: set[str]) -> bool:
+    return bool(earlier) and (use == "update" or earlier != {use})

@@ -1,0 +1,170 @@
+"""Who is running: which crew's kickoff, and which agent's task."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from crewai import Crew
+from crewai.memory.memory_scope import MemoryScope, MemorySlice
+
+from ccs_adapters.crewai import forgetting, seams
+from ccs_adapters.crewai.storage import guard_memory, store_of
+from ccs_adapters.crewai.store import Store
+from ccs_core.calls import Guard, GuardedAgent
+from ccs_core.concurrency import offload
+from ccs_core.ledger.model import new_id
+from ccs_core.views.current import acting
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Kickoff:
+    guard: Guard
+    id: str = field(default_factory=new_id)
+    _forgets: dict[str, int] = field(default_factory=dict)
+
+    def forgets_before(self, store: Store) -> int:
+        """Fixed by the first task: a fact forgotten later may still pass from task to task."""
+        if store.records.name not in self._forgets:
+            self._forgets.setdefault(store.records.name, forgetting.latest(store))
+        return self._forgets[store.records.name]
+
+
+@dataclass
+class Run:
+    """One agent on one task. CrewAI starts each task with an empty chat, so it gets a new view."""
+
+    kickoff: Kickoff
+    agent: GuardedAgent
+    owner: Any
+    """CrewAI's agent."""
+    has_asked_model: bool = False
+
+
+@dataclass
+class Request:
+    """One tool call, from the model's request to the result, with CrewAI's cache in between."""
+
+    touched_memory: bool = False
+    refusal: str | None = None
+
+
+running: ContextVar[Run | None] = ContextVar("ccs_crewai_run", default=None)
+requested: ContextVar[Request | None] = ContextVar("ccs_crewai_request", default=None)
+kicked_off: ContextVar[Kickoff | None] = ContextVar("ccs_crewai_kickoff", default=None)
+enclosing: ContextVar[Guard | None] = ContextVar("ccs_crewai_guard", default=None)
+"""Whatever runs inside something guarded, such as a crew that a flow builds, is guarded too."""
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def own_guard(target: Any) -> Guard | None:
+    guard: Guard | None = seams.note_on(target, "guard")
+    return guard
+
+
+def attach(target: Any, guard: Guard) -> None:
+    for memory in seams.memories(target):
+        guard_memory(memory, guard)
+    seams.put_note(target, "guard", guard)
+    if isinstance(target, Crew):
+        for agent in seams.members(target):
+            seams.put_note(agent, "crews_guard", guard)
+
+
+def derive(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A copy, or what is restored from a checkpoint, is guarded as its source is."""
+    derived = original(source, *args, **kwargs)
+    if derived is None:
+        return None
+    stores = [store for memory in seams.memories(source) if (store := store_of(memory))]
+    view = getattr(derived, "memory", None)
+    if stores and isinstance(view, MemoryScope | MemorySlice) and not seams.memories(view):
+        view.bind(seams.memories(source)[0])  # CrewAI's copy of a view has no memory behind it.
+    if guard := own_guard(source):
+        attach(derived, guard)
+    elif stores and not isinstance(source, Crew):
+        for memory in seams.memories(derived):
+            guard_memory(memory, stores[0].guard, stores[0].records.name)
+    return derived
+
+
+@contextmanager
+def _as_crew(crew: Crew) -> Iterator[None]:
+    guard = own_guard(crew) or enclosing.get() or _guard_of_memory(seams.memories(crew))
+    with ExitStack() as stack:
+        if guard:
+            stack.enter_context(setting(kicked_off, Kickoff(guard)))
+            stack.enter_context(setting(enclosing, own_guard(crew) or enclosing.get()))
+        yield
+
+
+def _guard_of_memory(memories: list[Any]) -> Guard | None:
+    return next((store.guard for store in map(store_of, memories) if store), None)
+
+
+def crew_run(original: Any, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
+    with _as_crew(crew):
+        return original(crew, *args, **kwargs)
+
+
+async def acrew_run(original: Any, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
+    with _as_crew(crew):
+        return await original(crew, *args, **kwargs)
+
+
+def _guard_for(agent: Any) -> Guard | None:
+    return (
+        own_guard(agent)
+        or enclosing.get()
+        or seams.note_on(agent, "crews_guard")
+        or _guard_of_memory(seams.memories_in_run(agent))
+    )
+
+
+def _new_run(agent: Any, guard: Guard) -> Run:
+    kickoff = kicked_off.get() or Kickoff(guard)
+    for memory in seams.memories_in_run(agent):
+        kickoff.forgets_before(guard_memory(memory, guard))
+    return Run(kickoff, guard.agent(agent.role, run=guard.session or kickoff.id), agent)
+
+
+@contextmanager
+def _inside(run: Run, guard: Guard) -> Iterator[None]:
+    """A delegate runs inside its delegator's tool call, and must not act in its name."""
+    delegation = requested.get()
+    with (
+        setting(running, run),
+        setting(enclosing, guard),
+        setting(acting, None),
+        setting(requested, None),
+    ):
+        try:
+            yield
+        finally:
+            if delegation and run.agent.all_turns():
+                delegation.touched_memory = True
+
+
+def agent_run(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (guard := _guard_for(agent)) is None:
+        return original(agent, *args, **kwargs)
+    with _inside(_new_run(agent, guard), guard):
+        return original(agent, *args, **kwargs)
+
+
+async def aagent_run(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (guard := _guard_for(agent)) is None:
+        return await original(agent, *args, **kwargs)
+    with _inside(await offload(_new_run, agent, guard), guard):
+        return await original(agent, *args, **kwargs)

@@ -1,0 +1,238 @@
+"""`remember` and `remember_many` on a guarded memory.
+
+Two things can be stale. If it is the *plan*, because a record moved while CrewAI's planner was
+thinking, the save is planned again. If it is the *caller's recall*, planning again would only
+launder the stale fact, so the save is refused and the caller told.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from crewai.events import MemorySaveFailedEvent, crewai_event_bus
+from crewai.memory.types import MemoryRecord
+from crewai.memory.unified_memory import Memory
+
+from ccs_adapters.crewai import forgetting, journal, seams
+from ccs_adapters.crewai.checks import Checks
+from ccs_adapters.crewai.journal import Save
+from ccs_adapters.crewai.plans import Plan, make_plans
+from ccs_adapters.crewai.runs import running
+from ccs_adapters.crewai.storage import store_of
+from ccs_adapters.crewai.store import Caller, Recollection, Store
+from ccs_core import CoherenceError, Conflict, VersionConflict, View
+from ccs_core.calls import ToolCall
+from ccs_core.concurrency import caller as running_caller
+from ccs_core.concurrency import on_behalf_of
+from ccs_core.protocol.records import Author
+from ccs_core.protocol.seen import Seen
+from ccs_core.protocol.wording import REFUSED, quote
+from ccs_core.views.current import acting
+from ccs_core.views.lease import Fences
+from ccs_core.views.observations import Observations
+from ccs_core.views.writer import Writer
+
+log = logging.getLogger("ccs")
+
+PLANS = 8
+"""How often in a row a save is planned before it gives up."""
+
+_OPTIONS = ("scope", "categories", "metadata", "importance", "source", "private", "root_scope")
+
+
+@dataclass
+class _Job:
+    """Rides on the context that CrewAI copies into its save thread."""
+
+    store: Store
+    caller: Caller
+    save: Save
+    background: ToolCall | None = None
+    thread: object = field(default_factory=running_caller)
+    stored: list[MemoryRecord] = field(default_factory=list)
+    refusal: Conflict | None = None
+
+
+_job: ContextVar[_Job | None] = ContextVar("ccs_crewai_job", default=None)
+
+
+@contextmanager
+def _handing_over(job: _Job) -> Iterator[None]:
+    token = _job.set(job)
+    try:
+        yield
+    finally:
+        _job.reset(token)
+
+
+def _new_job(memory: Memory, store: Store, asked: dict[str, Any], call: ToolCall | None) -> _Job:
+    caller, latest = store.caller(call), forgetting.latest(store)
+    options = {name: asked[name] for name in _OPTIONS}
+    if options["root_scope"] is None:
+        options["root_scope"] = memory.root_scope
+    contents = list(asked["contents"]) if "contents" in asked else [asked["content"]]
+    return _Job(store, caller, Save(contents, options, caller.view.name, latest, latest), call)
+
+
+def remember(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
+    store = store_of(memory)
+    if store is None or memory.read_only:
+        return original(memory, *args, **kwargs)
+    with _handing_over(_new_job(memory, store, seams.arguments(original, *args, **kwargs), None)):
+        return original(memory, *args, **kwargs)
+
+
+def remember_many(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
+    store = store_of(memory)
+    if store is None or memory.read_only:
+        return original(memory, *args, **kwargs)
+    asked = seams.arguments(original, *args, **kwargs)
+    if not asked["contents"]:
+        return original(memory, *args, **kwargs)
+    run = running.get() if acting.get() is None else None
+    try:
+        job = _new_job(memory, store, asked, run.agent.background("save") if run else None)
+        job.save.seen = store.seen_by(job.caller)
+        if run:
+            job.save.automatic = True
+            job.save.begun_after = run.kickoff.forgets_before(store)
+        journal.keep(store, job.caller, job.save)
+    except CoherenceError as error:  # CrewAI swallows what an automatic save raises.
+        log.error("A background save could not be queued: %s", error)
+        raise
+    with _handing_over(job):
+        result = original(memory, *args, **kwargs)
+    if isinstance(acting.get(), ToolCall):  # The model must hear of a refusal while it can act.
+        memory.drain_writes()
+        if job.refusal:
+            raise job.refusal
+    return result
+
+
+def submit(original: Any, memory: Memory, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A refusal is one failed-save event. Left to CrewAI's pool it would be reported twice."""
+    job = _job.get()
+    if job is None or job.store is not store_of(memory):
+        return original(memory, work, *args, **kwargs)
+
+    def run() -> Any:
+        try:
+            return work(*args, **kwargs)
+        except Conflict as conflict:
+            job.refusal = conflict
+            if job.save.key:
+                failed = MemorySaveFailedEvent(
+                    value="background save", error=str(conflict), source_type="unified_memory"
+                )
+                crewai_event_bus.emit(memory, failed)
+            return []
+
+    future = original(memory, run)
+    if not job.save.key and future.exception() is None and job.refusal:
+        raise job.refusal
+    return future
+
+
+def encode(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
+    """In CrewAI's save thread."""
+    store, job = store_of(memory), _job.get()
+    if store is None:
+        return original(memory, *args, **kwargs)
+    if job is None or job.store is not store:
+        job = _new_job(memory, store, seams.arguments(original, *args, **kwargs), None)
+    try:
+        with on_behalf_of(job.thread):
+            return _carry_out(memory, job)
+    finally:
+        if job.background:
+            job.background.finish()
+
+
+def retry(memory: Memory, store: Store) -> list[MemoryRecord]:
+    """Each save is judged by what its author had seen when it asked."""
+    memory.drain_writes()
+    records = store.records
+    stored: list[MemoryRecord] = []
+    failure: Exception | None = None
+    for save in journal.entries(store):
+        seen = {records.key(id_): Seen(version, looked=True) for id_, version in save.seen.items()}
+        writer = Writer(records.engine, Author(save.agent, "retry"), Observations(seen), Fences())
+        job = _Job(store, Caller(View(writer), Recollection(), is_model=True), save)
+        try:
+            _carry_out(memory, job)
+        except Exception as error:
+            if error is not job.refusal:
+                failure = failure or error
+        stored += job.stored
+    if failure:
+        raise failure
+    return stored
+
+
+def _carry_out(memory: Memory, job: _Job) -> list[MemoryRecord]:
+    store, save = job.store, job.save
+    refused: list[tuple[str, Conflict]] = []
+    try:
+        tries = 0
+        while save.contents:
+            waiting = len(save.contents)
+            _commit(memory, job, make_plans(memory, store, save.contents, save.options), refused)
+            tries = tries + 1 if len(save.contents) == waiting else 0
+            if tries == PLANS:
+                raise too_busy()
+    except BaseException as error:
+        journal.failed(store, job.caller, save, error)
+        raise
+    journal.erase(store, save)
+    if refused:
+        job.refusal = refused[0][1]
+        if job.stored or len(refused) > 1:
+            facts = ", ".join(quote(content) for content, _ in refused[:8])
+            rest = " The others were saved." if job.stored else ""
+            job.refusal.args = (f"{job.refusal}\nThis concerns {facts}.{rest}",)
+        raise job.refusal
+    return job.stored
+
+
+def _commit(
+    memory: Memory, job: _Job, plans: Sequence[Plan], refused: list[tuple[str, Conflict]]
+) -> None:
+    """Commit, as one, the plans that still hold. The others' facts stay in `job.save`."""
+    store, caller, records = job.store, job.caller, job.store.records
+    for _ in range(PLANS):
+        checks = Checks(memory, store, caller, job.save)
+        with records.locked():
+            if not journal.is_open(store, job.save):
+                job.save.contents = []
+                return
+            if checks.outdated():
+                continue
+            heads = records.heads({id_ for p in plans for id_ in (*p.relies_on, *p.writes)})
+            accepted, remaining = [], []
+            for plan in plans:
+                moved = [i for i, old in plan.relies_on.items() if not records.holds(heads[i], old)]
+                if moved or plan.clashes:
+                    remaining.append(plan.content)
+                    for id_ in moved:
+                        caller.trace("replan", heads[id_].key, heads[id_].version)
+                elif objection := checks.objection(plan, heads):
+                    refused.append((plan.content, objection.conflict))
+                    with suppress(Conflict):
+                        caller.writer.refuse(*objection)
+                else:
+                    accepted.append(plan)
+            staged = {id_: new for plan in accepted for id_, new in plan.writes.items()}
+            changes = [records.change(caller.writer, id_, new) for id_, new in staged.items()]
+            records.commit(caller.writer, store.backend, changes, staged, is_model=caller.is_model)
+            job.stored += [plan.result for plan in accepted if plan.result]
+            journal.advance(store, caller, job.save, remaining)
+            return
+
+
+def too_busy() -> Conflict:
+    return VersionConflict(
+        f"{REFUSED} the memories concerned changed under each of {PLANS} tries. Try again later."
+    )

@@ -1,0 +1,356 @@
+"""All that this adapter knows of CrewAI's insides.
+
+CrewAI copies its agents and builds executors, managers and tools as it runs, so a patch on an
+instance would not last. We wrap the functions below once for the process instead. Each wrapper
+calls straight through unless it is running for something that was given to `coherent`.
+"""
+
+import inspect
+import math
+import sys
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache, wraps
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from crewai import Agent, Crew, Flow
+from crewai.lite_agent import LiteAgent
+from crewai.memory.memory_scope import MemoryScope, MemorySlice
+from crewai.memory.types import MemoryRecord
+from crewai.memory.unified_memory import Memory
+
+from ccs_core import MissingDependency
+
+SUPPORTED = "crewai>=1.15.3,<2"
+
+Around = Callable[..., Any]
+"""Called as `around(original, *args, **kwargs)`."""
+
+_AGENT = "crewai.agent.core:Agent"
+_LITE = "crewai.lite_agent:LiteAgent"
+_FLOW = "crewai.flow.runtime:Flow"
+_MEMORY = "crewai.memory.unified_memory:Memory"
+_UTILS = "crewai.utilities.agent_utils"
+_TOOL = "crewai.tools.structured_tool:CrewStructuredTool"
+_CACHE = "crewai.agents.cache.cache_handler:CacheHandler"
+_LANCE = "crewai.memory.storage.lancedb_storage"
+
+# A seam that starts with "?" is in only some of the supported releases.
+_SEAMS = {
+    "crew_run": ["crewai.crew:Crew.kickoff", "crewai.crew:Crew.replay"],
+    "acrew_run": ["crewai.crew:Crew.akickoff"],
+    "agent_run": [f"{_AGENT}.execute_task", f"{_AGENT}.kickoff", f"{_LITE}.kickoff"],
+    "aagent_run": [f"{_AGENT}.aexecute_task", f"{_AGENT}.kickoff_async"],
+    "planned_step": ["crewai.agents.step_executor:StepExecutor.execute"],
+    "flow_run": [f"{_FLOW}.kickoff_async"],
+    "flow_step": [f"{_FLOW}._execute_method"],
+    "derive": [
+        "crewai.crew:Crew.copy",
+        "crewai.agents.agent_builder.base_agent:BaseAgent.copy",
+        "crewai.state.checkpoint_config:apply_checkpoint",
+    ],
+    "model_call": [f"{_UTILS}:get_llm_response", f"{_UTILS}:aget_llm_response"],
+    "native_functions": [f"{_UTILS}:convert_tools_to_openai_schema"],
+    "invoke": [f"{_TOOL}.invoke"],
+    "ainvoke": [f"{_TOOL}.ainvoke"],
+    "tool_request": [
+        "crewai.utilities.tool_utils:execute_tool_and_check_finality",
+        f"{_UTILS}:execute_single_native_tool_call",
+        "crewai.agent.core:AgentExecutor._execute_single_native_tool_call",
+        "?crewai.agents.crew_agent_executor:CrewAgentExecutor._execute_single_native_tool_call",
+    ],
+    "atool_request": ["crewai.utilities.tool_utils:aexecute_tool_and_check_finality"],
+    "cache_read": [f"{_CACHE}.read"],
+    "cache_add": [f"{_CACHE}.add"],
+    "recall": [f"{_MEMORY}.recall"],
+    "recall_slice": ["crewai.memory.memory_scope:MemorySlice.recall"],
+    "list_records": [f"{_MEMORY}.list_records"],
+    "remember": [f"{_MEMORY}.remember"],
+    "remember_many": [f"{_MEMORY}.remember_many"],
+    "submit": [f"{_MEMORY}._submit_save"],
+    "encode": [f"{_MEMORY}._encode_batch"],
+    "update": [f"{_MEMORY}.update"],
+}
+_USED = [
+    f"{_MEMORY}._llm",
+    f"{_MEMORY}._embedder",
+    "crewai.memory.encoding_flow:EncodingFlow.execute_plans",
+    *(
+        f"{_LANCE}:LanceDBStorage.{name}"
+        for name in ("_scan_rows", "_record_to_row", "_row_to_record", "_infer_dim_from_table")
+    ),
+    f"{_LANCE}:store_lock",
+]
+
+_mutex = threading.Lock()
+_installed = False
+
+
+def install(wrappers: Mapping[str, Around]) -> None:
+    """Wrap every seam or, if one is missing, none."""
+    global _installed
+    with _mutex:
+        for place in _USED:
+            _find(place)
+        found = [(name, at, _find(at)) for name, places in _SEAMS.items() for at in places]
+        if not _installed:
+            for name, place, original in found:
+                if original is not None:
+                    _replace(place.lstrip("?"), original, wrappers[name])
+            _installed = True
+
+
+def _find(place: str) -> Any:
+    try:
+        return resolve_name(place.lstrip("?"))
+    except (ImportError, AttributeError) as error:
+        if place.startswith("?"):
+            return None
+        raise MissingDependency(
+            f"CrewAI {version('crewai')} has no {place.partition(':')[2]}, so its writes can't be "
+            f"guarded. This adapter supports {SUPPORTED}."
+        ) from error
+
+
+def _replace(place: str, original: Any, around: Around) -> None:
+    @wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    @wraps(original)
+    async def awrapper(*args: Any, **kwargs: Any) -> Any:
+        return await around(original, *args, **kwargs)
+
+    module, _, path = place.partition(":")
+    owner, _, name = path.rpartition(".")
+    if owner:
+        homes = [resolve_name(f"{module}:{owner}")]
+    else:  # A function is also bound in each module that has imported it.
+        loaded = [m for n, m in list(sys.modules.items()) if n.startswith("crewai.") and m]
+        homes = [module for module in loaded if vars(module).get(name) is original]
+    for home in homes:
+        setattr(home, name, awrapper if inspect.iscoroutinefunction(original) else wrapper)
+
+
+_signature = cache(inspect.signature)
+
+
+def arguments(original: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """A method call's arguments by name, with the defaults and without `self`."""
+    bound = _signature(original).bind(None, *args, **kwargs)
+    bound.apply_defaults()
+    return dict(list(bound.arguments.items())[1:])
+
+
+# Crews, agents and flows.
+
+
+def note_on(target: Any, name: str) -> Any:
+    return (getattr(target, "__pydantic_private__", None) or {}).get(f"_ccs_{name}")
+
+
+def put_note(target: Any, name: str, value: object) -> None:
+    """Among the private attributes, which `model_copy` keeps and a checkpoint leaves out."""
+    target.__pydantic_private__[f"_ccs_{name}"] = value
+
+
+def members(crew: Crew) -> list[Any]:
+    found = [*crew.agents, crew.manager_agent, *(task.agent for task in crew.tasks)]
+    return [agent for agent in found if agent is not None]
+
+
+def memories(target: Any) -> list[Memory]:
+    """The memories that a crew, agent, flow, scope or slice works on."""
+    if isinstance(target, Memory):
+        return [target]
+    parts: list[Any] = []
+    if isinstance(target, Crew):
+        parts = [target._memory, *members(target)]
+    elif isinstance(target, MemoryScope | MemorySlice | LiteAgent):
+        parts = [target._memory]
+    elif isinstance(target, Agent | Flow):
+        parts = [target.memory]
+    return [memory for part in parts for memory in memories(part)]
+
+
+def memories_in_run(agent: Any) -> list[Memory]:
+    return memories(agent) or memories(getattr(getattr(agent, "crew", None), "_memory", None))
+
+
+def is_internal(flow: Any) -> bool:
+    """CrewAI runs its own executors and memory pipelines as flows."""
+    return bool(getattr(flow, "_skip_auto_memory", False))
+
+
+def allow_repeat(agent: Any) -> None:
+    """ReAct turns down a call identical to the last, but reading again is just what we ask for."""
+    if handler := getattr(agent, "tools_handler", None):
+        handler.last_used_tool = None
+
+
+def not_the_answer(outcome: Any, agent: Any, refusal: str) -> None:
+    """A refusal from a `result_as_answer` tool goes back to the model instead of ending its run."""
+    if isinstance(outcome, dict):
+        outcome["original_tool"] = None
+    else:
+        outcome.result_as_answer = False
+    for entry in getattr(agent, "tools_results", ()):
+        if refusal in str(entry.get("result")):
+            entry.pop("result_as_answer", None)
+
+
+# Memory.
+
+
+def storage_of(memory: Memory) -> Any:
+    return memory._storage
+
+
+def set_storage(memory: Memory, storage: Any) -> None:
+    memory._storage = storage
+    if not isinstance(memory.storage, str):  # A name or a path stays, to go into checkpoints.
+        memory.storage = storage
+
+
+def with_storage(memory: Memory, storage: Any) -> Memory:
+    """A shallow copy on another storage."""
+    copy = memory.model_copy()
+    copy._storage = storage
+    return copy
+
+
+def embedder_of(memory: Memory) -> Any:
+    return memory._embedder
+
+
+def planner_of(memory: Memory) -> Any:
+    return memory._llm
+
+
+def plan_saves(
+    memory: Memory, storage: Any, llm: Any, items: Sequence[Mapping[str, Any]]
+) -> list[Any]:
+    """Run CrewAI's save pipeline on `storage`. Returns its `ItemState` for each item it kept."""
+    flow = import_module("crewai.memory.encoding_flow").EncodingFlow(
+        storage=storage, llm=llm, embedder=memory._embedder, config=memory._config
+    )
+    flow.kickoff(inputs={"items": list(items)})
+    return [item for item in flow.state.items if not item.dropped and item.plan is not None]
+
+
+def uncut(prompt: str, record: MemoryRecord) -> str:
+    """The consolidation prompt, with all of the record's text in place of its beginning."""
+    before, marker, after = prompt.partition(f"- id={record.id} |")
+    if len(record.content) > 200:
+        after = after.replace(f"{record.content[:200]}...", record.content, 1)
+    return before + marker + after
+
+
+def location(storage: Any) -> Path | None:
+    """Where one of CrewAI's own storages keeps its records."""
+    if Lance.fits(storage):
+        return Path(storage._path) / f"{storage._table_name}.lance"
+    qdrant = sys.modules.get("crewai.memory.storage.qdrant_edge_storage")
+    if qdrant and isinstance(storage, qdrant.QdrantEdgeStorage):
+        return Path(storage._base_path)
+    return None
+
+
+def address(storage: Any) -> dict[str, str] | None:
+    if not Lance.fits(storage):
+        return None
+    return {"kind": "crewai", "path": str(storage._path.resolve()), "table": storage._table_name}
+
+
+class Lance:
+    """What `LanceDBStorage` can't be asked through the `StorageBackend` protocol."""
+
+    def __init__(self, storage: Any) -> None:
+        self._storage = storage
+        self._module = sys.modules[_LANCE]
+        self._opening = threading.Lock()
+
+    @staticmethod
+    def fits(storage: object) -> bool:
+        module = sys.modules.get(_LANCE)
+        return module is not None and isinstance(storage, module.LanceDBStorage)
+
+    def refresh(self) -> None:
+        """A handle reads the table as it was when opened, so open it again."""
+        storage = self._storage
+        with self._opening:
+            try:
+                table = storage._db.open_table(storage._table_name)
+            except ValueError as error:
+                if "not found" not in str(error):
+                    raise
+                storage._table = None
+            else:
+                storage._table, storage._vector_dim = table, storage._infer_dim_from_table(table)
+
+    def records(self, ids: Collection[str]) -> list[MemoryRecord]:
+        """In one query, without their vectors."""
+        table = self._storage._table
+        if table is None or not ids:
+            return []
+        among = ", ".join("'" + id_.replace("'", "''") + "'" for id_ in ids)
+        query = table.search().where(f"id IN ({among})").select(self._columns(table))
+        return [self._storage._row_to_record(row) for row in query.limit(None).to_list()]
+
+    def scan(self, scope: str | None, limit: int | None = None) -> list[MemoryRecord]:
+        """The records whose scope starts with these very characters, without their vectors."""
+        table = self._storage._table
+        if table is None:
+            return []
+        rows = self._storage._scan_rows(scope, limit=limit, columns=self._columns(table))
+        return [self._storage._row_to_record(row) for row in rows]
+
+    @staticmethod
+    def _columns(table: Any) -> list[str]:
+        return [name for name in table.schema.names if name != "vector"]
+
+    def replace(self, record: MemoryRecord) -> None:
+        """CrewAI's `update` deletes and then adds, so a crash in between loses the record."""
+        storage = self._storage
+        customised = getattr(storage.update, "__func__", None) is not _stock_update()
+        if customised or len(record.embedding or ()) != storage._vector_dim:
+            storage.update(record)
+            return
+        row = storage._record_to_row(record)
+        with self._module.store_lock(storage._lock_name):
+            self.refresh()
+            merge = storage._table.merge_insert("id").when_matched_update_all()
+            merge.when_not_matched_insert_all().execute([row])
+
+    def drop_if_empty(self) -> None:
+        """As a full `reset` does, so that another embedder can be used afterwards."""
+        storage = self._storage
+        with self._module.store_lock(storage._lock_name):
+            self.refresh()
+            if storage._table is not None and not storage._table.count_rows():
+                storage._db.drop_table(storage._table_name)
+                storage._table = None
+
+    @staticmethod
+    def similarity(first: Sequence[float], second: Sequence[float]) -> float:
+        return 1 / (1 + math.dist(first, second) ** 2)
+
+
+def _stock_update() -> object:
+    update = sys.modules[_LANCE].LanceDBStorage.update
+    return update if getattr(update, "__module__", None) == _LANCE else object()
+
+
+def before_next_row(storage: Any, hook: Callable[[], None]) -> None:
+    """For the conformance driver: call `hook` when LanceDB is next about to write a record."""
+
+    def to_row(record: MemoryRecord) -> Any:
+        del storage._record_to_row
+        hook()
+        return storage._record_to_row(record)
+
+    storage._record_to_row = to_row

@@ -1,0 +1,80 @@
+"""`Memory.update`, which reads a record, embeds, and writes the whole record back."""
+
+from collections.abc import Callable
+from typing import Any
+
+from crewai.memory.types import MemoryRecord
+from crewai.memory.unified_memory import Memory
+
+from ccs_adapters.crewai import seams
+from ccs_adapters.crewai.records import value_of
+from ccs_adapters.crewai.saves import PLANS, too_busy
+from ccs_adapters.crewai.storage import GuardedStorage, store_of
+from ccs_adapters.crewai.store import Caller, Store
+from ccs_core import Conflict
+
+
+class _Edit(GuardedStorage):
+    """Notes the record that `Memory.update` starts from, and holds its write back."""
+
+    before: MemoryRecord | None = None
+    after: MemoryRecord | None = None
+
+    def get_record(self, record_id: str) -> MemoryRecord | None:
+        found: MemoryRecord | None = self._read("get_record", record_id)
+        self.before = found
+        return found
+
+    def update(self, record: MemoryRecord) -> None:
+        self.after = record
+
+
+def update(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
+    store = store_of(memory)
+    if store is None:
+        return original(memory, *args, **kwargs)
+    records, caller = store.records, store.caller()
+    asked = seams.arguments(original, *args, **kwargs)
+    for _ in range(PLANS):
+        edit = _Edit(store)
+        result = original(seams.with_storage(memory, edit), *args, **kwargs)
+        if edit.before is None or edit.after is None:
+            return result
+        id_ = edit.before.id
+        with records.locked():
+            head = records.heads([id_])[id_]
+            if not records.holds(head, edit.before):
+                continue
+            change = records.change(caller.writer, id_, edit.after)
+            if _spares_peers_change(store, caller, id_, edit.before, asked):
+                change = caller.writer.change(head.key, "update", derive=_constant(edit.after))
+            try:
+                records.commit(
+                    caller.writer,
+                    store.backend,
+                    [change],
+                    {id_: edit.after},
+                    is_model=caller.is_model,
+                )
+            except Conflict:
+                caller.recollection.owed.add(id_)
+                raise
+        return result
+    raise too_busy()
+
+
+def _spares_peers_change(
+    store: Store, caller: Caller, id_: str, current: MemoryRecord, asked: dict[str, Any]
+) -> bool:
+    """An update sets only the fields it names, so a peer's change to the others is safe."""
+    seen = caller.seen(store.records.key(id_))
+    was = seen and store.records.earlier(id_, seen.version)
+    if not was:
+        return False
+    before, now = value_of(was), value_of(current)
+    changed = [name for name in now if before[name] != now[name]]
+    return bool(changed) and all(asked.get(name) is None for name in changed)
+
+
+def _constant(record: MemoryRecord) -> Callable[[object], object]:
+    return lambda _: value_of(record)
