@@ -3,7 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.postgres import PostgresServer
+from ccs_core import CoherenceAdapterCore
+from tests.support.postgres import PostgresServer, find_binaries
 
 os.environ.update(
     ANONYMIZED_TELEMETRY="False",
@@ -23,6 +24,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--on-postgres", action="store_true", help="Run the scenarios on PostgreSQL.")
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     """Each test has its own working folder, and so its own default ledger."""
@@ -33,6 +38,8 @@ def _own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres():
+    if find_binaries() is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed.")
     server = PostgresServer()
     yield server
     server.remove()
@@ -45,7 +52,5 @@ def postgres_url(postgres):
 
 @pytest.fixture
 def core(tmp_path):
-    from ccs_core import CoherenceAdapterCore
-
     with CoherenceAdapterCore(f"sqlite:///{tmp_path}/ledger.db") as core:
         yield core

@@ -179,6 +179,7 @@ def _transfer(url, seed, stop, acknowledged):
             acknowledged[seed] += 1
 
 
+@pytest.mark.usefixtures("postgres")
 def test_transfers_by_eight_processes_keep_the_total_through_a_server_crash():
     server = PostgresServer()
     url, stop, acknowledged = server.new_database(), SPAWN.Event(), SPAWN.Array("i", 8, lock=False)

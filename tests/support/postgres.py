@@ -14,18 +14,17 @@ import psycopg
 PASSWORD = "hunter2-in-the-url"
 
 
-def _binaries():
+def find_binaries():
     found = shutil.which("pg_ctl") or max(
         Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=None
     )
-    if found is None:
-        raise RuntimeError("These tests need the PostgreSQL server: put pg_ctl on PATH.")
-    return Path(found).resolve().parent
+    return found and Path(found).resolve().parent
 
 
 class PostgresServer:
     def __init__(self):
-        self.binaries = _binaries()
+        self.binaries = find_binaries()
+        assert self.binaries, "This needs the PostgreSQL server: put pg_ctl on PATH."
         self.folder = Path(tempfile.mkdtemp(prefix="ccs-pg-"))
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))

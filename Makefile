@@ -1,0 +1,48 @@
+# Needs only Python 3.11+ and make. Each target makes the environment that it needs.
+PYTHON ?= python3
+BIN := .venv/bin
+EXAMPLES := crewai autogen openai_agents langgraph
+
+.PHONY: demo test lint prove bench matrix constraints
+
+demo: .venv/ready
+	@for name in $(EXAMPLES); do \
+		printf '\n=== %s ===\n' $$name; $(BIN)/python -m examples.$${name}_lost_update || exit 1; \
+	done
+
+test: lint
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+lint: .venv/ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+prove: .venv/ready
+	$(BIN)/python -m tests.prove
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks
+
+matrix: .venv/ready
+	$(BIN)/ccs conformance --matrix compat_matrix.md
+
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile pyproject.toml --extra all --group dev --python-version 3.11 \
+		--universal --no-header --no-annotate --upgrade --quiet -o constraints.txt
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/ready: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode -c constraints.txt -e ".[all]" --group dev
+	@touch $@
+
+# Apart from the tests' environment, since it holds the library that we compare ourselves with.
+.venv-bench/ready: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-bench
+	$(BIN)/uv pip install --quiet --python .venv-bench --compile-bytecode -c constraints.txt -e ".[all]" --group bench
+	@touch $@
