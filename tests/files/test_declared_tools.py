@@ -1,0 +1,275 @@
+"""Tools that use `open()`, declared with `files=`, in a plain agent loop."""
+
+import asyncio
+import gc
+import threading
+from pathlib import Path
+
+import pytest
+
+from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput, LedgerError
+from ccs_core.calls import Guard
+from ccs_core.conformance import Call
+from examples.own_framework import Agent, coherent
+from tests.support.processes import in_processes, in_thread, in_threads
+
+
+def load(path):
+    try:
+        with open(path) as file:
+            return file.read()
+    except FileNotFoundError:
+        return "No such file."
+
+
+def save(path, content):
+    with open(path, "w") as file:
+        file.write(content)
+    return "Saved."
+
+
+def add(path, line):
+    return save(path, load(path) + line)
+
+
+def declare(volume, **options):
+    uses = {"reads": {"load": "path"}, "writes": {"save": "path"}, "edits": {"add": "path"}}
+    return volume.tools(**uses | options)
+
+
+def run(name, files, *turns):
+    """Each turn is a call, a list of calls, or something that happens while the model thinks."""
+    turns, heard = list(turns), []
+
+    def model(messages):
+        heard[:] = [message.text for message in messages[1:] if message.role != "assistant"]
+        while turns and callable(turns[0]):
+            turns.pop(0)()
+        if not turns:
+            return "Done."
+        return turn if isinstance(turn := turns.pop(0), list) else [turn]
+
+    agent = Agent(name, model, [load, save, add])
+    (coherent(agent, files=files) if files else agent).run()
+    return heard
+
+
+def loading(path="root/notes.md"):
+    return Call("load", {"path": path})
+
+
+def saving(content, path="root/notes.md"):
+    return Call("save", {"path": path, "content": content})
+
+
+def adding(line):
+    return Call("add", {"path": "root/notes.md", "line": line})
+
+
+def test_undeclared_the_update_is_lost(notes):
+    run("ana", None, loading(), lambda: run("ben", None, adding("ben\n")), saving("one\nana\n"))
+    assert notes.read_text() == "one\nana\n"
+
+
+def test_declared_the_stale_call_is_refused_before_it_runs(notes, ana):
+    files = declare(ana)
+    heard = run(
+        "ana",
+        files,
+        loading(),
+        lambda: run("ben", files, loading(), saving("one\nben\n")),
+        saving("one\nana\n"),
+        saving("one\nana\n"),
+        loading(),
+        saving("one\nben\nana\n"),
+        saving("one\nben\nana\nagain\n"),
+    )
+    assert heard[1] == heard[2]
+    assert heard[1].startswith('Not saved: "notes.md" was changed by "ben"')
+    assert "> + ben" in heard[1]
+    assert heard[3:] == ["one\nben\n", "Saved.", "Saved."]
+    assert [record.writer for record in ana.history(notes)] == ["external", "ben", "ana", "ana"]
+    assert ana.refused(notes)[0].value == "one\nana\n"
+
+
+def test_a_peers_change_is_told_and_an_edit_passes_but_clears_nothing(notes, ana):
+    peer = lambda: ana.append("notes.md", "peer\n")  # noqa: E731
+    heard = run("ben", declare(ana), loading(), peer, adding("ben\n"), saving("one\nben\n"))
+    assert heard[1:3] == ["Saved.", '[memory] "notes.md" changed; re-read before use.']
+    assert heard[3].startswith("Not saved")
+    assert notes.read_text() == "one\npeer\nben\n"
+
+
+def test_blind_and_deleted_files(notes, ana):
+    heard = run(
+        "ben",
+        declare(ana),
+        saving("blind"),
+        loading(),
+        notes.unlink,
+        saving("ghost"),
+        loading(),
+        saving("new"),
+    )
+    assert "you have not read it" in heard[0]
+    assert "forgotten" in heard[2]
+    assert (heard[3:], notes.read_text()) == (["No such file.", "Saved."], "new")
+
+
+def test_a_merging_volume_still_refuses_since_the_tool_would_not_write_the_merge(root, notes):
+    volume = CoherentVolume(root, on_stale_write="merge")
+    peer = lambda: notes.write_text("zero\none\n")  # noqa: E731
+    assert "Not saved" in run("ben", declare(volume), loading(), peer, saving("one\ntwo\n"))[1]
+
+
+def test_of_two_writes_in_one_turn_one_is_refused(notes, ana):
+    heard = run("ben", declare(ana), loading(), [saving("one\na\n"), saving("one\nb\n")])
+    assert sorted(text[:6] for text in heard[1:]) == ["Not sa", "Saved."]
+
+
+def add_ten_lines(name):
+    files = declare(CoherentVolume("root"))
+    return run(
+        name, files, *[[adding(f"{name} {n}a\n"), adding(f"{name} {n}b\n")] for n in range(5)]
+    )
+
+
+def test_parallel_edits_from_several_processes_are_all_kept(notes, ana):
+    assert in_processes(add_ten_lines, [("a",), ("b",), ("c",)]) == [["Saved."] * 10] * 3
+    assert len(set(notes.read_text().splitlines())) == len(ana.history(notes)) == 31
+
+
+def test_other_files_pass_and_the_ledger_is_off_limits(root, notes, tmp_path):
+    files = declare(CoherentVolume(root, "memory/**"))
+    outside = str(tmp_path / "outside.md")
+    heard = run("ben", files, saving("x"), saving("x", outside), saving("x", "root/.ccs/volume"))
+    assert heard[:2] == ["Saved.", "Saved."]
+    assert heard[2].startswith("Not run:")
+    assert "belongs to the ledger" in heard[2]
+
+
+def refusal(agent, tool, **arguments):
+    with agent.tool_call(tool, arguments=arguments) as call:
+        pass
+    agent.before_model_call()
+    return call.refusal
+
+
+def test_ways_to_name_the_file(root, notes, ana, tmp_path):
+    (root / "b.md").touch()
+    files = ana.tools(
+        reads={"load_many": "paths"},
+        writes={"move": ("source", "target"), "save_notes": Path("notes.md"), "save": "path"},
+    )
+    agent = Guard(files=files).agent("ben")
+    assert "not read" in refusal(agent, "save_notes")
+    assert "not read" in refusal(agent, "move", source="new.md", target="b.md")
+    assert 'the argument "path"' in refusal(agent, "save", file="notes.md")
+    assert refusal(agent, "load_many", paths=[str(notes), "b.md"]) is None
+    assert refusal(agent, "save_notes") is None
+    assert refusal(agent, "move", source="new.md", target="b.md") is None
+
+    elsewhere = Guard(files=declare(ana, relative_to=tmp_path)).agent("ben")
+    assert refusal(elsewhere, "save", path="notes.md") is None
+    assert "not read" in refusal(elsewhere, "save", path="root/notes.md")
+
+
+def test_a_tool_that_fails_halfway_leaves_the_old_content_in_the_history(notes, ana):
+    agent = Guard(files=declare(ana)).agent("ben")
+    refusal(agent, "load", path="notes.md")
+    with pytest.raises(TypeError), agent.tool_call("save", arguments={"path": "notes.md"}):
+        save(notes, None)
+    assert [(r.writer, r.value) for r in ana.history(notes)] == [("external", "one\n"), ("ben", "")]
+
+
+def test_a_read_that_fails_counts_only_if_it_found_the_file_missing(notes, ana):
+    agent = Guard(files=declare(ana)).agent("ben")
+
+    def failing_read():
+        with pytest.raises(RuntimeError), agent.tool_call("load", arguments={"path": "notes.md"}):
+            raise RuntimeError
+        agent.before_model_call()
+
+    failing_read()
+    assert "not read" in refusal(agent, "save", path="notes.md")
+    refusal(agent, "load", path="notes.md")
+    notes.unlink()
+    failing_read()
+    assert refusal(agent, "save", path="notes.md") is None
+
+
+@pytest.fixture
+def impatient(root, tmp_path):
+    core = CoherenceAdapterCore(f"sqlite:///{tmp_path}/impatient.db", timeout=0.3)
+    return CoherentVolume(root, core=core)
+
+
+def test_the_file_is_held_from_begin_to_finish_in_whatever_threads(notes, impatient):
+    agent = Guard(files=declare(impatient)).agent("ben")
+    call = in_thread(agent.tool_call("add", arguments={"path": "notes.md"}).begin)
+    with pytest.raises(LedgerError, match="locked"):
+        impatient.append("notes.md", "peer\n")
+
+    def tool():
+        with call.current():
+            impatient.append("notes.md", "through the volume\n")
+            add(notes, "straight\n")
+
+    in_thread(tool)
+    assert in_thread(call.finish) is None
+    impatient.append("notes.md", "peer\n")
+    assert [r.writer for r in impatient.history(notes)] == ["external", "ben", "ben", "volume"]
+
+
+def test_a_refused_or_abandoned_call_holds_nothing(notes, impatient):
+    agent = Guard(files=declare(impatient)).agent("ben")
+    refused = agent.tool_call("save", arguments={"path": "notes.md"}).begin()
+    agent.tool_call("add", arguments={"path": "notes.md"}).begin()
+    gc.collect()
+    assert refused.refusal
+    assert impatient.append("notes.md", "peer\n").version == 2
+
+
+def test_a_call_that_is_cancelled_while_it_waits_for_the_file_lets_go(notes, ana):
+    agent = Guard(files=declare(ana)).agent("ben")
+    first, second = (agent.tool_call("add", arguments={"path": "notes.md"}) for _ in range(2))
+
+    async def main():
+        await first.abegin()
+        waiting = asyncio.create_task(second.abegin())
+        await asyncio.sleep(0)
+        waiting.cancel()
+        await first.afinish()
+        with pytest.raises(asyncio.CancelledError):
+            await waiting
+
+    asyncio.run(main())
+    assert ana.append("notes.md", "peer\n").version == 2
+
+
+def test_a_reader_never_sees_a_half_written_file(notes, ana):
+    agent, emptied = Guard(files=declare(ana)).agent("ben"), threading.Event()
+    looked = threading.Event()
+    load_from_disk = ana._files.folder.load
+
+    def slow_tool():
+        with agent.tool_call("add", arguments={"path": "notes.md"}), open(notes, "w") as file:
+            ana._files.folder.load = lambda item: (load_from_disk(item), looked.set())[0]
+            emptied.set()
+            looked.wait()
+            file.write("whole\n")
+
+    def reader():
+        emptied.wait()
+        return ana.read("notes.md")
+
+    assert in_threads(slow_tool, reader)[1] == "whole\n"
+    assert [record.value for record in ana.history(notes)] == ["one\n", "whole\n"]
+
+
+def test_bad_declarations(ana):
+    with pytest.raises(InvalidInput, match=r"volume\.tools"):
+        Guard(files={"save": "path"})
+    for writes in (["save"], {"save": None}, {save: "path"}):
+        with pytest.raises(InvalidInput, match="writes= maps tool names"):
+            ana.tools(writes=writes)
