@@ -1,7 +1,7 @@
 """The ready-made memory tools, defined once. Each adapter turns them into its own tool type."""
 
 import json
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, wraps
@@ -12,6 +12,7 @@ from ccs_core.calls.context import Held
 from ccs_core.calls.tool_call import ToolCall
 from ccs_core.concurrency import offload
 from ccs_core.core import CoherenceAdapterCore
+from ccs_core.ledger.model import Head
 from ccs_core.protocol.diff import diff, render
 from ccs_core.protocol.edits import appended
 from ccs_core.protocol.errors import CoherenceError, Conflict, InvalidInput
@@ -23,6 +24,8 @@ from ccs_core.views.view import View, observe, writer_of
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
+
+BASIC_TOOLS = ("read", "write", "append", "edit", "forget", "list")
 
 _LISTED = 200
 
@@ -57,10 +60,9 @@ def memory_tools(core: CoherenceAdapterCore | None = None, *, prefix: str = "") 
     """
     if not isinstance(prefix, str) or not isinstance(core, CoherenceAdapterCore | None):
         raise InvalidInput("memory_tools takes a CoherenceAdapterCore, and prefix= as text.")
-    tools = _Tools(core, prefix)
+    tools = Tools(core, prefix)
     confined = f" Keys start with {quote(prefix)}." if prefix else ""
-    methods = (tools.read, tools.write, tools.append, tools.edit, tools.forget, tools.list)
-    return [_tool(method, confined) for method in methods]
+    return [_tool(getattr(tools, name), confined) for name in BASIC_TOOLS]
 
 
 def _tool(method: Callable[..., str], confined: str) -> MemoryTool:
@@ -84,19 +86,23 @@ def _tool(method: Callable[..., str], confined: str) -> MemoryTool:
 
 
 @dataclass(frozen=True)
-class _Tools:
+class Tools:
+    """Each public method is a tool, and its docstring is what the model is told about it."""
+
     core: CoherenceAdapterCore | None
     prefix: str
 
     def read(self, key: str) -> str:
         """Read a key of the shared memory."""
         view = self._view(key)
-        engine = writer_of(view).engine
-        head = engine.keyspace.head(key)
+        return self._show(view, writer_of(view).engine.keyspace.head(key), key)
+
+    def _show(self, view: View, head: Head, label: str) -> str:
+        engine, key = writer_of(view).engine, head.key
         observe(view, head)
         if not head.payload.exists:
-            return f"{quote(key)} does not exist."
-        title = f"{quote(key)}, version {head.version}"
+            return f"{quote(label)} does not exist."
+        title = f"{quote(label)}, version {head.version}"
         full = f"{title}:\n{render(head.payload)}"
         call = acting.get()
         if not isinstance(call, ToolCall):
@@ -122,7 +128,7 @@ class _Tools:
         if writer_of(view).engine.keyspace.head(key).payload.structured:
             with suppress(ValueError, RecursionError):  # It was shown as JSON, so it stays JSON.
                 value = json.loads(content)
-        return _saved(view.write(key, value))
+        return saved(view.write(key, value))
 
     def append(self, key: str, content: str) -> str:
         """Add a line to a key. Safe without reading first."""
@@ -130,15 +136,15 @@ class _Tools:
         def add_line(current: Version) -> Any:
             if current.payload.structured:
                 return appended(current, content)
-            separator = "" if current.payload.data[-1:] in (b"", b"\n") else "\n"
-            return appended(current, separator + content.removesuffix("\n") + "\n")
+            ended = current.payload.data[-1:] in (b"", b"\n")
+            return appended(current, as_line(content, ended=ended))
 
         writer = writer_of(self._view(key))
-        return _saved(writer.commit([writer.change(key, "append", derive=add_line)])[key].record())
+        return saved(writer.commit([writer.change(key, "append", derive=add_line)])[key].record())
 
     def edit(self, key: str, old: str, new: str) -> str:
         """Replace one exact piece of a key's text, and keep the rest."""
-        return _saved(self._view(key).edit(key, old, new))
+        return saved(self._view(key).edit(key, old, new))
 
     def forget(self, key: str) -> str:
         """Delete a key."""
@@ -148,10 +154,7 @@ class _Tools:
     def list(self, prefix: str = "") -> str:
         """List the keys of the shared memory."""
         prefix = self.prefix if self.prefix.startswith(prefix) else prefix
-        keys = self._view(prefix, listing=True).keys(prefix)
-        more = [f"… and {len(keys) - _LISTED:,} more; narrow the prefix."] * (len(keys) > _LISTED)
-        lines = [json.dumps(key, ensure_ascii=False) for key in keys[:_LISTED]]
-        return "\n".join(lines + more) or "No keys."
+        return listing(self._view(prefix, listing=True).keys(prefix)) or "No keys."
 
     def _view(self, key: str, *, listing: bool = False) -> View:
         call = acting.get()
@@ -173,5 +176,15 @@ def _as_diff(title: str, held: Held, before: Payload | None, after: Payload) -> 
     return f"{title}:" + quoted_block(f"What changed since version {held.version}", changes.text)
 
 
-def _saved(record: Record) -> str:
+def as_line(content: str, *, ended: bool) -> str:
+    """What to add to a text whose last line is `ended`, or not, for `content` to be a new line."""
+    return "\n" * (not ended) + content.removesuffix("\n") + "\n"
+
+
+def listing(keys: Sequence[str]) -> str:
+    more = [f"… and {len(keys) - _LISTED:,} more; narrow the prefix."] * (len(keys) > _LISTED)
+    return "\n".join([json.dumps(key, ensure_ascii=False) for key in keys[:_LISTED]] + more)
+
+
+def saved(record: Record) -> str:
     return f"Saved {quote(record.key)} (version {record.version})."

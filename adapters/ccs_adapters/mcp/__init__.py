@@ -1,0 +1,1 @@
+"""An MCP server for a folder of memory files: `ccs mcp --root DIR`."""

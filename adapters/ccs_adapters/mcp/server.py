@@ -1,0 +1,76 @@
+"""The volume's memory tools, served to one connection."""
+
+import threading
+from contextlib import suppress
+from inspect import Signature, signature
+from typing import Any
+
+from ccs_adapters.mcp import seams
+from ccs_core import CoherenceError, CoherentVolume, LedgerError
+from ccs_core.calls import Guard, MemoryTool, ToolCall
+from ccs_core.calls.volume_tools import file_news, volume_tools
+from ccs_core.concurrency import offload
+from ccs_core.sources.volume import files_of
+
+_INSTRUCTIONS = (
+    "Memory files that other agents and people edit too. Paths start from the memory's folder. "
+    "Read a file before you replace it. If a write is refused, read the file again and redo your "
+    "change on what it holds now."
+)
+_WRITERS = {"memory_write", "memory_append", "memory_edit", "memory_forget"}
+
+
+def build_server(volume: CoherentVolume, name: str, session: str | None = None) -> Any:
+    """A server with one view, for one connection. On stdio, each connection is a process."""
+    connection = _Connection(volume, name, session)
+    server = seams.new_server("ccs-memory", _INSTRUCTIONS)
+    for tool in volume_tools(volume):
+        server.add_tool(
+            connection.handler(tool),
+            name=tool.name,
+            description=tool.description,
+            annotations=seams.hints(read_only=tool.name not in _WRITERS),
+            structured_output=False,
+        )
+    return server
+
+
+class _Connection:
+    """A server can't see its model's turns, so each answer that it sends begins one."""
+
+    def __init__(self, volume: CoherentVolume, name: str, session: str | None) -> None:
+        self._files = files_of(volume)
+        self._agent = Guard(core=volume.core, session=session).agent(name)
+        self._agent.turns_on(self._files.engine).begin()
+        self._mutex = threading.Lock()
+
+    def handler(self, tool: MemoryTool) -> Any:
+        async def handle(**arguments: Any) -> Any:
+            return await self._call(tool, arguments)
+
+        handle.__name__ = tool.name
+        parameters = list(signature(tool.run).parameters.values())
+        handle.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        return handle
+
+    async def _call(self, tool: MemoryTool, arguments: dict[str, Any]) -> Any:
+        call = self._agent.tool_call(tool.name, None, arguments)
+        # Forked on arrival: a read that is still under way is not one that the model has seen.
+        call.view_on(self._files.engine)
+        failure = None
+        try:
+            with call.current():
+                answer = await tool.arun(**arguments)
+        except (CoherenceError, OSError) as error:
+            failure, answer = error, str(error) if call.refusal else f"Failed: {error}"
+        except BaseException as error:
+            await call.afinish(error)
+            raise
+        notice = await offload(self._finish, call, failure)
+        return seams.result([answer, notice] if notice else [answer], failed=failure is not None)
+
+    def _finish(self, call: ToolCall, failure: Exception | None) -> str | None:
+        with self._mutex, suppress(LedgerError):  # The call's own outcome must still get through.
+            call.finish(failure)
+            return file_news(self._agent, self._files)
+        return None

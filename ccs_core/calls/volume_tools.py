@@ -1,0 +1,139 @@
+"""The ready-made memory tools on a volume's files, and three more for looking into them."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from inspect import signature
+from typing import Any
+
+from ccs_core.calls.agent import GuardedAgent
+from ccs_core.calls.briefing import brief
+from ccs_core.calls.memory_tools import BASIC_TOOLS, MemoryTool, Tools, as_line, listing, saved
+from ccs_core.concurrency import offload
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.records import Record
+from ccs_core.protocol.wording import quote
+from ccs_core.sources.managed import ManagedFiles
+from ccs_core.sources.volume import CoherentVolume, files_of
+from ccs_core.views.view import writer_of
+
+_VERSIONS = 20
+
+
+def volume_tools(volume: CoherentVolume) -> list[MemoryTool]:
+    """They take `path` where the others take `key`, and raise every error that they meet."""
+    tools = _VolumeTools(volume)
+    return [_tool(tools, name) for name in (*BASIC_TOOLS, "reacquire", "history", "status")]
+
+
+def file_news(agent: GuardedAgent, files: ManagedFiles) -> str | None:
+    """Begin a turn and return its notice, where we see a model's calls and never its prompt."""
+    turns = agent.turns_on(files.engine)
+    turns.begin()
+    files.catch_up(turns.starting_point())
+    return "\n".join(brief([turns], agent.author, eager=False, lasting=True)) or None
+
+
+def _tool(tools: "_VolumeTools", name: str) -> MemoryTool:
+    method: Callable[..., str] = getattr(tools, name)
+    words = str(method.__doc__ or getattr(Tools, name).__doc__).replace("key", "file")
+    parameters = signature(method).parameters.values()
+
+    def run(**arguments: Any) -> str:
+        if "path" in arguments:
+            arguments["key"] = arguments.pop("path")
+        return method(**arguments)
+
+    async def arun(**arguments: Any) -> str:
+        return await offload(run, **arguments)
+
+    for function in (run, arun):
+        function.__name__, function.__doc__ = f"memory_{name}", words
+        function.__signature__ = signature(method).replace(  # type: ignore[union-attr]
+            parameters=[p.replace(name="path") if p.name == "key" else p for p in parameters]
+        )
+    return MemoryTool(f"memory_{name}", words, run, arun)
+
+
+class _VolumeTools(Tools):
+    def __init__(self, volume: CoherentVolume) -> None:
+        super().__init__(volume.core, "")
+        self._volume = volume
+        self._files = files_of(volume)
+
+    def read(self, key: str) -> str:
+        return self._read(key, afresh=False)
+
+    def write(self, key: str, content: str) -> str:
+        return _saved(self._volume.write(key, content))
+
+    def append(self, key: str, content: str) -> str:
+        def add_line(text: str | None) -> str:
+            return (text or "") + as_line(content, ended=not text or text.endswith("\n"))
+
+        return _saved(self._volume.update(key, add_line))
+
+    def edit(self, key: str, old: str, new: str) -> str:
+        return _saved(self._volume.edit(key, old, new))
+
+    def forget(self, key: str) -> str:
+        return f"{quote(self._volume.forget(key).key)} is forgotten."
+
+    def list(self, prefix: str = "") -> str:
+        return listing(self._volume.list(prefix)) or "No files."
+
+    def reacquire(self, key: str) -> str:
+        """Read a file afresh after a refusal, so that you can write it again."""
+        return self._read(key, afresh=True)
+
+    def history(self, key: str, version: int = 0) -> str:
+        """List who changed a file and when, or show one old version of it."""
+        records = self._volume.history(key)
+        if version:
+            return self._old_version(key, version)
+        lines = [_history_line(record) for record in records[-_VERSIONS:]]
+        if len(records) > _VERSIONS:
+            lines.insert(0, f"… {len(records) - _VERSIONS:,} earlier versions.")
+        if refused := len(self._volume.refused(key)):
+            lines.append(f"Refused writes that are kept: {refused:,}.")
+        return "\n".join(lines) or f"{quote(key)} has never existed."
+
+    def status(self) -> str:
+        """Show which of the files that you have read or written have changed since."""
+        seen = writer_of(self._volume._view()).observations.all()
+        self._files.catch_up(seen)
+        now = {status.key: status for status in self._files.engine.ledger.statuses(seen)}
+        lines = []
+        for key, held in sorted(seen.items()):
+            state, head = "current", now.get(key)
+            if head is not None and head.version != held.version:
+                verb = "changed" if head.exists else "forgotten"
+                state = f"stale: {verb} by {quote(head.writer)}, now version {head.version}"
+            lines.append(f"{quote(self._files.name(key))}, version {held.version}: {state}")
+        return "\n".join(lines) or "You have read no file yet."
+
+    def _read(self, path: str, *, afresh: bool) -> str:
+        view, head = self._volume._fetch(path, afresh=afresh)
+        label, text = self._files.name(head.key), self._files.text_of(head.current)
+        if view is not None:
+            return self._show(view, head, label)
+        return f"{quote(label)} does not exist." if text is None else f"{quote(label)}:\n{text}"
+
+    def _old_version(self, path: str, version: int) -> str:
+        key, ledger = self._files.key(path), self._files.engine.ledger
+        found = next((old for old in ledger.history(key) if old.version == version), None)
+        label = f"{quote(self._files.name(key))}, version {version}"
+        if found is None or not found.payload.exists:
+            raise InvalidInput(f"There is no content for {label}.")
+        if ledger.tombstones(key, after=version):
+            raise InvalidInput(f"{label} has been forgotten, and is not shown.")
+        return f"{label} (from the history; not a read):\n{self._files.text_of(found)}"
+
+
+def _saved(record: Record) -> str:
+    return saved(record) if record.version else f"Saved {quote(record.key)}."
+
+
+def _history_line(record: Record) -> str:
+    at = datetime.fromtimestamp(record.at or 0, UTC)
+    verb = "written" if record.exists or record.purged else "forgotten"
+    return f"Version {record.version}: {verb} by {quote(record.writer)} at {at:%Y-%m-%d %H:%M:%SZ}"
