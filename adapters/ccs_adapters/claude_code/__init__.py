@@ -1,0 +1,1 @@
+"""Hooks that guard memory files in Claude Code: `ccs claude-code install`."""

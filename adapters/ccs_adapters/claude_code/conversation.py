@@ -1,0 +1,164 @@
+"""One conversation's or subagent's view of one root. Each hook is a process, so it is all saved."""
+
+import hashlib
+
+from ccs_adapters.claude_code.tools import FileCall
+from ccs_core.calls import Guard
+from ccs_core.calls.volume_tools import file_news
+from ccs_core.ledger.trace import event
+from ccs_core.protocol.diff import diff
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.records import EXTERNAL, Version
+from ccs_core.protocol.seen import Seen, after_read
+from ccs_core.protocol.values import ABSENT, Payload, encode
+from ccs_core.protocol.wording import NOTICE, quote, quoted_block
+from ccs_core.sources.in_place import check_write, record_write
+from ccs_core.sources.managed import ManagedFiles
+from ccs_core.views.lease import Fences
+from ccs_core.views.observations import Observations
+from ccs_core.views.writer import Writer
+
+_LEASE_SECONDS = 30
+_BATCHES = "batches"
+
+
+class Conversation:
+    def __init__(self, files: ManagedFiles, session: str, subagent: str | None) -> None:
+        self._files = files
+        self._engine, self._ledger = files.engine, files.engine.ledger
+        self._session = f"claude-code:{session}" + (f":{subagent}" if subagent else "")
+        # Roots may share a ledger, and each tells of its own files only.
+        self._session += f":{files.folder.name}"
+        name = f"claude {session[:8]}" + (f" agent {subagent[:8]}" if subagent else "")
+        self._agent = Guard(core=files.core, session=self._session).agent(name, run=session)
+        self._turns = self._agent.turns_on(self._engine)
+        self._token = hashlib.sha256(self._session.encode()).hexdigest()[:16]
+        self._notes_name = f"{name}\x1fcalls"
+        self._notes = self._ledger.saved_views.load(self._session, self._notes_name)
+        """The version that each call under way began at, and whether batch ends are reported."""
+
+    def before(self, key: str, call: FileCall) -> None:
+        """Raises `Conflict` if the call must not run."""
+        if call.use == "read":
+            head = self._engine.keyspace.head(key)
+            if head.payload.exists:
+                self._note({key: Seen(head.version)})
+            else:  # The Read is going to fail, and say so.
+                self._read(key, head.version, miss=True)
+            return
+        with self._ledger.locks.hold([key]):
+            head, writer = self._engine.keyspace.head(key), self._writer()
+            if head.unfinished:
+                raise InvalidInput(f"An interrupted write of {call.path} can't be finished yet.")
+            seen = writer.observations.basis(key)
+            basis = (seen and self._ledger.payload(key, seen.version)) or head.payload
+            op, content = call.proposal(basis.plain())
+            # An edit of a file that was never read rests on nothing that could be out of date.
+            change = writer.change(key, op, content, force=call.use == "edit" and seen is None)
+            # No lock outlives this process, so a lease keeps peers off until the tool has run.
+            self._note({key: Seen(head.version, wrote=True)})
+            other = self._ledger.leases.take(key, self._token, writer.author.name, _LEASE_SECONDS)
+            head = head._replace(lease=other and "another's", lease_holder=other and other.holder)
+            try:
+                check_write(writer, head, change)
+            except BaseException:
+                self._end_call(key)
+                raise
+            finally:
+                self._keep(writer, key)
+
+    def after(self, key: str, call: FileCall) -> str | None:
+        """Record what the call did. Returns words for the model if it replaced a peer's change."""
+        begun = self._notes.get(key)
+        try:
+            if call.use == "read":
+                self._read(key, (begun or self._engine.keyspace.head(key)).version)
+                return None
+            with self._ledger.locks.hold([key]):
+                return self._record(key, call, begun.version if begun else None)
+        finally:
+            self._end_call(key)
+
+    def end_turn(self, *, batch: bool) -> str | None:
+        """The model is about to be called. Returns the notice of changed files, if any."""
+        for key in self._notes.keys() - {_BATCHES}:  # The user declined these, or they failed.
+            self._end_call(key)
+        if batch and _BATCHES not in self._notes:
+            self._note({_BATCHES: Seen(0)})
+        return file_news(self._agent, self._files)
+
+    def _read(self, key: str, version: int, **detail: bool) -> None:
+        seen = {key: after_read(None, version)}
+        # The model sees a result when its batch ends, but older versions never say when that is.
+        self._turns.collect(seen) if _BATCHES in self._notes else self._turns.show(seen)
+        self._ledger.trace.add(event("read", self._agent.author, key, version, None, **detail))
+
+    def _record(self, key: str, call: FileCall, begun: int | None) -> str | None:
+        head, writer = self._ledger.heads([key])[key], self._writer()
+        begun = head.version if begun is None else begun
+        found = self._engine.keyspace.load(key)
+        meant = call.result((self._ledger.payload(key, begun) or ABSENT).plain())
+        mine = found if meant is None else encode(meant, self._files.limits)
+        mine = found if _same_text(mine, found) else mine
+        since = self._ledger.history(key) if head.version > begun else []
+        since = [version for version in since if version.version > begun]
+        # A watcher or a reader may have met the content first, and taken it for an outside edit.
+        early = next((v for v in since if v.writer == EXTERNAL.name and v.payload == mine), None)
+        peers = [v for v in since if early is None or v.version < early.version]
+        whole = call.use == "write"
+        if early is not None:
+            previous = peers[-1].version if peers else begun
+            writer.observations.wrote(key, previous, early.version, whole=whole and not peers)
+        elif not peers:  # If a formatter or the user changed it further, that is the next version.
+            record_write(writer, head, mine, whole=whole)
+        elif not head.unfinished:
+            record_write(writer, head, found, whole=False)
+        self._engine.keyspace.head(key)
+        self._keep(writer, key)
+        overwritten = whole and peers and (early is not None or found == mine != head.payload)
+        return self._warn(key, begun, peers[-1]) if overwritten else None
+
+    def _warn(self, key: str, begun: int, lost: Version) -> str:
+        author = self._agent.author
+        self._ledger.trace.add(event("overwrote", author, key, lost.version, begun))
+        before = self._ledger.payload(key, begun) or ABSENT
+        changes = diff(before, lost.payload).text if lost.payload.exists else "It was deleted."
+        return (
+            f"{NOTICE} {quote(lost.writer)} changed {quote(self._files.name(key))} while your "
+            f"Write was waiting, and your Write replaced that (version {lost.version}, kept in "
+            "the history). Read the file again and put the change back."
+        ) + quoted_block("The change", changes)
+
+    def _writer(self) -> Writer:
+        observations = Observations(self._turns.starting_point())
+        return Writer(self._engine, self._agent.author, observations, Fences())
+
+    def _keep(self, writer: Writer, key: str) -> None:
+        """At once: Claude Code runs a batch's writes in order, and each may build on the last."""
+        seen = writer.observations.newest(key)
+        if seen is None or seen == self._turns.shown.get(key):
+            return
+        waiting = self._turns.pending.get(key)
+        self._turns.show({key: seen})
+        if waiting and waiting.version > seen.version:
+            self._turns.collect({key: waiting})
+
+    def _end_call(self, key: str) -> None:
+        if (note := self._notes.get(key)) is not None:
+            if note.wrote:
+                self._ledger.leases.release(key, self._token)
+            self._note({key: None})
+
+    def _note(self, changes: dict[str, Seen | None]) -> None:
+        self._ledger.saved_views.save(self._session, self._notes_name, changes)
+        self._notes = {k: v for k, v in (self._notes | changes).items() if v is not None}
+
+
+def _same_text(meant: Payload, found: Payload) -> bool:
+    """A tool may trim the white space at the ends of the lines that it writes."""
+    if found.kind != "text" or meant.kind != "text":
+        return meant == found
+    first, second = (
+        [line.rstrip() for line in p.data.rstrip().split(b"\n")] for p in (meant, found)
+    )
+    return first == second

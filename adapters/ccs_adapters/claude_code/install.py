@@ -1,0 +1,98 @@
+"""Putting the hooks into a project's settings, and taking them out, with all else kept."""
+
+import json
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from ccs_adapters.claude_code.config import CONFIG, DEFAULT_PATTERNS, guarded_roots, read_object
+from ccs_adapters.claude_code.tools import USES
+from ccs_core.ledger.model import new_id
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.sources import text
+from ccs_core.sources.disk import replace_file
+from ccs_core.sources.paths import Patterns, Root
+
+PORTABLE_COMMAND = "ccs claude-code hook"
+
+_SHARED, _LOCAL = Path(".claude", "settings.json"), Path(".claude", "settings.local.json")
+_OURS = re.compile(rf"{PORTABLE_COMMAND}$|-m ccs_adapters\.claude_code$")
+
+
+def hooks(command: str) -> dict[str, list[dict[str, Any]]]:
+    # A hook that times out lets its call through, so the ledger must give up first.
+    handlers = {"hooks": [{"type": "command", "command": command, "timeout": 120}]}
+    return {
+        "PreToolUse": [{"matcher": "|".join(USES), **handlers}],
+        "PostToolUse": [{"matcher": "|".join(USES), **handlers}],
+        "PostToolBatch": [handlers],
+        "UserPromptSubmit": [handlers],
+    }
+
+
+def install(project: Path, managed: list[str], folders: list[str], *, shared: bool) -> list[Path]:
+    """Returns the files that changed. All of them are checked before any is written."""
+    config = read_object(project / CONFIG)
+    guarded_roots(project, config)
+    config["managed"] = managed or config.get("managed", list(DEFAULT_PATTERNS))
+    if folders:
+        config["folders"] = list(dict.fromkeys([*config.get("folders", ()), *folders]))
+    Patterns(Root(project), config["managed"])
+    # -P keeps the project's own modules from shadowing ours.
+    here = f"{shlex.quote(Path(sys.executable).as_posix())} -P -m ccs_adapters.claude_code"
+    contents = _without_our_hooks(project)
+    events = contents[project / (_SHARED if shared else _LOCAL)].setdefault("hooks", {})
+    for name, groups in hooks(PORTABLE_COMMAND if shared else here).items():
+        events.setdefault(name, []).extend(groups)
+    return _save({project / CONFIG: config, **contents})
+
+
+def uninstall(project: Path) -> list[Path]:
+    return _save(_without_our_hooks(project))
+
+
+def _without_our_hooks(project: Path) -> dict[Path, dict[str, Any]]:
+    """Both settings files: with our hooks in both, each would run twice."""
+    contents = {path: read_object(path) for path in (project / _SHARED, project / _LOCAL)}
+    for path, settings in contents.items():
+        events = settings.get("hooks", {})
+        if not isinstance(events, dict) or not all(isinstance(v, list) for v in events.values()):
+            raise InvalidInput(f'"hooks" in {path} must map each event to a list.')
+        for name, groups in list(events.items()):
+            kept = [group for group in groups if not _emptied(group)]
+            if len(kept) < len(groups):
+                events[name] = kept
+                if not kept:
+                    del events[name]
+                if not events:
+                    del settings["hooks"]
+    return contents
+
+
+def _emptied(group: Any) -> bool:
+    """Take our handlers out of a group, and say whether that left it with none."""
+    match group:
+        case {"hooks": list(handlers)} if handlers:
+            handlers[:] = [
+                handler
+                for handler in handlers
+                if not (isinstance(handler, dict) and _OURS.search(str(handler.get("command"))))
+            ]
+            return not handlers
+    return False
+
+
+def _save(contents: dict[Path, dict[str, Any]]) -> list[Path]:
+    changed = [path for path, content in contents.items() if content != read_object(path)]
+    for path in changed:
+        try:
+            old = path.read_bytes() if path.exists() else b""
+            indent = re.search(r"\n([ \t]+)\S", str(text.content_of(old)))
+            new = json.dumps(contents[path], indent=indent[1] if indent else 2, ensure_ascii=False)
+            new = new.encode(errors="backslashreplace").decode()
+            replace_file(path.resolve(), text.rendered(new + "\n", old), new_id())
+        except OSError as error:
+            raise InvalidInput(f"{path} can't be written: {error.strerror}.") from error
+    return changed

@@ -1,0 +1,10 @@
+import pytest
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    project = tmp_path / "my project"
+    project.mkdir()
+    (project / "CLAUDE.md").write_text("one\n")
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(project))
+    return project
