@@ -12,7 +12,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from ccs_core.ledger.model import Commit, Head, Write
 from ccs_core.ledger.trace import event
@@ -20,7 +20,7 @@ from ccs_core.protocol import wording
 from ccs_core.protocol.errors import StaleView
 from ccs_core.protocol.records import EXTERNAL, Author
 from ccs_core.protocol.seen import Seen, after_read, after_write, peer_steps
-from ccs_core.protocol.values import check_key, encode
+from ccs_core.protocol.values import Payload, check_key, encode
 from ccs_core.views.engine import Engine
 from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
@@ -64,13 +64,19 @@ class Change(NamedTuple):
     after: Shape
     cleared: int
     """The version of the latest clear."""
+    version: int
 
     @classmethod
-    def parse(cls, value: dict[str, Any] | None) -> Self:
-        if value is None:
-            return cls("adopt", [], Shape.of([]), Shape.of([]), 0)
+    def parse(cls, version: int, payload: Payload | None) -> Self | None:
+        """None for a version that was written as any key is, such as by a restore."""
+        value = payload.plain() if payload else None
+        if not isinstance(value, dict) or value.get("version") != version or "after" not in value:
+            return None
         before, after = Shape(*value["before"]), Shape(*value["after"])
-        return cls(value["op"], value["items"], before, after, value["cleared"])
+        return cls(value["op"], value["items"], before, after, value["cleared"], version)
+
+
+_NO_CHANGE = Change("adopt", [], Shape(0, []), Shape(0, []), 0, 0)
 
 
 @dataclass
@@ -111,16 +117,15 @@ class ItemSequence:
         head = ledger.heads([self.key])[self.key]
         if seen is None or head.version == seen.version:
             return False, []
-        if Change.parse(head.payload.plain()).cleared > seen.version:
+        if (Change.parse(head.version, head.payload) or _NO_CHANGE).cleared > seen.version:
             return True, []
         versions = [
             version
             for start, end in peer_steps(seen, head.version)
             for version in range(max(start, seen.told) + 1, end + 1)
         ]
-        payloads = [ledger.payload(self.key, version) for version in versions[-_CHANGES_TOLD:]]
-        changes = [Change.parse(payload.plain()) for payload in payloads if payload]
-        added = [item for change in changes if change.op == "append" for item in change.items]
+        changes = (Change.parse(v, ledger.payload(self.key, v)) for v in versions[-_CHANGES_TOLD:])
+        added = [item for c in changes if c and c.op == "append" for item in c.items]
         reader.seen = seen._replace(told=head.version)
         if added:
             ledger.trace.add(event("notice", reader.author, self.key, head.version, seen.version))
@@ -135,7 +140,9 @@ class OpenSequence:
         self._ledger = sequence.engine.ledger
         self._store = store
         self._move_to(self._ledger.heads([self._key])[self._key])
-        if self._head.unfinished:
+        if self._last.version != self._head.version:
+            self._obey_operator()
+        elif self._head.unfinished:
             self._finish()
         if not self._tail_matches():
             self._load()
@@ -198,10 +205,12 @@ class OpenSequence:
     def replace(self, reader: Reader, base: Snapshot, items: list[Any]) -> None:
         """Put `items` in the place of `base`. What was appended since stays, after them."""
         found = self._load()
-        if self._last.cleared > base.version or found[: len(base.items)] != base.items:
+        replaced = found if self._engine.policy.observe_only else found[: len(base.items)]
+        if self._last.cleared > base.version or replaced != base.items:
             stale = Reader(reader.author, Seen(base.version))
             self._refuse(stale, "replace", items, "Start again from what it holds now.")
-        items = [*items, *found[len(base.items) :]]
+        else:
+            items = [*items, *found[len(base.items) :]]
         self._write(reader, "replace", items, Shape.of(items), lambda: self._put(items), found)
 
     def replaced(self, reader: Reader) -> None:
@@ -239,7 +248,7 @@ class OpenSequence:
     ) -> Write:
         over, seen = self._head, reader.seen
         cleared = over.top + 1 if op == "clear" else self._last.cleared
-        change = Change(op, items, self._last.after, after, cleared)
+        change = Change(op, items, self._last.after, after, cleared, over.top + 1)
         payload = encode(change._asdict(), self._engine.policy.limits)
         rested_on = seen.version if seen else None
         write = Write(over, payload, op, rested_on, held=payload.digest if applied else "")
@@ -286,6 +295,22 @@ class OpenSequence:
         self._ledger.mark([self._head])
         self._ledger.trace.add(event("finish", EXTERNAL, self._key, self._head.version))
 
+    def _obey_operator(self) -> None:
+        """The key was written directly. A forget clears the list; restored items are appended."""
+        operator, cleared, items = Reader(Author(self._head.writer or "", "")), False, []
+        for _, version, payload, *_ in reversed(self._ledger.history(self._key)):
+            if change := Change.parse(version, payload):
+                self._last = change
+                break
+            value = payload.plain()
+            value = value.get("items") if isinstance(value, dict) else value
+            cleared = cleared or not payload.exists
+            items = value + items if isinstance(value, list) and not cleared else items
+        self._last = self._last._replace(after=Shape.of(self._store.load()))
+        if cleared:
+            self._write(operator, "clear", [], Shape.of([]), self._store.clear)
+        self.append(operator, items)
+
     def _load(self) -> list[Any]:
         """The whole list. If it isn't what the ledger expects, that becomes a version."""
         found, known = self._store.load(), self._last.after
@@ -308,9 +333,10 @@ class OpenSequence:
         self._store.add(items)
 
     def _move_to(self, head: Head) -> None:
-        self._head, self._last = head, Change.parse(head.payload.plain())
+        self._head, self._last = head, Change.parse(head.version, head.payload) or _NO_CHANGE
 
-    def _refuse(self, reader: Reader, op: str, items: list[Any] | None, advice: str) -> NoReturn:
+    def _refuse(self, reader: Reader, op: str, items: list[Any] | None, advice: str) -> None:
+        """Raises `StaleView`, unless the core only observes."""
         head, seen = self._head, reader.seen.version if reader.seen else None
         verb = "cleared" if self.cleared_since(reader) else "changed"
         what = "has not been read" if seen is None else f"was {verb} after you saw version {seen}"
@@ -323,7 +349,7 @@ class OpenSequence:
             writer=head.writer,
         )
         kept = Write(head, encode(items, self._engine.policy.limits), op, seen)
-        Writer(self._engine, reader.author, Observations(), Fences()).refuse(conflict, [kept])
+        Writer(self._engine, reader.author, Observations(), Fences()).object_to(conflict, [kept])
 
 
 def _digest(item: object) -> str:

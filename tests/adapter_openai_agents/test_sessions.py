@@ -4,7 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from agents import RunContextWrapper, Runner, SessionSettings, SQLiteSession
+from agents import RunContextWrapper, Runner, SessionSettings, SQLiteSession, function_tool
 from agents.extensions.memory import AdvancedSQLiteSession, AsyncSQLiteSession, EncryptedSession
 from agents.memory import OpenAIConversationsSession
 
@@ -13,6 +13,7 @@ from ccs_core import CoherenceAdapterCore, InvalidInput, StaleView
 from tests.adapter_openai_agents.summaries import compacting
 from tests.adapter_openai_agents.support import (
     READ,
+    call,
     in_another_process,
     on_a_loop,
     run,
@@ -357,3 +358,39 @@ async def test_wrapping_twice_is_harmless_but_two_ledgers_are_not(core):
     assert changes(core) == [("application", "append")]
     with pytest.raises(InvalidInput, match="already guarded"):
         coherent(session, core=CoherenceAdapterCore("memory://"))
+
+
+@on_a_loop
+async def test_a_refused_turn_can_be_restored_and_the_key_forgotten(core, open_sqlite):
+    session = coherent(open_sqlite(), core=core)
+    await run(speaker(session.clear_session, "answer"), "question", session=session)
+    (refusal,) = core.refused()
+
+    core.restore(refusal.key, 1)
+    core.restore(refusal.key, refused=refusal.id)
+    assert await texts(session) == await texts(session) == ["question", "answer"]
+
+    await run(speaker(lambda: core.agent("operator").forget(refusal.key)), session=session)
+    assert await texts(open_sqlite()) == []
+
+
+@on_a_loop
+async def test_a_core_that_only_observes_changes_nothing(core, open_sqlite):
+    async def play(wrap):
+        session, peer = wrap(open_sqlite()), wrap(open_sqlite())
+        await session.add_items([said("secret")])
+        agent = wrap(speaker(peer.clear_session, call("think"), tools=[think]))
+        await run(agent, session=session)
+        await peer.add_items([said("unseen")])
+        popped = await session.pop_item()
+        layer = compacting(open_sqlite(), meanwhile=lambda: peer.add_items([said("lost")]))
+        await wrap(layer).run_compaction({"force": True})
+        left = await texts(peer)
+        await peer.clear_session()
+        return agent.model.prompts, popped, left
+
+    think = function_tool(lambda: "Go on.", name_override="think")
+    with CoherenceAdapterCore(core.url, observe_only=True) as observer:
+        assert await play(lambda plain: plain) == await play(lambda x: coherent(x, core=observer))
+        assert [event.kind for event in observer.trace()].count("would-refuse") == 4
+        assert not observer.refused()

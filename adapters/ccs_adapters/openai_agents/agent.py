@@ -17,7 +17,9 @@ def guard_agent(agent: Agent[Any], options: GuardOptions) -> None:
     if old is None:
         _spread(agent, Guard(**options))
     elif options:
-        kept = GuardOptions(core=old.core, session=old.session, effects=old.effects)
+        kept = GuardOptions(
+            core=old.core, session=old.session, effects=old.effects, files=old.files
+        )
         _spread(agent, Guard(**(kept | options)), replacing=old)
 
 
@@ -89,11 +91,17 @@ class _Hooks(AgentHooks[Any]):
         if labels and run.speaking is not None and run.speaking is not member:
             await offload(member.inherit, run.speaking)
         run.speaking = member
+        hidden: list[str] = []
         for history in run.histories.values():
             history.reader.author = member.view.author
-            await history.brief(input_items)
-        prompt = [system_prompt or "", *map(items.text_of, input_items)]
-        if notice := await member.view.abefore_model_call(prompt, lasting=False):
+            member.view.private |= history.encrypted
+            hidden += await history.brief(input_items)
+        fresh = [system_prompt] if system_prompt else []
+        said = list(map(items.text_of, input_items))
+        before_limit = [*fresh, *hidden, *said] if hidden else ()
+        if notice := await member.view.abefore_model_call(
+            fresh + said, lasting=False, history=before_limit, fresh=fresh
+        ):
             input_items.append({"role": "user", "content": notice})
         await member.checkpoint(set(labels[:1]) - set(member.labels))
         if self.theirs is not None:

@@ -22,12 +22,19 @@ def guard_compaction(layer: OpenAIResponsesCompactionSession, session: "GuardedS
                 visit, lambda found: (found.snapshot(), found.cleared_since(visit.reader))
             )
             response = (args or {}).get("response_id") or seams.last_response_id(layer)
-            if visit.history and cleared:
+            guarding = not visit.sequence.engine.policy.observe_only
+            if guarding and visit.history and cleared:
                 return
             if response and visit.history and visit.reader.seen and not visit.history.truncated:
                 covers.clear()
                 covers[response] = visit.reader.seen.version
-            if response and covers.get(response, 0) != base.version:
+            mode = (args or {}).get("compaction_mode") or layer.compaction_mode
+            if (
+                guarding
+                and response
+                and mode != "input"
+                and covers.get(response, 0) != base.version
+            ):
                 # The server would summarise that response, which is not what is stored now.
                 if not base.items:
                     return

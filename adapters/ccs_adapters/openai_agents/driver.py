@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, ClassVar, cast
 
 from agents import Agent, RunConfig, Runner, SQLiteSession, Tool, function_tool
 from agents.memory import OpenAIResponsesCompactionSession
+from agents.run_config import CallModelData, ModelInputData
 
 from ccs_adapters.openai_agents import coherent, items
 from ccs_adapters.openai_agents.scripted import ScriptedSdkModel
@@ -43,7 +45,8 @@ class OpenAIAgentsDriver(Driver):
         with ExitStack() as stack:
             name = "shared" if role.memory else role.conversation
             session = self.wrapped(stack.enter_context(self.storage(name))) if name else None
-            config = RunConfig(tracing_disabled=True)
+            trim = partial(_keep_last, role.window) if role.window else None
+            config = RunConfig(tracing_disabled=True, call_model_input_filter=trim)
             await Runner.run(agent, "Go.", session=session, max_turns=20, run_config=config)
 
     def _agent(self, role: Role) -> Agent[Any]:
@@ -74,6 +77,14 @@ class OpenAIAgentsDriver(Driver):
 
     def wrapped(self, session: Any) -> Any:
         return session if self.options is None else coherent(session, core=self.options["core"])
+
+
+def _keep_last(count: int, data: CallModelData[Any]) -> ModelInputData:
+    """The SDK's way to truncate within a run. A result goes when its call does."""
+    kept = data.model_data.input[-count:]
+    calls = {items.field(item, "call_id") for item in kept if items.is_call(item)}
+    kept = [item for item in kept if items.field(item, "call_id") in {None, *calls}]
+    return ModelInputData(kept, data.model_data.instructions)
 
 
 def say(text: str) -> str:

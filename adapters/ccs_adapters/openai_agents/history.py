@@ -27,14 +27,17 @@ class History:
     reader: Reader
     decode: Callable[[list[Any]], list[Any]]
     """From items as they are stored to items as the runner sees them."""
+    encrypted: bool
     resumed: bool = False
     truncated: bool = False
+    _hidden: list[str] = field(default_factory=list)
     _read: list[tuple[object, ...]] = field(default_factory=list)
     _news: list[tuple[tuple[object, ...], int, str]] = field(default_factory=list)
     """Each with the item that it followed, and that item's position."""
 
-    def began_with(self, read: list[Any], *, hidden: int) -> None:
-        """`hidden` counts the older items that a limit kept from the run."""
+    def began_with(self, read: list[Any], hidden: int, older: list[Any]) -> None:
+        """A limit kept `hidden` items from the run. `older` has the last of them, as stored."""
+        self._hidden = list(map(items.text_of, self.decode(older)))
         self._read, self._news, self.truncated = list(map(items.identity, read)), [], hidden > 0
         if self.truncated and (seen := self.reader.seen):
             author, key = self.reader.author, self.sequence.key
@@ -54,13 +57,15 @@ class History:
                 self.reader.seen, self.resumed = seen, True
                 return
 
-    async def brief(self, prompt: list[Any]) -> None:
-        """Bring a prompt up to date with what others have done to the session."""
+    async def brief(self, prompt: list[Any]) -> list[str]:
+        """Bring a prompt up to date with the session. Returns the texts that a limit hides."""
+        if self.sequence.engine.policy.observe_only:
+            return self._hidden
         cleared, added = await offload(self.sequence.news, self.reader)
         if cleared:
             self._drop_history(prompt)
             prompt.append({"role": "user", "content": _CLEARED})
-            return
+            return []
         if prompt and (said := items.transcript(self.decode(added))):
             text = f"{NOTICE} Another run has added to this chat." + quoted_block("It added", said)
             self._news.append((items.identity(prompt[-1]), len(prompt) - 1, text))
@@ -68,6 +73,7 @@ class History:
         for follows, at, text in reversed(self._news):
             if at < len(prompt) and items.identity(prompt[at]) == follows:
                 prompt.insert(at + 1, {"role": "user", "content": text})
+        return self._hidden
 
     def _drop_history(self, prompt: list[Any]) -> None:
         """The history leads the prompt, less whatever the runner or a filter took out."""

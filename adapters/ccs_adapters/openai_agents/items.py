@@ -21,7 +21,7 @@ def text_of(item: object) -> str:
         return f"{field(item, 'name')}({field(item, 'arguments')})"
     body = field(item, "content") or field(item, "output") or ""
     if isinstance(body, list):
-        return "\n".join(field(part, "text") or "" for part in body)
+        return "\n".join(field(part, "text") or field(part, "stdout") or "" for part in body)
     return str(body)
 
 

@@ -56,6 +56,8 @@ class Run:
     id: str = field(default_factory=new_id)
     members: dict[int, Member] = field(default_factory=dict)
     speaking: Member | None = None
+    turn: tuple[Agent[Any], Guard] = field(init=False)
+    """Whose tools were listed last."""
     pausing_tools: set[str] = field(default_factory=set)
     """The tools of the current turn that may stop the run for an approval."""
     histories: "dict[str, History]" = field(default_factory=dict)
@@ -70,6 +72,10 @@ class Run:
                 await offload(view.all_turns)
             self.members.setdefault(id(agent), Member(agent, view, bool(guard.session)))
         return self.members[id(agent)]
+
+    async def caller(self, labels: Iterable[str]) -> Member:
+        """The member whose tool is being called."""
+        return await self.member(*self.turn, labels)
 
     def _resume(self, name: str, guard: Guard, labels: Sequence[str]) -> GuardedAgent:
         views = []

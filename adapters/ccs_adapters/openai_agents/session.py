@@ -32,6 +32,8 @@ T = TypeVar("T")
 
 _MARK = "_ccs_session"
 _EVERYTHING = 2**31 - 1
+_HIDDEN_READ = 1000
+"""How far past a session's limit we look for what the limit drops."""
 
 
 def guard_session(session: Any, core: CoherenceAdapterCore | None, name: str | None) -> Any:
@@ -135,7 +137,8 @@ class GuardedSession:
         run = run_of(wrapper)
         history = run.histories.get(sequence.key)
         if history is None:
-            history = History(sequence, Reader(Author("runner", run.id)), self._decode)
+            encrypted = any(map(seams.encrypts, self._layers))
+            history = History(sequence, Reader(Author("runner", run.id)), self._decode, encrypted)
             if call_ids := seams.call_ids(wrapper):
                 await offload(history.restore, call_ids)
                 # A tool that starts a run on its own context shares its caller's calls.
@@ -165,8 +168,7 @@ class GuardedSession:
                 visit.observes &= not peeks
                 found = await get(visit, limit, *more, **named)
                 if history and visit.observes:
-                    limited = len(found) == (self.default_limit if limit is None else limit)
-                    history.began_with(found, hidden=visit.length - len(found) if limited else 0)
+                    await self._note_opening(visit, history, found, limit)
                 return found
 
         async def add_items(items: list[Any], *, wrapper: Any = None) -> None:
@@ -187,6 +189,15 @@ class GuardedSession:
 
         patches = (get_items, add_items, pop_item, clear_session)
         vars(layer).update(zip(METHODS, patches, strict=True))
+
+    async def _note_opening(
+        self, visit: Visit, history: History, found: list[Any], limit: int | None
+    ) -> None:
+        limited = len(found) == (self.default_limit if limit is None else limit)
+        hidden, older = visit.length - len(found) if limited else 0, []
+        if hidden > 0:
+            older = await self._plain.call("get_items", visit, len(found) + _HIDDEN_READ)
+        history.began_with(found, hidden, older[: len(older) - len(found)])
 
     @staticmethod
     async def _add_for_run(history: History, new: list[Any], add: seams.Method) -> None:
@@ -235,7 +246,7 @@ class GuardedSession:
 
         if visit.replaces and not visit.locked and (base := visit.compacting):
             # What the limit hid from the compaction is not in its summary.
-            limit = self.default_limit
+            limit = None if visit.sequence.engine.policy.observe_only else self.default_limit
             kept = base.items[: max(len(base.items) - limit, 0)] if limit and limit > 0 else []
             await self.locked(visit, lambda found: found.replace(visit.reader, base, kept + new))
         elif visit.locked or not new:

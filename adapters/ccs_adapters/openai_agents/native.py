@@ -1,0 +1,73 @@
+"""Guarding the local tools that have no guardrails: custom, shell and apply-patch tools."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+from weakref import finalize
+
+from agents import ApplyPatchResult, ApplyPatchTool, CustomTool, LocalShellTool, ShellTool
+
+from ccs_adapters.openai_agents import items, seams
+from ccs_adapters.openai_agents.runs import LOOKBACK, Run, run_of
+from ccs_core import InvalidInput
+from ccs_core.calls import Guard
+
+_copies: dict[int, tuple[list[int], Any]] = {}
+"""By the original's id, with the ids of its settings. The SDK resumes only the very same tool."""
+
+
+def guarded(tool: Any, guard: Guard, run: Run) -> Any:
+    kind = type(tool)  # A subclass may have behaviour that a copy would lose.
+    if kind is CustomTool:
+        twin = copy.copy(tool)
+        twin.on_invoke_tool = _around(tool.name, tool.on_invoke_tool, str, run)
+        return twin
+    if kind is ApplyPatchTool or (kind in (ShellTool, LocalShellTool) and tool.executor):
+        return _lasting_copy(tool)
+    if tool.name in guard.effects:
+        raise InvalidInput(
+            f"effects= names {tool.name!r}, but a {kind.__name__} can't be stopped before it "
+            "runs. Gate a function tool instead."
+        )
+    return tool
+
+
+def _lasting_copy(tool: Any) -> Any:
+    settings = list(map(id, vars(tool).values()))
+    if id(tool) not in _copies:
+        finalize(tool, _copies.pop, id(tool), None)
+    elif _copies[id(tool)][0] == settings:
+        return _copies[id(tool)][1]
+    twin = copy.copy(tool)
+    if isinstance(tool, ApplyPatchTool):
+        failed = partial(ApplyPatchResult, "failed")
+        steps = ("create_file", "update_file", "delete_file")
+        editor = {step: _around(tool.name, getattr(tool.editor, step), failed) for step in steps}
+        twin.editor = SimpleNamespace(original=tool.editor, **editor)
+    else:
+        twin.executor = _around(tool.name, tool.executor, str)
+    _copies[id(tool)] = settings, twin
+    return twin
+
+
+def _around(
+    name: str, execute: Callable[..., Any], refused: Callable[[str], object], run: Run | None = None
+) -> Callable[..., Any]:
+    """Without `run`, it is that of the request."""
+
+    async def guarded_execute(request: Any, *more: Any) -> Any:
+        wrapper = getattr(request, "ctx_wrapper", request)
+        labels = map(items.label, seams.call_ids(wrapper)[::-1][:LOOKBACK])
+        member, result = await (run or run_of(wrapper)).caller(labels), None
+        path = {"path": request.path} if hasattr(request, "path") else {}
+        async with member.view.tool_call(name, None, more[0] if more else path) as call:
+            if not call.refusal:
+                result = execute(request, *more)
+                result = await result if inspect.isawaitable(result) else result
+        await member.checkpoint(member.labels)
+        return refused(call.with_refusal(result)) if call.refusal else result
+
+    return guarded_execute

@@ -1,0 +1,103 @@
+"""The write-through for lists, stopped at each of its steps."""
+
+import pytest
+
+from ccs_core import LimitExceeded
+from ccs_core.protocol.records import Author
+from ccs_core.sources.sequence import ItemSequence, Reader
+
+
+class Killed(BaseException):
+    """Like a kill, it gives the writer no chance to take its intent back."""
+
+
+class Store:
+    """It adds one item at a time, and raises `error` when its `steps` are used up."""
+
+    def __init__(self, items):
+        self.items, self.steps, self.error = list(items), None, Killed()
+
+    def _step(self):
+        if self.steps is not None:
+            self.steps -= 1
+            if self.steps < 0:
+                self.steps = None
+                raise self.error
+
+    def load(self, last=None):
+        return self.items[-last:] if last else list(self.items)
+
+    def add(self, items):
+        for item in items:
+            self._step()
+            self.items.append(item)
+        self._step()
+
+    def pop(self):
+        self._step()
+        self.items.pop()
+        self._step()
+
+    def clear(self):
+        self._step()
+        self.items.clear()
+        self._step()
+
+
+OLD = ["same"] * 10
+CHANGES = {
+    "append": (lambda s, reader: s.append(reader, ["same", "same"]), ["same"] * 12, 3),
+    "pop": (lambda s, reader: s.pop(reader), ["same"] * 9, 2),
+    "clear": (lambda s, reader: s.clear(reader), [], 2),
+    "replace": (lambda s, reader: s.replace(reader, s.snapshot(), ["x", "y"]), ["x", "y"], 5),
+}
+every_step = pytest.mark.parametrize(
+    ("op", "steps"), [(op, n) for op, (_, _, count) in CHANGES.items() for n in range(count)]
+)
+
+
+@pytest.fixture
+def sequence(core):
+    return ItemSequence(core.engine, "ccs:test/list", "the list")
+
+
+def interrupt(sequence, op, steps, error):
+    store = Store(OLD)
+    store.steps, store.error = steps, error
+    with pytest.raises(type(error)), sequence.open(store) as opened:
+        CHANGES[op][0](opened, Reader(Author("ana", "run")))
+    return store
+
+
+@every_step
+def test_the_next_access_finishes_an_interrupted_change_exactly_once(core, sequence, op, steps):
+    store = interrupt(sequence, op, steps, Killed())
+    for _ in range(2):
+        with sequence.open(store) as opened:
+            assert opened.snapshot().items == CHANGES[op][1]
+    assert [record.value["op"] for record in core.history(sequence.key)] == ["adopt", op]
+
+
+@every_step
+def test_a_change_that_the_store_failed_is_kept_and_not_tried_again(core, sequence, op, steps):
+    store = interrupt(sequence, op, steps, OSError("down"))
+    left = list(store.items)
+    with sequence.open(store) as opened:
+        assert opened.snapshot().items == left
+    assert left == OLD or op != "replace"
+    assert [(kept.op, kept.code) for kept in core.refused()] == [(op, "source_failed")]
+
+
+def test_an_outside_edit_after_a_crash_wins_and_the_change_is_kept(core, sequence):
+    store = interrupt(sequence, "replace", 0, Killed())
+    store.items.append("outside")
+    with sequence.open(store) as opened:
+        assert opened.snapshot().items == [*OLD, "outside"]
+    assert core.refused()[0].value == ["x", "y"]
+
+
+def test_an_item_past_the_limit_changes_nothing(sequence):
+    store = Store(OLD)
+    with pytest.raises(LimitExceeded, match="value_bytes"), sequence.open(store) as opened:
+        opened.append(Reader(Author("ana", "run")), ["x" * 2**24])
+    assert store.items == OLD
