@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -15,6 +15,11 @@ class Sql(Protocol):
     `{ccs}` before a table; `{now}` for the database's clock; `{among}` after a column, to test
     it against one parameter that is a JSON array of text.
     """
+
+    again: bool
+    """An earlier try at this transaction may have committed, although no reply came."""
+
+    def now(self) -> float: ...
 
     def rows(self, statement: str, *parameters: object) -> list[Row]: ...
 
@@ -35,6 +40,13 @@ class Sql(Protocol):
         """Keep other processes from creating the tables until this transaction ends."""
 
 
+class Shortcut(NamedTuple):
+    """One statement, in PostgreSQL's dialect, with the effect and the result of a transaction."""
+
+    statement: str
+    parameters: Sequence[object]
+
+
 class Database(ABC):
     url: str
     """Without the password: safe to show and to store."""
@@ -53,11 +65,19 @@ class Database(ABC):
         """Run `work`, in which each statement sees one consistent state. Raises `LedgerError`."""
 
     @abstractmethod
-    def write(self, work: Callable[[Sql], T], *, wait: bool = True) -> T:
+    def write(
+        self,
+        work: Callable[[Sql], T],
+        *,
+        wait: bool = True,
+        durable: bool = True,
+        shortcut: Callable[[], Shortcut | None] | None = None,
+    ) -> T:
         """Run `work` in a transaction that is durable on return, and undone if `work` raises.
 
         `work` may run again after a commit whose reply was lost, so it must be idempotent.
-        Raises `LedgerError`; `OutcomeUnknown` if the commit may have happened.
+        Raises `LedgerError`; `OutcomeUnknown` if the commit may have happened. A back end may
+        run `shortcut` instead, and raises `Moved` if that returns no row.
         """
 
     @abstractmethod

@@ -3,17 +3,17 @@
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from ccs_core.ledger import schema
+from ccs_core.ledger import commits, schema
 from ccs_core.ledger.database import Database, Row, Sql
 from ccs_core.ledger.leases import Leases
 from ccs_core.ledger.locks import KeyLocks
-from ccs_core.ledger.model import Commit, Head, Moved, Status, Write, new_id
+from ccs_core.ledger.model import Commit, Head, Status, Write, new_id
 from ccs_core.ledger.refusals import Refusals
 from ccs_core.ledger.retention import Retention, Sweeper
 from ccs_core.ledger.saved_views import SavedViews
-from ccs_core.ledger.trace import Trace, insert_events
+from ccs_core.ledger.trace import Trace
 from ccs_core.protocol.errors import LedgerError
-from ccs_core.protocol.records import Standing, Version
+from ccs_core.protocol.records import CURRENT, Standing, Version
 from ccs_core.protocol.values import ABSENT, PURGED, RESERVED, Payload
 
 _JOINED = """FROM {ccs}heads h
@@ -21,10 +21,12 @@ _JOINED = """FROM {ccs}heads h
 _HEADS = f"""SELECT h.key, h.version, v.kind, v.data, v.digest, v.writer, v.at, v.role,
     v.superseded_by, h.top, h.held, h.created_at, h.ttl, h.expires_at <= {{now}},
     CASE WHEN h.lease_until > {{now}} THEN h.lease END, h.lease_holder {_JOINED}"""
+_HEAD = f"{_HEADS} WHERE h.key = ?"
 _STATUS = f"""SELECT h.key, h.version, h.digest <> '', v.writer, v.at, h.held <> h.digest,
     h.expires_at <= {{now}} {_JOINED}"""
 _VERSIONS = """SELECT key, version, kind, data, digest, writer, at, role, superseded_by
     FROM {ccs}versions WHERE key = ?"""
+_RECENT, _RECENT_BYTES = 512, 32_768
 _UNDER = "h.key >= ? AND h.key < ?"
 _LIVE = "h.digest <> '' AND (h.expires_at IS NULL OR h.expires_at > {now})"
 
@@ -33,6 +35,7 @@ class Ledger:
     def __init__(self, database: Database, retention: Retention, *, create: bool = True) -> None:
         self.database = database
         self.url = database.url
+        self._recent: dict[str, Head] = {}
         self.id = _open(database, create)
         self.sweeper = Sweeper(database, retention)
         self.trace = Trace(database, self.sweeper.tick)
@@ -72,8 +75,28 @@ class Ledger:
 
     def heads(self, keys: Collection[str]) -> dict[str, Head]:
         """One consistent cut, with a version-0 head for each key that was never written."""
+        if len(keys) == 1:
+            (key,) = keys
+            return {key: self.head(key)}
         rows = self._select(_HEADS, keys)
         return {key: Head(key) for key in keys} | {row[0]: _head(row) for row in rows}
+
+    def head(self, key: str) -> Head:
+        rows = self.database.read(lambda sql: sql.rows(_HEAD, key))
+        head = _head(rows[0]) if rows else Head(key)
+        self._remember((head,))
+        return head
+
+    def last_known(self, key: str) -> Head | None:
+        """The head as this process last saw it. A commit on a stale one raises `Moved`."""
+        return self._recent.get(key)
+
+    def _remember(self, heads: Iterable[Head]) -> None:
+        for head in heads:
+            if len(self._recent) >= _RECENT:
+                self._recent.clear()
+            if len(head.payload.data) <= _RECENT_BYTES:
+                self._recent[head.key] = head
 
     def heads_under(self, prefix: str, *, after: str = "", limit: int = 2**62) -> list[Head]:
         """One consistent cut, in key order, tombstones included."""
@@ -97,8 +120,6 @@ class Ledger:
         return [_status(row) for row in rows]
 
     def _select(self, query: str, keys: Collection[str]) -> list[Row]:
-        if len(keys) == 1:
-            return self.database.read(lambda sql: sql.rows(f"{query} WHERE h.key = ?", *keys))
         among = json.dumps(list(keys))
         return self.database.read(lambda sql: sql.rows(f"{query} WHERE h.key {{among}}", among))
 
@@ -124,29 +145,19 @@ class Ledger:
     def commit(self, commit: Commit) -> dict[str, Head]:
         """Return the new heads. Raises `Moved` if a version, listing or lease is not as stated."""
         with self.trace.riding() as earlier:
+            events = [*earlier, *commit.events]
+            at = self.database.write(
+                lambda sql: commits.apply(sql, commit, events, _keys),
+                shortcut=lambda: commits.shortcut(commit, events),
+            )
+        heads = {w.key: commits.head_after(w, commit.author.name, at) for w in commit.writes}
+        self._remember(heads.values())
+        self.sweeper.wrote(commit.writes)
+        return heads
 
-            def work(sql: Sql) -> float:
-                written = [write.key for write in commit.writes]
-                sql.lock_heads([*written, *commit.reads], lists=bool(commit.listings))
-                try:
-                    _check(sql, commit)
-                except Moved:
-                    # If the reply to an earlier try was lost, what moved the key was this commit.
-                    if (at := _committed_at(sql, commit)) is None:
-                        raise
-                    return at
-                now: float = sql.rows("SELECT {now}")[0][0]
-                for write in commit.writes:
-                    _apply(sql, commit, write, now)
-                    self.sweeper.trim(sql, write)
-                insert_events(sql, [*earlier, *commit.events])
-                return now
-
-            at = self.database.write(work)
-        self.sweeper.tick(len(commit.writes))
-        return {write.key: _after(write, commit.author.name, at) for write in commit.writes}
-
-    def mark(self, heads: Iterable[Head], held: Mapping[str, str] | None = None) -> bool:
+    def mark(
+        self, heads: Iterable[Head], held: Mapping[str, str] | None = None, *, durable: bool = True
+    ) -> bool:
         """Record what the source holds: each head's value, unless `held` says otherwise.
 
         Returns False if one of the heads is no longer current; that one is left as it is.
@@ -157,7 +168,8 @@ class Ledger:
         )
         query = "UPDATE {ccs}heads SET held = ? WHERE key = ? AND version = ?"
         return self.database.write(
-            lambda sql: sum(sql.change(query, d, key, v) for key, v, d in rows) == len(rows)
+            lambda sql: sum(sql.change(query, d, key, v) for key, v, d in rows) == len(rows),
+            durable=durable,
         )
 
     def abort(self, writes: Sequence[Write]) -> None:
@@ -208,6 +220,7 @@ class Ledger:
                 sql.change(query, version, key, version)
 
         self.database.write(work)
+        self._recent.clear()
         self.database.scrub()
 
 
@@ -244,77 +257,6 @@ def _open(database: Database, may_create: bool) -> str:
     return found["id"]
 
 
-def _check(sql: Sql, commit: Commit) -> None:
-    keys = json.dumps([*(write.key for write in commit.writes), *commit.reads])
-    rows = sql.rows(
-        """SELECT key, version, top, CASE WHEN lease_until > {now} THEN lease END,
-        expires_at <= {now} FROM {ccs}heads WHERE key {among}""",
-        keys,
-    )
-    found = {key: rest for key, *rest in rows}
-    never = (0, 0, None, False)
-    for write in commit.writes:
-        version, top, lease, expired = found.get(write.key, never)
-        if (version, top, bool(expired)) != (
-            write.over.version,
-            write.over.top,
-            write.over.expired,
-        ):
-            raise Moved
-        if commit.leases is not None and lease != commit.leases.get(write.key):
-            raise Moved
-    for key, read in commit.reads.items():
-        version, _, _, expired = found.get(key, never)
-        if version != read or expired:
-            raise Moved
-    if any(_keys(sql, prefix) != list(keys) for prefix, keys in commit.listings.items()):
-        raise Moved
-
-
-def _committed_at(sql: Sql, commit: Commit) -> float | None:
-    write = next((write for write in commit.writes if write.changes), None)
-    query = "SELECT at FROM {ccs}versions WHERE key = ? AND version = ? AND commit_id = ?"
-    rows = sql.rows(query, write.key, write.version, commit.id) if write else []
-    return rows[0][0] if rows else None
-
-
-def _apply(sql: Sql, commit: Commit, write: Write, now: float) -> None:
-    head = _after(write, commit.author.name, now)
-    kind, data, digest = write.payload
-    if write.changes:
-        sql.change(
-            "INSERT INTO {ccs}versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(write.key, write.version, write.op, *commit.author, now, write.rested_on),
-            *(commit.id, *write.standing, kind, digest, data),
-        )
-    sql.change(
-        """INSERT INTO {ccs}heads AS h
-        (key, version, top, digest, held, created_at, ttl, expires_at)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE SET
-        version = excluded.version, top = excluded.top, digest = excluded.digest,
-        held = COALESCE(excluded.held, h.held), created_at = excluded.created_at,
-        ttl = excluded.ttl, expires_at = excluded.expires_at""",
-        *(head.key, head.version, head.top, digest, write.held, head.created_at, head.ttl),
-        None if head.ttl is None else now + head.ttl,
-    )
-
-
-def _after(write: Write, writer: str, at: float) -> Head:
-    head = write.over._replace(ttl=write.ttl if write.payload.exists else None, expired=False)
-    if not write.changes:
-        return head
-    return head._replace(
-        version=write.version,
-        top=write.version,
-        payload=write.payload,
-        writer=writer,
-        at=at,
-        standing=write.standing,
-        held=head.held if write.held is None else write.held,
-        created_at=head.created_at if head.payload.exists else at,
-    )
-
-
 def _keys(sql: Sql, prefix: str) -> list[str]:
     query = f"SELECT h.key FROM {{ccs}}heads h WHERE {_UNDER} AND {_LIVE} ORDER BY h.key"
     return [key for (key,) in sql.rows(query, *_span(prefix)) if listed(key, prefix)]
@@ -330,8 +272,14 @@ def _span(prefix: str) -> tuple[str, str]:
 
 
 def _head(row: Row) -> Head:
-    top, held, created_at, ttl, expired, *lease = row[9:]
-    return Head(*_version(row), top, held, created_at, ttl, bool(expired), *lease)
+    key, version, kind, data, digest, writer, at, role, successor, *rest, expired, lease, holder = (
+        row
+    )
+    payload = ABSENT if kind is None else Payload(kind, data, digest)
+    standing = CURRENT if role in (None, "current") else Standing(role, successor)
+    return Head._make(
+        (key, version, payload, writer, at, standing, *rest, bool(expired), lease, holder)
+    )
 
 
 def _status(row: Row) -> Status:
@@ -340,8 +288,6 @@ def _status(row: Row) -> Status:
 
 
 def _version(row: Row) -> Version:
-    key, version, kind, data, digest, writer, at, role, superseded_by = row[:9]
-    if kind is None:
-        return Version(key, version, ABSENT, None, None)
+    key, version, kind, data, digest, writer, at, role, superseded_by = row
     payload = Payload(kind, data, digest)
     return Version(key, version, payload, writer, at, Standing(role, superseded_by))

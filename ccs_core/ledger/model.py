@@ -1,6 +1,6 @@
 """What goes into a ledger and what comes out."""
 
-import secrets
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from ccs_core.protocol.values import ABSENT, Payload
 
 
 def new_id() -> str:
-    return secrets.token_hex(8)
+    return os.urandom(8).hex()
 
 
 class Head(NamedTuple):
@@ -72,7 +72,7 @@ class Write(NamedTuple):
         return self.over.top + 1 if self.changes else self.over.version
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Commit:
     """All of these writes or none, on condition that nothing they rest on has moved."""
 

@@ -1,6 +1,6 @@
 """The PostgreSQL back end: any number of hosts.
 
-Nothing relies on session state (no `SET`, no prepared statement, no session lock), so a pooler in
+Session state (settings, prepared statements) is used only on a direct connection, so a pooler in
 transaction mode may stand in between.
 """
 
@@ -10,7 +10,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import lru_cache
+from typing import Any, cast
 from urllib.parse import parse_qsl, quote, urlencode
 from weakref import WeakSet
 from zlib import crc32
@@ -20,8 +21,9 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from ccs_core.ledger.database import Database, Row, Sql, T
+from ccs_core.ledger.database import Database, Row, Shortcut, Sql, T
 from ccs_core.ledger.locks import lock_timeout
+from ccs_core.ledger.model import Moved
 from ccs_core.protocol.errors import InvalidInput, LedgerError, OutcomeUnknown
 
 _DIALECT = {
@@ -40,24 +42,38 @@ _databases: "WeakSet[Postgres]" = WeakSet()
 _inherited: list[object] = []
 
 
-class _Session:
-    def __init__(self, connection: psycopg.Connection[Row], schema: str) -> None:
-        self._connection = connection
-        self._schema = schema
-        self._names = {**_DIALECT, "ccs": f'"{schema}".'}
+@lru_cache(maxsize=512)
+def _translate(statement: str, schema: str) -> str:
+    return statement.replace("?", "%s").format_map({**_DIALECT, "ccs": f'"{schema}".'})
 
-    def _translate(self, statement: str) -> str:
-        return statement.replace("?", "%s").format_map(self._names)
+
+class _Connection(psycopg.Connection[Row]):
+    direct = False
+    """No pooler is in between, so this is one server session for as long as it lasts."""
+
+
+class _Session:
+    again = False
+
+    def __init__(self, connection: _Connection, schema: str) -> None:
+        self.direct = connection.direct
+        self._cursor = connection.cursor(binary=True)
+        self._schema = schema
+
+    def now(self) -> float:
+        now: float = self.rows("SELECT {now}")[0][0]
+        return now
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
-        cursor = self._connection.execute(self._translate(statement), parameters, binary=True)
-        return cursor.fetchall()
+        return self._cursor.execute(_translate(statement, self._schema), parameters).fetchall()
 
     def change(self, statement: str, *parameters: object) -> int:
-        return self._connection.execute(self._translate(statement), parameters).rowcount
+        query = _translate(statement, self._schema)
+        prepare = None if parameters else False
+        return self._cursor.execute(query, parameters, prepare=prepare, binary=False).rowcount
 
     def each(self, statement: str, parameters: Iterable[Sequence[object]]) -> None:
-        self._connection.cursor().executemany(self._translate(statement), parameters)
+        self._cursor.executemany(_translate(statement, self._schema), parameters)
 
     def advisory(self, number: int, *, shared: bool = False) -> None:
         function = "pg_advisory_xact_lock" + "_shared" * shared
@@ -122,7 +138,9 @@ class Postgres(Database):
                 raise LedgerError(f"The ledger {self.url} is closed. Nothing was written.")
             if purpose not in self._pools:
                 self._pools[purpose] = ConnectionPool(
+                    connection_class=_Connection,
                     kwargs=self._settings,
+                    configure=self._configure,
                     min_size=0,
                     max_size=_POOL_SIZE,
                     num_workers=1,
@@ -134,30 +152,61 @@ class Postgres(Database):
         try:
             yield _Session(connection, self._schema)
         finally:
-            if connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
                 with suppress(psycopg.Error):
                     connection.execute("ROLLBACK")
             pool.putconn(connection)
 
-    def _begin(self, session: _Session, *, idle_limit: bool) -> None:
-        # The idle limit frees the rows of a client that vanished in the middle of a commit.
-        limit = max(1, round(self.timeout * 1000))
-        session.change(
-            f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {limit};
-            SET LOCAL idle_in_transaction_session_timeout = {limit // 2 * idle_limit};
-            SELECT set_config('synchronous_commit', 'on', true)
+    def _rules(self, scope: str) -> str:
+        return f"""SET {scope} lock_timeout = {max(1, round(self.timeout * 1000))};
+            SELECT set_config('synchronous_commit', 'on', {scope == "LOCAL"})
             WHERE current_setting('synchronous_commit') = 'off'"""
+
+    def _configure(self, connection: _Connection) -> None:
+        # A pooler makes up the process id that it gives its clients.
+        if connection.execute("SELECT pg_backend_pid()").fetchone() == (
+            connection.info.backend_pid,
+        ):
+            connection.execute(self._rules("SESSION"))
+            connection.execute("SET default_transaction_isolation = 'read committed'")
+            connection.direct, connection.prepare_threshold = True, 1
+
+    def _begin(self, session: _Session, *, idle_limit: bool, durable: bool = True) -> None:
+        # The idle limit frees the rows of a client that vanished in the middle of a commit.
+        idle = max(1, round(self.timeout * 500)) if idle_limit else 0
+        session.change(
+            f"""BEGIN ISOLATION LEVEL READ COMMITTED; {self._rules("LOCAL")};
+            SET LOCAL idle_in_transaction_session_timeout = {idle};
+            {"" if durable else "SET LOCAL synchronous_commit = off"}"""
         )
 
     def read(self, work: Callable[[Sql], T]) -> T:
         return self._retry(work, self.timeout, lambda: False)
 
-    def write(self, work: Callable[[Sql], T], *, wait: bool = True) -> T:
+    def write(
+        self,
+        work: Callable[[Sql], T],
+        *,
+        wait: bool = True,
+        durable: bool = True,
+        shortcut: Callable[[], Shortcut | None] | None = None,
+    ) -> T:
         in_doubt = False
 
         def transact(session: _Session) -> T:
             nonlocal in_doubt
-            self._begin(session, idle_limit=True)
+            session.again = in_doubt
+            if shortcut and session.direct and not in_doubt and (single := shortcut()):
+                in_doubt = True
+                try:
+                    rows = session.rows(single.statement, *single.parameters)
+                except psycopg.Error as error:
+                    in_doubt = _passing(error)  # Any other error is the server's "no".
+                    raise
+                if not rows:
+                    raise Moved
+                return cast(T, rows[0][0])
+            self._begin(session, idle_limit=True, durable=durable)
             result = work(session)
             in_doubt = True
             session.change("COMMIT")

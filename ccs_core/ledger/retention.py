@@ -3,7 +3,7 @@
 import json
 import logging
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Protocol
 
@@ -19,17 +19,21 @@ IN_MEMORY = RESERVED + "~"
 
 _DAY = 86_400
 _WRITES_PER_SWEEP = 256
-_KEYS_PER_SWEEP = 1024
-_WRITES_PER_TRIM = 16
+_KEYS_PER_SWEEP = 512
 
 # An old version goes unless it is current, a saved view rests on it, or a writer may still need it
 # to find out whether its commit happened.
-_DROP_VERSIONS = """DELETE FROM {ccs}versions AS v WHERE v.key >= ? AND v.key <= ? AND v.at < ?
+_DROP_VERSIONS = """DELETE FROM {ccs}versions AS v WHERE v.key = ? AND v.version <= ? AND v.at < ?
     AND EXISTS (SELECT 1 FROM {ccs}heads h WHERE h.key = v.key AND v.version < h.version
-        AND (h.held IS NULL OR h.held = h.digest)
-        AND (v.version <= h.version - ? OR ? > (SELECT n.at FROM {ccs}versions n
-            WHERE n.key = v.key AND n.version > v.version ORDER BY n.version LIMIT 1)))
+        AND (h.held IS NULL OR h.held = h.digest))
     AND NOT EXISTS (SELECT 1 FROM {ccs}views s WHERE s.key = v.key AND s.version = v.version)"""
+
+# For each key, the last version that is past its count and the last that was replaced long ago.
+_NEXT_KEYS = """SELECT h.key, h.top, h.expires_at <= {now}, h.version - ?,
+    CASE WHEN h.version > 1
+        AND ? > (SELECT at FROM {ccs}versions WHERE key = h.key ORDER BY version LIMIT 1)
+    THEN (SELECT MAX(version) - 1 FROM {ccs}versions WHERE key = h.key AND at < ?) ELSE 0 END
+    FROM {ccs}heads h WHERE h.key > ? ORDER BY h.key LIMIT ?"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,13 +66,16 @@ class Sweeper:
         self.retention = retention
         # A random start, so that processes that write only a few times do their share too.
         self._countdown = random.SystemRandom().randint(1, _WRITES_PER_SWEEP)
+        self._views_swept_at = 0.0
+        self._long: dict[str, int] = {}
+        """Keys with a full history that were just written: the next sweep needn't come round."""
         self.keyspace: Keyspace | None = None
 
-    def trim(self, sql: Sql, write: Write) -> None:
-        """Keep a busy key's history short, however rarely the sweep reaches it."""
-        version = write.version
-        if write.changes and version % _WRITES_PER_TRIM == 0 and version > self.retention.versions:
-            self._drop_versions(sql, write.key, write.key)
+    def wrote(self, writes: Sequence[Write]) -> None:
+        for write in writes:
+            if write.over.top >= self.retention.versions:
+                self._long[write.key] = write.version
+        self.tick(len(writes))
 
     def tick(self, writes: int) -> None:
         self._countdown -= writes
@@ -96,15 +103,18 @@ class Sweeper:
         # The update makes sweepers take turns.
         sql.change("UPDATE {ccs}meta SET value = value WHERE name = 'swept'")
         ((cursor, now),) = sql.rows("SELECT value, {now} FROM {ccs}meta WHERE name = 'swept'")
-        cutoff = now - self.retention.days * _DAY
-        query = "SELECT key, expires_at <= ? FROM {ccs}heads WHERE key > ? ORDER BY key LIMIT ?"
-        rows = sql.rows(query, now, cursor, _KEYS_PER_SWEEP)
-        keys = [key for key, _ in rows]
-        more = len(keys) == _KEYS_PER_SWEEP
-        if keys:
-            self._drop_dead_keys(sql, keys[0], keys[-1], cutoff)
-            self._drop_versions(sql, keys[0], keys[-1])
-        if not more:
+        cutoff, kept = now - self.retention.days * _DAY, self.retention.versions
+        rows = sql.rows(_NEXT_KEYS, kept, cutoff, cutoff, cursor, _KEYS_PER_SWEEP)
+        more = len(rows) == _KEYS_PER_SWEEP
+        if any(not top or key.startswith(IN_MEMORY) for key, top, *_ in rows):
+            self._drop_dead_keys(sql, rows[0][0], rows[-1][0], cutoff)
+        long, self._long = self._long, {}
+        through = {key: version - kept for key, version in long.copy().items()}
+        through |= {key: max(by_count, by_age) for key, _, _, by_count, by_age in rows}
+        settled = now - self._database.doubt
+        sql.each(_DROP_VERSIONS, [(k, last, settled) for k, last in through.items() if last > 0])
+        if not more and now > self._views_swept_at + min(60, now - cutoff):
+            self._views_swept_at = now
             sql.change(
                 """DELETE FROM {ccs}views WHERE session IN
                 (SELECT session FROM {ccs}views GROUP BY session HAVING MAX(at) < ?)""",
@@ -119,19 +129,12 @@ class Sweeper:
                 WHERE seq <= (SELECT MAX(seq) - ? FROM {{ccs}}{table})""",
                 count,
             )
-            sql.change(
-                f"""DELETE FROM {{ccs}}{table} WHERE at < ?
-                AND seq < (SELECT MIN(seq) + 8192 FROM {{ccs}}{table})""",
-                cutoff,
-            )
-        _set_cursor(sql, keys[-1] if more else "")
-        return more, [key for key, expired in rows if expired]
-
-    def _drop_versions(self, sql: Sql, first: str, last: str) -> None:
-        now = sql.rows("SELECT {now}")[0][0]
-        settled = now - self._database.doubt
-        cutoff = now - self.retention.days * _DAY
-        sql.change(_DROP_VERSIONS, first, last, settled, self.retention.versions, cutoff)
+            oldest = sql.rows(f"SELECT seq, at FROM {{ccs}}{table} ORDER BY seq LIMIT 1")
+            if oldest and oldest[0][1] < cutoff:
+                query = f"DELETE FROM {{ccs}}{table} WHERE seq < ? AND at < ?"
+                sql.change(query, oldest[0][0] + 8192, cutoff)
+        _set_cursor(sql, rows[-1][0] if more else "")
+        return more, [key for key, _, expired, *_ in rows if expired]
 
     def _drop_dead_keys(self, sql: Sql, first: str, last: str, cutoff: float) -> None:
         """Drop heads that never got a version, and the values of in-memory sources long idle."""

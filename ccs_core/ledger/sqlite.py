@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from weakref import WeakSet
 
-from ccs_core.ledger.database import Database, Row, Sql, T
+from ccs_core.ledger.database import Database, Row, Shortcut, Sql, T
 from ccs_core.ledger.lock_file import LockFile, lock_file
 from ccs_core.ledger.locks import lock_timeout
 from ccs_core.protocol.errors import LedgerError
@@ -46,6 +46,13 @@ def _translate(statement: str) -> str:
 
 
 class _Connection(sqlite3.Connection):
+    again = False
+    durable = True
+
+    def now(self) -> float:
+        now: float = self.rows("SELECT {now}")[0][0]
+        return now
+
     def rows(self, statement: str, *parameters: object) -> list[Row]:
         return self.execute(_translate(statement), parameters).fetchall()
 
@@ -79,15 +86,25 @@ class Sqlite(Database):
         _databases.add(self)
 
     def _reset(self) -> None:
-        self._pool = threading.Condition()
-        self._lent = 0
+        self._lending = threading.RLock()
+        self._lent: set[_Connection] = set()
         self._writer = threading.Lock()
 
     def read(self, work: Callable[[Sql], T]) -> T:
         return self._run(work, self.timeout)
 
-    def write(self, work: Callable[[Sql], T], *, wait: bool = True) -> T:
+    def write(
+        self,
+        work: Callable[[Sql], T],
+        *,
+        wait: bool = True,
+        durable: bool = True,
+        shortcut: Callable[[], Shortcut | None] | None = None,
+    ) -> T:
         def transact(connection: _Connection) -> T:
+            if connection.durable != durable:
+                connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                connection.durable = durable
             connection.execute("BEGIN IMMEDIATE")
             try:
                 result = work(connection)
@@ -107,8 +124,8 @@ class Sqlite(Database):
             self._writer.release()
 
     def _run(self, work: Callable[[_Connection], T], patience: float) -> T:
-        # SQLite's own busy handler backs off to 100 ms, which starves a writer among many.
-        for _ in _tries(patience):
+        tries = None
+        while True:
             try:
                 connection = self._borrow()
                 try:
@@ -119,29 +136,37 @@ class Sqlite(Database):
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
                 if code not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
                     raise self._error(_CAUSES.get(code, f"failed ({error})")) from error
-        raise self._error(_CAUSES[sqlite3.SQLITE_BUSY])
+            # SQLite's own busy handler backs off to 100 ms, which starves a writer among many.
+            tries = tries or _tries(patience)
+            if not next(tries, False):
+                raise self._error(_CAUSES[sqlite3.SQLITE_BUSY])
 
     def _error(self, cause: str) -> LedgerError:
         return LedgerError(f"The ledger {self.url} {cause}. Nothing was written.")
 
     def _borrow(self) -> _Connection:
-        with self._pool:
-            while self.path is None and self._lent:  # In memory, the connection is the database.
-                self._pool.wait()
+        with self._lending:
             if self._closed:
                 raise self._error("is closed")
-            connection = self._idle.pop() if self._idle else self._connect()
-            self._lent += 1
+            if self.path is None:  # In memory, the one connection is the database.
+                self._wait_for_returns()
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = self._connect()
+            self._lent.add(connection)
             return connection
 
     def _give_back(self, connection: _Connection) -> None:
-        with self._pool:
-            if self._closed or len(self._idle) >= _IDLE_CONNECTIONS:
-                connection.close()
-            else:
-                self._idle.append(connection)
-            self._lent -= 1
-            self._pool.notify_all()
+        if self._closed or len(self._idle) >= _IDLE_CONNECTIONS:
+            connection.close()
+        else:
+            self._idle.append(connection)
+        self._lent.remove(connection)
+
+    def _wait_for_returns(self) -> None:
+        while self._lent:
+            time.sleep(0.0001)
 
     def _connect(self) -> _Connection:
         connection = sqlite3.connect(
@@ -199,23 +224,24 @@ class Sqlite(Database):
         )
 
     def close(self) -> None:
-        with self._pool:
+        with self._lending:
             self._closed = True
             self._close_idle()
         self.__dict__.pop("_lock_file", None)
 
     def _close_idle(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.close()
 
 
-def _tries(patience: float) -> Iterator[None]:
+def _tries(patience: float) -> Iterator[bool]:
     """Yield at once, and then after short random pauses until `patience` has run out."""
-    yield
+    yield True
     start = time.monotonic()
     while (waited := time.monotonic() - start) < patience:
         time.sleep(_jitter.uniform(0.0002, 0.002 + waited / 100))
-        yield
+        yield True
 
 
 # SQLite's idea of which file locks it holds is copied by a fork, and the locks are not. A child
@@ -227,9 +253,9 @@ _paused: list[Sqlite] = []
 def _before_fork() -> None:
     _forking.acquire()
     for database in list(_databases):
-        database._pool.acquire()
+        database._lending.acquire()
         _paused.append(database)
-        database._pool.wait_for(lambda database=database: not database._lent)  # type: ignore[misc]
+        database._wait_for_returns()
         if database.path:
             database._close_idle()
 
@@ -237,7 +263,7 @@ def _before_fork() -> None:
 def _after_fork(*, in_child: bool) -> None:
     while _paused:
         database = _paused.pop()
-        database._pool.release()
+        database._lending.release()
         if in_child:
             database._reset()
     _forking.release()

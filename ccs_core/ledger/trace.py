@@ -16,6 +16,9 @@ from ccs_core.protocol.records import Author, Event
 
 log = logging.getLogger("ccs")
 
+EVENT_COLUMNS = "at, kind, agent, run, key, version, rested_on, detail"
+_INSERT = f"INSERT INTO {{ccs}}trace ({EVENT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_json = json.JSONEncoder(default=str, separators=(",", ":")).encode
 _BATCH = 512
 _MAX_WAITING = 100 * _BATCH
 _MAX_AGE = 5.0
@@ -102,18 +105,12 @@ class Trace:
 
 
 def insert_events(sql: Sql, events: Sequence[Event]) -> None:
-    sql.each(
-        """INSERT INTO {ccs}trace (at, kind, agent, run, key, version, rested_on, detail)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
-        [
-            (e.at, e.kind, e.agent, e.run, e.key, e.version, e.rested_on, _json(e.detail))
-            for e in events
-        ],
-    )
+    if events:
+        sql.each(_INSERT, list(map(event_row, events)))
 
 
-def _json(detail: object) -> str | None:
-    return json.dumps(detail, default=str) if detail else None
+def event_row(event: Event) -> Row:
+    return (*event[:-1], _json(event.detail) if event.detail else None)
 
 
 def _leave_events_to_the_parent() -> None:

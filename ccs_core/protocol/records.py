@@ -1,8 +1,9 @@
 """What the library hands back. Times are seconds since the epoch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ccs_core.protocol.values import PURGED, Payload
@@ -87,8 +88,7 @@ class Notice:
     writer: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(NamedTuple):
     """One line of the trace. It never holds a value."""
 
     at: float
@@ -98,7 +98,7 @@ class Event:
     key: str | None = None
     version: int | None = None
     rested_on: int | None = None
-    detail: Mapping[str, Any] = field(default_factory=dict)
+    detail: Mapping[str, Any] = MappingProxyType({})
 
 
 class Author(NamedTuple):

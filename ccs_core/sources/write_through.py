@@ -68,7 +68,8 @@ class WriteThrough:
         return heads
 
     def head(self, key: str) -> Head:
-        return self.heads((key,))[key]
+        head = self._ledger.head(key)
+        return head if self._in_step(head) else self.heads((key,))[key]
 
     def heads_under(self, prefix: str) -> dict[str, Head]:
         """One consistent cut of a prefix, tombstones included."""
@@ -223,8 +224,9 @@ class WriteThrough:
             log.error("The old values go back into the store at its next use: %r", type(error))
 
     def _mark(self, applied: Sequence[Head]) -> bool:
+        """Not flushed to disk: a mark that a power cut loses is made again from the content."""
         try:
-            return not applied or self._ledger.mark(applied)
+            return not applied or self._ledger.mark(applied, durable=False)
         except LedgerError as error:  # Both hold the value, so the write stands.
             log.warning("A write is applied, and will be marked at the next access: %s", error)
             return True

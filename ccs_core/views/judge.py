@@ -28,7 +28,7 @@ SUPERSEDE = "supersede"
 """The op that keeps a key's value and marks it historical."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Change:
     """What a caller asked for, with all that it rested on at the moment of asking."""
 

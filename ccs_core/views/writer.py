@@ -27,7 +27,7 @@ _TRIES_BEFORE_QUEUEING = 2
 _jitter = random.SystemRandom()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Conditions:
     """What a transaction saw besides the keys that it writes."""
 
@@ -79,10 +79,11 @@ class Writer:
         begun = self.fences.reacquired if conditions.reacquired is None else conditions.reacquired
         reacquired = {key: begun.get(key, 0) for key in keys}
         with ExitStack() as queue:
+            guess = None if conditions.reads or conditions.listings else self._guess(changes)
             for tries in range(_TRIES):
                 if tries == _TRIES_BEFORE_QUEUEING:  # Losers take turns, so that none starves.
                     queue.enter_context(self.engine.ledger.locks.hold(keys, purpose="update"))
-                heads = self.engine.keyspace.heads(keys)
+                heads, guess = guess or self.engine.keyspace.heads(keys), None
                 verdicts = [judge(self.engine, change, heads[change.key]) for change in changes]
                 writes = [
                     _write(change, verdict, heads[change.key])
@@ -104,6 +105,21 @@ class Writer:
             if any(gone.values()) or (purge and gone):
                 self.engine.ledger.purge(gone)
         return after
+
+    def _guess(self, changes: Sequence[Change]) -> dict[str, Head] | None:
+        """Spare a plain write its read, if the head that it rests on is at hand and lets it pass.
+
+        The commit checks the head again, so a guess can only cost a retry.
+        """
+        if len(changes) == 1:
+            (change,) = changes
+            head = self.engine.ledger.last_known(change.key)
+            plain = change.op == "write" and change.expected is None and not change.behind
+            if plain and head and change.basis and change.basis.version == head.version:
+                unleased = change.lease is None and head.lease is None
+                if unleased and not head.expired and change.payload.digest != head.payload.digest:
+                    return {head.key: head}
+        return None
 
     def _conflict(
         self,

@@ -73,18 +73,20 @@ def test_the_keys_of_an_in_memory_source_expire_once_it_is_gone(retaining, tmp_p
 
 
 def test_the_ledgers_size_levels_off_under_a_steady_load():
-    retention = Retention(versions=10, refused=20, events=200)
+    core = CoherenceAdapterCore(
+        "memory://", retention=Retention(versions=10, refused=20, events=200)
+    )
 
     def size_after_load():
-        with CoherenceAdapterCore("sqlite:///ledger.db", retention=retention) as core:
-            for number in range(600):
-                key, ana = f"key{number % 3}", core.agent("ana")
-                ana.read(key)
-                core.agent("bob").write(key, os.urandom(1000))
-                if number % 5 == 0:
-                    with pytest.raises(StaleView):
-                        ana.write(key, os.urandom(1000))
-        return os.path.getsize("ledger.db")
+        for number in range(900):
+            key, ana = f"key{number % 3}", core.agent("ana")
+            ana.read(key)
+            core.agent("bob").write(key, os.urandom(1000))
+            if number % 5 == 0:
+                with pytest.raises(StaleView):
+                    ana.write(key, os.urandom(1000))
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return core.engine.ledger.database.read(lambda sql: sql.rows(query))[0][0]
 
     first, _, third = (size_after_load() for _ in range(3))
-    assert third < 1.3 * first < 600 * 1000  # Less than the values of one round.
+    assert third < 1.1 * first < 900 * 1000  # Less than the values of one round.
