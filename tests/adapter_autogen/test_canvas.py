@@ -17,6 +17,7 @@ from tests.adapter_autogen.support import (
     prompts,
     results,
     run,
+    side_by_side,
     tools_over,
     update,
 )
@@ -85,6 +86,18 @@ def test_a_file_that_came_and_went_can_be_created(core):
 
     run(coherent(editor("ana", memory, after(come_and_go, update("x"))), core=core).run(task="go"))
     assert plan(memory) == "x"
+
+
+def test_six_agents_that_all_race_keep_every_line(core):
+    memory, names = canvas(plan="seed\n"), [f"agent{n}" for n in range(6)]
+    all_have_read = threading.Barrier(len(names), timeout=30)
+
+    def until_saved(name):
+        first = after(all_have_read.wait, adding(name))
+        return editor(name, memory, first, *[adding(name)] * 5, max_tool_iterations=1)
+
+    run(coherent(side_by_side(*map(until_saved, names)), core=core).run(task="go"))
+    assert sorted(plan(memory).splitlines()) == [*names, "seed"]
 
 
 def test_stale_updates_merge_when_asked():
@@ -196,3 +209,10 @@ def test_the_canvas_methods_can_be_the_tools(core):
     )
     run(coherent(ana, core=core).run(task="go"))
     assert (results(ana)[0], plan(memory)) == ("seed\n", "peer\n")
+
+
+def test_a_clear_can_purge():
+    core = CoherenceAdapterCore("memory://", purge_on_forget=True)
+    memory = coherent(canvas(plan="the secret"), core=core)
+    run(memory.clear())
+    assert [version.value for version in core.history(core.trace()[0].key)] == [None, None]

@@ -155,7 +155,7 @@ def test_mem0_hides_a_failed_search(wrap, wrapped, core, tmp_path, monkeypatch):
     def down(*_, **__):
         raise ConnectionError("the embedder is down")
 
-    memory._client.embedding_model.embed = down
+    memory._client.embedding_model.embed = down  # With mem0ai 2, the search fails even sooner.
     ana = wrap(agent("ana", memory=[memory]))
     run(ana.run(task="What do you know?"))
     assert ('Searching "memory" failed' in prompts(ana)[0].text) is wrapped

@@ -284,6 +284,7 @@ def test_chroma_is_searched_once_a_turn_unless_it_changes(core, tmp_path):
     ana = keeper("ana", memory, call("think"), call("remember", text="tea"), call("think"))
     run(coherent(ana, core=core).run(task="drinks"))
     assert embedded == ["drinks", "tea", "drinks"]
+    assert [e.detail["found"] for e in core.trace() if e.kind == "search"] == [0, 1]
 
 
 def test_a_failed_chroma_save_is_kept(core, tmp_path):

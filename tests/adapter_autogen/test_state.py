@@ -10,7 +10,7 @@ from autogen_core.memory import Memory
 from autogen_ext.models.replay import ReplayChatCompletionClient
 
 from ccs_adapters.autogen import coherent, memory_tools
-from ccs_core import CoherenceAdapterCore, InvalidInput
+from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput
 from tests.adapter_autogen.support import (
     agent,
     call,
@@ -151,3 +151,9 @@ def test_a_core_that_cannot_be_dumped_says_so():
     core = CoherenceAdapterCore("memory://", on_stale_write={"*": lambda *sides: None})
     with pytest.raises(InvalidInput, match="merge function"):
         coherent(dumpable("ana"), core=core).dump_component()
+
+
+def test_file_tools_cannot_be_dumped_and_say_so(core, tmp_path):
+    files = CoherentVolume(tmp_path, core=core).tools(reads={"deploy": "path"})
+    with pytest.raises(InvalidInput, match="can't be put in a component config"):
+        coherent(dumpable("ana"), core=core, files=files).dump_component()

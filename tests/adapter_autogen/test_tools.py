@@ -8,7 +8,7 @@ from autogen_core.tools import FunctionTool, StaticWorkbench, ToolOverride
 
 from ccs_adapters.autogen import coherent, memory_tools
 from ccs_adapters.autogen.turn import SPARE_ROUNDS
-from ccs_core import CoherenceAdapterCore
+from ccs_core import CoherenceAdapterCore, CoherentVolume
 from ccs_core.views.current import acting
 from tests.adapter_autogen.support import after, agent, call, prompts, results, run
 
@@ -163,3 +163,41 @@ def test_an_eager_diff_counts_as_a_read():
     run(coherent(ana, core=core).run(task="go"))
     assert "+ bob" in prompts(ana)[2].messages[-1].text
     assert results(ana)[-1].startswith("Saved")
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_declared_file_tools(core, tmp_path, exists):
+    def read_file(path: str) -> str:
+        return (tmp_path / path).read_text()
+
+    def write_file(path: str, text: str) -> str:
+        return str((tmp_path / path).write_text(text))
+
+    notes, save = tmp_path / "notes.md", call("write_file", path="notes.md", text="ana")
+    if exists:
+        notes.write_text("seed")
+    volume = CoherentVolume(tmp_path, managed=("*.md",), core=core)
+    files = volume.tools(reads={"read_file": "path"}, writes={"write_file": "path"})
+    read = call("read_file", path="notes.md")
+    steps = read, after(lambda: notes.write_text("peer"), save), read, save
+    ana = agent("ana", *steps, tools=[read_file, write_file])
+    run(coherent(ana, core=core, files=files).run(task="go"))
+    assert "after you saw it" in results(ana)[1]
+    assert results(ana)[2:] == ["peer", "3"]
+
+
+def test_a_tool_that_fails_on_a_missing_file_has_read_its_absence(core, tmp_path):
+    volume = CoherentVolume(tmp_path, managed=("*.md",), core=core)
+    volume.write("notes.md", "seed")
+
+    def read() -> str:
+        return volume.read("notes.md")
+
+    def save() -> str:
+        volume.write("notes.md", "anew")
+        return "Saved."
+
+    steps = call("read"), after(lambda: volume.forget("notes.md"), call("read")), call("save")
+    ana = agent("ana", *steps, tools=[read, save])
+    run(coherent(ana, core=core).run(task="go"))
+    assert results(ana)[-1] == "Saved."

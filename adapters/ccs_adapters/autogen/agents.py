@@ -93,6 +93,8 @@ class AgentPatch(seams.Patch):
         await offload(self.guarded.all_turns)
 
     def _drop_snapshots(self) -> None:
+        if self.guard.core.engine.policy.observe_only:
+            return
         held = list(seams.attributes_of(self._agent))
         if any(isinstance(thing, Memory) for thing in held):
             for context in held:
@@ -155,7 +157,10 @@ class GuardedAssistant(AgentPatch):
                 turn.recalled = True
                 self._drop_snapshots()
                 memories = seams.memories_of(self._assistant)
-                await prompts.recall([guard_memory(memory, self.guard) for memory in memories])
+                guarded = [guard_memory(memory, self.guard) for memory in memories]
+                if self.guard.core.engine.policy.observe_only:  # The others have had their say.
+                    guarded = [memory for memory in guarded if memory.adopt]
+                await prompts.recall(guarded)
             async for item in self._call_model(**step | {"model_context": prompts}):
                 yield item
 

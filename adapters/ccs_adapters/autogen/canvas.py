@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from autogen_core.memory import MemoryQueryResult
@@ -15,12 +15,14 @@ from ccs_adapters.autogen.guarded import (
     Heads,
     calling_view,
     is_unguarded,
+    object_to,
     unguarded,
     writing_view,
 )
 from ccs_core import CoherenceAdapterCore, Conflict, EditMismatch, InvalidInput, View
 from ccs_core.concurrency import offload
 from ccs_core.protocol.records import Version
+from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.sources.source import MISSING, Source, in_memory_name
 from ccs_core.views.current import acting
@@ -142,25 +144,34 @@ class GuardedCanvas(seams.Patch):
         seen = writer.observations.behind(key) or writer.observations.basis(key)
         if seen is None and self._source.load(filename) is MISSING:
             raise _no_such_file(filename)
-        hunks = patches.parse(patch)
+        observing = self.core.engine.policy.observe_only
+        hunks = patches.parse(patch, one_file=not observing)
 
         def patched(current: Version) -> str:
-            up_to_date = seen is None or seen.version == current.version
+            text, up_to_date = (
+                current.payload.plain(),
+                seen is None or seen.version == current.version,
+            )
+            problem = f"was forgotten by {quote(current.writer)}. Do not bring it back"
+            if text is None and (up_to_date or observing):
+                raise _no_such_file(filename)
             try:
-                if current.payload.exists:
-                    return patches.apply(current.payload.plain(), hunks, trust_numbers=up_to_date)
-                if up_to_date:
-                    raise _no_such_file(filename)
-                problem = f"was forgotten by {quote(current.writer)}. Do not bring it back"
+                if text is not None:
+                    result = patches.apply(text, hunks, trust_numbers=up_to_date)
+                    if not observing or result == patches.apply_by_numbers(text, hunks):
+                        return result
+                    problem = "has the patch's lines in another place"
             except patches.Misfit as misfit:
                 problem = str(misfit)
-            raise EditMismatch(
+            mismatch = EditMismatch(
                 f"{REFUSED} {quote(filename)} {problem}. Patch what is on the canvas now.",
                 key=key,
                 seen_version=seen.version if seen else None,
                 current_version=current.version,
                 writer=current.writer,
             )
+            object_to(writer, mismatch)
+            return patches.apply_by_numbers(text, hunks)
 
         writer.commit([writer.change(key, "edit", patch, derive=patched)])
 
@@ -172,10 +183,11 @@ class GuardedCanvas(seams.Patch):
 
     def _change(self, view: View, key: str, op: str, value: object = MISSING) -> Change:
         writer = writer_of(view)
-        seen = writer.observations
-        if seen.basis(key) is None and seen.basis(self._listing) is not None:
-            return writer.change(key, op, value, expected=0)  # It was shown no such file.
-        return writer.change(key, op, value, force=acting.get() is None)
+        change = writer.change(key, op, value, force=acting.get() is None)
+        if change.basis is not None or writer.observations.basis(self._listing) is None:
+            return change
+        head = self.core.engine.keyspace.head(key)  # The view was shown that there is no such file.
+        return replace(change, basis=Seen(0 if head.payload.exists else head.version))
 
 
 class GuardedCanvasMemory(GuardedMemory):

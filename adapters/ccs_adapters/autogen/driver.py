@@ -11,6 +11,7 @@ from autogen_agentchat.teams import DiGraphBuilder, GraphFlow
 from autogen_agentchat.tools import AgentTool
 from autogen_core import FunctionCall
 from autogen_core.memory import ListMemory, MemoryContent
+from autogen_core.model_context import BufferedChatCompletionContext
 from autogen_core.models import (
     AssistantMessage,
     CreateResult,
@@ -236,6 +237,7 @@ class AutoGenDriver(Driver):
             ScriptedClient(role.model),
             tools=tools,
             memory=[memory.memory] if memory else None,
+            model_context=BufferedChatCompletionContext(role.window) if role.window else None,
             max_tool_iterations=20,
         )
 

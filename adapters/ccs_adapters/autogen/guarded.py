@@ -12,10 +12,11 @@ from autogen_core.model_context import ChatCompletionContext, UnboundedChatCompl
 from autogen_core.models import LLMMessage
 
 from ccs_adapters.autogen import seams
-from ccs_core import CoherenceAdapterCore, View
+from ccs_core import CoherenceAdapterCore, Conflict, View
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import Head
 from ccs_core.views.current import acting
+from ccs_core.views.writer import Writer
 
 T = TypeVar("T")
 Heads = Mapping[str, Head]
@@ -41,6 +42,13 @@ def is_unguarded(thing: object) -> bool:
 def calling_view(core: CoherenceAdapterCore) -> View | None:
     call = acting.get()
     return None if call is None else call.view_on(core.engine)
+
+
+def object_to(writer: Writer, conflict: Conflict) -> None:
+    """From inside a change's `derive`: refuse the change, unless the core only observes."""
+    if not writer.engine.policy.observe_only:
+        raise conflict
+    writer.object_to(conflict)
 
 
 def writing_view(core: CoherenceAdapterCore) -> View:
@@ -111,7 +119,8 @@ class GuardedMemory(seams.Patch, ABC):
 
     async def replace_snapshot(self, context: ChatCompletionContext) -> UpdateContextResult:
         """Let the memory write to a real context, in place of what it last put there."""
-        seams.drop(context, self._left.get(context, ()))
+        if not self.core.engine.policy.observe_only:
+            seams.drop(context, self._left.get(context, ()))
         before = set(map(id, kept := list(await context.get_messages())))
         heads = await offload(self.heads)
         with unguarded(*self.own_objects()):

@@ -16,6 +16,7 @@ from ccs_adapters.autogen.guarded import (
     Heads,
     calling_view,
     is_unguarded,
+    object_to,
     unguarded,
     writing_view,
 )
@@ -30,7 +31,7 @@ from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import MISSING
 from ccs_core.views.current import acting
 from ccs_core.views.judge import stale
-from ccs_core.views.view import observe, writer_of
+from ccs_core.views.view import observe, trace_search, writer_of
 from ccs_core.views.writer import Writer
 
 log = logging.getLogger("ccs")
@@ -56,6 +57,7 @@ class GuardedEntries(GuardedMemory):
     def count_as_read(self, heads: Heads, found: MemoryQueryResult) -> None:
         if view := calling_view(self.core):
             observe(view, head := heads[self._key])
+            trace_search(view, self._source.prefix, [self._key] if found.results else [])
             if agent := _calling_agent():
                 shown = self._shown.setdefault(agent, {})
                 shown.setdefault(head.version, set()).update(
@@ -108,10 +110,11 @@ class GuardedEntries(GuardedMemory):
 
         def derive(current: Version) -> Any:
             if seen and repeats and self._cleared_by_peer(writer, max(seen.version, *repeats)):
-                head = Head(*current)
-                raise stale(
-                    writer.engine, seen.version, head, advice=_DONT_RESTORE, error=EditMismatch
+                head, advice = Head(*current), _DONT_RESTORE
+                conflict = stale(
+                    writer.engine, seen.version, head, advice=advice, error=EditMismatch
                 )
+                object_to(writer, conflict)
             call.value = self._source.with_entry(current, entry)
             return call.value
 

@@ -21,11 +21,11 @@ class Misfit(Exception):
     """A hunk has no one place in the text. The message says why."""
 
 
-def parse(patch: str) -> list[Hunk]:
+def parse(patch: str, *, one_file: bool) -> list[Hunk]:
     files = PatchSet(patch)
     if not files:
         raise ValueError("Empty patch text provided.")  # As the canvas does.
-    if len(files) > 1:
+    if one_file and len(files) > 1:
         raise InvalidInput("The patch has several files. Send one patch for each file.")
     return [
         Hunk(
@@ -46,6 +46,15 @@ def apply(text: str, hunks: Sequence[Hunk], *, trust_numbers: bool) -> str:
             start = _only_place(lines, hunk)
         lines[start : start + len(hunk.old)] = hunk.new
         shift = start - hunk.start + len(hunk.new) - len(hunk.old)
+    return "".join(lines)
+
+
+def apply_by_numbers(text: str, hunks: Sequence[Hunk]) -> str:
+    """What the plain canvas makes of the patch."""
+    lines, shift = text.splitlines(keepends=True), 0
+    for hunk in hunks:
+        lines[hunk.start + shift : hunk.start + shift + len(hunk.old)] = hunk.new
+        shift += len(hunk.new) - len(hunk.old)
     return "".join(lines)
 
 

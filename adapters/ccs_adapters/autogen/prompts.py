@@ -74,11 +74,13 @@ class Prompts(ChatCompletionContext):
         if memories:
             self._conversation = list(await self._context.get_messages())
         for memory in memories:
-            snapshot, found = await self._take(memory, self._snapshots)
+            snapshot, found = None, MemoryQueryResult(results=[])
+            if not self._agent.engine.policy.observe_only:
+                snapshot, found = await self._take(memory, self._snapshots)
             if snapshot:
                 self._snapshots.append(snapshot)
-            else:  # It does more than add messages, so it needs the real context.
-                async with self._agent.tool_call(""):
+            else:  # We change no prompt, or the memory does more than add messages.
+                with self._agent.showing():
                     result = await memory.replace_snapshot(self._context)
                 self._conversation = list(await self._context.get_messages())
                 found = result.memories if result else found
@@ -113,8 +115,12 @@ class Prompts(ChatCompletionContext):
         messages[place:place] = self._acceptable(_joined(shown), messages)
         if shown:
             await offload(self._count_as_read, shown)
-        prompt = [text for m in (*self.system_messages, *messages) for text in _texts(m)]
-        if notice := await self._agent.abefore_model_call(prompt):
+        notice = await self._agent.abefore_model_call(
+            _texts([*self.system_messages, *messages]),
+            history=_texts(seams.untruncated(self._context)),
+            fresh=_texts([*self.system_messages, *_joined(shown)]),
+        )
+        if notice:
             messages.append(UserMessage(content=notice, source=SOURCE))
             await self._context.add_message(messages[-1])
         return messages
@@ -124,19 +130,20 @@ class Prompts(ChatCompletionContext):
         before = _joined(self._snapshots)
         for at, old in enumerate(self._snapshots):
             if self.distrust_snapshots or not await offload(old.is_current):
-                try:
-                    self._snapshots[at] = (await self._take(old.memory, self._snapshots[:at]))[
-                        0
-                    ] or old
-                except LedgerError:
-                    raise
-                except (
-                    Exception
-                ) as error:  # Plain AutoGen would not have asked, so the turn goes on.
-                    log.error("A memory failed to give a new snapshot: %r", type(error))
-                    self._agent.tell("A memory has changed, and can't be shown at the moment.")
-                    self._snapshots[at] = Snapshot(old.memory)
+                self._snapshots[at] = await self._retake(old.memory, self._snapshots[:at])
         return _joined(self._snapshots) != before
+
+    async def _retake(self, memory: GuardedMemory, earlier: Sequence[Snapshot]) -> Snapshot:
+        """Plain AutoGen would not have asked the memory, so its failure doesn't end the turn."""
+        try:
+            snapshot, _ = await self._take(memory, earlier)
+        except LedgerError:
+            raise
+        except Exception as error:
+            log.error("A memory failed to give a new snapshot: %r", type(error))
+            self._agent.tell("A memory has changed, and can't be shown at the moment.")
+            snapshot = None
+        return snapshot or Snapshot(memory)
 
     def _count_as_read(self, snapshots: Sequence[Snapshot]) -> None:
         with self._agent.showing() as call:
@@ -168,7 +175,11 @@ def _joined(snapshots: Sequence[Snapshot]) -> list[LLMMessage]:
     return [message for snapshot in snapshots for message in snapshot.messages]
 
 
-def _texts(message: LLMMessage) -> Iterator[str]:
+def _texts(messages: Sequence[LLMMessage]) -> list[str]:
+    return [text for message in messages for text in _parts(message)]
+
+
+def _parts(message: LLMMessage) -> Iterator[str]:
     if isinstance(message, FunctionExecutionResultMessage):
         yield from (result.content for result in message.content)
     elif isinstance(message.content, str):

@@ -139,25 +139,35 @@ def is_a(thing: object, class_name: str) -> bool:
 # Standing in for things.
 
 
-def _overlay(thing: T, name: str, value: object) -> T:
-    """The same object but for one attribute. Unlike a copy, it shares all its other state."""
-    twin: T = object.__new__(_with_slot(type(thing), name))  # type: ignore[arg-type]
+def _overlay(thing: T, **attributes: object) -> T:
+    """The same object but for some attributes. Unlike a copy, it shares all its other state."""
+    twin: T = object.__new__(_with_slots(type(thing), *attributes))  # type: ignore[arg-type]
     twin.__dict__ = thing.__dict__
-    setattr(twin, name, value)
+    for name, value in attributes.items():
+        setattr(twin, name, value)
     return twin
 
 
 @cache
-def _with_slot(kind: type, name: str) -> Any:
-    body = {"__slots__": (name,), "__module__": kind.__module__, "__del__": lambda self: None}
+def _with_slots(kind: type, *names: str) -> Any:
+    body = {"__slots__": names, "__module__": kind.__module__, "__del__": lambda self: None}
     return type(kind.__name__, (kind,), body)
 
 
-def for_this_call(workbench: Workbench) -> Workbench:
-    """The workbench, with tools that see the running call and keep ledger I/O off the loop."""
+def for_this_call(workbench: Workbench, errors: list[Exception]) -> Workbench:
+    """The workbench, with tools that see the running call and keep ledger I/O off the loop.
+
+    What a tool raises, which the workbench turns into text, is added to `errors`.
+    """
     if not isinstance(workbench, StaticWorkbench):
         return workbench
-    return _overlay(workbench, "_tools", list(map(_tool_for_this_call, parts_of(workbench))))
+
+    def as_text(error: Exception) -> Any:
+        errors.append(error)
+        return _private(workbench, "_format_errors")(error)
+
+    tools = list(map(_tool_for_this_call, parts_of(workbench)))
+    return _overlay(workbench, _tools=tools, _format_errors=as_text)
 
 
 def _tool_for_this_call(tool: object) -> object:
@@ -167,10 +177,10 @@ def _tool_for_this_call(tool: object) -> object:
             function = vars(function.__self__).get(function.__name__, function)
         if not inspect.iscoroutinefunction(function):  # Its executor carries no ContextVars.
             function = partial(copy_context().run, function)
-        return _overlay(tool, "_func", function)
+        return _overlay(tool, _func=function)
     if type(tool) in (UpdateFileTool, ApplyPatchTool):
         run = tool.run  # type: ignore[attr-defined]
-        return _overlay(tool, "run", partial(offload, lambda *args: asyncio.run(run(*args))))
+        return _overlay(tool, run=partial(offload, lambda *args: asyncio.run(run(*args))))
     return tool
 
 
@@ -203,7 +213,7 @@ def leaving_room(
     """The context, counting `extra` against its token limit if it has one."""
     if not extra or not isinstance(context, TokenLimitedChatCompletionContext):
         return context
-    return _overlay(context, "_model_client", _Counter(_private(context, "_model_client"), extra))
+    return _overlay(context, _model_client=_Counter(_private(context, "_model_client"), extra))
 
 
 class _Counter:
@@ -218,16 +228,22 @@ class _Counter:
         return self._client.remaining_tokens([*messages, *self._extra], **options)
 
 
+def untruncated(context: ChatCompletionContext) -> list[LLMMessage]:
+    """The context's own list. A context of the user's own may keep its messages elsewhere."""
+    messages: list[LLMMessage] = getattr(context, "_messages", [])
+    return messages
+
+
 def drop(context: ChatCompletionContext, unwanted: Sequence[LLMMessage]) -> None:
     """A context has no public way to lose a message."""
     if unwanted:
-        messages = getattr(context, "_messages", [])
+        messages = untruncated(context)
         messages[:] = [message for message in messages if message not in unwanted]
 
 
 def drop_built_in_snapshots(context: ChatCompletionContext) -> None:
     """Take out what AutoGen's own memories left in a context while it was not guarded."""
-    system = [m for m in getattr(context, "_messages", []) if isinstance(m, SystemMessage)]
+    system = [m for m in untruncated(context) if isinstance(m, SystemMessage)]
     drop(context, [message for message in system if message.content.startswith(_SNAPSHOT_HEADINGS)])
 
 

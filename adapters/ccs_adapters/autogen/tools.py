@@ -76,11 +76,13 @@ class GuardedWorkbench(StaticStreamWorkbench):
     ) -> AsyncGenerator[Any, None]:
         """AutoGen drains this in a task of its own, so the context that it sets is the call's."""
         call, result = self._agent.tool_call(name, call_id, arguments or {}), None
+        errors: list[Exception] = []
         refused_this_turn.set(self._refusals)
         try:
             async with call:
                 if not call.refusal:
                     async for item in self._run(
+                        seams.for_this_call(self._workbench, errors),
                         name=name,
                         arguments=arguments,
                         cancellation_token=cancellation_token,
@@ -90,8 +92,8 @@ class GuardedWorkbench(StaticStreamWorkbench):
                             result = item
                         else:
                             yield item
-                if result and result.is_error:
-                    raise _Failed  # So that what the tool read doesn't count as delivered.
+                if result and result.is_error:  # The call must end as the tool did.
+                    raise _Failed from (errors[-1] if errors else None)
         except _Failed:
             pass
         except Exception as error:  # If a workbench raises, the agent waits for ever.
@@ -101,8 +103,8 @@ class GuardedWorkbench(StaticStreamWorkbench):
         self._ended(call, result)
         yield result
 
-    async def _run(self, **request: Any) -> AsyncGenerator[Any, None]:
-        workbench = seams.for_this_call(self._workbench)
+    @staticmethod
+    async def _run(workbench: Workbench, **request: Any) -> AsyncGenerator[Any, None]:
         if isinstance(workbench, StaticStreamWorkbench):
             async for item in workbench.call_tool_stream(**request):
                 yield item

@@ -52,5 +52,5 @@ class Turn:
         self._recovering = self._refused or (self._recovering and not self._progressed)
         self.prompts.distrust_snapshots = self._refused
         self._refused = self._progressed = False
-        if self._recovering:
+        if self._recovering and not self.agent.engine.policy.observe_only:
             self._rounds.add_one()
