@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import entry_points, version
@@ -46,9 +46,13 @@ def versions(driver: type[Driver]) -> dict[str, str]:
     return {package: version(package) for package in driver.packages}
 
 
-def check(driver: type[Driver], url: str | None = None) -> list[Result]:
-    """Run the whole suite on one driver."""
-    return [run_cell(driver, name, surface, url) for name, surface in CELLS]
+def check(
+    driver: type[Driver], url: str | None = None, *, scenarios: Collection[str] = SCENARIOS
+) -> list[Result]:
+    """Run the suite, or some of its scenarios, on one driver."""
+    if unknown := set(scenarios) - set(SCENARIOS):
+        raise InvalidInput(f"There is no scenario {min(unknown)!r}.")
+    return [run_cell(driver, name, surface, url) for name, surface in CELLS if name in scenarios]
 
 
 def run_cell(driver: type[Driver], name: str, surface: Surface, url: str | None = None) -> Result:
