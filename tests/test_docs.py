@@ -16,7 +16,7 @@ def python_in(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(python_in, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(python_in, PAGES)), ids=lambda page: page.name)
 def test_a_pages_code_runs_as_one_script(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(python_in(page)))
