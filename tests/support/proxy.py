@@ -72,4 +72,5 @@ class CuttingProxy:
 
 
 def is_commit(request):
-    return b"COMMIT\0" in request
+    """`COMMIT`, or the one statement that is a whole commit: its parameters hold its events."""
+    return b"COMMIT\0" in request or (b"[[" in request and b'"write"' in request)
