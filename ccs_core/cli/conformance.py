@@ -11,14 +11,14 @@ import click
 
 from ccs_core.cli.output import json_option, say, say_json
 from ccs_core.conformance import Driver, matrix, runner
-from ccs_core.conformance.scenarios import SCENARIOS
+from ccs_core.conformance.scenarios import SCENARIOS, together
 from ccs_core.ledger.urls import scratch_url
 from ccs_core.protocol.errors import InvalidInput, MissingDependency
 
 
 @click.command()
 @click.option("--adapter", "adapters", multiple=True, help="Default: all that are installed.")
-@click.option("--scenario", "scenarios", multiple=True, type=click.Choice(list(SCENARIOS)),
+@click.option("--scenario", "scenarios", multiple=True, type=click.Choice([*SCENARIOS, together.NAME]),
               metavar="NAME", help="Default: all.")  # fmt: skip
 @click.option("--url", help="Use scratch ledgers on this database. Its data is not touched.")
 @click.option("--matrix", "matrix_file", type=click.Path(dir_okay=False, path_type=Path),
@@ -40,21 +40,28 @@ def conformance(
     cells = [cell for cell in runner.CELLS if not scenarios or cell[0] in scenarios]
     reports = {}
     os.environ["OTEL_SDK_DISABLED"] = "true"  # Some frameworks set up telemetry on import.
+    across = None
     with redirect_stdout(sys.stderr):  # Frameworks print.
-        for adapter, driver in _drivers(adapters).items():
+        drivers = _drivers(adapters)
+        for adapter, driver in drivers.items() if cells else ():
             results = []
             for number, (name, surface) in enumerate(cells, 1):
-                results.append(result := runner.run_cell(driver, name, surface, url))
-                line = f"[{number:2}/{len(cells)}] {adapter} {name} ({surface}): {result.verdict}"
-                if result.status == "failed":
-                    line += f"\n  FAILED: {result.reason}"
-                say(line, err=True)
+                results.append(runner.run_cell(driver, name, surface, url))
+                _say_progress(f"[{number:2}/{len(cells)}] {adapter}", results[-1])
             reports[adapter] = matrix.Report(runner.versions(driver), results)
-    passed = all(report.passed for report in reports.values())
+        if len(drivers) > 1 and (not scenarios or together.NAME in scenarios):
+            across = runner.run_together(list(drivers.values()), url)
+            _say_progress(" + ".join(drivers), across)
+    verdicts = [report.passed for report in reports.values()]
+    verdicts += [across.status == "passed"] if across else []
+    if not verdicts:
+        raise InvalidInput(f"Nothing ran: {together.NAME} needs two frameworks or more.")
+    passed = all(verdicts)
     if matrix_file:
-        matrix_file.write_text(matrix.render(reports), encoding="utf-8")
+        matrix_file.write_text(matrix.render(reports, across), encoding="utf-8")
     if as_json:
-        say_json({"passed": passed, "adapters": {name: asdict(r) for name, r in reports.items()}})
+        by_adapter = {name: asdict(report) for name, report in reports.items()}
+        say_json({"passed": passed, "adapters": by_adapter, "across": across and asdict(across)})
     else:
         for adapter, report in reports.items():
             counts = Counter(result.status for result in report.results)
@@ -62,7 +69,14 @@ def conformance(
                 f"{adapter}: {counts['passed']} passed, {counts['failed']} failed, "
                 f"{counts['not applicable']} not applicable"
             )
+        if across:
+            say(matrix.across_line(across))
     sys.exit(not passed)
+
+
+def _say_progress(who: str, result: runner.Result) -> None:
+    failure = f"\n  FAILED: {result.reason}" if result.status == "failed" else ""
+    say(f"{who} {result.scenario} ({result.surface}): {result.verdict}{failure}", err=True)
 
 
 def _drivers(chosen: tuple[str, ...]) -> dict[str, type[Driver]]:

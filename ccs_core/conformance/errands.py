@@ -4,14 +4,32 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 from pkgutil import resolve_name
 
-from ccs_core.conformance.world import Setting, World
+from ccs_core.conformance.model import Script
+from ccs_core.conformance.world import PATIENCE, Setting, World, expect
 
 
 def add(world: World, key: str, fact: str) -> None:
     world.peer(world.add(key, fact))
+
+
+def add_in_company(world: World, key: str, fact: str, *company: str) -> None:
+    """Write only when the process of each fact in `company` has read; try until it is accepted."""
+    folder, deadline = world.setting.folder, time.monotonic() + PATIENCE
+
+    def script() -> Script:
+        known = yield from world.read(key)
+        (folder / fact).touch()
+        while not all((folder / other).exists() for other in company):
+            expect(time.monotonic() < deadline, "another process never read")
+            time.sleep(0.01)
+        while not (yield from world.write(key, [*known, fact])):
+            known = yield from world.read(key)
+
+    world.peer(script())
 
 
 def resume(world: World, conversation: str, key: str, fact: str, *known: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ccs_core.conformance.runner import CELLS, Result
-from ccs_core.conformance.scenarios import SCENARIOS
+from ccs_core.conformance.scenarios import SCENARIOS, together
 
 _INTRODUCTION = """\
 # Compatibility matrix
@@ -33,7 +33,7 @@ class Report:
         return "passed" in statuses and "failed" not in statuses
 
 
-def render(reports: Mapping[str, Report]) -> str:
+def render(reports: Mapping[str, Report], across: Result | None) -> str:
     lines = [_INTRODUCTION, "| Adapter | Run on |", "|---|---|"]
     for adapter, report in reports.items():
         lines.append(_row(adapter, ", ".join(map(" ".join, report.versions.items()))))
@@ -49,6 +49,8 @@ def render(reports: Mapping[str, Report]) -> str:
             if SCENARIOS[name].goal == goal:
                 results = (cells.get((adapter, name, surface)) for adapter in reports)
                 lines.append(_row(name, surface, *(r.verdict if r else "not run" for r in results)))
+    if across:
+        lines += ["", "## Across frameworks", "", together.SUMMARY, "", across_line(across)]
     lines += ["", "## Why a scenario does not apply", ""]
     lines += [_row("Adapter", "Scenarios, on its own memory", "Reason"), "|---|---|---|"]
     reasons: dict[tuple[str, str], list[str]] = {}
@@ -59,6 +61,10 @@ def render(reports: Mapping[str, Report]) -> str:
     lines += ["", "## The scenarios", "", _row("Scenario", "What happens"), "|---|---|"]
     lines += [_row(name, scenario.summary) for name, scenario in SCENARIOS.items()]
     return "\n".join(lines) + "\n"
+
+
+def across_line(result: Result) -> str:
+    return f"{result.scenario}: {result.verdict}"
 
 
 def recorded_verdicts(matrix: str) -> dict[tuple[str, str, str], str]:

@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import entry_points, version
@@ -13,6 +13,7 @@ from typing import Literal
 
 from ccs_core.conformance.driver import Driver, NotApplicable
 from ccs_core.conformance.scenarios import SCENARIOS, Scenario
+from ccs_core.conformance.scenarios.together import across_frameworks
 from ccs_core.conformance.world import Broken, Lost, Setting, Surface, World
 from ccs_core.ledger.urls import scratch_url
 from ccs_core.protocol.errors import InvalidInput
@@ -57,8 +58,15 @@ def check(
 
 def run_cell(driver: type[Driver], name: str, surface: Surface, url: str | None = None) -> Result:
     """`url` says which database to use. Its data is not touched: the run has a scratch ledger."""
-    scenario = SCENARIOS[name]
-    control = ""
+    return _run(driver, SCENARIOS[name], surface, url)
+
+
+def run_together(drivers: Sequence[type[Driver]], url: str | None = None) -> Result:
+    return _run(drivers[0], across_frameworks(drivers), "tools", url)
+
+
+def _run(driver: type[Driver], scenario: Scenario, surface: Surface, url: str | None) -> Result:
+    name, control = scenario.name, ""
     try:
         if surface == "memory" and name in driver.memory_exceptions:
             raise NotApplicable(driver.memory_exceptions[name])
@@ -99,7 +107,7 @@ def _play(
             scenario.play(world)
         except Lost as loss:
             return str(loss)
-        if not world.prompts and surface == "tools":
+        if not (world.prompts or world.ran_elsewhere) and surface == "tools":
             raise Broken("no model was ever called")
     return None
 

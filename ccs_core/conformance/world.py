@@ -67,6 +67,7 @@ class World:
         self.setting = setting
         self.models: list[ScriptedModel] = []
         self.tools: list[Callable[..., str]] = [think]
+        self.ran_elsewhere = False
         self._errors: list[BaseException] = []
         self._barriers: list[threading.Barrier] = []
         setting.folder.mkdir(parents=True, exist_ok=True)
@@ -130,9 +131,11 @@ class World:
     def peer(self, script: Script) -> None:
         self.run(self.role("bob", script))
 
-    def in_another_process(self, errand: str, *arguments: str) -> int:
+    def in_another_process(
+        self, errand: str, *arguments: str, driver: type[Driver] | None = None
+    ) -> int:
         """Run one of `errands` on the same storage and ledger. Returns the exit status."""
-        driver = self.setting.driver
+        driver = driver or self.setting.driver
         request = {
             **vars(self.setting),
             "driver": f"{driver.__module__}:{driver.__qualname__}",
@@ -142,7 +145,7 @@ class World:
         done = subprocess.run(
             [sys.executable, "-m", "ccs_core.conformance.errands"],
             input=json.dumps(request),  # Not an argument, since the URL may hold a password.
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            env={**os.environ, **driver.environment, "PYTHONPATH": os.pathsep.join(sys.path)},
             capture_output=True,
             text=True,
             errors="replace",
@@ -150,6 +153,7 @@ class World:
             check=False,
         )
         expect(done.returncode <= 0, f"the other process failed: {done.stderr[-2000:]}")
+        self.ran_elsewhere = True
         return done.returncode
 
     def barrier(self, parties: int, action: Callable[[], None] | None = None) -> threading.Barrier:
