@@ -22,6 +22,7 @@ _json = json.JSONEncoder(default=str, separators=(",", ":")).encode
 _BATCH = 512
 _MAX_WAITING = 100 * _BATCH
 _MAX_AGE = 5.0
+_CLOSING = 2.0
 _PAGE = 10_000
 _traces: "WeakSet[Trace]" = WeakSet()
 
@@ -85,8 +86,15 @@ class Trace:
             self._flushed(len(events) // 16)
 
     def close(self) -> None:
+        """Waits only briefly: the garbage collector may call this inside another core's commit."""
         self._flushed = lambda _: None
-        self.flush()
+        deadline = time.monotonic() + _CLOSING
+        self.flush(wait=False)
+        while self._waiting and time.monotonic() < deadline:
+            time.sleep(0.005)
+            self.flush(wait=False)
+        if self._waiting:
+            log.warning("%d trace events were not saved before closing.", len(self._waiting))
 
     def events(self, key: str | None = None) -> Iterator[Event]:
         """In the order in which they were saved."""
