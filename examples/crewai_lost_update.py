@@ -4,6 +4,7 @@ python -m examples.crewai_lost_update [--model openai/gpt-4.1-mini]
 """
 
 import argparse
+import logging
 import os
 import re
 import sys
@@ -14,6 +15,7 @@ os.environ.update(CREWAI_DISABLE_TELEMETRY="true", CREWAI_TRACING_ENABLED="false
 os.environ.update(CREWAI_DISABLE_VERSION_CHECK="true", OTEL_SDK_DISABLED="true")
 
 from crewai import Agent, Crew, Memory, Task
+from crewai.events.event_listener import event_listener
 
 from ccs_adapters.crewai import coherent, scripted
 
@@ -76,6 +78,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="a real model; memory then uses OpenAI's embeddings")
     model = parser.parse_args().model
+    event_listener.formatter.verbose = False
+    logging.getLogger("ccs").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(CREWAI_STORAGE_DIR=folder, CCS_URL=f"sqlite:///{folder}/ledger.db")
         print("CrewAI: the budget is 100. Ana spends 10 and Bob spends 30, so 60 should be left.")

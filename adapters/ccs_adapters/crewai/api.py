@@ -40,7 +40,8 @@ _WRAPPERS: dict[str, seams.Around] = {
     "acrew_run": runs.acrew_run,
     "agent_run": runs.agent_run,
     "aagent_run": runs.aagent_run,
-    "derive": runs.derive,
+    "copied": runs.copied,
+    "restored": runs.restored,
     "flow_run": flows.flow_run,
     "flow_step": flows.flow_step,
     "planned_step": model_calls.planned_step,
@@ -83,16 +84,17 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
     memories = seams.memories(target)
     if is_memory and not memories:
         raise InvalidInput("This view has no memory behind it. Call its bind(memory) first.")
-    guard = (None if options else runs.own_guard(target)) or Guard(**options)
+    earlier = runs.own_guard(target)
+    guard = earlier if earlier and not options else Guard(**options)
     for memory in memories:
         store = guard_memory(memory, guard, name)
         require_same_ledger(store, guard)
         if name not in (None, store.records.name):
             raise InvalidInput(f"This memory is already guarded as {store.records.name!r}.")
         if is_memory and options:
-            store.guard = guard
+            store.guard = runs.combined(store.guard, guard) or guard
     if not is_memory:
-        runs.attach(target, guard)
+        runs.attach(target, runs.combined(earlier, guard) or guard)
     for agent in seams.members(target) if isinstance(target, Crew) else ():
         if not isinstance(agent, Agent):
             log.warning("%r runs another framework's loop, so its tools are unguarded.", agent.role)

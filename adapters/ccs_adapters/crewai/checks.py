@@ -85,11 +85,14 @@ class Checks:
             found += [(id_, version, queued) for id_, version in entry.removed.items()]
         for id_, version, by_meaning in found:
             record = self._records.earlier(id_, version)
-            if record is not None and self._same_subject(record.scope):
+            if record is not None and self._same_subject(record):
                 yield _Former(record, version, by_meaning)
 
-    def _same_subject(self, scope: str) -> bool:
-        """The same words about another user, under another scope, are another fact."""
+    def _same_subject(self, record: MemoryRecord) -> bool:
+        """The same words about another user, by their scope or their source, are another fact."""
+        scope, source = record.scope, self._save.options["source"]
+        if source and record.source and source != record.source:
+            return False
         own = (self._save.options["scope"] or "").strip("/")
         if not own:
             return within(scope, self._root) or within(scope, self._save.options["root_scope"])

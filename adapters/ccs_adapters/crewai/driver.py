@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from unittest.mock import patch
 
 from crewai import Agent, Crew, Task
+from crewai.events.event_listener import event_listener
 from crewai.memory.analyze import ConsolidationPlan
 from crewai.memory.storage.lancedb_storage import LanceDBStorage
 from crewai.memory.types import MemoryRecord
@@ -34,6 +35,7 @@ class CrewAIDriver(Driver):
         # Each kickoff overwrites CrewAI's replay log, which must not be the user's own.
         self._environment = patch.dict(os.environ, CREWAI_STORAGE_DIR=str(folder / "crewai"))
         self._environment.start()
+        event_listener.formatter.verbose = False  # Until a crew says otherwise, it draws panels.
 
     def run(self, roles: Sequence[Role]) -> None:
         crews = [self._crew(role) for role in roles]
@@ -65,10 +67,10 @@ class CrewAIDriver(Driver):
             role=role.name,
             goal="Keep notes.",
             backstory="Careful.",
-            llm=scripted.ScriptedLLM(reply),
+            llm=scripted.ScriptedLLM(reply, window=role.window),
             tools=tools,
             allow_delegation=role.helper is not None,
-            max_iter=20,
+            max_iter=40,
             max_retry_limit=0,
         )
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from ccs_adapters.crewai import seams
-from ccs_adapters.crewai.runs import enclosing, kicked_off, own_guard, setting
+from ccs_adapters.crewai.runs import enclosing, guard_here, kicked_off, own_guard, setting
 from ccs_adapters.crewai.storage import guard_memory
 from ccs_core import View
-from ccs_core.calls import Guard
+from ccs_core.calls import Guard, ToolCall
 from ccs_core.concurrency import offload, on_behalf_of
 from ccs_core.views.current import acting
 from ccs_core.views.engine import Engine
@@ -47,13 +47,15 @@ def flow_run(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 async def flow_step(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
-    guard = own_guard(flow) or (None if seams.is_internal(flow) else enclosing.get())
+    guard = None if seams.is_internal(flow) and not own_guard(flow) else guard_here(flow)
     if guard is None:
         return await original(flow, *args, **kwargs)
     if not (run := seams.note_on(flow, "run")):
         seams.put_note(flow, "run", run := _FlowRun(guard, flow.name or type(flow).__name__))
         for memory in seams.memories(flow):
             await offload(guard_memory, memory, guard)
+    if isinstance(acting.get(), ToolCall):  # The flow is part of a tool, and acts for its agent.
+        run = acting.get()
     # Steps run on reused threads, so each is named as a reader of its own.
     with (
         setting(enclosing, guard),

@@ -19,6 +19,8 @@ from ccs_core.views.judge import judge
 
 log = logging.getLogger("ccs")
 
+_EMBEDDED_AT_ONCE = 256
+
 
 @dataclass(frozen=True)
 class Forget:
@@ -108,8 +110,9 @@ def undo(store: Store, number: int | None, *, excess_only: bool) -> list[MemoryR
             )
         wanted.append(MemoryRecord(id=id_, **payload.value()))
     restored: list[MemoryRecord] = []
-    for start in range(0, len(wanted), 256):  # An embedder takes only so many texts at a time.
-        part = wanted[start : start + 256]
+    at_once = min(_EMBEDDED_AT_ONCE, records.engine.policy.limits.commit_keys)
+    for start in range(0, len(wanted), at_once):
+        part = wanted[start : start + at_once]
         for record, vector in zip(part, store.embed([r.content for r in part]), strict=True):
             record.embedding = vector or None
         with records.locked():

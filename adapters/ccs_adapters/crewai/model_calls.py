@@ -1,6 +1,9 @@
 """Before each model call: begin the agent's turn, and add its notice to the prompt."""
 
 import copy
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from ccs_adapters.crewai import seams
@@ -36,38 +39,55 @@ def planned_step(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> 
 
 
 def model_call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if run := running.get():
-        if args:
-            args = (BriefedModel(args[0], run), *args[1:])
-        else:
-            kwargs["llm"] = BriefedModel(kwargs["llm"], run)
-    return original(*args, **kwargs)
+    if (run := running.get()) is None:
+        return original(*args, **kwargs)
+    given = inspect.signature(original).bind(*args, **kwargs).arguments
+    given["llm"] = BriefedModel(given["llm"], run, _texts(given["messages"]))
+    return original(**given)
 
 
 class BriefedModel:
     """Sees each prompt as the model will: after the user's hooks, and after any summary."""
 
-    def __init__(self, llm: Any, run: Run) -> None:
+    def __init__(self, llm: Any, run: Run, history: Sequence[str] = ()) -> None:
         self._llm = llm
         self._run = run
+        self._history = history
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._llm, name)
 
     def call(self, messages: list[Any], *args: Any, **kwargs: Any) -> Any:
-        self._add(self._run.agent.before_model_call(_texts(messages)), messages)
-        return self._llm.call(messages, *args, **kwargs)
+        notice = self._run.agent.before_model_call(**self._describe(messages))
+        with self._telling(notice, messages):
+            return self._llm.call(messages, *args, **kwargs)
 
     async def acall(self, messages: list[Any], *args: Any, **kwargs: Any) -> Any:
-        self._add(await self._run.agent.abefore_model_call(_texts(messages)), messages)
-        return await self._llm.acall(messages, *args, **kwargs)
+        notice = await self._run.agent.abefore_model_call(**self._describe(messages))
+        with self._telling(notice, messages):
+            return await self._llm.acall(messages, *args, **kwargs)
 
-    def _add(self, notice: str | None, messages: list[Any]) -> None:
-        """`messages` is the executor's own list, so the notice stays in later prompts."""
-        self._run.has_asked_model = True
-        if notice:
-            messages.append({"role": "user", "content": notice})
-            seams.allow_repeat(self._run.owner)
+    def _describe(self, messages: list[Any]) -> dict[str, Any]:
+        system = [message for message in messages if message.get("role") == "system"]
+        return {"prompt": _texts(messages), "history": self._history, "fresh": _texts(system)}
+
+    @contextmanager
+    def _telling(self, notice: str | None, messages: list[Any]) -> Iterator[None]:
+        """`messages` is the executor's own list, so the notice stays in later prompts.
+
+        If the prompt turns out too long, CrewAI summarises it, notice and all. So a notice is
+        owed until a call that carried it has been answered.
+        """
+        run = self._run
+        run.has_asked_model = True
+        run.undelivered += [notice] if notice and notice not in run.undelivered else []
+        present = _texts(messages)
+        for text in run.undelivered:
+            if text == notice or text not in present:
+                messages.append({"role": "user", "content": text})
+                seams.allow_repeat(run.owner)
+        yield
+        run.undelivered = []
 
 
 def _texts(messages: list[Any]) -> list[str]:

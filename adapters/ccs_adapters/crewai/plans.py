@@ -47,14 +47,17 @@ class _Draft(GuardedStorage):
         hits = [
             (record, score)
             for record, score in super().search(query_embedding, *args, **kwargs)
-            if not record.private or record.source == (self._source or None)
+            if self.store.observe_only
+            or not record.private
+            or record.source == (self._source or None)
         ]
         # Searches run side by side. All must plan on one copy, which is the one we check.
         return [(self.found.setdefault(record.id, record), score) for record, score in hits]
 
     def update(self, record: MemoryRecord) -> None:
-        old = self.found[record.id]  # The pipeline forgets to carry these two over.
-        record.private, record.source = old.private, old.source
+        if not self.store.observe_only:
+            old = self.found[record.id]  # The pipeline forgets to carry these two over.
+            record.private, record.source = old.private, old.source
         self.updated[record.id] = record
 
     def save(self, records: list[MemoryRecord]) -> None:
@@ -86,7 +89,9 @@ def make_plans(
     memory: Memory, store: Store, contents: Sequence[str], options: Mapping[str, Any]
 ) -> list[Plan]:
     draft = _Draft(store, options["source"])
-    planner = _FullTextPlanner(seams.planner_of(memory), draft)
+    planner = seams.planner_of(memory)
+    if not store.observe_only:
+        planner = _FullTextPlanner(planner, draft)
     items = [{"content": content, **options} for content in contents]
     plans: list[Plan] = []
     claimed: dict[str, set[str]] = {}
@@ -94,12 +99,14 @@ def make_plans(
         plan = Plan(item.content, item.embedding, item.result_record)
         uses = _uses(item, draft.found)
         # The pipeline carries out only the first action on a record, and drops the others.
-        plan.clashes = any(_clash(use, claimed.get(id_, set())) for id_, use in uses.items())
         for id_, use in uses.items():
-            claimed.setdefault(id_, set()).add(use)
-            plan.relies_on[id_] = draft.found[id_]
-            if use != "keep" and not plan.clashes:
+            earlier = claimed.setdefault(id_, set())
+            if earlier and (use == "update" or earlier != {use}):
+                plan.clashes = True
+            elif use != "keep":
                 plan.replaced[id_] = draft.updated[id_] if use == "update" else None
+            earlier.add(use)
+            plan.relies_on[id_] = draft.found[id_]
         plan.inserted = item.result_record if item.plan.insert_new else None
         plans.append(plan)
     return plans
@@ -116,7 +123,3 @@ def _uses(item: Any, found: Mapping[str, MemoryRecord]) -> dict[str, str]:
         for record in item.similar_records:
             uses.setdefault(record.id, "keep")
     return uses
-
-
-def _clash(use: str, earlier: set[str]) -> bool:
-    return bool(earlier) and (use == "update" or earlier != {use})

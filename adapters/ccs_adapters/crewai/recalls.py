@@ -18,7 +18,7 @@ from ccs_adapters.crewai.storage import noting_queries, store_of
 from ccs_adapters.crewai.store import Caller, Search, Store
 from ccs_core.ledger.model import Head
 from ccs_core.views.current import acting
-from ccs_core.views.view import observe
+from ccs_core.views.view import observe, trace_search
 
 _slice: ContextVar[list[Search] | None] = ContextVar("ccs_crewai_slice", default=None)
 
@@ -111,6 +111,8 @@ def _deliver(
         matches = [*matches, *_owed(store, caller, matches, searches, asked)]
         current = _observe(store, caller, [match.record for match in matches])
         _observe_absences(store, caller, searches)
+        hits = [store.records.key(id_) for id_ in current]
+        trace_search(caller.view, store.records.prefix, hits)
         if caller.is_model:
             caller.recollection.searches.extend(searches)
     for match in matches:
@@ -163,6 +165,8 @@ def _owed(
     asked: dict[str, Any],
 ) -> Iterator[MemoryMatch]:
     """Without these, an agent whose searches miss the record could never clear its refusal."""
+    if store.observe_only:
+        return
     missed = caller.recollection.owed - {match.record.id for match in matches}
     for id_, head in store.records.heads(missed).items():
         seen = caller.seen(head.key)

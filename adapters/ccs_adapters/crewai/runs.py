@@ -1,5 +1,6 @@
 """Who is running: which crew's kickoff, and which agent's task."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -7,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from crewai import Crew
-from crewai.memory.memory_scope import MemoryScope, MemorySlice
 
 from ccs_adapters.crewai import forgetting, seams
 from ccs_adapters.crewai.storage import guard_memory, store_of
 from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard, GuardedAgent
+from ccs_core.calls.file_tools import checked_files
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import new_id
 from ccs_core.views.current import acting
@@ -42,6 +43,8 @@ class Run:
     owner: Any
     """CrewAI's agent."""
     has_asked_model: bool = False
+    undelivered: list[str] = field(default_factory=list)
+    """The notices that no answered model call has carried yet."""
 
 
 @dataclass
@@ -73,6 +76,21 @@ def own_guard(target: Any) -> Guard | None:
     return guard
 
 
+def guard_here(target: Any) -> Guard | None:
+    return combined(enclosing.get(), own_guard(target))
+
+
+def combined(first: Guard | None, second: Guard | None) -> Guard | None:
+    """The options of both, so that wrapping again never drops a gate. `second` wins a tie."""
+    if first is None or second is None or first is second:
+        return second or first
+    both = copy.copy(second if second.given_core else first)
+    both.session = second.session or first.session
+    both.effects = {**first.effects, **second.effects}
+    both.files = checked_files(list(dict.fromkeys([*first.files, *second.files])))
+    return both
+
+
 def attach(target: Any, guard: Guard) -> None:
     for memory in seams.memories(target):
         guard_memory(memory, guard)
@@ -82,30 +100,35 @@ def attach(target: Any, guard: Guard) -> None:
             seams.put_note(agent, "crews_guard", guard)
 
 
-def derive(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A copy, or what is restored from a checkpoint, is guarded as its source is."""
-    derived = original(source, *args, **kwargs)
-    if derived is None:
-        return None
-    stores = [store for memory in seams.memories(source) if (store := store_of(memory))]
-    view = getattr(derived, "memory", None)
-    if stores and isinstance(view, MemoryScope | MemorySlice) and not seams.memories(view):
-        view.bind(seams.memories(source)[0])  # CrewAI's copy of a view has no memory behind it.
+def copied(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A copy is guarded as its source is."""
+    twin = original(source, *args, **kwargs)
+    if not isinstance(source, Crew) and _guard_of_memory(seams.memories(source)):
+        # CrewAI would rebuild it from its fields: without its planner, and a view without any.
+        twin.memory = source.memory
     if guard := own_guard(source):
-        attach(derived, guard)
-    elif stores and not isinstance(source, Crew):
-        for memory in seams.memories(derived):
-            guard_memory(memory, stores[0].guard, stores[0].records.name)
-    return derived
+        attach(twin, guard)
+    return twin
+
+
+def restored(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """So is what a kickoff restores from a checkpoint, to run in its place."""
+    result = original(source, *args, **kwargs)
+    if result is not None and (
+        guard := own_guard(source) or _guard_of_memory(seams.memories(source))
+    ):
+        attach(result, guard)
+    return result
 
 
 @contextmanager
 def _as_crew(crew: Crew) -> Iterator[None]:
-    guard = own_guard(crew) or enclosing.get() or _guard_of_memory(seams.memories(crew))
+    own = guard_here(crew)
+    guard = own or _guard_of_memory(seams.memories(crew))
     with ExitStack() as stack:
         if guard:
             stack.enter_context(setting(kicked_off, Kickoff(guard)))
-            stack.enter_context(setting(enclosing, own_guard(crew) or enclosing.get()))
+            stack.enter_context(setting(enclosing, own))
         yield
 
 
@@ -124,12 +147,8 @@ async def acrew_run(original: Any, crew: Crew, /, *args: Any, **kwargs: Any) -> 
 
 
 def _guard_for(agent: Any) -> Guard | None:
-    return (
-        own_guard(agent)
-        or enclosing.get()
-        or seams.note_on(agent, "crews_guard")
-        or _guard_of_memory(seams.memories_in_run(agent))
-    )
+    around = enclosing.get() or seams.note_on(agent, "crews_guard")
+    return combined(around, own_guard(agent)) or _guard_of_memory(seams.memories_in_run(agent))
 
 
 def _new_run(agent: Any, guard: Guard) -> Run:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from crewai.events import MemorySaveFailedEvent, crewai_event_bus
 from crewai.memory.types import MemoryRecord
@@ -20,13 +20,15 @@ from ccs_adapters.crewai import forgetting, journal, seams
 from ccs_adapters.crewai.checks import Checks
 from ccs_adapters.crewai.journal import Save
 from ccs_adapters.crewai.plans import Plan, make_plans
+from ccs_adapters.crewai.records import value_of
 from ccs_adapters.crewai.runs import running
 from ccs_adapters.crewai.storage import store_of
 from ccs_adapters.crewai.store import Caller, Recollection, Store
-from ccs_core import CoherenceError, Conflict, VersionConflict, View
+from ccs_core import CoherenceError, Conflict, StaleView, VersionConflict, View
 from ccs_core.calls import ToolCall
 from ccs_core.concurrency import caller as running_caller
 from ccs_core.concurrency import on_behalf_of
+from ccs_core.ledger.model import Head, Write
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import REFUSED, quote
@@ -105,7 +107,8 @@ def remember_many(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -
         raise
     with _handing_over(job):
         result = original(memory, *args, **kwargs)
-    if isinstance(acting.get(), ToolCall):  # The model must hear of a refusal while it can act.
+    # A model must hear of a refusal while it can still act on it.
+    if isinstance(acting.get(), ToolCall) and not store.observe_only:
         memory.drain_writes()
         if job.refusal:
             raise job.refusal
@@ -179,10 +182,11 @@ def _carry_out(memory: Memory, job: _Job) -> list[MemoryRecord]:
         tries = 0
         while save.contents:
             waiting = len(save.contents)
-            _commit(memory, job, make_plans(memory, store, save.contents, save.options), refused)
+            plans = make_plans(memory, store, save.contents, save.options)
+            _commit(memory, job, plans, refused)
             tries = tries + 1 if len(save.contents) == waiting else 0
             if tries == PLANS:
-                raise too_busy()
+                _give_up(job, plans)
     except BaseException as error:
         journal.failed(store, job.caller, save, error)
         raise
@@ -214,7 +218,10 @@ def _commit(
             accepted, remaining = [], []
             for plan in plans:
                 moved = [i for i, old in plan.relies_on.items() if not records.holds(heads[i], old)]
-                if moved or plan.clashes:
+                if store.observe_only:
+                    _note_objections(job, checks, plan, heads, moved)
+                    accepted.append(plan)
+                elif moved or plan.clashes:
                     remaining.append(plan.content)
                     for id_ in moved:
                         caller.trace("replan", heads[id_].key, heads[id_].version)
@@ -230,6 +237,26 @@ def _commit(
             job.stored += [plan.result for plan in accepted if plan.result]
             journal.advance(store, caller, job.save, remaining)
             return
+
+
+def _note_objections(
+    job: _Job, checks: Checks, plan: Plan, heads: dict[str, Head], moved: Sequence[str]
+) -> None:
+    for id_ in moved:
+        job.caller.trace("would-refuse", heads[id_].key, heads[id_].version, code=StaleView.code)
+    if objection := checks.objection(plan, heads):
+        job.caller.writer.object_to(*objection)
+
+
+def _give_up(job: _Job, plans: Sequence[Plan]) -> NoReturn:
+    """A background save stays in the journal. Any other is kept as refused."""
+    records, kept = job.store.records, []
+    for plan in plans:
+        if plan.result and not job.save.key:
+            head = records.heads([plan.result.id])[plan.result.id]
+            fact = value_of(plan.result) | {"content": plan.content}
+            kept.append(Write(head, records.engine.keyspace.encode(head.key, fact), "write"))
+    job.caller.writer.refuse(too_busy(), kept)
 
 
 def too_busy() -> Conflict:

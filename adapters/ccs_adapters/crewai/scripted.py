@@ -21,6 +21,7 @@ from crewai.memory.analyze import (
     MemoryAnalysis,
     QueryAnalysis,
 )
+from crewai.utilities.i18n import I18N_DEFAULT
 
 Message = Mapping[str, Any]
 Reply = str | Sequence[tuple[str, Mapping[str, Any]]]
@@ -46,9 +47,11 @@ class ScriptedLLM(BaseLLM):
     model: str = "scripted"
     reply: Callable[[list[Message]], Reply]
     native: bool = True
+    window: int | None = None
+    """A longer prompt, in messages, is rejected. CrewAI then asks for a summary, which is poor."""
 
-    def __init__(self, reply: Callable[[list[Message]], Reply], *, native: bool = True) -> None:
-        fields: dict[str, Any] = {"reply": reply, "native": native}
+    def __init__(self, reply: Callable[[list[Message]], Reply], **fields: Any) -> None:
+        fields["reply"] = reply
         super().__init__(model="scripted", **fields)
 
     def supports_function_calling(self) -> bool:
@@ -61,6 +64,10 @@ class ScriptedLLM(BaseLLM):
         return len(str(messages)) // 4
 
     def call(self, messages: Any, tools: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if messages[0]["content"] == I18N_DEFAULT.slice("summarizer_system_message"):
+            return "<summary>Some work was done.</summary>"
+        if self.window and sum(message["role"] != "system" for message in messages) > self.window:
+            raise ValueError("context length exceeded")
         reply = self.reply([dict(message) for message in messages])
         if isinstance(reply, str):
             return reply if tools else f"Thought: I am done.\nFinal Answer: {reply}"

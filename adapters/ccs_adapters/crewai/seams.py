@@ -48,11 +48,11 @@ _SEAMS = {
     "planned_step": ["crewai.agents.step_executor:StepExecutor.execute"],
     "flow_run": [f"{_FLOW}.kickoff_async"],
     "flow_step": [f"{_FLOW}._execute_method"],
-    "derive": [
+    "copied": [
         "crewai.crew:Crew.copy",
         "crewai.agents.agent_builder.base_agent:BaseAgent.copy",
-        "crewai.state.checkpoint_config:apply_checkpoint",
     ],
+    "restored": ["crewai.state.checkpoint_config:apply_checkpoint"],
     "model_call": [f"{_UTILS}:get_llm_response", f"{_UTILS}:aget_llm_response"],
     "native_functions": [f"{_UTILS}:convert_tools_to_openai_schema"],
     "invoke": [f"{_TOOL}.invoke"],
@@ -269,10 +269,11 @@ def address(storage: Any) -> dict[str, str] | None:
 class Lance:
     """What `LanceDBStorage` can't be asked through the `StorageBackend` protocol."""
 
+    _opening = threading.Lock()
+
     def __init__(self, storage: Any) -> None:
         self._storage = storage
         self._module = sys.modules[_LANCE]
-        self._opening = threading.Lock()
 
     @staticmethod
     def fits(storage: object) -> bool:
@@ -283,12 +284,14 @@ class Lance:
         """A handle reads the table as it was when opened, so open it again."""
         storage = self._storage
         with self._opening:
+            before = storage._table
             try:
                 table = storage._db.open_table(storage._table_name)
             except ValueError as error:
                 if "not found" not in str(error):
                     raise
-                storage._table = None
+                if before is not None and storage._table is before:  # Else it is being created.
+                    storage._table = None
             else:
                 storage._table, storage._vector_dim = table, storage._infer_dim_from_table(table)
 

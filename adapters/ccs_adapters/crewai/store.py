@@ -74,6 +74,10 @@ class Store:
         self._mutex = threading.Lock()
         self._recollections: WeakKeyDictionary[object, Recollection] = WeakKeyDictionary()
 
+    @property
+    def observe_only(self) -> bool:
+        return self.records.engine.policy.observe_only
+
     def caller(self, call: Acting | None = None) -> Caller:
         call = call or acting.get()
         if call is None:

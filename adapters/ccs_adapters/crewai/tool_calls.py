@@ -29,7 +29,8 @@ def _run_to_guard() -> Run | None:
 def _tool_call(run: Run, name: str, arguments: Any) -> Iterator[ToolCall]:
     # The options may name a tool as its author did, or as the model sees it.
     name = sanitize_tool_name(name)
-    declared = (given for given in run.agent.effects if sanitize_tool_name(given) == name)
+    named = [*run.agent.effects, *(tool for files in run.agent.files for tool in files.uses)]
+    declared = (given for given in named if sanitize_tool_name(given) == name)
     call = run.agent.tool_call(next(declared, name), None, arguments)
     try:
         yield call
@@ -99,12 +100,17 @@ def _settled(run: Run, request: Request, outcome: Any) -> Any:
     return outcome
 
 
+def _minds_cache() -> bool:
+    run = running.get()
+    return run is not None and not run.agent.engine.policy.observe_only
+
+
 def cache_read(original: Any, cache: Any, /, tool: str, input: str) -> Any:
-    return original(cache, _OWN_ENTRIES + tool if running.get() else tool, input)
+    return original(cache, _OWN_ENTRIES + tool if _minds_cache() else tool, input)
 
 
 def cache_add(original: Any, cache: Any, /, tool: str, input: str, output: Any) -> None:
-    if running.get() is None:
+    if not _minds_cache():
         original(cache, tool, input, output)
     elif (request := requested.get()) and not request.touched_memory:
         original(cache, _OWN_ENTRIES + tool, input, output)

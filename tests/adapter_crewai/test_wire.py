@@ -1,0 +1,72 @@
+"""CrewAI's real OpenAI and Anthropic clients, against a local server that checks message order."""
+
+from pathlib import Path
+
+import pytest
+from crewai import LLM, Crew
+from crewai.events import crewai_event_bus
+from crewai.state.checkpoint_config import CheckpointConfig
+from crewai.utilities.agent_utils import is_tool_call_list
+
+from ccs_adapters.crewai import coherent, memory_tools
+from ccs_core import CoherenceAdapterCore
+from tests.adapter_crewai.support import NOTICE, REFUSED, agent, crew, task
+from tests.support.wire import Call, Reply, WireServer
+
+READ = Call("memory_read", {"key": "plan"})
+
+APIS = ["completions", "anthropic"]
+if is_tool_call_list([{"id": "1", "name": "read", "arguments": "{}"}]):
+    APIS.append("responses")  # Older releases take that API's tool calls for a final answer.
+
+
+def client(api, wire, **fields):
+    if api == "anthropic":
+        return LLM(model="anthropic/claude-sonnet-4-5", base_url=wire.anthropic_url, **fields)
+    return LLM(model="openai/gpt-4o", base_url=wire.openai_url, api=api, **fields)
+
+
+@pytest.mark.parametrize("strategy", ["lazy", "eager"])
+@pytest.mark.parametrize("api", APIS)
+def test_a_notice_and_a_refusal_are_valid_messages(tmp_path, api, strategy):
+    core = CoherenceAdapterCore(f"sqlite:///{tmp_path}/ledger.db", strategy=strategy)
+    core.agent("seed").write("plan", "A\n")
+    replies = iter(
+        [
+            Reply(calls=[READ]),
+            Reply(calls=[Call("memory_write", {"key": "plan", "content": "C"}), READ]),
+            Reply(calls=[Call("memory_list", {"prefix": ""})]),
+            Reply("Done."),
+        ]
+    )
+
+    def script(request):
+        if len(wire.requests) in (2, 3):
+            core.agent("bob").append("plan", "B\n")
+        return next(replies)
+
+    with WireServer(script) as wire:
+        llm = client(api, wire, api_key="unused")
+        # Respecting the window would have the client call a token-counting endpoint too.
+        ana = agent("ana", llm, tools=memory_tools(), respect_context_window=False)
+        assert coherent(crew(ana), core=core).kickoff().raw == "Done."
+    assert REFUSED in wire.requests[2].text
+    assert NOTICE in str(wire.requests[3].messages[-1])
+
+
+def test_a_crew_restored_from_a_checkpoint_is_guarded(core, monkeypatch):
+    with WireServer(lambda request: "Done.") as wire:
+        monkeypatch.setenv("OPENAI_API_KEY", "unused")
+        monkeypatch.setenv("OPENAI_BASE_URL", wire.openai_url)
+        ana = agent("ana", client("completions", wire))
+        tasks = [task(ana, "First."), task(ana, "Second.")]
+        team = Crew(agents=[ana], tasks=tasks, checkpoint=CheckpointConfig(location="saved"))
+        coherent(team, core=core).kickoff()
+        crewai_event_bus.flush()
+        before = [event.kind for event in core.trace()].count("model-call")
+        first = min(Path("saved").rglob("*.json"), key=lambda path: path.stat().st_mtime_ns)
+        wire.requests.clear()
+        team.kickoff(from_checkpoint=CheckpointConfig(location="saved", restore_from=first))
+        crewai_event_bus.flush()
+    assert wire.requests
+    assert [event.kind for event in core.trace()].count("model-call") == before + len(wire.requests)
