@@ -15,10 +15,12 @@ from ccs_core.conformance.scenarios import SCENARIOS, together
 from ccs_core.ledger.urls import scratch_url
 from ccs_core.protocol.errors import InvalidInput, MissingDependency
 
+_NAMES = [*SCENARIOS, together.NAME]
+
 
 @click.command()
 @click.option("--adapter", "adapters", multiple=True, help="Default: all that are installed.")
-@click.option("--scenario", "scenarios", multiple=True, type=click.Choice([*SCENARIOS, together.NAME]),
+@click.option("--scenario", "scenarios", multiple=True, type=click.Choice(_NAMES),
               metavar="NAME", help="Default: all.")  # fmt: skip
 @click.option("--url", help="Use scratch ledgers on this database. Its data is not touched.")
 @click.option("--matrix", "matrix_file", type=click.Path(dir_okay=False, path_type=Path),
