@@ -325,6 +325,16 @@ def retry_with_a_fresh_read(w):
     w.compile(graph.add_edge(START, "node")).invoke(GO)
 
 
+@legitimate
+def error_handler_undoes_its_nodes_put(w):
+    def fail(state):
+        raise ConnectionError
+
+    graph = builder("read")
+    graph.add_node("node", steps("write", fail), error_handler=lambda state: put(state["copy"]))
+    w.compile(graph.add_edge("read", "node")).invoke(GO)
+
+
 # Subgraphs and the functional API
 
 
@@ -405,6 +415,29 @@ def functional_tasks_write_in_turn(w):
         NODES["write"](write(write(NODES["read"](state)).result()).result())
 
     w.wrap(flow).invoke(GO)
+
+
+def paused_flow(w, meanwhile):
+    @entrypoint(InMemorySaver(), store=w.store)
+    def flow(state):
+        state = task(NODES["read"], name="read")(state).result()
+        state = task(NODES["write"], name="write")(state).result()
+        interrupt("go on?")
+        NODES["write"](state)
+
+    w.wrap(flow).invoke(GO, thread())
+    meanwhile()
+    w.wrap(flow).invoke(RESUME, thread())
+
+
+@stale
+def functional_flow_resumed_after_a_peer(w):
+    paused_flow(w, w.peer)
+
+
+@legitimate
+def functional_flow_resumed(w):
+    paused_flow(w, lambda: None)
 
 
 # Pauses, turns and runs
@@ -520,6 +553,14 @@ def fresh_read_after_a_pause(w):
 @legitimate
 def rerun_node_builds_on_its_second_read(w):
     graph = w.graph("node", node=steps("read", "pause", "write"), checkpointer=InMemorySaver())
+    graph.invoke(GO, thread())
+    w.peer()
+    graph.invoke(RESUME, thread())
+
+
+@legitimate(wrong=("graph",))
+def rerun_node_overwrites_on_purpose(w):
+    graph = w.graph("node", node=steps("glance", "pause", "reset"), checkpointer=InMemorySaver())
     graph.invoke(GO, thread())
     w.peer()
     graph.invoke(RESUME, thread())
@@ -718,6 +759,11 @@ def tool_does_its_own_read_modify_write(w):
 @legitimate
 def tool_overwrites_what_the_model_never_saw(w):
     w.agent(after(w.peer, PEEK), after(w.peer, PEEK)).invoke(ASK)
+
+
+@legitimate(wrong=("graph",))
+def tool_upserts_around_a_peer(w):
+    w.agent(WRITE, after(w.peer, WRITE)).invoke(ASK)
 
 
 @legitimate

@@ -21,12 +21,12 @@ from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt import ToolNode, create_react_agent
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from ccs_adapters.langgraph import CCSStore, CoherenceMiddleware, coherent, memory_tools
-from ccs_core import CoherenceAdapterCore, Conflict
+from ccs_core import CoherenceAdapterCore, CoherentVolume, Conflict
 from tests.adapter_langgraph.support import (
     ASK,
     KEY,
@@ -299,6 +299,28 @@ def test_a_search_that_hides_a_change_is_no_read_of_it_until_a_refusal_has_shown
     )
     guarded(model, [count]).invoke(ASK)
     assert model.statuses == ["success", "success", "error", "success", "success"]
+
+
+def test_declared_file_tools_are_guarded_and_let_go_of_their_file(guarded, run, core, tmp_path):
+    (tmp_path / "files").mkdir()
+    (notes := tmp_path / "files" / "notes.md").write_text("start")
+    volume = CoherentVolume(notes.parent, managed=("*.md",), core=core)
+    load = tool("load", description="Read.")(lambda path: Path(path).read_text())
+    save = tool("save", description="Write.")(lambda path, text: Path(path).write_text(text))
+    files = volume.tools(reads={"load": "path"}, writes={"save": "path"})
+    read, write = call("load", path=str(notes)), call("save", path=str(notes), text="mine")
+    model = script(read, after(lambda: notes.write_text("theirs"), write), read, write)
+    run(guarded(model, [load, save], options={"files": files}), ASK)
+    assert model.statuses == ["success", "error", "success", "success"]
+    elsewhere(volume.append, "notes.md", " and more")
+    assert notes.read_text() == "mine and more"
+
+
+@pytest.mark.filterwarnings("ignore:create_react_agent")
+def test_the_older_prebuilt_agent_is_guarded_too(store):
+    model = script(READ, after(lambda: peer_adds(store), WRITE))
+    coherent(create_react_agent(model, TOOLS, store=store)).invoke(ASK)
+    assert model.statuses == ["success", "error"]
 
 
 # The ready-made tools.

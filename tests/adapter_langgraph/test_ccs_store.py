@@ -127,6 +127,16 @@ def test_only_the_hits_of_a_search_count_as_read(store):
     assert stored(store) == ["upsert"]
 
 
+def test_a_search_is_traced_and_leaves_out_what_was_superseded(store, core):
+    old, new = (store.ledger_key(NS, key) for key in (KEY, "new plan"))
+    core.agent("ana").write(new, {"lines": ["new"]}, supersedes=old)
+    assert [hit.key for hit in store.search(NS)] == ["new plan"]
+    store.search(("nothing",))
+    assert [e.detail["hits"] for e in core.trace() if e.kind == "search"] == [[new], []]
+    store.put(NS, KEY, {"lines": ["current again"]})
+    assert len(store.search(NS)) == 2
+
+
 def test_ordering_filters_compare_dates_and_skip_items_without_the_field(store):
     for day in ("2030-01-01", "2030-02-01"):
         store.put(NS, day, {"due": day})

@@ -184,6 +184,18 @@ def test_parts_shared_with_other_graphs_stay_unguarded(core):
     assert guarded == [True, True, False, False]
 
 
+@pytest.mark.parametrize("by", ["a parent", "a server"])
+def test_a_store_that_is_supplied_later_is_guarded_too(core, by):
+    store = seeded(InMemoryStore())
+    graph = coherent(appenders(2, []).compile(), core=core, retries=1)
+    if by == "a parent":
+        graph = builder("child", child=graph).compile(store=store)
+    else:
+        graph = graph.copy(update={"store": store})
+    graph.invoke(GO)
+    assert len(lines(store)) == 3
+
+
 def test_wrapping_twice_adds_options_and_nothing_else(core):
     graph = coherent(appenders(2, []).compile(store=seeded(InMemoryStore())), core=core)
     store = graph.store

@@ -1,4 +1,6 @@
+import re
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from langgraph.store.memory import InMemoryStore
@@ -60,3 +62,14 @@ def test_a_legitimate_put_passes_unless_listed_as_refused(shape, setup):
     store, refused = guarded(shape, setup)
     assert bool(refused) == (setup in shape.wrong)
     assert refused or stored(store) == stored(on_plain_store(shape))
+
+
+def test_the_docs_give_the_tables_counts_and_name_real_tests():
+    here = Path(__file__).parent
+    page = (here.parents[1] / "docs" / "langgraph.md").read_text()
+    assert f"of {len(STALE)} stale shapes | Refused, of {len(LEGITIMATE)} legitimate" in page
+    for setup, row in (("store", "A guarded store alone"), ("graph", "`coherent(graph)`")):
+        missed, refused = (sum(setup in s.wrong for s in kind) for kind in (STALE, LEGITIMATE))
+        assert f"| {row} | {missed} | {refused} |" in page
+    tests = "".join(path.read_text() for path in here.glob("test_*.py"))
+    assert [name for name in re.findall(r"`(test_\w+)`", page) if f"def {name}(" not in tests] == []

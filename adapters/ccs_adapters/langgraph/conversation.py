@@ -4,7 +4,7 @@ import re
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
@@ -36,15 +36,13 @@ class Conversation:
         self._sees_model_calls = False
         self._calls: list[Call] = []
 
-    def before_model_call(
-        self, task: "Task", prompt: list[str], engines: Iterable[Engine]
-    ) -> str | None:
+    def begin_turn(self, task: "Task", engines: Iterable[Engine]) -> None:
+        """The model is about to be called in `task`."""
         with self._mutex:
             self._sees_model_calls = True
             self._end_turn()
             for engine in engines:
                 self.take_from_nodes(task, engine)
-            return self.agent.before_model_call(prompt, lasting=False)
 
     def admit(self, call: "Call") -> None:
         """Where we see no model call, a tool call in a new step shows that there was one."""
@@ -163,9 +161,18 @@ class Call(ToolCall):
         return super().view_on(engine)
 
     def views(self) -> list[View]:
-        for engine, _ in list(self.task.graph.run.histories.values()):
+        for engine in self.task.graph.run.engines():
             self.view_on(engine)
         return super().views()
+
+    def begin(self) -> Self:
+        if self.agent.saved:
+            self.views()  # Loaded here, so that `core.current()` does no I/O.
+        return super().begin()
+
+    def answers(self, result: object) -> list[ToolMessage]:
+        """The call's own messages in a tool's result, or in a task's writes."""
+        return [message for message in _tool_messages(result) if message.tool_call_id == self.id]
 
     def admit(self) -> None:
         with self._opening:
@@ -186,7 +193,7 @@ class Call(ToolCall):
         says: that brings the model up to date only if the result shows the change.
         """
         self._failed = failed
-        messages = [m for m in tool_messages(result) if m.tool_call_id == self.id]
+        messages = self.answers(result)
         erred = any(message.status == "error" for message in messages)
         for turns, fork in self.forks() if messages else ():
             reads = fork.outcome().keys() - fork.outcome(delivered=False).keys()
@@ -201,17 +208,16 @@ class Call(ToolCall):
         self.conversation.publish(self)
 
 
-def tool_messages(result: object) -> Iterator[ToolMessage]:
-    """The tool messages in a tool's result, or in a task's writes."""
+def _tool_messages(result: object) -> Iterator[ToolMessage]:
     if isinstance(result, ToolMessage):
         yield result
     elif isinstance(result, Command):
-        yield from tool_messages(result.update)
+        yield from _tool_messages(result.update)
     elif isinstance(result, dict):
-        yield from tool_messages(list(result.values()))
+        yield from _tool_messages(list(result.values()))
     elif isinstance(result, list | tuple | deque):
         for part in result:
-            yield from tool_messages(part)
+            yield from _tool_messages(part)
 
 
 def _shows(text: str, before: Payload | None, after: Payload | None) -> bool:

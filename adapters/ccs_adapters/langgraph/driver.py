@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar, TypedDict, TypeVar
 from urllib.parse import quote
 from uuid import uuid4
 
 from langchain.agents import create_agent
-from langchain_core.language_models import BaseChatModel
+from langchain.agents.middleware import SummarizationMiddleware
+from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.config import get_store
@@ -58,6 +60,7 @@ class LangGraphDriver(Driver):
             ScriptedChat(script=role.model),
             [*role.tools, ask_helper, *(memory.tools() if memory else ())],
             store=memory.store if memory else None,
+            middleware=[_summarising(role.window)] if role.window else [],
             name=role.name,
         )
         if self.options is not None:
@@ -98,6 +101,13 @@ class ScriptedChat(BaseChatModel):
             calls = [{"id": uuid4().hex, "name": name, "args": args} for name, args in reply]
             message = AIMessage("", tool_calls=calls)
         return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+def _summarising(window: int) -> Any:
+    summariser = GenericFakeChatModel(messages=repeat("Some work was done."))
+    return SummarizationMiddleware(
+        summariser, trigger=("messages", window + 2), keep=("messages", window)
+    )
 
 
 def _plain(message: BaseMessage) -> Message:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
@@ -9,11 +10,14 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
 from langgraph.types import RetryPolicy
 
 from ccs_adapters.langgraph import seams
 from ccs_adapters.langgraph.hooks import CoherenceMiddleware, acting_as
 from ccs_adapters.langgraph.runs import Task, task_of
+from ccs_adapters.langgraph.store import GuardedStore
+from ccs_adapters.langgraph.wrapped_store import WrappedStore
 from ccs_core.calls import Guard, GuardOptions
 from ccs_core.concurrency import offload
 from ccs_core.protocol.errors import Conflict
@@ -24,23 +28,35 @@ _curable: WeakSet[BaseException] = WeakSet()
 """Conflicts over what the refused node had read itself, and so would read again."""
 
 
-def is_guarded(graph: AnyGraph) -> bool:
-    return any(isinstance(node.node, GuardedNode) for node in graph.nodes.values())
+class Wrapping:
+    """One graph's `coherent(...)`."""
+
+    def __init__(self, options: GuardOptions, retries: int) -> None:
+        self.options = options
+        self.retries = retries
+        self.guard = Guard(**options)
+        self._supplied: tuple[BaseStore, GuardedStore] | None = None
+
+    def with_guarded_store(self, config: seams.Config) -> Any:
+        """A parent graph or LangGraph Server may supply a store that we weren't given."""
+        store, supplied = seams.store_in(config), self._supplied
+        if store is None or isinstance(store, GuardedStore):
+            return config
+        if supplied is None or supplied[0] is not store:
+            supplied = self._supplied = store, WrappedStore(store, self.guard.core, None)
+        return seams.with_store(config, supplied[1])
 
 
-def options_of(graph: AnyGraph) -> tuple[GuardOptions, int]:
-    """What the graph has been guarded with so far."""
-    for node in graph.nodes.values():
-        if isinstance(node.node, GuardedNode):
-            return node.node.options, node.node.retries
-    return {}, 0
+def wrapping_of(graph: AnyGraph) -> Wrapping | None:
+    runnables = (node.node for node in graph.nodes.values())
+    return next((node.wrapping for node in runnables if isinstance(node, GuardedNode)), None)
 
 
-def guard_graph(graph: AnyGraph, options: GuardOptions, retries: int) -> None:
-    guard, hooks = Guard(**options), CoherenceMiddleware(**options)
+def guard_graph(graph: AnyGraph, wrapping: Wrapping) -> None:
+    hooks = CoherenceMiddleware(**wrapping.options)
     rerun = RetryPolicy(
         retry_on=_curable.__contains__,
-        max_attempts=retries + 1,
+        max_attempts=wrapping.retries + 1,
         initial_interval=0.002,
         jitter=False,
     )
@@ -51,92 +67,82 @@ def guard_graph(graph: AnyGraph, options: GuardOptions, retries: int) -> None:
         bound = node.bound
         changes: dict[str, Any] = {}
         if isinstance(bound, Pregel):
-            if not is_guarded(bound) or retries or options.get("effects"):
-                its_options, its_retries = options_of(bound)
-                effects = {**(options.get("effects") or {}), **(its_options.get("effects") or {})}
-                bound = seams.copy_graph(bound)
-                merged: GuardOptions = {**options, **its_options, "effects": effects}
-                guard_graph(bound, merged, its_retries or retries)
-                changes["subgraphs"] = [bound] if node.subgraphs else []
+            bound = _guarded_copy(bound, wrapping)
+            changes["subgraphs"] = [bound] if node.subgraphs else []
         elif isinstance(bound, ToolNode):
             bound = seams.hook_tools(bound, hooks.wrap_tool_call, hooks.awrap_tool_call)
         elif seams.is_agent_model(name, bound):
             bound = seams.hook_model(bound, hooks.wrap_model_call, hooks.awrap_model_call)
-        elif retries:
+        elif wrapping.retries:
             changes["retry_policy"] = [rerun, *(node.retry_policy or graph.retry_policy)]
-
-        def around(runnable: Runnable[Any, Any]) -> GuardedNode:
-            return GuardedNode(runnable, guard, node, options, retries)
-
-        return seams.copy_node(node, around, bound=bound, **changes)
+        return seams.copy_node(node, partial(GuardedNode, wrapping, node), bound=bound, **changes)
 
     graph.nodes = {name: guarded(name, node) for name, node in graph.nodes.items()}
+
+
+def _guarded_copy(subgraph: AnyGraph, outer: Wrapping) -> AnyGraph:
+    """A subgraph that was wrapped by itself keeps its own options, and gains its parent's."""
+    wrapping = outer
+    if own := wrapping_of(subgraph):
+        effects = {**outer.guard.effects, **own.guard.effects}
+        options: GuardOptions = {**outer.options, **own.options, "effects": effects}
+        wrapping = Wrapping(options, own.retries or outer.retries)
+    copy = seams.copy_graph(subgraph)
+    guard_graph(copy, wrapping)
+    return copy
 
 
 class GuardedNode(Runnable[Any, Any]):
     """Runs a node with its view current. It adds nothing to traces or streams."""
 
-    def __init__(
-        self,
-        inner: Runnable[Any, Any],
-        guard: Guard,
-        original: object,
-        options: GuardOptions,
-        retries: int,
-    ) -> None:
+    def __init__(self, wrapping: Wrapping, original: object, inner: Runnable[Any, Any]) -> None:
         self.name = inner.name
+        self.wrapping = wrapping
         self.original = original
-        self.options = options
-        self.retries = retries
         self._inner = inner
-        self._guard = guard
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         task = self._task(config)
         try:
-            with self._running(task):
-                return self._inner.invoke(input, config, **kwargs)
+            with self._running(task, config) as guarded:
+                return self._inner.invoke(input, guarded, **kwargs)
         except GraphInterrupt:
-            self._pause(task)
+            task.pause()
             raise
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        async with self._arunning(config):
-            return await self._inner.ainvoke(input, config, **kwargs)
+        async with self._arunning(config) as guarded:
+            return await self._inner.ainvoke(input, guarded, **kwargs)
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        async with self._arunning(config):
-            chunks = [chunk async for chunk in self._inner.astream(input, config, **kwargs)]
+        async with self._arunning(config) as guarded:
+            chunks = [chunk async for chunk in self._inner.astream(input, guarded, **kwargs)]
         for chunk in chunks:
             yield chunk
 
     def _task(self, config: RunnableConfig | None) -> Task:
-        task = task_of(config, self._guard, wired=True)
+        task = task_of(config, self.wrapping.guard, wired=True)
         if task is None:
             raise seams.unsupported("a task id in a node's config")
         return task
 
     @contextmanager
-    def _running(self, task: Task) -> Iterator[None]:
+    def _running(self, task: Task, config: Any) -> Iterator[RunnableConfig]:
         try:
-            with acting_as(self._guard, task):
-                yield
+            with acting_as(self.wrapping.guard, task):
+                yield self.wrapping.with_guarded_store(config)
         except Conflict as conflict:
             (_curable.add if task.has_read(conflict.key) else _curable.discard)(conflict)
             raise
 
     @asynccontextmanager
-    async def _arunning(self, config: RunnableConfig | None) -> AsyncIterator[None]:
+    async def _arunning(self, config: RunnableConfig | None) -> AsyncIterator[RunnableConfig]:
         task = self._task(config)
         try:
-            with self._running(task):
-                yield
+            with self._running(task, config) as guarded:
+                yield guarded
         except GraphInterrupt:
-            await offload(self._pause, task)
+            await offload(task.pause)
             raise
-
-    def _pause(self, task: Task) -> None:
-        if not task.runs_tools:
-            task.pause()

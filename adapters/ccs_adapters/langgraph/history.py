@@ -75,6 +75,8 @@ class History:
 
     def below(self, parent: Position, key: str) -> Seen | None:
         """The newest observation by the subgraphs, `@task`s and tools that `parent` has run."""
+        if not parent.has_children:
+            return None
         with self._mutex:
             marks = self._marks.get(key, {})
             found = [mark.seen for at, mark in marks.items() if parent in at.chain[:-1]]
@@ -85,6 +87,8 @@ class History:
 
     def record(self, source: Position, changes: Mapping[str, Seen | None]) -> None:
         """None takes back what `source` recorded earlier."""
+        if not changes:
+            return
         alone = not any(position.has_siblings for position in source.chain)
         with self._mutex:
             self._save(source, {key: seen for key, seen in changes.items() if seen})
@@ -140,7 +144,8 @@ class History:
         if self._saving:
             with self._mutex:
                 marks = self.all_inherited(source)
-                self._write(f"task {source.id}", {k: m.seen for k, m in marks.items()})
+                by_nodes = {key: mark.seen for key, mark in marks.items() if not mark.by_tool}
+                self._write(f"task {source.id}", by_nodes)
                 earlier = self.read_before_pause(source)
                 self._write(f"paused {source.id}", {k: read[k] for k in read.keys() - earlier})
 

@@ -7,10 +7,11 @@ from typing import Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.tools import ToolException
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from ccs_adapters.langgraph import seams
-from ccs_adapters.langgraph.conversation import Call, tool_messages
+from ccs_adapters.langgraph.conversation import Call
 from ccs_adapters.langgraph.runs import Here, Task, task_of
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_core.calls import Guard, GuardOptions
@@ -42,29 +43,44 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
         return self._guard
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
-        with _Briefing(self._guard_for(request.runtime.store), request) as briefing:
-            return handler(briefing.request())
+        guard = self._guard_for(request.runtime.store)
+        with _briefing(guard) as task:
+            if task is not None:
+                conversation = task.graph.conversation(guard, hooked=True)
+                conversation.begin_turn(task, _engines(task, request, conversation.agent.saved))
+                notice = conversation.agent.before_model_call(**_texts(request))
+                request = _with_notice(request, task, notice)
+            return handler(request)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
-        with _Briefing(self._guard_for(request.runtime.store), request) as briefing:
-            told = await offload(briefing.request) if briefing.queries else briefing.request()
-            return await handler(told)
+        guard = self._guard_for(request.runtime.store)
+        with _briefing(guard) as task:
+            if task is not None:
+                conversation = task.graph.conversation(guard, hooked=True)
+                engines = _engines(task, request, conversation.agent.saved)
+                if conversation.agent.saved:
+                    await offload(conversation.begin_turn, task, engines)
+                else:
+                    conversation.begin_turn(task, engines)
+                notice = await conversation.agent.abefore_model_call(**_texts(request))
+                request = _with_notice(request, task, notice)
+            return await handler(request)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
         guard = self._guard_for(request.runtime.store)
         if (call := _open(guard, request)) is None:
             return handler(request)
-        _begin(call)
         result, error = None, None
         try:
-            if not call.refusal:
-                with acting_as(guard, call):
+            if not call.begin().refusal:
+                with call.current(), acting_as(guard, call):
                     result = handler(request)
         except BaseException as raised:
             error = raised
-        _end(call, result, error)
+        call.finish(error or _failure(call, result))
+        call.settle(result, failed=error is not None)
         return _reply(call, result, error)
 
     async def awrap_tool_call(
@@ -73,19 +89,16 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
         guard = self._guard_for(request.runtime.store)
         if (call := _open(guard, request)) is None:
             return await handler(request)
-        if call.agent.saved or call.name in call.agent.effects:
-            await offload(_begin, call)
         result, error = None, None
         try:
-            if not call.refusal:
-                with acting_as(guard, call):
+            if not (await call.abegin()).refusal:
+                with call.current(), acting_as(guard, call):
                     result = await handler(request)
         except BaseException as raised:
             error = raised
+        await call.afinish(error or _failure(call, result))
         if call.touched_memory:
-            await offload(_end, call, result, error)
-        else:
-            _end(call, result, error)
+            await offload(call.settle, result, failed=error is not None)
         return _reply(call, result, error)
 
 
@@ -98,42 +111,39 @@ def acting_as(guard: Guard, place: Task | Call) -> Iterator[None]:
         acting.reset(token)
 
 
-class _Briefing:
-    """One model call. If two of our hooks are around it, the outer one speaks."""
+@contextmanager
+def _briefing(guard: Guard) -> Iterator[Task | None]:
+    """The model call's task; None if an outer hook of ours has it, or if no graph is running."""
+    task, outer = task_of(seams.running_config(), guard), _briefed.get()
+    token = _briefed.set(task)
+    try:
+        yield None if task is outer else task
+    finally:
+        _briefed.reset(token)
 
-    def __init__(self, guard: Guard, request: ModelRequest[Any]) -> None:
-        self._guard = guard
-        self._request = request
-        task = task_of(seams.running_config(), guard)
-        self._task = None if task is _briefed.get() else task
 
-    def __enter__(self) -> "_Briefing":
-        self._token = _briefed.set(self._task or _briefed.get())
-        return self
+def _engines(task: Task, request: ModelRequest[Any], saved: bool) -> list[Engine]:
+    """The ledgers on which this run, or an earlier one on its thread, may have seen something."""
+    store = request.runtime.store
+    earlier = [store.core.engine] if saved and isinstance(store, GuardedStore) else []
+    return [*task.graph.run.engines(), *earlier]
 
-    def __exit__(self, *_: object) -> None:
-        _briefed.reset(self._token)
 
-    @property
-    def queries(self) -> bool:
-        if self._task is None:
-            return False
-        graph = self._task.graph
-        return bool(graph.run.histories) or graph.conversation(self._guard, hooked=True).agent.saved
+def _texts(request: ModelRequest[Any]) -> dict[str, Any]:
+    system = [str(request.system_message.text)] if request.system_message else []
+    return {
+        "prompt": [*system, *(str(message.text) for message in request.messages)],
+        "history": [*system, *(str(message.text) for message in request.state["messages"])],
+        "fresh": system,
+        "lasting": False,
+    }
 
-    def request(self) -> ModelRequest[Any]:
-        task, request = self._task, self._request
-        if task is None:
-            return request
-        conversation = task.graph.conversation(self._guard, hooked=True)
-        engines: list[Engine] = [engine for engine, _ in list(task.graph.run.histories.values())]
-        if conversation.agent.saved and isinstance(store := request.runtime.store, GuardedStore):
-            engines.append(store.core.engine)
-        prompt = [str(message.text) for message in request.messages]
-        task.notice = conversation.before_model_call(task, prompt, engines) or task.notice
-        if task.notice is None:
-            return request
-        return request.override(messages=[*request.messages, HumanMessage(task.notice)])
+
+def _with_notice(request: ModelRequest[Any], task: Task, notice: str | None) -> ModelRequest[Any]:
+    task.notice = notice or task.notice
+    if task.notice is None:
+        return request
+    return request.override(messages=[*request.messages, HumanMessage(task.notice)])
 
 
 def _open(guard: Guard, request: ToolCallRequest) -> Call | None:
@@ -145,28 +155,20 @@ def _open(guard: Guard, request: ToolCallRequest) -> Call | None:
     return task.call(guard, request.tool_call, hooked=True)
 
 
-def _begin(call: Call) -> None:
-    if call.agent.saved:
-        call.view_on(call.engine)  # Loaded here, so that `core.current()` does no I/O.
-    call.begin()
-
-
-def _end(call: Call, result: Any, error: BaseException | None) -> None:
-    call.finish(error)
-    call.settle(result, failed=error is not None)
+def _failure(call: Call, result: object) -> ToolException | None:
+    """An error that `handle_tool_errors` has already turned into a message."""
+    return ToolException() if any(m.status == "error" for m in call.answers(result)) else None
 
 
 def _reply(call: Call, result: Any, error: BaseException | None) -> Any:
     """The tool's result, with the refusal in it even if the tool hid that."""
-    refusal = call.refusal
     if error is not None and conflict_in(error) is None:
         raise error
-    if refusal is None:
+    if (refusal := call.refusal) is None:
         return result
     if result is None:
         return ToolMessage(refusal, name=call.name, tool_call_id=call.id, status="error")
-    answers = [message for message in tool_messages(result) if message.tool_call_id == call.id]
-    if not answers:
+    if not (answers := call.answers(result)):
         call.agent.tell(refusal)
     for message in answers:
         if isinstance(message.content, list):

@@ -68,14 +68,15 @@ class CCSStore(GuardedStore):
             self._engine.ledger.refresh([key])
         return Item(value=record.value, key=op.key, namespace=op.namespace, **times_of(head))
 
-    def _search(self, view: View, op: SearchOp) -> list[SearchItem]:
+    def _search(self, view: View, op: SearchOp) -> tuple[list[SearchItem], bool]:
         ledger = self._engine.ledger
-        heads = [
+        live = [
             head
             for start in name_prefixes(op.namespace_prefix)
             for head in ledger.heads_under(self._prefix + start)
             if head.payload.exists and not head.expired
         ]
+        heads = [head for head in live if head.standing.role != "historical"]
         heads.sort(key=lambda head: (head.created_at, head.key))
         found: list[Head] = []
         for head in heads:
@@ -86,10 +87,11 @@ class CCSStore(GuardedStore):
         found = found[op.offset : op.offset + op.limit]
         if op.refresh_ttl and (expiring := [head.key for head in found if head.ttl]):
             ledger.refresh(expiring)
-        return [
+        hits = [
             SearchItem(*self._split(head.key), observe(view, head).value, **times_of(head))
             for head in found
         ]
+        return hits, len(heads) < len(live)
 
     def _namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
         keys = self._engine.ledger.keys(self._prefix)

@@ -30,6 +30,7 @@ class Position:
     checkpoint: str = ""
     is_call: bool = False
     has_siblings: bool = False
+    has_children: bool = False
     rerun: bool = False
     """In the step at which a paused run was resumed."""
     bit: int = 0
@@ -39,6 +40,8 @@ class Position:
 
     def __post_init__(self) -> None:
         self.chain = (*self.parent.chain, self) if self.parent else (self,)
+        if self.parent:
+            self.parent.has_children = True
 
 
 def order(source: Position, at: float, reader: Position) -> Order:

@@ -42,18 +42,22 @@ class Run:
         self.thread: str | None = outer.thread if outer else _thread(loop, guard)
         self.resumed: bool = outer.resumed if outer else loop.resumed
         self.conversations: dict[str, Conversation] = {}
-        self.histories: dict[str, tuple[Engine, History]] = {}
+        self._histories: dict[str, tuple[Engine, History]] = {}
         self._saving = None
         if self.thread:
             session = f"langgraph:{self.thread}{_label(path)}"
             self._saving = Saving(session, loop.turn, self.resumed, not loop.has_history)
 
     def history_on(self, engine: Engine) -> History:
-        if engine.ledger.id not in self.histories:
+        if engine.ledger.id not in self._histories:
             outer = self.outer_on(engine)
             history = History(engine.ledger.saved_views, self._saving, outer.all() if outer else {})
-            self.histories.setdefault(engine.ledger.id, (engine, history))
-        return self.histories[engine.ledger.id][1]
+            self._histories.setdefault(engine.ledger.id, (engine, history))
+        return self._histories[engine.ledger.id][1]
+
+    def engines(self) -> list[Engine]:
+        """One for each ledger that the run has touched."""
+        return [engine for engine, _ in list(self._histories.values())]
 
     def outer_on(self, engine: Engine) -> Observations | None:
         return writer_of(self.tool.view_on(engine)).observations if self.tool else None
@@ -161,14 +165,14 @@ class Task:
         return view
 
     def views(self) -> list[View]:
-        return [self.view_on(engine) for engine, _ in list(self.graph.run.histories.values())]
+        return list(map(self.view_on, self.graph.run.engines()))
 
     def has_read(self, key: str) -> bool:
         """Whether running the task again would read the key again."""
         return any(seen.has_read(key) for seen, _ in list(self._writers.values()))
 
     def pause(self) -> None:
-        for view in self.views():
+        for view in () if self.runs_tools else self.views():
             self._writers[writer_of(view).engine.ledger.id][0].pause()
 
     def call(self, guard: Guard, asked: Mapping[str, Any], *, hooked: bool) -> Call:

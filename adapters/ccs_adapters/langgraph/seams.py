@@ -88,7 +88,7 @@ class TaskFacts(NamedTuple):
     checkpoint: str
     started: float | None
     caller: str | None
-    """For a `@task`, the id of the task that called it."""
+    """For a `@task` or an error handler, the id of the task that gave rise to it."""
     pushed: bool
     """One of possibly many runs of its node in this step: a `Send` or a `@task`."""
     runs_tools: bool
@@ -143,7 +143,7 @@ class Loop:
         return [
             Scheduled(task.id, task.name, task.triggers, task.input, task.writes)
             for task in tasks
-            if not _is_function(task.path)
+            if not _is_offshoot(task.path)
         ]
 
     def is_alone(self, task_id: str) -> bool:
@@ -167,7 +167,7 @@ class Loop:
                 configurable[scratchpad].step,
                 info.checkpoint_id,
                 info.node_first_attempt_time,
-                outer[-1].partition(":")[2] if _is_function(path) else None,
+                outer[-1].partition(":")[2] if _is_offshoot(path) else None,
                 path[0] == _PUSH,
                 isinstance(getattr(self._live.nodes.get(name), "bound", None), ToolNode),
                 task.writes if task else (),
@@ -176,8 +176,9 @@ class Loop:
             raise unsupported(f"a part of a task's config ({error})") from error
 
 
-def _is_function(path: Sequence[Any]) -> bool:
-    return bool(path[0] == _PUSH and path[-1] is True)
+def _is_offshoot(path: Sequence[Any]) -> bool:
+    """Whether the task is a `@task` or a node's error handler, which run within another's step."""
+    return bool(path[0] == _PUSH and path[-1] is True) or "node_error_handler" in path[2:]
 
 
 def _turn(loop: Any) -> str:
@@ -232,6 +233,17 @@ def copy_node(node: Any, around: Callable[[Runnable[Any, Any]], Any], **changes:
     if copied.node is not None:
         vars(copied)["node"] = around(copied.node)
     return copied
+
+
+def store_in(config: Config) -> BaseStore | None:
+    store: BaseStore | None = config["configurable"][_RUNTIME].store
+    return store
+
+
+def with_store(config: Config, store: BaseStore) -> Any:
+    configurable = config["configurable"]
+    runtime = configurable[_RUNTIME].override(store=store)
+    return {**config, "configurable": {**configurable, _RUNTIME: runtime}}
 
 
 def copy_graph(graph: Pregel[Any, Any, Any, Any]) -> Pregel[Any, Any, Any, Any]:

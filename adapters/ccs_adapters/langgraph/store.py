@@ -31,13 +31,12 @@ from ccs_core.calls import Guard
 from ccs_core.concurrency import offload, twin
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.ledger.model import Head
-from ccs_core.ledger.trace import event
 from ccs_core.protocol.errors import Conflict, InvalidInput
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import check_key
 from ccs_core.views.judge import Change
 from ccs_core.views.observations import Observations
-from ccs_core.views.view import View, observe, writer_of
+from ccs_core.views.view import View, observe, trace_search, writer_of
 from ccs_core.views.writer import Writer
 
 _forced: ContextVar[bool | None] = ContextVar("ccs_langgraph_forced", default=None)
@@ -107,6 +106,8 @@ class GuardedStore(BaseStore):
             view = place.view_on(self._engine)
         call = place if isinstance(place, Call) else None
         try:
+            if len(ops) == 1 and not isinstance(ops[0], PutOp):
+                return [self._answer(view, call, ops[0])]
             # A get in the same batch can't be what a put rests on, so the puts are noted first.
             puts = {self.ledger_key(*op[:2]): op for op in ops if isinstance(op, PutOp)}
             changes = [self._change(view, place, k, op, bool(force)) for k, op in puts.items()]
@@ -158,11 +159,11 @@ class GuardedStore(BaseStore):
                 call.asked_for.add(key)
             return self._get(view, key, op)
         if isinstance(op, SearchOp):
-            hits = self._search(view, op)
-            keys = {self.ledger_key(hit.namespace, hit.key) for hit in hits}
+            hits, hid_some = self._search(view, op)
+            keys = [self.ledger_key(hit.namespace, hit.key) for hit in hits]
             if call:
-                call.found |= keys
-            self._note_search(view, op, keys)
+                call.found.update(keys)
+            self._note_search(view, op, keys, hid_some)
             return hits
         if isinstance(op, ListNamespacesOp):
             return self._namespaces(op)
@@ -170,18 +171,19 @@ class GuardedStore(BaseStore):
             raise InvalidInput(f"{type(op).__name__} is not an operation of a store.")
         return None
 
-    def _note_search(self, view: View, op: SearchOp, hits: set[str]) -> None:
+    def _note_search(self, view: View, op: SearchOp, hits: list[str], hid_some: bool) -> None:
         """A search that leaves nothing out has also read the absence of all else."""
         writer = writer_of(view)
         prefixes = tuple(self._prefix + start for start in name_prefixes(op.namespace_prefix))
-        self._engine.ledger.trace.add(event("search", writer.author, prefixes[0], found=len(hits)))
+        trace_search(view, prefixes[0], hits)
         if op.filter or op.offset or len(hits) >= op.limit:
             return
-        if missing := {key for key in writer.observations.all() if key.startswith(prefixes)} - hits:
+        held = {key for key in writer.observations.all() if key.startswith(prefixes)}
+        if missing := held.difference(hits):
             for head in self._engine.keyspace.heads(missing).values():
                 if not head.payload.exists:
                     observe(view, head)
-        if not op.query or self._queries_find_all:
+        if not hid_some:
             listed = self._listed.setdefault(writer.observations, set())
             if len(listed) > outside.REMEMBERED_KEYS:
                 listed.clear()
@@ -221,16 +223,16 @@ class GuardedStore(BaseStore):
                 ):
                     observations.move(change.key, Seen(version, not seen or seen.looked, True))
 
-    _queries_find_all = True
-    """Whether a search with a query also returns the items that are not indexed."""
-
     @abstractmethod
     def _get(self, view: View, key: str, op: GetOp) -> Item | None:
         """Return the current item, and count it as read."""
 
     @abstractmethod
-    def _search(self, view: View, op: SearchOp) -> list[SearchItem]:
-        """Return current items only, and count them as read."""
+    def _search(self, view: View, op: SearchOp) -> tuple[list[SearchItem], bool]:
+        """Return current items only, and count them as read.
+
+        Also says whether items may be left out for another reason than a filter or a limit.
+        """
 
     @abstractmethod
     def _namespaces(self, op: ListNamespacesOp) -> list[Namespace]: ...

@@ -7,7 +7,7 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 
 from ccs_adapters.langgraph import seams
-from ccs_adapters.langgraph.graph import guard_graph, options_of
+from ccs_adapters.langgraph.graph import Wrapping, guard_graph, wrapping_of
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_adapters.langgraph.wrapped_store import WrappedStore
 from ccs_core.calls import Guard, GuardOptions
@@ -49,12 +49,14 @@ def coherent(
         )
     if retries is not None and (type(retries) is not int or retries < 0):
         raise InvalidInput(f"retries must be 0, 1, 2, …, not {retries!r}.")
-    earlier, earlier_retries = options_of(target)
+    earlier: GuardOptions = {}
+    if wrapping := wrapping_of(target):
+        earlier, retries = wrapping.options, wrapping.retries if retries is None else retries
     core = core or earlier.get("core")
     store = None if target.store is None else _guard_store(target.store, core, name)
     merged: GuardOptions = {**earlier, **options}  # type: ignore[typeddict-item]
     merged["core"] = core or (store.core if store else Guard(**merged).core)
-    guard_graph(target, merged, earlier_retries if retries is None else retries)
+    guard_graph(target, Wrapping(merged, retries or 0))
     target.store = store
     return target
 

@@ -116,9 +116,6 @@ class WrappedStore(GuardedStore):
         self._source.address = storage.address
         self._attached = False
         super().__init__(storage.core, self._source.prefix)
-        self._queries_find_all = isinstance(inner, InMemoryStore) or not getattr(
-            inner, "index_config", None
-        )
 
     @property
     def supports_ttl(self) -> bool:  # type: ignore[override]
@@ -148,7 +145,7 @@ class WrappedStore(GuardedStore):
 
     def _get(self, view: View, key: str, op: GetOp) -> Item | None:
         item: Item | None = self._source.ask(op)
-        head = self._engine.ledger.heads([key])[key]
+        head = self._engine.ledger.head(key)
         if not self._agree(head, item):
             head = self._engine.keyspace.head(key)
             item = self._source.ask(op)
@@ -160,7 +157,7 @@ class WrappedStore(GuardedStore):
             return Item(value=value, key=op.key, namespace=op.namespace, **times_of(head))
         return deepcopy(item)
 
-    def _search(self, view: View, op: SearchOp) -> list[SearchItem]:
+    def _search(self, view: View, op: SearchOp) -> tuple[list[SearchItem], bool]:
         self._engine.keyspace.finish(self._source)
         for _ in range(_SEARCHES):
             found: list[SearchItem] = self._source.ask(op)
@@ -180,7 +177,9 @@ class WrappedStore(GuardedStore):
                 hit.value = head.payload.plain()
             observe(view, head)
             current.append(hit)
-        return current
+        # The SQL stores answer a query from their index, which need not hold every item.
+        by_index = op.query and getattr(self._inner, "index_config", None)
+        return current, bool(by_index) and not isinstance(self._inner, InMemoryStore)
 
     def _agree(self, head: Head, item: Item | None) -> bool:
         if head.unfinished or (head.version and head.held is None):
