@@ -1,3 +1,4 @@
+import asyncio
 import signal
 
 import pytest
@@ -190,3 +191,25 @@ async def test_encryption_outside_compaction_is_guarded_too(core, open_sqlite):
     assert new == "new"
     # Older SDKs hand the summariser ciphertext in this order of layers, wrapped or not.
     assert summary == "summary of old" or VERSION < (0, 28)
+
+
+@pytest.mark.parametrize("objects", [1, 12])
+@on_a_loop
+async def test_runs_that_all_compact_at_once_keep_each_turn_once(core, open_sqlite, objects):
+    sessions = [compacting(open_sqlite(Subclassed), automatic=True) for _ in range(objects)]
+    for session in sessions:
+        session.compaction_mode = "input"
+    together = asyncio.Barrier(12)
+
+    async def take_turn(n):
+        session = coherent(sessions[n % objects], core=core)
+        await run(speaker(together.wait, f"<answer {n}>"), f"<question {n}>", session=session)
+        await session.run_compaction(FORCE)
+
+    await asyncio.gather(*map(take_turn, range(12)))
+
+    left = "".join(await texts(open_sqlite()))
+    assert "summary of" in left
+    assert {left.count(f"<{kind} {n}>") for kind in ("question", "answer") for n in range(12)} == {
+        1
+    }

@@ -10,6 +10,7 @@ from agents.memory import OpenAIConversationsSession
 
 from ccs_adapters.openai_agents import coherent, items, memory_tools
 from ccs_core import CoherenceAdapterCore, InvalidInput, StaleView
+from ccs_core.calls import GuardedAgent
 from tests.adapter_openai_agents.summaries import compacting
 from tests.adapter_openai_agents.support import (
     READ,
@@ -394,3 +395,24 @@ async def test_a_core_that_only_observes_changes_nothing(core, open_sqlite):
         assert await play(lambda plain: plain) == await play(lambda x: coherent(x, core=observer))
         assert [event.kind for event in observer.trace()].count("would-refuse") == 4
         assert not observer.refused()
+
+
+@on_a_loop
+async def test_the_core_is_shown_what_a_limit_hides_and_told_that_it_is_private(
+    core, open_sqlite, monkeypatch
+):
+    shown, plain = [], GuardedAgent.abefore_model_call
+
+    def spy(agent, prompt, **details):
+        shown.append((agent.private, prompt, details["history"], details["fresh"]))
+        return plain(agent, prompt, **details)
+
+    monkeypatch.setattr(GuardedAgent, "abefore_model_call", spy)
+    storage = open_sqlite(session_settings=SessionSettings(limit=1))
+    session = coherent(EncryptedSession("chat", storage, "key"), core=core)
+    await session.add_items([said("rule"), said("latest")])
+
+    await run(coherent(speaker(instructions="Help."), core=core), session=session)
+
+    prompt, history = ["Help.", "latest", "Go."], ["Help.", "rule", "latest", "Go."]
+    assert shown == [(True, prompt, history, ["Help."])]
