@@ -1,11 +1,15 @@
 """One model's view of one ledger, turn by turn."""
 
+import logging
 import threading
 from collections.abc import Mapping
 
+from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.seen import Seen, join
 from ccs_core.views.engine import Engine
 from ccs_core.views.lease import Fences
+
+log = logging.getLogger("ccs")
 
 PENDING = "\x1fpending"
 
@@ -39,7 +43,13 @@ class Turns:
     def collect(self, outcome: Mapping[str, Seen]) -> None:
         """Take in what a tool call saw."""
         with self._mutex:
-            self._change(PENDING, {k: join(self.pending.get(k), s) for k, s in outcome.items()})
+            joined = {key: join(self.pending.get(key), seen) for key, seen in outcome.items()}
+            try:
+                self._change(PENDING, joined)
+            except LedgerError as error:
+                # The tool's writes stand, so it must not fail now. `begin` saves this, or raises.
+                log.warning("A view was not saved after its tool call: %s", error)
+                self.pending.update(joined)
 
     def revise(self, outcome: Mapping[str, Seen | None]) -> None:
         """Replace what was collected for these keys, for adapters that can't see a call end."""

@@ -119,6 +119,10 @@ class Ledger:
         rows = self.database.read(lambda sql: sql.rows(query, *_span(prefix)))
         return [_status(row) for row in rows]
 
+    def expired_under(self, prefix: str) -> list[str]:
+        query = f"SELECT h.key FROM {{ccs}}heads h WHERE {_UNDER} AND h.expires_at <= {{now}}"
+        return [key for (key,) in self.database.read(lambda sql: sql.rows(query, *_span(prefix)))]
+
     def _select(self, query: str, keys: Collection[str]) -> list[Row]:
         among = json.dumps(list(keys))
         return self.database.read(lambda sql: sql.rows(f"{query} WHERE h.key {{among}}", among))
@@ -170,6 +174,21 @@ class Ledger:
         return self.database.write(
             lambda sql: sum(sql.change(query, d, key, v) for key, v, d in rows) == len(rows),
             durable=durable,
+        )
+
+    def note_retry(self, head: Head) -> None:
+        """Say that this version is about to be applied again, while its writer may be alive."""
+        if self.database.doubt:  # Otherwise a lock is lost only by dying.
+            query = "UPDATE {ccs}versions SET retried_at = {now} WHERE key = ? AND version = ?"
+            self.database.write(lambda sql: sql.change(query, head.key, head.version))
+
+    def may_land_late(self, key: str, content: Payload) -> bool:
+        """Whether someone who has lost the key's lock may have been applying this just now."""
+        query = """SELECT 1 FROM {ccs}versions
+            WHERE key = ? AND digest = ? AND retried_at > {now} - ? LIMIT 1"""
+        doubt = self.database.doubt
+        return bool(
+            doubt and self.database.read(lambda sql: sql.rows(query, key, content.digest, doubt))
         )
 
     def abort(self, writes: Sequence[Write]) -> None:

@@ -32,6 +32,7 @@ TABLES = {
         superseded_by TEXT,
         kind TEXT NOT NULL,
         digest TEXT NOT NULL,
+        retried_at {time},
         data {bytes} NOT NULL,
         PRIMARY KEY (key, version)
     )""",
@@ -69,6 +70,13 @@ TABLES = {
         version BIGINT,
         rested_on BIGINT,
         detail TEXT
+    )""",
+    "texts": """(
+        seq {serial},
+        id TEXT NOT NULL UNIQUE,
+        at {time} NOT NULL,
+        size BIGINT NOT NULL,
+        body TEXT NOT NULL
     )""",
 }
 

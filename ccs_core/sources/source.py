@@ -32,6 +32,9 @@ class Source(ABC):
     address: Mapping[str, str] | None = None
     """How another process can open the store, with no secret in it. See `addresses`."""
 
+    replaces_atomically: bool = True
+    """False if `store` deletes and then adds, so that a kill can leave the item absent."""
+
     writable: bool = True
     """False if this process can only look. Writes then wait in the ledger for one that can."""
 

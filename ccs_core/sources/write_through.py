@@ -4,6 +4,9 @@ A write to a source's key takes the key's lock, commits the value to the ledger,
 source, and marks it applied. Between the second step and the last the key is *unfinished*: the
 head says which content the source held before. So whoever comes next can tell, from the source's
 content alone, whether to apply the write, mark it, or record an outside edit.
+
+On a server a writer can lose its lock and live, and its apply can then land on top of a newer one.
+So a version that is applied a second time is noted, and for a while its content is no outside edit.
 """
 
 import logging
@@ -14,7 +17,7 @@ from weakref import WeakValueDictionary
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Commit, Head, Moved, Write
 from ccs_core.ledger.trace import event
-from ccs_core.protocol.errors import LedgerError
+from ccs_core.protocol.errors import LedgerError, OutcomeUnknown
 from ccs_core.protocol.records import EXPIRY, EXTERNAL, Author
 from ccs_core.protocol.values import ABSENT, Limits, Payload, encode
 from ccs_core.sources.source import MISSING, OWN_STORE, Source, source_prefix
@@ -35,7 +38,7 @@ class WriteThrough:
 
     def expire(self, keys: Iterable[str]) -> None:
         """Write the tombstones of expired keys. A source's keys wait for their next use."""
-        if keys := [key for key in keys if not self.source_of(key)]:
+        if keys := [key for key in keys if source_prefix(key) in ("", OWN_STORE)]:
             self._reconcile(keys)
 
     def source_of(self, key: str) -> Source | None:
@@ -63,6 +66,9 @@ class WriteThrough:
         with self._ledger.locks.hold(filter(self.source_of, keys)):
             interrupted = self._reconcile(keys)
             heads = self._ledger.heads(keys)
+            while any(head.expired for head in heads.values()):  # A TTL ran out just now.
+                interrupted |= self._reconcile(keys)
+                heads = self._ledger.heads(keys)
         for source in interrupted:  # The same commit may have had other keys.
             self.finish(source)
         return heads
@@ -89,6 +95,8 @@ class WriteThrough:
         source = self.source_of(prefix)
         if source is None:
             return self._ledger.keys(prefix)
+        if expired := self._ledger.expired_under(prefix):
+            self.heads(expired)
         stuck = self.finish(source)
         found = set(map(source.key, source.items(source.item(prefix))))
         for head in stuck:
@@ -120,18 +128,18 @@ class WriteThrough:
                 for write in commit.writes:
                     if write.key in sourced:
                         self._apply(write.key, write.payload, again=not write.changes)
-            except Moved:  # The source saw an outside edit land since the reconciling above.
-                self._ledger.abort([write for write in commit.writes if write.changes])
-                self._reconcile(sourced)
-                raise
-            except Exception:
-                self._abort(commit)
+            except Exception as error:
+                if not self._take_back(commit, error):
+                    return heads
                 raise
             applied = [heads[write.key] for write in commit.writes if write.changes]
             applied = [head for head in applied if head.key in sourced]
             kept_lock = self._mark(applied)
         if not kept_lock:
-            self._undo_late_apply(applied)
+            try:
+                self._undo_late_apply(applied)
+            except LedgerError as error:  # The write stands, so its caller must not hear "failed".
+                log.warning("A late write is put right at the next access: %s", error)
         return heads
 
     def _intent(self, write: Write) -> Write:
@@ -154,7 +162,7 @@ class WriteThrough:
         interrupted = set()
         for _ in range(_ROUNDS):
             heads = self._ledger.heads(keys).values()
-            expired = [Write(head, ABSENT, "expire") for head in heads if head.expired]
+            expired = [self._expiry(head) for head in heads if head.expired]
             outside, applied = [], []
             for head in heads:
                 if head.expired or (source := self.source_of(head.key)) is None:
@@ -165,13 +173,13 @@ class WriteThrough:
                 if found.digest == head.payload.digest:
                     if head.unfinished or (head.version and head.held is None):
                         applied.append(head)
-                elif found.digest == (head.held or ""):
+                elif self._is_our_doing(source, head, found):
                     applied += self._finish_one(head)
                 else:
                     op = "external" if head.version else "adopt"
                     outside.append(Write(head, found, op, held=found.digest))
-            if applied:
-                self._ledger.mark(applied)
+            if applied and not self._ledger.mark(applied):
+                continue  # We have lost the lock, and may have applied over a newer write.
             try:
                 self._record(EXTERNAL, outside)
                 self._record(EXPIRY, expired)
@@ -183,6 +191,18 @@ class WriteThrough:
                 self._ledger.purge({write.key: write.version for write in expired})
         raise LedgerError(f"Keys such as {next(iter(keys))!r} keep changing outside their lock.")
 
+    def _is_our_doing(self, source: Source, head: Head, found: Payload) -> bool:
+        """Whether content other than the head's is down to a write of ours, and no outside edit."""
+        half_replaced = head.unfinished and not found.exists and not source.replaces_atomically
+        not_applied = found.digest == (head.held or "")
+        return not_applied or half_replaced or self._ledger.may_land_late(head.key, found)
+
+    def _expiry(self, head: Head) -> Write:
+        """If its writer died before the mark, the value must not pass for an outside edit later."""
+        unsure = head.unfinished and self.source_of(head.key)
+        applied = unsure and self.load(head.key).digest == head.payload.digest
+        return Write(head, ABSENT, "expire", held=head.payload.digest if applied else None)
+
     def _record(self, author: Author, writes: Sequence[Write]) -> None:
         if writes:
             events = [event(w.op, author, w.key, w.version, w.over.version) for w in writes]
@@ -191,6 +211,7 @@ class WriteThrough:
     def _finish_one(self, head: Head) -> list[Head]:
         if not self.sources[source_prefix(head.key)].writable:
             return []
+        self._ledger.note_retry(head)
         try:
             self._apply(head.key, head.payload)
         except Exception as error:  # Reads go on from the ledger; the next access tries again.
@@ -206,22 +227,41 @@ class WriteThrough:
         elif not again:
             source.remove(source.item(key))
 
-    def _abort(self, commit: Commit) -> None:
+    def _take_back(self, commit: Commit, error: Exception) -> bool:
+        """Undo a commit that a source would not apply, unless peers may already have seen it.
+
+        They may if it changed a key that has no source, and so no lock. Then it stands, and the
+        source gets its part at the next access. `Moved` means that an outside edit got in first.
+        """
         changed = [write for write in commit.writes if write.changes]
-        self._ledger.refusals.keep(commit.author, "source_failed", changed)
-        self._ledger.abort(changed)
-        for write in changed:
-            log.error("The store failed to save %r. The value is kept as refused.", write.key)
-            self._ledger.trace.add(event("failed-save", commit.author, write.key, write.version))
-        self._ledger.trace.flush()
         sourced = [write.key for write in changed if self.source_of(write.key)]
+        unseen, failed = len(sourced) == len(changed), not isinstance(error, Moved)
+        if unseen:
+            try:
+                if failed:
+                    self._ledger.refusals.keep(commit.author, "source_failed", changed)
+                self._ledger.abort(changed)
+            except LedgerError:
+                raise OutcomeUnknown(
+                    f"The store did not save a write, and the ledger {self._ledger.url} could not "
+                    "take it back, so it may yet be applied. Read the key before you write again."
+                ) from error
+        if failed:
+            fate = "The value is kept as refused." if unseen else "It will be tried again."
+            for write in changed:
+                if write.key in sourced:
+                    log.error("The store failed to save %r. %s", write.key, fate)
+                    failure = event("failed-save", commit.author, write.key, write.version)
+                    self._ledger.trace.add(failure)
+            self._ledger.trace.flush()
         try:
-            # A store that updates by delete-then-add may have lost the old value on the way.
-            lost = [self._ledger.heads([key])[key] for key in sourced if not self.load(key).exists]
-            self._ledger.mark(lost, {head.key: "" for head in lost})
+            if failed:  # A store that updates by delete-then-add may have lost the old value.
+                lost = [self._ledger.head(key) for key in sourced if not self.load(key).exists]
+                self._ledger.mark(lost, {head.key: "" for head in lost})
             self._reconcile(sourced)
-        except Exception as error:
-            log.error("The old values go back into the store at its next use: %r", type(error))
+        except Exception as later:
+            log.error("The store is put right at its next use: %r", type(later))
+        return unseen
 
     def _mark(self, applied: Sequence[Head]) -> bool:
         """Not flushed to disk: a mark that a power cut loses is made again from the content."""

@@ -1,12 +1,16 @@
 """Where a view keeps what it has seen."""
 
+import logging
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 
 from ccs_core.concurrency import PerCaller, if_cancelled
+from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.seen import Seen, after_read, after_write
 from ccs_core.protocol.values import Payload
+
+log = logging.getLogger("ccs")
 
 Save = Callable[[Mapping[str, Seen | None]], None]
 
@@ -47,7 +51,7 @@ class Observations:
             basis = basis._replace(told=newest.told)
         seen = after_write(basis, previous, version, whole=whole)
         if seen is not None:
-            self._set({key: seen._replace(draft=draft) if draft else seen})
+            self._set({key: seen._replace(draft=draft) if draft else seen}, committed=True)
 
     def refused(self, key: str, current: int) -> None:
         self.told({key: current})
@@ -61,7 +65,7 @@ class Observations:
             if self._save:
                 self._save(changes)
 
-    def _set(self, changes: Mapping[str, Seen]) -> None:
+    def _set(self, changes: Mapping[str, Seen], *, committed: bool = False) -> None:
         with self._mutex:
             shared = self._seen.shared
             newer = {}
@@ -69,8 +73,14 @@ class Observations:
                 old = shared.get(key)
                 if old is None or (seen.version >= old.version and seen != old):
                     newer[key] = seen._replace(told=max(seen.told, old.told)) if old else seen
-            if self._save:
-                self._save(newer)
+            try:
+                if self._save:
+                    self._save(newer)
+            except LedgerError as error:
+                if not committed:
+                    raise
+                # The write stands. A resumed view will be behind it, and will have to read again.
+                log.warning("A view was not saved after its write: %s", error)
             shared.update(newer)
             self._seen.own().update(changes)
 

@@ -10,7 +10,13 @@ from typing import Any, NoReturn
 
 from ccs_core.ledger.model import Commit, Head, Moved, Write
 from ccs_core.ledger.trace import event
-from ccs_core.protocol.errors import Conflict, StaleView, VersionConflict
+from ccs_core.protocol.errors import (
+    Conflict,
+    LedgerError,
+    OutcomeUnknown,
+    StaleView,
+    VersionConflict,
+)
 from ccs_core.protocol.records import CURRENT, Author, Event
 from ccs_core.protocol.values import ABSENT, check_key, require_positive
 from ccs_core.protocol.wording import REFUSED, quote
@@ -103,8 +109,16 @@ class Writer:
         if purge or self.engine.policy.purge_on_forget:
             gone = {key: head.version for key, head in after.items() if not head.payload.exists}
             if any(gone.values()) or (purge and gone):
-                self.engine.ledger.purge(gone)
+                self._purge(gone)
         return after
+
+    def _purge(self, tombstones: Mapping[str, int]) -> None:
+        try:
+            self.engine.ledger.purge(tombstones)
+        except LedgerError as error:  # The commit stands, whatever the error says.
+            cause = str(error).removesuffix(" Nothing was written.")
+            message = f"Forgotten, but perhaps not erased: purge it again. {cause}"
+            raise OutcomeUnknown(message) from None
 
     def _guess(self, changes: Sequence[Change]) -> dict[str, Head] | None:
         """Spare a plain write its read, if the head that it rests on is at hand and lets it pass.

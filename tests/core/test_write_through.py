@@ -76,12 +76,22 @@ def test_a_store_that_raises_aborts_the_write_and_the_value_is_kept(core, store,
 
 
 def test_a_publish_that_the_store_half_takes_is_taken_back(core, store, ana):
-    ana.atomic_publish({PLAN: "old", NOTES: "old", "plain": "old"})
+    ana.atomic_publish({PLAN: "old", NOTES: "old"})
     store.before_store = lambda item: item == "notes" and fail(item)
     with pytest.raises(OSError, match="on fire"):
-        ana.atomic_publish({PLAN: "new", NOTES: "new", "plain": "new"})
-    assert [store.load("plan"), store.load("notes"), ana.read("plain").value] == ["old"] * 3
+        ana.atomic_publish({PLAN: "new", NOTES: "new"})
+    assert store.load("plan") == store.load("notes") == "old"
     assert core.audit().findings == []
+
+
+def test_a_publish_that_peers_may_have_seen_stands_and_reaches_the_store_later(core, store, ana):
+    store.before_store = fail
+    ana.atomic_publish({PLAN: "new", "plain": "new"})
+    assert "failed-save" in [event.kind for event in core.trace(PLAN)]
+    assert ana.read(PLAN).value == ana.read("plain").value == "new"
+    store.before_store = lambda _: None
+    ana.read(PLAN)
+    assert store.load("plan") == "new"
 
 
 def test_a_record_that_a_failed_update_deleted_is_put_back(core, store, ana):
@@ -111,6 +121,17 @@ def test_whoever_comes_next_finishes_an_interrupted_write(url, core, store, ana,
     assert ana.read(PLAN).value == "new"
     assert store.load("plan") == store.load("notes") == "new"
     assert story(core) == [("ana", "old"), ("bob", "new")]
+
+
+@pytest.mark.parametrize(("atomic", "result"), [(True, None), (False, "new")])
+def test_an_absence_after_a_kill_is_a_deletion_unless_the_store_deletes_to_replace(
+    url, store, ana, atomic, result
+):
+    store.replaces_atomically = atomic
+    ana.write(PLAN, "old")
+    exit_code_of(_die_publishing, url, store.folder, "before_store")
+    store.remove("plan")
+    assert ana.read(PLAN).value == result
 
 
 def test_finishing_does_not_overwrite_an_outside_edit_made_since(url, core, store, ana):
