@@ -52,7 +52,9 @@ class PerCaller(Generic[T]):
         self._own: WeakKeyDictionary[object, dict[str, T]] = WeakKeyDictionary()
 
     def own(self) -> dict[str, T]:
-        return self._own.setdefault(caller(), {})
+        who = caller()
+        found = self._own.get(who)
+        return self._own.setdefault(who, {}) if found is None else found
 
     def get(self, key: str) -> T | None:
         found = self.own().get(key)

@@ -102,7 +102,8 @@ class Sweeper:
     def _sweep_next_keys(self, sql: Sql) -> tuple[bool, list[str]]:
         # The update makes sweepers take turns.
         sql.change("UPDATE {ccs}meta SET value = value WHERE name = 'swept'")
-        ((cursor, now),) = sql.rows("SELECT value, {now} FROM {ccs}meta WHERE name = 'swept'")
+        ((cursor,),) = sql.rows("SELECT value FROM {ccs}meta WHERE name = 'swept'")
+        now = sql.now()
         cutoff, kept = now - self.retention.days * _DAY, self.retention.versions
         rows = sql.rows(_NEXT_KEYS, kept, cutoff, cutoff, cursor, _KEYS_PER_SWEEP)
         more = len(rows) == _KEYS_PER_SWEEP

@@ -50,8 +50,7 @@ class _Connection(sqlite3.Connection):
     durable = True
 
     def now(self) -> float:
-        now: float = self.rows("SELECT {now}")[0][0]
-        return now
+        return time.time()  # The database's clock is this host's.
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
         return self.execute(_translate(statement), parameters).fetchall()

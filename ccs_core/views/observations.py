@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping
-from functools import partial
 
 from ccs_core.concurrency import PerCaller, if_cancelled
 from ccs_core.protocol.errors import LedgerError
@@ -38,16 +37,18 @@ class Observations:
         return None
 
     def read(self, versions: Mapping[str, int]) -> None:
-        before = {key: self.basis(key) for key in versions}
-        after = {key: after_read(before[key], version) for key, version in versions.items()}
+        before, after = {}, {}
+        for key, version in versions.items():
+            before[key] = seen = self.basis(key)
+            after[key] = after_read(seen, version)
         self._set(after)
-        if_cancelled(partial(self._unread, before, after))
+        if_cancelled(lambda: self._unread(before, after))
 
     def wrote(
         self, key: str, previous: int, version: int, *, whole: bool, draft: Payload | None = None
     ) -> None:
         basis, newest = self.basis(key), self.newest(key)
-        if basis and newest:
+        if basis and newest and basis.told != newest.told:
             basis = basis._replace(told=newest.told)
         seen = after_write(basis, previous, version, whole=whole)
         if seen is not None:
@@ -72,7 +73,9 @@ class Observations:
             for key, seen in changes.items():
                 old = shared.get(key)
                 if old is None or (seen.version >= old.version and seen != old):
-                    newer[key] = seen._replace(told=max(seen.told, old.told)) if old else seen
+                    newer[key] = (
+                        seen._replace(told=old.told) if old and old.told > seen.told else seen
+                    )
             try:
                 if self._save:
                     self._save(newer)
