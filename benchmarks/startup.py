@@ -1,0 +1,97 @@
+"""Whole processes: the core's import and a Claude Code hook call, against the peer's import."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from benchmarks import peer
+from benchmarks.rows import Profile, Row, Side, compare, not_run
+from benchmarks.timing import Bench, Local, interleave, value
+from ccs_core import CoherentVolume
+
+_HOOK = ("-P", "-m", "ccs_adapters.claude_code")
+_IMPORT = ("-c", "import ccs_core")
+_EVENTS = 6
+
+
+def _python(
+    arguments: Sequence[str], events: Iterator[dict[str, Any]] | None = None
+) -> subprocess.CompletedProcess[str]:
+    unset = ("PYTHONDONTWRITEBYTECODE", "CLAUDE_PROJECT_DIR")
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        input=json.dumps(next(events)) if events else "",
+        env={name: text for name, text in os.environ.items() if name not in unset},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (0, ""), done.stdout + done.stderr
+    return done
+
+
+def _session(file: Path) -> Iterator[dict[str, Any]]:
+    """The hook's events while Claude Code reads a file and then writes it, again and again."""
+    common = {"session_id": "bench", "cwd": str(file.parent)}
+    file.write_text(value())
+    for number in count(1):
+        for tool, more in (("Read", {}), ("Write", {"content": value(number)})):
+            call = {
+                "tool_name": tool,
+                "tool_input": {"file_path": str(file), **more},
+                "tool_use_id": f"{tool}-{number}",
+            }
+            yield {**common, "hook_event_name": "PreToolUse", **call}
+            if more:
+                file.write_text(more["content"])
+            yield {**common, "hook_event_name": "PostToolUse", **call}
+            yield {**common, "hook_event_name": "PostToolBatch", "tool_calls": [call]}
+
+
+def _imports(arguments: Sequence[str], events: Iterator[dict[str, Any]] | None) -> Profile:
+    found: Counter[str] = Counter()
+    for _ in range(_EVENTS):
+        report = _python(("-X", "importtime", *arguments), events).stderr
+        for own, module in re.findall(r"import time: +(\d+) \| +\d+ \| +(\S+)", report):
+            package = ".".join(module.split(".")[: 2 if module.startswith("ccs_") else 1])
+            found[package] += int(own) / 1e6 / _EVENTS
+    return found
+
+
+def run(bench: Bench) -> list[Row]:
+    project = bench.folder / "project"
+    project.mkdir()
+    events = _session(project / "CLAUDE.md")
+    for _ in range(_EVENTS):
+        _python(_HOOK, events)
+    volume = CoherentVolume(project)
+    with volume.core:
+        assert volume.core.trace(volume.key("CLAUDE.md")), "The hook did not guard the file."
+    if not peer.installed():
+        return [not_run("Start-up", peer.ABSENT)]
+
+    commands = [(_IMPORT, None), (_HOOK, events), (("-c", peer.IMPORT), None), (("-c", ""), None)]
+    contenders = [Local(partial(_python, *command)) for command in commands]
+    core, hook, theirs, empty = interleave(bench, *contenders, batch=1, batches=_EVENTS, rounds=5)
+    baseline = Side("the peer's import", theirs)
+    what = "Time to import each package"
+    return [
+        compare("A process that imports `ccs_core`", core, baseline, at_most=0.3).explained(
+            partial(_imports, _IMPORT, None), what
+        ),
+        compare(
+            "A Claude Code hook call, on a memory file",
+            hook,
+            baseline,
+            at_most=0.3,
+            durability="Ours commits to the ledger, `synchronous=FULL`",
+        ).explained(partial(_imports, _HOOK, events), what),
+        compare("A process that imports nothing", empty, baseline),
+    ]

@@ -1,0 +1,82 @@
+"""`CCSStore` against LangGraph's own `SqliteStore`."""
+
+from functools import partial
+from typing import Any, TypedDict
+
+from langgraph.config import get_store
+from langgraph.graph import START, StateGraph
+from langgraph.store.base import BaseStore
+from langgraph.store.sqlite import SqliteStore
+
+from benchmarks.rows import Profile, Row, Side, compare
+from benchmarks.timing import Bench, Local, bumped, interleave, value
+from ccs_adapters.langgraph import CCSStore, coherent
+from ccs_core import CoherenceAdapterCore
+
+_ITEM = (("team", "notes"), "plan")
+_READS = "Ours saves a trace event for each read, in batches"
+
+
+def _get_and_put(store: BaseStore) -> None:
+    item = store.get(*_ITEM)
+    assert item is not None
+    store.put(*_ITEM, {"text": bumped(item.value["text"])})
+
+
+class _State(TypedDict):
+    work: Any
+    result: Any
+
+
+class _InGraph:
+    """Gets, timed from inside a node so that the graph's own cost is left out."""
+
+    def __init__(self, store: BaseStore, core: CoherenceAdapterCore | None = None) -> None:
+        def node(state: _State) -> dict[str, Any]:
+            store = get_store()
+            return {"result": state["work"](Local(lambda: store.get(*_ITEM)))}
+
+        builder = StateGraph(_State).add_node("node", node).add_edge(START, "node")
+        graph = builder.compile(store=store)
+        self._graph = coherent(graph, core=core) if core else graph
+
+    def time(self, count: int) -> float:
+        return float(self._graph.invoke({"work": partial(Local.time, count=count)})["result"])
+
+    def profile(self) -> Profile:
+        return dict(self._graph.invoke({"work": Local.profile})["result"])
+
+
+def run(bench: Bench) -> list[Row]:
+    with (
+        CoherenceAdapterCore(f"sqlite:///{bench.folder}/ledger.db") as core,
+        SqliteStore.from_conn_string(str(bench.folder / "store.db")) as theirs,
+    ):
+        theirs.setup()
+        ours = CCSStore(core=core)
+        for store in (ours, theirs):
+            store.put(*_ITEM, {"text": value()})
+        rows = []
+        outside = Local(lambda: ours.get(*_ITEM)), Local(lambda: theirs.get(*_ITEM))
+        inside = _InGraph(ours, core), _InGraph(theirs)
+        for where, pair in (("outside a graph", outside), ("inside a graph", inside)):
+            mine, plain = interleave(bench, *pair, batch=200, batches=20)
+            baseline = Side("`SqliteStore.get`", plain)
+            row = compare(f"`CCSStore.get`, {where}", mine, baseline, at_most=1, durability=_READS)
+            rows.append(row.explained(pair[0].profile))
+
+        guarded = Local(partial(_get_and_put, ours))
+        unguarded = Local(partial(_get_and_put, theirs))
+        mine, plain = interleave(bench, guarded, unguarded, batch=50, batches=12)
+        (journal,) = theirs.conn.execute("PRAGMA journal_mode").fetchone()
+        (level,) = theirs.conn.execute("PRAGMA synchronous").fetchone()
+        synchronous = ("OFF", "NORMAL", "FULL", "EXTRA")[level]
+        row = compare(
+            "`CCSStore` get and put",
+            mine,
+            Side("`SqliteStore`, unguarded", plain),
+            at_most=0.5,
+            durability="Ours: WAL, `synchronous=FULL`. Theirs, as it comes: "
+            f"`journal_mode={journal}`, `synchronous={synchronous}`",
+        )
+        return [*rows, row.explained(guarded.profile)]
