@@ -14,7 +14,7 @@ from ccs_core.ledger.locks import Hold
 from ccs_core.protocol.errors import Conflict, InvalidInput, LedgerError, LimitExceeded
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.in_place import check_write, record_write
-from ccs_core.sources.managed import ManagedFiles, Missing
+from ccs_core.sources.managed import ManagedFiles, MissingFile
 from ccs_core.sources.paths import AnyPath, spelled
 from ccs_core.views.engine import Engine
 from ccs_core.views.view import View, observe, writer_of
@@ -117,9 +117,10 @@ class HeldFiles:
             copy_context().run(self._begin, view_on, arguments)
         except BaseException as error:
             self._release()
-            if isinstance(error, InvalidInput):
+            if not isinstance(error, InvalidInput | OSError):
+                raise
+            if not all(tools.files.engine.policy.observe_only for tools in self._declared):
                 raise Conflict(f"{NOT_RUN} {error}") from error
-            raise
 
     def _begin(self, view_on: Callable[[Engine], View], arguments: Mapping[str, Any]) -> None:
         for tools in self._declared:
@@ -155,7 +156,7 @@ class HeldFiles:
         """The files whose absence the model hears of, even from a tool that fails with `error`."""
         keys = set(self._missing)
         for _ in range(8):
-            if isinstance(error, Missing):
+            if isinstance(error, MissingFile):
                 keys.add(error.key)
             error = error and (error.__cause__ or error.__context__)
         return keys

@@ -29,6 +29,8 @@ def file_news(agent: GuardedAgent, files: ManagedFiles) -> str | None:
     """Begin a turn and return its notice, where we see a model's calls and never its prompt."""
     turns = agent.turns_on(files.engine)
     turns.begin()
+    if files.engine.policy.observe_only:
+        return None
     files.catch_up(turns.starting_point())
     return "\n".join(brief([turns], agent.author, eager=False, lasting=True)) or None
 

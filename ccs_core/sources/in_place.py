@@ -13,9 +13,10 @@ def check_write(writer: Writer, head: Head, change: Change) -> None:
     """Raise the `Conflict` that `change` would meet, and keep its value. Nothing is written."""
     # The tool will write what it was given, so a merge is of no use.
     policy = replace(writer.engine.policy, on_stale_write="raise")
-    if conflict := judge(replace(writer.engine, policy=policy), change, head).conflict:
+    verdict = judge(replace(writer.engine, policy=policy), change, head)
+    if conflict := verdict.conflict or verdict.overlooked:
         seen = change.basis.version if change.basis else None
-        writer.refuse(conflict, [Write(head, change.payload, change.op, seen)])
+        writer.object_to(conflict, [Write(head, change.payload, change.op, seen)])
 
 
 def record_write(writer: Writer, head: Head, payload: Payload, *, whole: bool) -> Head:

@@ -12,19 +12,24 @@ from pathlib import Path
 from typing import Any
 
 from ccs_core.core import CoherenceAdapterCore
-from ccs_core.ledger.model import Head
+from ccs_core.ledger.model import Head, new_id
 from ccs_core.ledger.urls import sqlite_path
 from ccs_core.protocol.errors import InvalidInput, LimitExceeded
-from ccs_core.protocol.records import Version
-from ccs_core.protocol.values import check_key
+from ccs_core.protocol.records import Record, Version
+from ccs_core.protocol.values import ABSENT, Limits, check_key, encode
 from ccs_core.protocol.wording import quote
 from ccs_core.sources import text
+from ccs_core.sources.disk import remove_file, replace_file
 from ccs_core.sources.folder import Folder, marker_in
 from ccs_core.sources.json_files import merge_json_text
 from ccs_core.sources.marker import claim
 from ccs_core.sources.paths import AnyPath, Patterns, Root
+from ccs_core.sources.source import MISSING
 from ccs_core.views.policy import OnStale, Policy
 from ccs_core.views.view import View, observe
+
+_NO_LIMITS = Limits(value_bytes=10**14)
+"""An unmanaged file never enters the ledger."""
 
 
 class _FilePolicy(Policy):
@@ -33,7 +38,7 @@ class _FilePolicy(Policy):
         return merge_json_text if choice == "merge" and label.lower().endswith(".json") else choice
 
 
-class Missing(FileNotFoundError):
+class MissingFile(FileNotFoundError):
     """Raised for a read that found no file, so that its tool call can tell which key that was."""
 
     key = ""
@@ -57,6 +62,7 @@ class ManagedFiles:
         self.limits = self.engine.policy.limits
         self.folder = self.engine.attach(Folder(name, self.root, self.limits))
         self.folder.root = self.root  # An earlier volume may know the folder from before a move.
+        self._unguarded = Folder(name, self.root, _NO_LIMITS)
 
     def locate(self, path: AnyPath) -> tuple[str, bool]:
         """The file's key, and whether it is managed."""
@@ -108,12 +114,26 @@ class ManagedFiles:
                 with suppress(OSError, LimitExceeded):  # The file's next access will say so.
                     self.engine.keyspace.head(key)
 
+    def unmanaged_head(self, key: str) -> Head:
+        content = self._unguarded.load(self.name(key))
+        return Head(key, payload=ABSENT if content is MISSING else encode(content, _NO_LIMITS))
+
+    def write_unmanaged(self, key: str, content: object) -> Record:
+        """Deletes the file if `content` is `MISSING`."""
+        name = self.name(key)
+        if content is MISSING:
+            remove_file(self.path(key))
+            return Record(name, None, 0, False, None, None)
+        value = self._unguarded.normalise(name, content)
+        replace_file(self.path(key), self._unguarded.bytes_for(name, value), new_id())
+        return Record(name, value, 0, True, None, None)
+
     def text_of(self, version: Version) -> str | None:
         content = version.payload.plain()
         return None if content is None else text.as_text(self.name(version.key), content)
 
     def bytes_of(self, version: Version) -> bytes:
-        return self.folder.bytes_for(self.name(version.key), version.payload.plain())
+        return self._unguarded.bytes_for(self.name(version.key), version.payload.plain())
 
     def read_text(self, view: View | None, head: Head) -> str:
         """Count a head as read by `view`, unless it turns out not to be text."""
@@ -129,6 +149,6 @@ class ManagedFiles:
         if view is not None:
             observe(view, head)
         if not head.payload.exists:
-            error = Missing(errno.ENOENT, os.strerror(errno.ENOENT), str(self.path(head.key)))
+            error = MissingFile(errno.ENOENT, os.strerror(errno.ENOENT), str(self.path(head.key)))
             error.key = head.key
             raise error

@@ -85,6 +85,8 @@ def rendered(content: str | bytes, old: bytes | None, given: object = None) -> b
     before = _decode(old) if old else None
     if not old or before is None:
         return wanted.encode()
+    if clean(before) == content:
+        return old
     mark, encoding = _encoding_of(old)
     model = before if _LINE_END.search(before) else wanted
     return mark + _with_line_ends(content, model).encode(encoding)

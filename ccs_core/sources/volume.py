@@ -9,14 +9,13 @@ from typing import Any, Literal, Self
 from ccs_core.calls.file_tools import Arguments, FileTools
 from ccs_core.concurrency import offload, twin, wait_for
 from ccs_core.core import CoherenceAdapterCore
-from ccs_core.ledger.model import Head, new_id
+from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.edits import edited
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Notice, Record, Refusal, State, Version
 from ccs_core.protocol.values import check_key
 from ccs_core.sources import text
-from ccs_core.sources.disk import remove_file, replace_file
 from ccs_core.sources.file_snapshot import FileSnapshot
 from ccs_core.sources.folder import keeping_given_form
 from ccs_core.sources.managed import ManagedFiles
@@ -218,18 +217,18 @@ class CoherentVolume:
         """The file's current head, and the view whose read it will be if the file is managed."""
         key, managed = self._files.locate(path)
         if not managed:
-            return None, Head(key, payload=self._engine.keyspace.load(key))
+            return None, self._files.unmanaged_head(key)
         view = self._view()
         writer = writer_of(view)
         if afresh:
             writer.fences.raise_fence(key)
         head, seen = self._engine.keyspace.head(key), writer.observations.basis(key)
         if self._raise_on_stale_read and not afresh and seen and seen.version != head.version:
-            self._engine.ledger.trace.add(
-                event("stale-read", writer.author, key, head.version, seen.version)
-            )
-            advice = "Reacquire it to see what it holds now."
-            raise stale(self._engine, seen.version, head, lead="Not read:", advice=advice)
+            versions, observing = (head.version, seen.version), self._engine.policy.observe_only
+            self._engine.ledger.trace.add(event("stale-read", writer.author, key, *versions))
+            if not observing:
+                advice = "Reacquire it to see what it holds now."
+                raise stale(self._engine, seen.version, head, lead="Not read:", advice=advice)
         return view, head
 
     def _change(
@@ -246,20 +245,11 @@ class CoherentVolume:
         with keeping_given_form():
             if not managed:
                 if derive is not None:
-                    content = derive(Head(key, payload=self._engine.keyspace.load(key)).current)
-                return self._pass_through(key, content)
+                    content = derive(self._files.unmanaged_head(key).current)
+                return self._files.write_unmanaged(key, content)
             writer = writer_of(self._view())
             change = writer.change(key, op, content, derive=derive, force=force)
             return self._named(writer.commit([change], purge=purge)[key].record())
-
-    def _pass_through(self, key: str, content: object) -> Record:
-        folder, name, file = self._files.folder, self._files.name(key), self._files.path(key)
-        if content is MISSING:
-            remove_file(file)
-            return Record(name, None, 0, False, None, None)
-        value = folder.normalise(name, content)
-        replace_file(file, folder.bytes_for(name, value), new_id())
-        return Record(name, value, 0, True, None, None)
 
 
 def files_of(volume: CoherentVolume) -> ManagedFiles:

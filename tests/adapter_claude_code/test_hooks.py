@@ -213,6 +213,8 @@ def test_a_broken_configuration_denies_writes_and_names_itself(project, ana, con
     configure(project, content)
     ana.batches = False
     assert "ccs.json" in ana.write("x")
+    with pytest.raises(InvalidInput):  # An error blocks nothing, so Claude can mend the file.
+        ana.write("{}", ".claude/ccs.json")
 
 
 def test_the_ledger_is_off_limits(ana):

@@ -60,10 +60,10 @@ def write_until_killed(root, number, acknowledgements):
 
 def kill_two_hundred_writers(root):
     """Runs in a process of its own, which has no threads and so can fork."""
-    chance, number, halfway = random.Random(5), 0, 0
+    chance, number, single, whole, halfway = random.Random(5), 0, 0, 0, 0
     volume = CoherentVolume(root, core=CoherenceAdapterCore(f"sqlite:///{root}/../l.db", timeout=9))
     volume.atomic_publish(dict.fromkeys(("single.md", *THREE), page(0)))
-    for _ in range(200):
+    for kill in range(200):
         reader, writer = os.pipe()
         if (child := os.fork()) == 0:
             try:
@@ -72,23 +72,27 @@ def kill_two_hundred_writers(root):
                 os._exit(1)
         os.close(writer)
         with open(reader, "rb") as pipe:
-            # One round shows how long a round takes here. The kill lands anywhere in the next.
             assert pipe.read(1) == b"!"
-            start = time.monotonic()
-            acknowledged = pipe.read(2)
-            time.sleep(chance.random() * (time.monotonic() - start))
+            start, acknowledged = time.monotonic(), b""
+            if kill % 20 == 0:  # See how long a write and a publish take on this disk, now.
+                acknowledged, span = pipe.read(2), time.monotonic() - start
+            time.sleep(chance.uniform(0, 1.2 * span))
             os.kill(child, signal.SIGKILL)
             assert os.waitpid(child, 0)[1] == signal.SIGKILL
             acknowledged += pipe.read()
 
         number_in((root / "single.md").read_text())
         halfway += len({number_in((root / name).read_text()) for name in THREE}) > 1
-        written, published = (number + acknowledged.count(kind) for kind in (b"w", b"p"))
-        assert number_in(volume.read("single.md")) in (written, written + 1)
-        whole = number_in(volume.read(chance.choice(THREE)))
-        assert whole in (published, published + 1)
+        # Each holds what was last acknowledged, or else the one write that was under way.
+        writes, publishes = acknowledged.count(b"w"), acknowledged.count(b"p")
+        singles = {number + writes if writes else single, number + publishes + 1}
+        wholes = {number + publishes if publishes else whole}
+        wholes |= {number + writes} if writes > publishes else set()
+        single, whole = (number_in(volume.read(n)) for n in ("single.md", chance.choice(THREE)))
+        assert single in singles
+        assert whole in wholes
         assert [number_in((root / name).read_text()) for name in THREE] == [whole] * 3
-        number = written + 10
+        number += writes + 10
     files = {str(path.relative_to(root)) for path in root.rglob("*") if ".ccs" not in path.parts}
     writers = {record.writer for name in ("single.md", *THREE) for record in volume.history(name)}
     finished = sum(event.kind == "finish" for event in volume.core.trace())

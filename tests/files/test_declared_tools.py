@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import os
+import signal
 import threading
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput, LedgerE
 from ccs_core.calls import Guard
 from ccs_core.conformance import Call
 from examples.own_framework import Agent, coherent
-from tests.support.processes import in_processes, in_thread, in_threads
+from tests.support.processes import exit_code_of, in_processes, in_thread, in_threads
 
 
 def load(path):
@@ -221,6 +223,28 @@ def test_the_file_is_held_from_begin_to_finish_in_whatever_threads(notes, impati
     assert [r.writer for r in impatient.history(notes)] == ["external", "ben", "ben", "volume"]
 
 
+def test_on_postgresql_too_a_hold_may_end_in_another_thread(root, notes, postgres_url):
+    with CoherenceAdapterCore(postgres_url) as core:
+        volume = CoherentVolume(root, core=core)
+        agent = Guard(core=core, files=declare(volume)).agent("ben")
+        call = in_thread(agent.tool_call("add", arguments={"path": "notes.md"}).begin)
+        add(notes, "ben\n")
+        in_thread(call.finish)
+        volume.append(notes, "peer\n")
+        assert [r.writer for r in volume.history(notes)] == ["external", "ben", "volume"]
+
+
+def die_inside_a_tool():
+    agent = Guard(files=declare(CoherentVolume("root"))).agent("ben")
+    with agent.tool_call("add", arguments={"path": "notes.md"}), open("root/notes.md", "w"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_kill_inside_a_tool_blocks_nobody_and_the_old_content_is_kept(notes, ana):
+    assert exit_code_of(die_inside_a_tool) == -signal.SIGKILL
+    assert [record.value for record in ana.history(notes)] == ["one\n", ""]
+
+
 def test_a_refused_or_abandoned_call_holds_nothing(notes, impatient):
     agent = Guard(files=declare(impatient)).agent("ben")
     refused = agent.tool_call("save", arguments={"path": "notes.md"}).begin()
@@ -265,6 +289,18 @@ def test_a_reader_never_sees_a_half_written_file(notes, ana):
 
     assert in_threads(slow_tool, reader)[1] == "whole\n"
     assert [record.value for record in ana.history(notes)] == ["one\n", "whole\n"]
+
+
+def test_an_observing_core_refuses_nothing_and_traces_what_it_would_have(root, notes):
+    core = CoherenceAdapterCore("memory://", observe_only=True)
+    volume = CoherentVolume(root, core=core, on_stale_read="raise")
+    agent = Guard(core=core, files=declare(volume)).agent("ben")
+    refusal(agent, "load", path="notes.md"), volume.read(notes)
+    notes.write_text("two\n")
+    assert refusal(agent, "save", path="notes.md") is refusal(agent, "save") is None
+    assert volume.read(notes) == "two\n"
+    kinds = [event.kind for event in core.trace()]
+    assert (kinds.count("would-refuse"), kinds.count("stale-read")) == (1, 1)
 
 
 def test_bad_declarations(ana):

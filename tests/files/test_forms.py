@@ -109,10 +109,9 @@ def test_whatever_is_written_reads_back(old, text):
     assert content_of(rendered(clean(text), old)) == clean(text)
 
 
-@given(files.filter(lambda raw: "\ufeff" not in raw.decode(errors="ignore")[1:]), st.booleans())
-def test_writing_back_what_was_read_changes_no_byte(raw, as_bytes):
-    if as_bytes or raw.count(b"\xfe") <= 1:  # A repeated byte order mark is dropped.
-        assert rendered(content_of(raw), raw, raw if as_bytes else None) == raw
+@given(files)
+def test_writing_back_what_was_read_changes_no_byte(raw):
+    assert rendered(content_of(raw), raw) == rendered(content_of(raw), b"other", raw) == raw
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o664, 0o755])

@@ -408,6 +408,9 @@ def test_a_file_past_the_size_limit_is_left_alone(root):
         with pytest.raises(LimitExceeded, match=r'"big".*value_bytes=10'):
             action("big")
     assert (root / "big").read_text() == "x" * 11
+    unmanaged = CoherentVolume(root, "memory/**", core=core)
+    unmanaged.append("big", "y")
+    assert unmanaged.read_bytes("big") == b"x" * 11 + b"y"
 
 
 @pytest.mark.parametrize(

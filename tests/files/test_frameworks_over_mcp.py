@@ -1,0 +1,82 @@
+"""An MCP filesystem server's declared tools, through the frameworks' own MCP clients.
+
+`CCS_TEST_FILESYSTEM_SERVER` swaps in the official server, as in `tests/adapter_mcp`.
+"""
+
+import asyncio
+
+import pytest
+
+from ccs_core.conformance import Call
+from ccs_core.conformance.model import ScriptedModel
+from tests.adapter_mcp.test_filesystem_server import SERVERS
+
+
+async def openai_agents(model, command, arguments, files, names):
+    from agents import Agent, Runner
+    from agents.mcp import MCPServerStdio
+
+    from ccs_adapters.openai_agents import coherent
+    from ccs_adapters.openai_agents.scripted import ScriptedSdkModel
+
+    launch = {"command": command, "args": arguments}
+    async with MCPServerStdio(launch, client_session_timeout_seconds=90) as server:
+        agent = Agent(name="ana", model=ScriptedSdkModel(model.arespond), mcp_servers=[server])
+        await Runner.run(coherent(agent, files=files), "Go.")
+
+
+async def autogen(model, command, arguments, files, names):
+    from autogen_agentchat.agents import AssistantAgent
+    from autogen_ext.tools.mcp import McpWorkbench, StdioServerParams
+
+    from ccs_adapters.autogen import coherent
+    from ccs_adapters.autogen.driver import ScriptedClient
+
+    launch = StdioServerParams(command=command, args=arguments, read_timeout_seconds=90)
+    async with McpWorkbench(launch) as bench:
+        agent = AssistantAgent("ana", ScriptedClient(model), workbench=bench, max_tool_iterations=9)
+        await coherent(agent, files=files).run(task="Go.")
+
+
+async def crewai(model, command, arguments, files, names):
+    from crewai import Agent, Crew, Task
+    from crewai.mcp import MCPServerStdio
+    from crewai.utilities.string_utils import sanitize_tool_name
+
+    from ccs_adapters.crewai import coherent
+    from ccs_adapters.crewai.driver import _neutral
+    from ccs_adapters.crewai.scripted import ScriptedLLM
+
+    def run():
+        llm = ScriptedLLM(lambda messages: model.respond(map(_neutral, messages)))
+        agent = Agent(role="ana", goal="Keep notes.", backstory="Careful.", llm=llm)
+        agent.tools = agent.get_mcp_tools([MCPServerStdio(command=command, args=arguments)])
+        # CrewAI shows the model each name with the server's in front of it.
+        names.update({t.original_tool_name: sanitize_tool_name(t.name) for t in agent.tools})
+        task = Task(description="Work.", expected_output="A word.", agent=agent)
+        coherent(Crew(agents=[agent], tasks=[task]), files=files).kickoff()
+
+    await asyncio.to_thread(run)
+
+
+@pytest.mark.parametrize("framework", [autogen, crewai, openai_agents])
+def test_a_stale_write_never_reaches_the_server(root, notes, ben, framework):
+    names, errors = {}, []
+
+    def call(tool, **arguments):
+        return [Call(names.get(tool, tool), {"path": str(notes), **arguments})]
+
+    def script():
+        yield call("read_text_file")
+        ben.append(notes, "ben\n")
+        prompt = yield call("write_file", content="one\nana\n")
+        assert prompt.refused
+        yield call("read_text_file")
+        yield call("write_file", content="one\nben\nana\n")
+
+    command, *arguments = map(str, [*SERVERS.get("official", SERVERS["python"]), root])
+    files = ben.tools(reads={"read_text_file": "path"}, writes={"write_file": "path"})
+    asyncio.run(framework(ScriptedModel(script(), errors.append), command, arguments, files, names))
+    assert errors == []
+    assert [record.writer for record in ben.history(notes)] == ["external", "ben", "ana"]
+    assert notes.read_text() == "one\nben\nana\n"
