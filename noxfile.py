@@ -46,3 +46,10 @@ def alone(session, extra, age):
     groups = [name for name in ("test", f"test-{extra}") if name in PROJECT["dependency-groups"]]
     session.install("--compile-bytecode", *chosen, *(f"--group={group}" for group in groups))
     session.run("pytest", "-q", "-n", "2", f"tests/adapter_{extra.replace('-', '_')}")
+
+
+@nox.session
+def browser(session):
+    """The report, in the Chromium that is on PATH."""
+    session.install(".", "--group=test-browser")
+    session.run("pytest", "-q", "tests/browser")
