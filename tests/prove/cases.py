@@ -17,6 +17,8 @@ class Case:
     """Or "one name", "one session", "one object" (shared by threads) or "saved"."""
     store_fails: dict = field(default_factory=dict)
     """For ana's process."""
+    deletes_first: bool = False
+    """The store replaces an item in two steps."""
     interrupted: tuple = ()
     """A key and a value: a writer died before the race, between the ledger and the store."""
     options: dict = field(default_factory=dict)
@@ -140,6 +142,7 @@ def _on_a_store():
             f"store fails {when}": Case(race, one, store_fails={"x": when})
             for when in ("before", "between", "after")
         },
+        "killed between delete and add": Case(appends, one, (KILL,), deletes_first=True),
         "store fails a creator": Case(appends, store_fails={"x": "after"}),
         "store fails in a publish": Case(watched, both, store_fails={"y": "before"}),
         "store fails, writer killed": Case(appends, one, (KILL,), store_fails={"x": "after"}),

@@ -110,7 +110,7 @@ class _Play:
 
     def cast(self):
         case, stage = self._case, self._stage
-        stage.reset(like_a_server=LOSE_LOCK in case.events)
+        stage.reset(like_a_server=LOSE_LOCK in case.events, deletes_first=case.deletes_first)
         self.calls, self._returned, self._records = [], frozenset(), []
         self._prepare()
         stage.process("ana").store.fails = dict(case.store_fails)

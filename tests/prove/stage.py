@@ -38,13 +38,14 @@ class Stage:
             self._processes[name] = Process(self, self._options)
         return self._processes[name]
 
-    def reset(self, *, like_a_server):
+    def reset(self, *, like_a_server, deletes_first):
         for table in schema.TABLES.keys() - {"meta"}:
             self.connection.execute(f"DELETE FROM {table}")
         self.days, self.locks, self.items = 0, {}, {}
         for process in self._processes.values():
             process.reset()
             process.database.doubt = 60 if like_a_server else 0
+            process.store.replaces_atomically = not deletes_first
 
     def drop_locks_of(self, actor):
         self.locks = {slot: holder for slot, holder in self.locks.items() if holder is not actor}
@@ -139,6 +140,9 @@ class Store(Source):
         return found
 
     def store(self, item, value):
+        if not self.replaces_atomically:
+            pause(f"delete {item}", writes=[item])
+            self._stage.items.pop(item, None)
         pause(f"store {item}", writes=[item])
         items, failure = self._stage.items, self.fails.pop(item, None)
         held = items.get(item, MISSING)

@@ -14,6 +14,8 @@ class CuttingProxy:
         """"before" or "after": what to do to the next commit."""
         self.cuts = 0
         self.after_cut = lambda: None
+        self.refusing = False
+        """Hang up on every request, like a server that is away."""
         threading.Thread(target=self._accept, daemon=True).start()
 
     def url_for(self, url):
@@ -43,7 +45,7 @@ class CuttingProxy:
 
     def _requests(self, client, server, doomed):
         with suppress(OSError):
-            while data := client.recv(1 << 16):
+            while (data := client.recv(1 << 16)) and not self.refusing:
                 if self.cut and is_commit(data):
                     cut, self.cut = self.cut, None
                     self.cuts += 1
