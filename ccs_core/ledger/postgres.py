@@ -242,6 +242,7 @@ class Postgres(Database):
             try:
                 with self._session(f"locks-{slots[0] % 2}", patience=1) as session:
                     self._begin(session, idle_limit=False)
+                    session.change(self._watch_over_client())
                     for slot in slots:
                         session.advisory(slot)
                     locked = True
@@ -255,6 +256,13 @@ class Postgres(Database):
                 if not _passing(error) or time.monotonic() > deadline:
                     raise self._error("can't be reached", error) from None
                 time.sleep(0.02)
+
+    def _watch_over_client(self) -> str:
+        """Have the server free a silent host's locks within half a timeout, not in two hours."""
+        half = max(2, int(self.timeout / 2))
+        return f"""SET LOCAL tcp_keepalives_idle = {half // 2};
+            SET LOCAL tcp_keepalives_interval = 1; SET LOCAL tcp_keepalives_count = {half // 2};
+            SET LOCAL tcp_user_timeout = {half * 1000}"""
 
     def _error(self, cause: str, error: psycopg.Error) -> LedgerError:
         # Only the primary message: the details of a failed statement may quote a value.

@@ -30,7 +30,13 @@ def default_url(root: Path | None = None) -> str:
 def sqlite_path(url: str) -> Path | None:
     if not url.startswith(_SQLITE) or url.removeprefix(_SQLITE) in ("", ":memory:"):
         return None
-    return Path(url.removeprefix(_SQLITE)).expanduser().resolve()
+    try:
+        path = Path(url.removeprefix(_SQLITE)).expanduser().resolve()
+        path.exists()  # Raises for a name that the disk can't have.
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InvalidInput(f"{url!a:.200} is not a usable path: {cause}") from None
+    return path
 
 
 def open_ledger(url: str, *, retention: Retention, timeout: float, create: bool = True) -> Ledger:

@@ -49,6 +49,12 @@ class _BoundedMatcher(SequenceMatcher[str]):
         return super().find_longest_match(alo, ahi, blo, bhi)
 
 
+def check_lines(*texts: str) -> None:
+    """Before splitting them: a list of short lines takes thirty times the memory of its text."""
+    if any(text.count("\n") > _MAX_LINES for text in texts):
+        raise TooCostly
+
+
 def hunks(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
     if max(len(old), len(new)) > _MAX_LINES:
         raise TooCostly
@@ -74,11 +80,13 @@ def render(payload: Payload) -> str:
 
 def diff(old: Payload, new: Payload, *, max_chars: int | None = 1200) -> Diff:
     """Lines marked `-` (removed), `+` (added) or a space (context), with `@@` between places."""
-    before, after = _lines(old), _lines(new)
     try:
+        before, after = _lines(old), _lines(new)
         changes = hunks(before, after)
     except TooCostly:
-        return Diff(f"(too large to compare: {len(before):,} lines, now {len(after):,})", False)
+        return Diff(
+            f"(too large to compare: {len(old.data):,} bytes, now {len(new.data):,})", False
+        )
     lines: list[str] = []
     shown = 0
     for change, following in zip(changes, [*changes[1:], None], strict=False):
@@ -98,9 +106,12 @@ def diff(old: Payload, new: Payload, *, max_chars: int | None = 1200) -> Diff:
 
 
 def _lines(payload: Payload) -> list[str]:
+    if payload.structured and payload.data.count(b",") > _MAX_LINES:
+        raise TooCostly
     text = render(payload)
     if payload.structured:  # Documents are often kept in one JSON string.
         text = text.replace("\\n", "\\n\n")
+    check_lines(text)
     return text.splitlines()
 
 

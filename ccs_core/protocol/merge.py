@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ccs_core.protocol.diff import Hunk, TooCostly, hunks
+from ccs_core.protocol.diff import Hunk, TooCostly, check_lines, hunks
 from ccs_core.protocol.values import canonical
 
 _MISSING: Any = object()
@@ -72,6 +72,7 @@ def _same(first: Any, second: Any) -> bool:
 
 def _merge_text(base: str, theirs: str, mine: str) -> str:
     sides = (base, theirs, mine)
+    check_lines(*sides)
     if all(side and not side.endswith("\n") for side in sides):
         # Adding a line after an unterminated one is not a change to that line.
         return _merge_text(*(side + "\n" for side in sides)).removesuffix("\n")

@@ -9,6 +9,7 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from ccs_core.protocol.values import Payload, canonical
@@ -85,7 +86,7 @@ def _facts(payload: Payload) -> Counter[_Fact]:
     value = payload.plain()
     if isinstance(value, bytes):
         value = value.decode("utf-8", "surrogateescape")
-    return Counter(_walk(value, ()))
+    return Counter(islice(_walk(value, ()), _MAX_FACTS + 1))
 
 
 def _walk(value: Any, path: tuple[str, ...]) -> Iterator[_Fact]:
