@@ -1,0 +1,83 @@
+"""All that a diagnosis may look at. A ledger provides it, and so does an exported incident."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+from ccs_core.ledger.database import Row
+from ccs_core.ledger.ledger import Ledger
+from ccs_core.ledger.texts import KeptText
+from ccs_core.protocol.records import Event
+from ccs_core.protocol.values import Payload
+
+SEARCHED_BYTES = 256 * 1024
+"""Larger values are left out of `Evidence.values` and `Evidence.refused`."""
+
+_PAGE = 256
+
+
+class Stored(NamedTuple):
+    key: str
+    version: int
+    payload: Payload
+
+
+class Refused(NamedTuple):
+    key: str
+    id: str
+    code: str
+    payload: Payload
+
+
+class Evidence(Protocol):
+    """Read-only. Each method may be called more than once, and all but `events` may be empty."""
+
+    def events(self) -> Iterable[Event]:
+        """In the order in which they were saved."""
+
+    def payload(self, key: str, version: int) -> Payload | None:
+        """One version: `ABSENT` for version 0 or a tombstone, None if it is not known."""
+
+    def values(self) -> Iterable[Stored]:
+        """The known versions, tombstones included, in order of key and then version."""
+
+    def refused(self) -> Iterable[Refused]:
+        """The refused writes whose values are known, oldest first."""
+
+    def texts(self) -> Iterable[KeptText]:
+        """Oldest first."""
+
+
+class LedgerEvidence:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def events(self) -> Iterable[Event]:
+        return self._ledger.trace.events()
+
+    def payload(self, key: str, version: int) -> Payload | None:
+        return self._ledger.payload(key, version)
+
+    def values(self) -> Iterator[Stored]:
+        query = """SELECT key, version, kind, data, digest FROM {ccs}versions
+            WHERE (key, version) > (?, ?) AND kind <> 'purged' AND length(data) <= ?
+            ORDER BY key, version LIMIT ?"""
+        rows = self._page(query, "", 0)
+        while rows:
+            yield from (Stored(row[0], row[1], Payload(*row[2:])) for row in rows)
+            rows = self._page(query, *rows[-1][:2])
+
+    def refused(self) -> Iterator[Refused]:
+        query = """SELECT seq, key, id, code, kind, data, digest FROM {ccs}refused
+            WHERE seq > ? AND kind <> 'purged' AND length(data) <= ? ORDER BY seq LIMIT ?"""
+        rows = self._page(query, 0)
+        while rows:
+            yield from (Refused(row[1], row[2], row[3], Payload(*row[4:])) for row in rows)
+            rows = self._page(query, rows[-1][0])
+
+    def texts(self) -> Iterable[KeptText]:
+        return self._ledger.texts.all()
+
+    def _page(self, query: str, *after: object) -> list[Row]:
+        return self._ledger.database.read(
+            lambda sql: sql.rows(query, *after, SEARCHED_BYTES, _PAGE)
+        )

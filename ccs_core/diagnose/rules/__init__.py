@@ -1,0 +1,1 @@
+"""The doctor's rules. Each hears the events that it asks for, once and in order."""

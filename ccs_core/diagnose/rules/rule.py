@@ -1,0 +1,81 @@
+"""What all rules share."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ccs_core.diagnose.evidence import Evidence
+from ccs_core.diagnose.facts import Matcher, dropped_facts
+from ccs_core.diagnose.findings import Finding
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.records import Event
+from ccs_core.protocol.values import require_positive
+
+SHOWN = 5
+"""How many pieces of evidence, and how many quotes, a finding has at most."""
+
+Handlers = Mapping[str, Callable[[Event], None]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    matcher: Matcher = dropped_facts
+    """`(before, after) -> the facts of before that after lacks`."""
+    memory_tokens: int = 4000
+    """The budget for the memory that a framework injects into one prompt."""
+    expected: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Agent → patterns of the keys that should be injected into its prompts."""
+    min_precision: float = 0.5
+    since: float = 0
+    """Leave out what happened before this time."""
+
+    def __post_init__(self) -> None:
+        require_positive("memory_tokens", self.memory_tokens)
+        if not callable(self.matcher):
+            raise InvalidInput(f"matcher= takes a function, not {self.matcher!r}.")
+        if not isinstance(self.min_precision, int | float) or not 0 <= self.min_precision <= 1:
+            raise InvalidInput(f"min_precision must be from 0 to 1, not {self.min_precision!r}.")
+        if not isinstance(self.since, int | float):
+            raise InvalidInput(f"since= takes seconds since the epoch, not {self.since!r}.")
+        if not isinstance(self.expected, Mapping) or not all(
+            isinstance(keys, list | tuple | set) and all(isinstance(key, str) for key in keys)
+            for keys in self.expected.values()
+        ):
+            raise InvalidInput('expected= maps agents to lists of keys: {"writer": ["style/*"]}.')
+
+
+class Rule:
+    def __init__(self, evidence: Evidence, settings: Settings) -> None:
+        self.evidence = evidence
+        self.settings = settings
+        self._found: dict[tuple[object, ...], Finding] = {}
+
+    def handlers(self) -> Handlers:
+        """Event kind → what to call with each such event."""
+        raise NotImplementedError
+
+    def conclude(self) -> None:
+        """The last event has been heard."""
+
+    def report(self, finding: Finding, *cause: object) -> None:
+        """Findings of one kind with the same `cause` become one."""
+        if finding.at < self.settings.since:
+            return
+        first = self._found.get((finding.kind, *cause))
+        self._found[finding.kind, *cause] = (
+            finding
+            if first is None
+            else replace(
+                first,
+                count=first.count + finding.count,
+                evidence=_first_few(first.evidence, finding.evidence),
+                quotes=_first_few(first.quotes, finding.quotes),
+            )
+        )
+
+    def findings(self) -> Iterable[Finding]:
+        self.conclude()
+        return self._found.values()
+
+
+def _first_few(*parts: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(text for part in parts for text in part))[:SHOWN]

@@ -1,0 +1,243 @@
+"""Writes that were lost or rested on an old value: those that got past the guard."""
+
+import shlex
+from collections import Counter
+
+from ccs_core.diagnose.evidence import Evidence
+from ccs_core.diagnose.findings import Finding
+from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
+from ccs_core.protocol.diff import clip, render
+from ccs_core.protocol.records import Event
+from ccs_core.protocol.wording import quote
+
+_ENFORCE = "Turn observe_only off: the guard then refuses this, and has the agent read again."
+_UNFORCE = "Drop force=True, or use update(), append() or edit(), which build on the current value."
+_WRAP = "Have whatever wrote there go through the wrapped store, or read again before it writes."
+
+_COMPARED_PER_KEY = 100
+
+
+class Writes(Rule):
+    def __init__(self, evidence: Evidence, settings: Settings) -> None:
+        super().__init__(evidence, settings)
+        self._latest: dict[str, tuple[int, str, bool, int, bool]] = {}
+        """Key → version, writer, whether it exists; and the version before, and whether it did."""
+        self._overwrites: list[tuple[Event, int, int, str]] = []
+        self._failures: dict[str, list[Event]] = {}
+        self._saved_later: set[str] = set()
+        self._vanished: dict[str, Event] = {}
+
+    def handlers(self) -> Handlers:
+        return {
+            "write": self._write,
+            "forget": self._write,
+            "adopt": self._note,
+            "expire": self._note,
+            "external": self._external,
+            "overwrote": self._overwrote,
+            "would-refuse": self._would_refuse,
+            "failed-save": self._failed_save,
+            "lost-under-tombstone": self._lost_under_tombstone,
+            "over-broad-forget": self._over_broad_forget,
+            "audit": self._audit,
+        }
+
+    def _note(self, event: Event) -> None:
+        key, version = event.key or "", event.version or 0
+        last = self._latest.get(key, (0, "", False, 0, False))
+        if version != last[0]:
+            exists = event.kind not in ("forget", "expire")
+            self._latest[key] = (version, event.agent, exists, last[0], last[2])
+
+    def _writer_of(self, key: str, version: int) -> str:
+        last = self._latest.get(key)
+        return quote(last[1]) if last and last[0] == version else "a peer"
+
+    def _write(self, event: Event) -> None:
+        key = event.key or ""
+        if "stale" in event.detail:
+            self._stale(event, key, event.detail.get("over") or 0)
+        if key in self._failures or key in self._vanished:
+            if event.kind == "forget" or event.detail.get("op") in ("restore", "repair"):
+                self._failures.pop(key, None)
+                self._vanished.pop(key, None)
+            self._saved_later.add(key)
+        self._note(event)
+
+    def _stale(self, event: Event, key: str, over: int) -> None:
+        peer, last = self._writer_of(key, over), self._latest.get(key)
+        forgotten = last is not None and last[0] == over and not last[2]
+        forced = bool(event.detail.get("forced"))
+        seen = "without a read" if event.rested_on is None else f"from version {event.rested_on}"
+        self._report_stale(
+            event,
+            f"{quote(event.agent)} wrote {quote(key)} {seen}, after {peer} had "
+            f"{'forgotten it in' if forgotten else 'written'} version {over}. It got through "
+            f"{'because it was forced' if forced else 'in observe-only mode'}.",
+            _UNFORCE if forced else _ENFORCE,
+        )
+        if not forgotten:
+            self._overwrites.append((event, event.rested_on or 0, over, peer))
+
+    def _would_refuse(self, event: Event) -> None:
+        seen = "without a read" if event.rested_on is None else f"on version {event.rested_on}"
+        now = "" if event.version is None else f", when it was at version {event.version}"
+        said = f"{quote(event.agent)} acted on {quote(event.key)} {seen}{now}."
+        self._report_stale(event, f"{said} It got through in observe-only mode.", _ENFORCE)
+
+    def _report_stale(self, event: Event, said: str, fix: str) -> None:
+        finding = Finding(
+            kind="stale-write",
+            component="environment" if fix is _WRAP else "tool" if fix is _UNFORCE else "model",
+            summary=f"A write or an action rested on an old value of {quote(event.key)}.",
+            evidence=(said,),
+            fix=fix,
+            at=event.at,
+            key=event.key,
+            agent=event.agent,
+        )
+        self.report(finding, event.key, fix)
+
+    def _overwrote(self, event: Event) -> None:
+        lost = event.version or 0
+        peer = self._writer_of(event.key or "", lost)
+        self._overwrites.append((event, event.rested_on or 0, lost, peer))
+
+    def _external(self, event: Event) -> None:
+        """An outside edit is no loss, unless it puts back what was there before our last write."""
+        key, last = event.key or "", self._latest.get(event.key or "")
+        self._note(event)
+        if last is None or last[1] == event.agent or not last[2] or "op" in event.detail:
+            return
+        ours, writer, _, before, existed = last
+        found = self.evidence.payload(key, event.version or 0)
+        if found is not None and not found.exists:
+            if before and not existed:
+                self._vanished[key] = event
+            return
+        base, mine, theirs = (self._lines(key, v) for v in (before, ours, event.version or 0))
+        if base and mine and theirs and base <= theirs and mine - base and not mine - base & theirs:
+            self._overwrites.append((event, before, ours, quote(writer)))
+
+    def _failed_save(self, event: Event) -> None:
+        self._failures.setdefault(event.key or "", []).append(event)
+        self._saved_later.discard(event.key or "")
+
+    def _lost_under_tombstone(self, event: Event) -> None:
+        self._vanished[event.key or ""] = event
+
+    def _audit(self, event: Event) -> None:
+        what = event.detail.get("finding")
+        if event.detail.get("repaired"):
+            self._vanished.pop(event.key or "", None)
+        elif what == "lost-under-tombstone":
+            self._vanished.setdefault(event.key or "", event)
+        elif what == "resurrected":
+            said = f"An audit found a forgotten value of {quote(event.key)} back in its store."
+            self._report_stale(event, said, _WRAP)
+
+    def _over_broad_forget(self, event: Event) -> None:
+        excess = event.detail.get("excess")
+        finding = Finding(
+            kind="lost-under-tombstone",
+            component="memory",
+            summary="A forget removed records that it did not ask for.",
+            evidence=(f"Forget {event.version} by {quote(event.agent)} took {excess} too many.",),
+            fix=f"undo_forget(memory, {event.version}, excess_only=True) brings them back.",
+            at=event.at,
+            key=event.key,
+            agent=event.agent,
+        )
+        self.report(finding, event.key, event.version)
+
+    def conclude(self) -> None:
+        compared: Counter[str | None] = Counter()
+        for overwrite in reversed(self._overwrites):
+            compared[overwrite[0].key] += 1
+            if compared[overwrite[0].key] > _COMPARED_PER_KEY:
+                continue
+            self._judge_overwrite(*overwrite)
+        for key, event in self._vanished.items():
+            self._report_vanished(key, event)
+        for key, events in self._failures.items():
+            for event in events:
+                self._report_failure(key, event)
+
+    def _judge_overwrite(self, event: Event, base: int, lost: int, peer: str) -> None:
+        key = event.key or ""
+        latest = max(self._latest.get(key, (0,))[0], event.version or 0)
+        after = latest if event.kind == "overwrote" else event.version or 0
+        was, theirs, mine, now = (self._lines(key, v) for v in (base, lost, after, latest))
+        gone: list[str] = []
+        if was is None or theirs is None or mine is None or now is None:
+            how = "The values are not at hand, so they were not compared."
+        elif event.detail.get("unchanged") and was - theirs:
+            how = "Both made the same change to one value, so two changes count as one."
+        elif gone := list((theirs - was) - mine - now):
+            how = f"Of the lines that it added, {len(gone)} went and never came back."
+        elif (was - theirs) & mine & now:
+            how = "What it removed is back."
+        else:
+            return
+        name = shlex.quote(key)
+        finding = Finding(
+            kind="lost-update",
+            component={"external": "environment", "overwrote": "tool"}.get(event.kind, "memory"),  # type: ignore[arg-type]
+            summary=f"A change to {quote(key)} was overwritten by a writer that had not seen it.",
+            evidence=(
+                f"Version {lost}, by {peer}, was overwritten by {quote(event.agent)}, who had "
+                f"started from version {base}. {how}",
+            ),
+            fix=f"The change is in the history: see `ccs diff {name} {base} {lost}`, and apply it "
+            "again." + f" {_WRAP}" * (event.kind == "external"),
+            at=event.at,
+            key=key,
+            agent=event.agent,
+            quotes=tuple(clip(line, 200) for line in gone[:SHOWN]),
+            details={"lost_version": lost},
+        )
+        self.report(finding, key)
+
+    def _report_vanished(self, key: str, event: Event) -> None:
+        version = event.rested_on if event.kind == "external" else event.version
+        finding = Finding(
+            kind="lost-under-tombstone",
+            component="memory",
+            summary=f"The store acknowledged a write of {quote(key)}, and then showed it absent.",
+            evidence=(f"Version {version} followed a forget, and the store did not keep it.",),
+            fix="`ccs audit --repair` puts it back. To replace a value, write over it or use "
+            "safe_forget_then_write(), so that no late delete can land on the new one.",
+            at=event.at,
+            key=key,
+            agent=event.agent,
+        )
+        self.report(finding, key)
+
+    def _report_failure(self, key: str, event: Event) -> None:
+        error = f" ({event.detail['error']})" if "error" in event.detail else ""
+        later = " A later write of the key was saved." * (key in self._saved_later)
+        finding = Finding(
+            kind="failed-save",
+            component="environment",
+            summary=f"The store failed to save {quote(key)}.",
+            evidence=(f"A save by {quote(event.agent)} failed{error}.{later}",),
+            fix="Repair the store or its embedder. The value is kept: "
+            + (
+                "`ccs refused` lists it, and `ccs restore` writes it again."
+                if event.version
+                else "retry_saves(memory) saves it again."
+            ),
+            at=event.at,
+            key=key,
+            agent=event.agent,
+            details={"saved_later": bool(later)},
+        )
+        self.report(finding, key)
+
+    def _lines(self, key: str, version: int) -> Counter[str] | None:
+        payload = self.evidence.payload(key, version)
+        if payload is None:
+            return None
+        text = render(payload).replace("\\n", "\n") if payload.structured else render(payload)
+        marks = ' \t",' if payload.structured else " \t"
+        return Counter(filter(None, (line.strip(marks) for line in text.splitlines())))
