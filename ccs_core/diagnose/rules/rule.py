@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.facts import Matcher, dropped_facts
@@ -27,6 +28,13 @@ class Settings:
     min_precision: float = 0.5
     since: float = 0
     """Leave out what happened before this time."""
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> "Settings":
+        if unknown := given.keys() - cls.__annotations__.keys():
+            known = ", ".join(cls.__annotations__)
+            raise InvalidInput(f"Unknown setting {min(unknown)!r}. The settings are: {known}.")
+        return cls(**given)
 
     def __post_init__(self) -> None:
         require_positive("memory_tokens", self.memory_tokens)

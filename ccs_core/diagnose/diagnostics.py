@@ -1,0 +1,120 @@
+"""The core's methods for diagnosis, pins and health. Each loads its machinery when it is used."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ccs_core.concurrency import twin
+from ccs_core.diagnose.pins import PINS, PinCache, load_pins
+from ccs_core.ledger.model import new_id
+from ccs_core.ledger.texts import KeptText
+from ccs_core.ledger.trace import event
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.records import Author
+from ccs_core.protocol.values import check_key, check_label
+from ccs_core.views.current import acting
+from ccs_core.views.engine import Engine
+from ccs_core.views.view import View, writer_of
+
+if TYPE_CHECKING:
+    from ccs_core.diagnose.findings import Diagnosis
+    from ccs_core.diagnose.health import Health
+    from ccs_core.diagnose.why import Explanation
+
+
+class Diagnostics:
+    engine: Engine
+
+    def agent(self, name: str) -> View:
+        raise NotImplementedError
+
+    def doctor(self, **settings: Any) -> "Diagnosis":
+        """Find the losses in the trace.
+
+        Takes `matcher`, `memory_tokens`, `expected`, `min_precision` and `since`.
+        """
+        from ccs_core.diagnose.doctor import Settings, diagnose
+        from ccs_core.diagnose.evidence import LedgerEvidence
+
+        return diagnose(LedgerEvidence(self.engine.ledger), Settings.checked(settings))
+
+    def why(self, key_or_text: str, *, agent: str | None = None, **settings: Any) -> "Explanation":
+        """Follow one fact from its write to a prompt: `agent`'s, or anyone's."""
+        from ccs_core.diagnose.doctor import Settings
+        from ccs_core.diagnose.evidence import LedgerEvidence
+        from ccs_core.diagnose.why import why
+
+        evidence = LedgerEvidence(self.engine.ledger)
+        return why(evidence, key_or_text, agent, Settings.checked(settings))
+
+    def compacted(
+        self,
+        before: str | Sequence[str],
+        after: str | Sequence[str],
+        *,
+        agent: str = "application",
+        since: float = 0,
+    ) -> None:
+        """Record a summary or truncation that no adapter sees, for the doctor to check.
+
+        `since` is when the text's conversation began. Text from before a purge is not kept.
+        """
+        check_label("An agent's name", agent)
+        sides: list[Any] = [[side] if isinstance(side, str) else side for side in (before, after)]
+        for side in sides:
+            if not isinstance(side, list | tuple) or not all(isinstance(t, str) for t in side):
+                raise InvalidInput("compacted() takes two texts, or two lists of texts.")
+        call, ledger = acting.get(), self.engine.ledger
+        author = writer_of(call.view_on(self.engine)).author if call else Author(agent, "")
+        detail: dict[str, Any] = {"dropped": len(sides[0]), "left": len(sides[1])}
+        if self.engine.policy.keep_text:
+            detail["text"] = new_id()
+            ledger.texts.keep(KeptText(detail["text"], *map(tuple, sides)), since=since)
+            ledger.texts.flush()
+        ledger.trace.add(event("compaction", author, **detail))
+
+    def pin(
+        self,
+        key: str,
+        value: Any = None,
+        *,
+        always: bool = False,
+        agents: Sequence[str] | None = None,
+    ) -> None:
+        """Put the key's value back into any prompt that compaction drops it from.
+
+        A `value` is written to the key first. With `always`, it also goes into prompts that never
+        had it. `agents` confines the pin to agents of these names.
+        """
+        check_key(key, self.engine.policy.limits)
+        check_key(PINS + key, self.engine.policy.limits)
+        named = isinstance(agents, list | tuple) and all(isinstance(a, str) for a in agents)
+        if not (named or agents is None):
+            raise InvalidInput(f"agents= takes a list of names, not {agents!r}.")
+        options = {"always": bool(always), "agents": None if agents is None else list(agents)}
+        values = {PINS + key: options} if value is None else {key: value, PINS + key: options}
+        self.agent("pin").atomic_publish(values)
+        PinCache.changes += 1
+
+    def unpin(self, key: str) -> None:
+        """The key and its value stay."""
+        check_key(key, self.engine.policy.limits)
+        self.agent("pin").forget(PINS + key)
+        PinCache.changes += 1
+
+    def pins(self) -> list[str]:
+        """The pinned keys, oldest first."""
+        return [pin.head.key for pin in load_pins(self.engine.ledger)]
+
+    @property
+    def health(self) -> "Health":
+        """Checks, heartbeats, freshness objectives and alerts."""
+        from ccs_core.diagnose.health import Health
+
+        return Health(self.engine)
+
+    adoctor = twin(doctor)
+    awhy = twin(why)
+    acompacted = twin(compacted)
+    apin = twin(pin)
+    aunpin = twin(unpin)
+    apins = twin(pins)
