@@ -17,13 +17,14 @@ from langchain.agents.middleware import (
     before_model,
 )
 from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, create_react_agent
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from ccs_adapters.langgraph import CCSStore, CoherenceMiddleware, coherent, memory_tools
 from ccs_core import CoherenceAdapterCore, CoherentVolume, Conflict
@@ -36,6 +37,7 @@ from tests.adapter_langgraph.support import (
     call,
     elsewhere,
     lines,
+    meeting,
     peer_adds,
     script,
     seeded,
@@ -230,6 +232,53 @@ def test_the_effect_gate_stops_a_stale_agent(guarded, run, store, named):
     run(guarded(model, [deploy], options={"effects": effects}), ASK)
     assert model.results[1].text.startswith("Not run:")
     assert deployed == [["start", "peer"]]
+
+
+@pytest.mark.parametrize(
+    "dress",
+    [lambda node: node.with_fallbacks([RunnableLambda(str)]), lambda node: node.with_retry()],
+    ids=["fallbacks", "retry"],
+)
+def test_effects_reach_a_tool_node_under_another_runnable(store, dress, caplog):
+    model = script(READ, after(lambda: peer_adds(store), THINK))
+    graph = tool_loop(model, [])
+    graph.nodes["tools"].runnable = dress(ToolNode([*TOOLS, think]))
+    coherent(graph.compile(store=store), effects={"think": None}).invoke(ASK)
+    assert model.results[1].text.startswith("Not run:")
+    assert "effects=" not in caplog.text
+
+
+def test_a_tool_node_that_a_function_calls_has_views_but_no_gate_and_says_so(core, caplog):
+    @tool
+    def note(text: str) -> str:
+        """Read the note, or write it."""
+        return str(core.current().write("note", text) if text else core.current().read("note"))
+
+    stale = after(lambda: core.agent("ben").write("note", "theirs"), call("note", text="mine"))
+    model, tools = script(call("note", text=""), stale), ToolNode([note])
+    graph = tool_loop(model, [])
+    graph.nodes["tools"].runnable = RunnableLambda(lambda state: tools.invoke(state))
+    coherent(graph.compile(), core=core, effects={"note": None}).invoke(ASK)
+    assert model.results[1].text.startswith("Not saved:")
+    assert "effects= names 'note'" in caplog.text
+
+
+def test_one_agent_sent_twice_has_two_views(store):
+    both_have_read = meeting()
+
+    def turn(prompt):
+        results = [message for message in prompt if isinstance(message, ToolMessage)]
+        if len(results) != 1:
+            return "done" if results else READ
+        both_have_read.wait()
+        return call("write_plan", new=["start", prompt[0].text])
+
+    graph = StateGraph(MessagesState).add_node("agent", create_agent(script(*[turn] * 6), TOOLS))
+    jobs = [Send("agent", {"messages": [("user", line)]}) for line in "ab"]
+    graph = graph.add_conditional_edges(START, lambda state: jobs)
+    state = coherent(graph.compile(InMemorySaver(), store=store)).invoke(ASK, thread())
+    writes = [message for message in state["messages"] if message.name == "write_plan"]
+    assert sorted(message.status for message in writes) == ["error", "success"]
 
 
 def test_effects_reach_an_agent_that_is_a_subgraph(store):

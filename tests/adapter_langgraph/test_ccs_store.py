@@ -305,5 +305,6 @@ def test_bad_input_is_named_and_loses_nothing(store, act, error, words):
 
 
 def test_a_refusal_meant_for_a_tool_node_survives_pickling():
-    copy = pickle.loads(pickle.dumps(seams.as_tool_error(StaleView("no", key="k"))))
+    seams.make_tool_error(refusal := StaleView("no", key="k"))
+    copy = pickle.loads(pickle.dumps(refusal))
     assert (type(copy), str(copy), copy.key) == (StaleView, "no", "k")

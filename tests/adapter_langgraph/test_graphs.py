@@ -22,6 +22,7 @@ from ccs_adapters.langgraph import CCSStore, coherent, seams
 from ccs_core import (
     CoherenceAdapterCore,
     InvalidInput,
+    LedgerError,
     MissingDependency,
     StaleView,
     requires_current,
@@ -270,6 +271,22 @@ def test_runs_resumed_in_another_process_rest_on_what_they_read(store, core):
     assert exit_code_of(resume_all, core.url) == 0
     assert stored(store) == ["start", "peer", "later"]
     assert len(core.refused()) == len(RESUMED)
+
+
+def test_a_view_that_cannot_be_saved_fails_a_read_but_not_a_put(store, core, monkeypatch, caplog):
+    def fail(session, agent, changes):
+        if changes:
+            raise LedgerError("the disk is full")
+
+    def fill(state):
+        monkeypatch.setattr(core.engine.ledger.saved_views, "save", fail)
+
+    graph = builder("read > fill > write > write2", fill=fill).compile(InMemorySaver(), store=store)
+    graph.invoke(GO, thread())
+    assert stored(store) == ["start", "mine", "mine"]
+    assert "not saved" in caplog.text
+    with pytest.raises(LedgerError):
+        graph.invoke(GO, thread())
 
 
 def test_a_paused_branch_keeps_its_own_write(store):

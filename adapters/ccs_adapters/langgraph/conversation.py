@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
+from ccs_adapters.langgraph import seams
 from ccs_adapters.langgraph.positions import Position
 from ccs_core.calls import GuardedAgent, ToolCall
 from ccs_core.calls.turns import Turns
+from ccs_core.protocol.errors import Conflict
 from ccs_core.protocol.seen import Seen, join
 from ccs_core.protocol.values import Payload
 from ccs_core.views.engine import Engine
@@ -167,8 +169,16 @@ class Call(ToolCall):
 
     def begin(self) -> Self:
         if self.agent.saved:
-            self.views()  # Loaded here, so that `core.current()` does no I/O.
+            self.view_on(self.engine)  # Loaded here, so that `core.current()` does no I/O.
         return super().begin()
+
+    def report(self, key: str, conflict: Conflict | None) -> None:
+        """With no hook to catch it, a conflict has to find its own way to the model."""
+        if conflict and not self.hooked:
+            seams.make_tool_error(conflict)
+        super()._report(key, conflict)
+
+    _report = report
 
     def answers(self, result: object) -> list[ToolMessage]:
         """The call's own messages in a tool's result, or in a task's writes."""

@@ -8,7 +8,6 @@ from weakref import WeakSet
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphInterrupt
-from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.types import RetryPolicy
@@ -52,6 +51,15 @@ def wrapping_of(graph: AnyGraph) -> Wrapping | None:
     return next((node.wrapping for node in runnables if isinstance(node, GuardedNode)), None)
 
 
+def tools_in(graph: AnyGraph) -> Iterator[str]:
+    """The names of the tools whose calls `guard_graph` can reach."""
+    for node in graph.nodes.values():
+        if isinstance(node.bound, Pregel):
+            yield from tools_in(node.bound)
+        elif tools := seams.tool_node_in(node.bound):
+            yield from tools.tools_by_name
+
+
 def guard_graph(graph: AnyGraph, wrapping: Wrapping) -> None:
     hooks = CoherenceMiddleware(**wrapping.options)
     rerun = RetryPolicy(
@@ -69,7 +77,7 @@ def guard_graph(graph: AnyGraph, wrapping: Wrapping) -> None:
         if isinstance(bound, Pregel):
             bound = _guarded_copy(bound, wrapping)
             changes["subgraphs"] = [bound] if node.subgraphs else []
-        elif isinstance(bound, ToolNode):
+        elif seams.tool_node_in(bound):
             bound = seams.hook_tools(bound, hooks.wrap_tool_call, hooks.awrap_tool_call)
         elif seams.is_agent_model(name, bound):
             bound = seams.hook_model(bound, hooks.wrap_model_call, hooks.awrap_model_call)

@@ -1,5 +1,6 @@
 """What the nodes and tool calls of one run have seen on one ledger, and what each inherits."""
 
+import logging
 import threading
 import time
 from collections.abc import Mapping
@@ -7,7 +8,10 @@ from typing import NamedTuple
 
 from ccs_adapters.langgraph.positions import Order, Position, order
 from ccs_core.ledger.saved_views import SavedViews
+from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.seen import Seen
+
+log = logging.getLogger("ccs")
 
 _THREAD = "tools"
 
@@ -91,7 +95,12 @@ class History:
             return
         alone = not any(position.has_siblings for position in source.chain)
         with self._mutex:
-            self._save(source, {key: seen for key, seen in changes.items() if seen})
+            try:
+                self._save(source, {key: seen for key, seen in changes.items() if seen})
+            except LedgerError as error:
+                if not source.is_call and not all(seen and seen.wrote for seen in changes.values()):
+                    raise  # A node's read can still fail. A write or a tool call has happened.
+                log.warning("A run's view was not saved for a resume: %s", error)
             for key, seen in changes.items():
                 marks = self._marks.setdefault(key, {})
                 marks.pop(source, None)

@@ -39,7 +39,7 @@ class CallerObservations(Observations):
     def move(self, key: str, seen: Seen) -> None:
         self._set({key: seen})
 
-    def _set(self, changes: Mapping[str, Seen]) -> None:
+    def _set(self, changes: Mapping[str, Seen], **_: bool) -> None:
         with self._mutex:
             for key, seen in changes.items():
                 old = self._table.pop(key, seen)

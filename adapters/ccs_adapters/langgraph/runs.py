@@ -160,7 +160,8 @@ class Task:
             run = self.graph.run
             fresh = NodeObservations(run.history_on(engine), self.position, run.outer_on(engine))
             observations, fences = self._writers.setdefault(engine.ledger.id, (fresh, Fences()))
-            writer = Writer(engine, Author(self.name, run.id), observations, fences)
+            report = run.tool.report if isinstance(run.tool, Call) else None
+            writer = Writer(engine, Author(self.name, run.id), observations, fences, report)
             view = self._views[engine] = View(writer)
         return view
 

@@ -9,7 +9,8 @@ from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import START
 from langgraph.prebuilt import ToolNode, tool_node
@@ -169,7 +170,7 @@ class Loop:
                 info.node_first_attempt_time,
                 outer[-1].partition(":")[2] if _is_offshoot(path) else None,
                 path[0] == _PUSH,
-                isinstance(getattr(self._live.nodes.get(name), "bound", None), ToolNode),
+                tool_node_in(getattr(self._live.nodes.get(name), "bound", None)) is not None,
                 task.writes if task else (),
             )
         except (AttributeError, KeyError) as error:
@@ -204,24 +205,20 @@ def _has_replies(given: object) -> bool:
 # Refusals that an unguarded `ToolNode` hands to the model.
 
 
-def as_tool_error(conflict: Conflict) -> Conflict:
-    """The same conflict, as the one kind of exception that doesn't end the run by default."""
+def make_tool_error(conflict: Conflict) -> None:
+    """Make a conflict also the one kind of exception that doesn't end the run by default."""
     kind: type = type(conflict)
-    error = _tool_error_class(kind)(str(conflict))
-    vars(error).update(vars(conflict), message=str(conflict))
-    return error
+    if not isinstance(conflict, tool_node.ToolInvocationError):
+        conflict.__class__ = _tool_error_class(kind)
+        vars(conflict)["message"] = str(conflict)
 
 
 @cache
 def _tool_error_class(kind: type[Conflict]) -> type[Conflict]:
-    def begin(self: Exception, message: str) -> None:
-        Exception.__init__(self, message)
-
     def plain(self: Conflict) -> tuple[Any, ...]:
         return kind, self.args, vars(self)
 
-    bases = (kind, tool_node.ToolInvocationError)
-    return type(kind.__name__, bases, {"__init__": begin, "__reduce__": plain})
+    return type(kind.__name__, (kind, tool_node.ToolInvocationError), {"__reduce__": plain})
 
 
 # Guarded copies of a compiled graph's parts. The originals may be parts of other graphs too.
@@ -250,8 +247,23 @@ def copy_graph(graph: Pregel[Any, Any, Any, Any]) -> Pregel[Any, Any, Any, Any]:
     return copy.copy(graph)
 
 
-def hook_tools(tools: ToolNode, hook: Hook, ahook: AsyncHook) -> ToolNode:
+def tool_node_in(runnable: object) -> ToolNode | None:
+    """A `ToolNode`, also under `with_fallbacks`, `with_retry` or `with_config`."""
+    if field := _inner_field(runnable):
+        return tool_node_in(getattr(runnable, field))
+    return runnable if isinstance(runnable, ToolNode) else None
+
+
+def _inner_field(runnable: object) -> str | None:
+    if isinstance(runnable, RunnableWithFallbacks):
+        return "runnable"
+    return "bound" if isinstance(runnable, RunnableBindingBase) else None
+
+
+def hook_tools(tools: Any, hook: Hook, ahook: AsyncHook) -> Any:
     """The hooks run inside the user's own, and leave `handle_tool_errors` as it was."""
+    if field := _inner_field(tools):
+        return tools.model_copy(update={field: hook_tools(getattr(tools, field), hook, ahook)})
     hooked: Any = copy.copy(tools)
     run, arun = hooked._execute_tool_sync, hooked._execute_tool_async
 
@@ -263,7 +275,7 @@ def hook_tools(tools: ToolNode, hook: Hook, ahook: AsyncHook) -> ToolNode:
 
     hooked._execute_tool_sync, hooked._execute_tool_async = execute, aexecute
     hooked.func, hooked.afunc = hooked._func, hooked._afunc
-    return hooked  # type: ignore[no-any-return]
+    return hooked
 
 
 def is_agent_model(name: str, bound: object) -> bool:

@@ -31,7 +31,7 @@ from ccs_core.calls import Guard
 from ccs_core.concurrency import offload, twin
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.ledger.model import Head
-from ccs_core.protocol.errors import Conflict, InvalidInput
+from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import check_key
 from ccs_core.views.judge import Change
@@ -115,10 +115,6 @@ class GuardedStore(BaseStore):
             if changes:
                 self._tell_callers(changes, self._commit(writer_of(view), changes, puts))
             return results
-        except Conflict as conflict:
-            if _is_unhooked_tool(place):
-                raise seams.as_tool_error(conflict) from None
-            raise
         finally:
             if call and not call.hooked:
                 call.conversation.publish(call)
@@ -248,12 +244,6 @@ class GuardedStore(BaseStore):
 
     def __deepcopy__(self, memo: object) -> "GuardedStore":
         return self
-
-
-def _is_unhooked_tool(place: object) -> bool:
-    while isinstance(place, Task):
-        place = place.graph.run.tool
-    return isinstance(place, Call) and not place.hooked
 
 
 def _model_is_told(place: object) -> bool:

@@ -4,13 +4,11 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool
 
-from ccs_adapters.langgraph import seams
 from ccs_adapters.langgraph.conversation import Call
 from ccs_adapters.langgraph.runs import Here
 from ccs_core import calls
 from ccs_core.concurrency import offload
 from ccs_core.core import CoherenceAdapterCore
-from ccs_core.protocol.errors import Conflict
 from ccs_core.views.current import acting
 
 
@@ -25,15 +23,8 @@ def _as_tool(tool: calls.MemoryTool) -> BaseTool:
         call = current.innermost() if isinstance(current, Here) else None
         if not isinstance(call, Call):
             return tool.run(**arguments)
-        token = call.make_current()  # The read tool asks the call what its model's prompt holds.
-        try:
+        with call.current():  # The read tool asks the call what its model's prompt holds.
             return tool.run(**arguments)
-        except Conflict as conflict:
-            if call.hooked:
-                raise
-            raise seams.as_tool_error(conflict) from None
-        finally:
-            acting.reset(token)
 
     async def arun(**arguments: Any) -> str:
         return await offload(run, **arguments)

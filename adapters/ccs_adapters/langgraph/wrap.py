@@ -1,5 +1,6 @@
 """`coherent`: the one line."""
 
+import logging
 from typing import Any, TypeVar, Unpack, overload
 
 from langgraph.graph import StateGraph
@@ -7,12 +8,14 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 
 from ccs_adapters.langgraph import seams
-from ccs_adapters.langgraph.graph import Wrapping, guard_graph, wrapping_of
+from ccs_adapters.langgraph.graph import Wrapping, guard_graph, tools_in, wrapping_of
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_adapters.langgraph.wrapped_store import WrappedStore
 from ccs_core.calls import Guard, GuardOptions
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.protocol.errors import InvalidInput
+
+log = logging.getLogger("ccs")
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 
@@ -56,7 +59,14 @@ def coherent(
     store = None if target.store is None else _guard_store(target.store, core, name)
     merged: GuardOptions = {**earlier, **options}  # type: ignore[typeddict-item]
     merged["core"] = core or (store.core if store else Guard(**merged).core)
-    guard_graph(target, Wrapping(merged, retries or 0))
+    wrapping = Wrapping(merged, retries or 0)
+    if unseen := wrapping.guard.effects.keys() - set(tools_in(target)):
+        log.warning(
+            "effects= names %s, which no ToolNode of this graph has. A tool that is called in "
+            "another way is not gated, unless it has @requires_current().",
+            ", ".join(map(repr, sorted(unseen))),
+        )
+    guard_graph(target, wrapping)
     target.store = store
     return target
 
