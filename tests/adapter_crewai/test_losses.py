@@ -129,6 +129,23 @@ def test_a_failed_update_loses_the_record(wrap, wrapped, core):
     assert [refusal.value["content"] for refusal in core.refused()] == ["Budget 90"] * wrapped
 
 
+def test_an_update_cut_short_between_delete_and_add_loses_the_record(wrap, wrapped):
+    class Interrupted(FailsToAdd):
+        def _do_write(self, op, *args, **kwargs):
+            try:
+                return super()._do_write(op, *args, **kwargs)
+            except OSError:
+                raise KeyboardInterrupt from None  # Like a kill, it gets no clean-up.
+
+    storage = Interrupted("memory", compact_every=0)
+    memory = wrap(open_memory(storage=storage))
+    record = memory.remember("Budget 100")
+    storage.failures = 1
+    with pytest.raises(KeyboardInterrupt):
+        memory.update(record.id, content="Budget 90")
+    assert [found.content for found in memory.list_records()] == ["Budget 90"] * wrapped
+
+
 def test_a_consolidation_fails_halfway(wrap, wrapped):
     storage = FailsToAdd("memory", compact_every=0)
     memory = wrap(open_memory(storage=storage, plan=supersede))

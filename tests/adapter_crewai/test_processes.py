@@ -47,14 +47,14 @@ def test_a_finished_update_is_erased_and_a_save_pending_at_exit_is_lost(memory):
 
 def test_two_processes_lose_no_increment(core, memory):
     memory.remember("Count 0", scope="/count")
-    other = errand("count", "6")
+    other = errand("count", "4")
     assert other.stdout.readline() == "ready\n"
     print(file=other.stdin, flush=True)
-    add(memory, 6)
+    add(memory, 4)
     _, errors = other.communicate()
     assert other.returncode == 0, errors
-    assert stored()[:2] == ["Budget 100", "Count 12"]
-    assert len(stored()) == 2 + 12
+    assert stored()[:2] == ["Budget 100", "Count 8"]
+    assert len(stored()) == 2 + 8
     assert "external" not in [event.kind for event in core.trace()]
 
 

@@ -235,7 +235,7 @@ def test_the_gate_stops_an_mcp_tool_after_a_recalled_fact_has_changed(core, memo
     name = sanitize_tool_name(ana.tools[0].name)
     model.steps += [lambda: peer.remember("Budget 90"), call(name, amount="100")]
     model.steps += [search("Budget"), call(name, amount="90")]
-    coherent(crew(ana, memory=memory), core=core, effects={name: None}).kickoff()
+    coherent(crew(ana, memory=memory), core=core, effects={"pay": None}).kickoff()
     assert "Not run:" in model.heard(1)
     assert (tmp_path / "paid").read_text() == "90"
 
@@ -426,3 +426,26 @@ def test_a_flow_inside_a_tool_acts_for_the_tools_agent(core):
     model = Model(READ, lambda: core.agent("bob").write("plan", "B"), call("publish"))
     coherent(crew(agent("ana", model, tools=[*memory_tools(), publish])), core=core).kickoff()
     assert REFUSED in model.heard(2)
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+def test_a_structured_tool_that_is_awaited_acts_for_its_agent(core, kind):
+    """The deprecated executor of older releases awaits its tools. Here the model does."""
+
+    def name() -> str:
+        """Say whose call this is."""
+        return core.current().name
+
+    async def aname() -> str:
+        """Say whose call this is."""
+        return core.current().name
+
+    awaited = tool(name if kind == "sync" else aname).to_structured_tool()
+    names = []
+
+    def reply(messages):
+        names.append(asyncio.run(awaited.ainvoke({})))
+        return "Done."
+
+    coherent(crew(agent("ana", scripted.ScriptedLLM(reply))), core=core).kickoff()
+    assert names == ["ana"]

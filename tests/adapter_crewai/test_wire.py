@@ -47,8 +47,8 @@ def test_a_notice_and_a_refusal_are_valid_messages(tmp_path, api, strategy):
 
     with WireServer(script) as wire:
         llm = client(api, wire, api_key="unused")
-        # Respecting the window would have the client call a token-counting endpoint too.
-        ana = agent("ana", llm, tools=memory_tools(), respect_context_window=False)
+        vars(llm)["get_input_tokens_count"] = lambda *_, **__: 0  # The server counts no tokens.
+        ana = agent("ana", llm, tools=memory_tools())
         assert coherent(crew(ana), core=core).kickoff().raw == "Done."
     assert REFUSED in wire.requests[2].text
     assert NOTICE in str(wire.requests[3].messages[-1])

@@ -65,6 +65,7 @@ class Records(Source):
     """One for each physical storage, shared by all the memories on it."""
 
     advice = "Search memory for it again, apply your change to what you find, then save."
+    replaces_atomically = False  # Only a stock LanceDB storage does.
 
     def __init__(self, name: str, engine: Engine, backend: Backend, embed: Embed) -> None:
         super().__init__(name)

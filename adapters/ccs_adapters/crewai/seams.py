@@ -192,6 +192,12 @@ def allow_repeat(agent: Any) -> None:
         handler.last_used_tool = None
 
 
+def name_on_server(tool: Any) -> str | None:
+    """An MCP tool's name without the server's, from its structured twin or its bound `run`."""
+    inner = getattr(tool, "_original_tool", None) or getattr(tool, "__self__", tool)
+    return getattr(inner, "original_tool_name", None)
+
+
 def not_the_answer(outcome: Any, agent: Any, refusal: str) -> None:
     """A refusal from a `result_as_answer` tool goes back to the model instead of ending its run."""
     if isinstance(outcome, dict):

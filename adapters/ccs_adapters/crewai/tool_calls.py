@@ -3,6 +3,8 @@
 A refusal is returned, never raised: ReAct would run a raising tool six times.
 """
 
+import asyncio
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -25,13 +27,17 @@ def _run_to_guard() -> Run | None:
     return None if run and isinstance(call, ToolCall) and call.agent is run.agent else run
 
 
+def _declared_name(run: Run, name: str, tool: Any) -> str:
+    """The options may name a tool as the model, its author or its MCP server does."""
+    declared = [*run.agent.effects, *(its for files in run.agent.files for its in files.uses)]
+    by_spelling = {sanitize_tool_name(given): given for given in declared}
+    spellings = map(sanitize_tool_name, filter(None, (name, seams.name_on_server(tool))))
+    return next((by_spelling[s] for s in spellings if s in by_spelling), sanitize_tool_name(name))
+
+
 @contextmanager
-def _tool_call(run: Run, name: str, arguments: Any) -> Iterator[ToolCall]:
-    # The options may name a tool as its author did, or as the model sees it.
-    name = sanitize_tool_name(name)
-    named = [*run.agent.effects, *(tool for files in run.agent.files for tool in files.uses)]
-    declared = (given for given in named if sanitize_tool_name(given) == name)
-    call = run.agent.tool_call(next(declared, name), None, arguments)
+def _tool_call(run: Run, name: str, tool: Any, arguments: Any) -> Iterator[ToolCall]:
+    call = run.agent.tool_call(_declared_name(run, name, tool), None, arguments)
     try:
         yield call
     finally:
@@ -40,36 +46,42 @@ def _tool_call(run: Run, name: str, arguments: Any) -> Iterator[ToolCall]:
             request.refusal = call.refusal
 
 
-def _call(name: str, arguments: Any, tool: Callable[[], Any]) -> Any:
+def _call(name: str, tool: Any, arguments: Any, work: Callable[[], Any]) -> Any:
     if (run := _run_to_guard()) is None:
-        return tool()
+        return work()
     result = None
-    with _tool_call(run, name, arguments) as call, call:
+    with _tool_call(run, name, tool, arguments) as call, call:
         if not call.refusal:
-            result = tool()
+            result = work()
     return call.with_refusal(result) if call.refusal else result
 
 
 def invoke(original: Any, tool: Any, /, input: Any, *args: Any, **kwargs: Any) -> Any:
-    return _call(tool.name, input, partial(original, tool, input, *args, **kwargs))
+    return _call(tool.name, tool, input, partial(original, tool, input, *args, **kwargs))
 
 
 async def ainvoke(original: Any, tool: Any, /, input: Any, *args: Any, **kwargs: Any) -> Any:
     if (run := _run_to_guard()) is None:
         return await original(tool, input, *args, **kwargs)
+    if not inspect.iscoroutinefunction(tool.func):  # Older releases drop the context on the way.
+        return await asyncio.to_thread(tool.invoke, input, *args, **kwargs)
     result = None
-    with _tool_call(run, tool.name, input) as call:
+    with _tool_call(run, tool.name, tool, input) as call:
         async with call:
             if not call.refusal:
                 result = await original(tool, input, *args, **kwargs)
     return call.with_refusal(result) if call.refusal else result
 
 
-def _guarded(functions: Mapping[str, Any]) -> dict[str, Any]:
-    def guarded(name: str, /, **arguments: Any) -> Any:
-        return _call(name, arguments, partial(functions[name], **arguments))
+def _call_natively(name: str, function: Any, /, **arguments: Any) -> Any:
+    return _call(name, function, arguments, partial(function, **arguments))
 
-    return {name: partial(guarded, name) for name in functions}
+
+def _guarded(functions: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: f if getattr(f, "func", None) is _call_natively else partial(_call_natively, name, f)
+        for name, f in functions.items()
+    }
 
 
 def native_functions(original: Any, /, *args: Any, **kwargs: Any) -> Any:
