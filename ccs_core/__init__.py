@@ -17,6 +17,7 @@ from ccs_core.protocol.errors import (
     MissingDependency,
     OutcomeUnknown,
     StaleView,
+    Unhealthy,
     VersionConflict,
 )
 from ccs_core.protocol.records import Record, State
@@ -45,6 +46,7 @@ __all__ = [
     "Retention",
     "StaleView",
     "State",
+    "Unhealthy",
     "VersionConflict",
     "View",
     "Watcher",

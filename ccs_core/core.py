@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary, finalize
 
 from ccs_core.concurrency import twin
 from ccs_core.diagnose.audit import Audit, PeriodicAudit, audit
+from ccs_core.diagnose.diagnostics import Diagnostics
 from ccs_core.diagnose.restore import restore
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import new_id
@@ -27,7 +28,7 @@ from ccs_core.views.view import View
 from ccs_core.views.writer import Writer
 
 
-class CoherenceAdapterCore:
+class CoherenceAdapterCore(Diagnostics):
     """Opens the ledger at `url`, else at `CCS_URL`, else at `.ccs/ledger.db`.
 
     Threads, tasks and forked children may share one core. Closing it is optional.

@@ -12,6 +12,7 @@ from ccs_core.calls.context import Held
 from ccs_core.calls.tool_call import ToolCall
 from ccs_core.concurrency import offload
 from ccs_core.core import CoherenceAdapterCore
+from ccs_core.ledger.ledger import listed
 from ccs_core.ledger.model import Head
 from ccs_core.protocol.diff import diff, render
 from ccs_core.protocol.edits import appended
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 BASIC_TOOLS = ("read", "write", "append", "edit", "forget", "list")
 
 _LISTED = 200
+_SUCCESSORS = 16
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,25 @@ class Tools:
     def read(self, key: str) -> str:
         """Read a key of the shared memory."""
         view = self._view(key)
-        return self._show(view, writer_of(view).engine.keyspace.head(key), key)
+        head = writer_of(view).engine.keyspace.head(key)
+        if not _is_historical(head):
+            return self._show(view, head, key)
+        if current := self._successor(view, head):
+            observe(view, head)
+            shown = self._show(view, current, current.key)
+            return f"{quote(key)} is superseded. The current record is {shown}"
+        return f"{quote(key)} is historical: it no longer holds.\n{self._show(view, head, key)}"
+
+    def _successor(self, view: View, head: Head) -> Head | None:
+        """The current record that has taken this one's place, if the tools may read it."""
+        for _ in range(_SUCCESSORS):
+            key = head.standing.superseded_by
+            if key is None or not key.startswith(self.prefix) or not listed(key, self.prefix):
+                return None
+            head = writer_of(view).engine.keyspace.head(key)
+            if not _is_historical(head):
+                return head if head.payload.exists else None
+        return None
 
     def _show(self, view: View, head: Head, label: str) -> str:
         engine, key = writer_of(view).engine, head.key
@@ -154,7 +174,9 @@ class Tools:
     def list(self, prefix: str = "") -> str:
         """List the keys of the shared memory."""
         prefix = self.prefix if self.prefix.startswith(prefix) else prefix
-        return listing(self._view(prefix, listing=True).keys(prefix)) or "No keys."
+        view = self._view(prefix, listing=True)
+        keys, past = view.keys(prefix), writer_of(view).engine.ledger.historical(prefix)
+        return listing([key for key in keys if key not in past]) or "No keys."
 
     def _view(self, key: str, *, listing: bool = False) -> View:
         call = acting.get()
@@ -167,6 +189,10 @@ class Tools:
         if key.startswith(RESERVED) and not self.prefix.startswith(RESERVED):
             raise InvalidInput(f"Keys that start with {quote(RESERVED)} are reserved.")
         return call.view_on(engine)
+
+
+def _is_historical(head: Head) -> bool:
+    return head.payload.exists and head.standing.role == "historical"
 
 
 def _as_diff(title: str, held: Held, before: Payload | None, after: Payload) -> str:

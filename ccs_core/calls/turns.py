@@ -43,18 +43,17 @@ class Turns:
     def collect(self, outcome: Mapping[str, Seen]) -> None:
         """Take in what a tool call saw."""
         with self._mutex:
-            joined = {key: join(self.pending.get(key), seen) for key, seen in outcome.items()}
-            try:
-                self._change(PENDING, joined)
-            except LedgerError as error:
-                # The tool's writes stand, so it must not fail now. `begin` saves this, or raises.
-                log.warning("A view was not saved after its tool call: %s", error)
-                self.pending.update(joined)
+            self.revise({key: join(self.pending.get(key), seen) for key, seen in outcome.items()})
 
     def revise(self, outcome: Mapping[str, Seen | None]) -> None:
         """Replace what was collected for these keys, for adapters that can't see a call end."""
         with self._mutex:
-            self._change(PENDING, outcome)
+            try:
+                self._change(PENDING, outcome)
+            except LedgerError as error:
+                # The tool's writes stand, so it must not fail now. `begin` saves this, or raises.
+                log.warning("A view was not saved after its tool call: %s", error)
+                _update(self.pending, outcome)
 
     def begin(self) -> None:
         """The model is about to see the results of its calls."""
@@ -85,8 +84,12 @@ class Turns:
         changes = {key: seen for key, seen in changes.items() if table.get(key) != seen}
         if self._session:
             self.engine.ledger.saved_views.save(self._session, self._name + part, changes)
-        for key, seen in changes.items():
-            if seen is None:
-                del table[key]
-            else:
-                table[key] = seen
+        _update(table, changes)
+
+
+def _update(table: dict[str, Seen], changes: Mapping[str, Seen | None]) -> None:
+    for key, seen in changes.items():
+        if seen is None:
+            table.pop(key, None)
+        else:
+            table[key] = seen

@@ -11,6 +11,7 @@ from ccs_core.ledger.model import Commit, Head, Status, Write, new_id
 from ccs_core.ledger.refusals import Refusals
 from ccs_core.ledger.retention import Retention, Sweeper
 from ccs_core.ledger.saved_views import SavedViews
+from ccs_core.ledger.texts import KeptTexts, erase_texts
 from ccs_core.ledger.trace import Trace
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.records import CURRENT, Standing, Version
@@ -39,6 +40,7 @@ class Ledger:
         self.id = _open(database, create)
         self.sweeper = Sweeper(database, retention)
         self.trace = Trace(database, self.sweeper.tick)
+        self.texts = KeptTexts(database, retention.text_bytes)
         self.leases = Leases(database)
         self.locks = KeyLocks(database, self.id)
         self.refusals = Refusals(database)
@@ -46,6 +48,7 @@ class Ledger:
 
     def close(self) -> None:
         self.trace.close()
+        self.texts.flush(wait=False)
         self.database.close()
 
     def facts(self) -> dict[str, str]:
@@ -108,6 +111,11 @@ class Ledger:
 
     def keys(self, prefix: str) -> list[str]:
         return self.database.read(lambda sql: _keys(sql, prefix))
+
+    def historical(self, prefix: str) -> set[str]:
+        """The keys whose current version is marked as no longer true."""
+        query = f"SELECT h.key {_JOINED} WHERE {_UNDER} AND v.role = 'historical'"
+        return {key for (key,) in self.database.read(lambda sql: sql.rows(query, *_span(prefix)))}
 
     def statuses(self, keys: Collection[str]) -> list[Status]:
         """One query, however many keys there are. Keys never written may be left out."""
@@ -226,8 +234,11 @@ class Ledger:
 
         self.database.write(work)
 
-    def purge(self, tombstones: Mapping[str, int]) -> None:
-        """Erase each key's values and hashes below its tombstone. Who wrote, and when, remains."""
+    def purge(self, tombstones: Mapping[str, int], *, texts: bool = True) -> None:
+        """Erase each key's values and hashes below its tombstone. Who wrote, and when, remains.
+
+        All text kept from prompts goes too, unless these keys were only copies that no prompt held.
+        """
         erase = "SET kind = 'purged', digest = '', data = ? WHERE key = ? AND digest <> ''"
 
         def work(sql: Sql) -> None:
@@ -237,6 +248,8 @@ class Ledger:
                 sql.change(f"UPDATE {{ccs}}refused {erase}", b"", key)
                 query = "UPDATE {ccs}heads SET purged = ? WHERE key = ? AND purged < ?"
                 sql.change(query, version, key, version)
+            if texts:
+                erase_texts(sql)
 
         self.database.write(work)
         self._recent.clear()

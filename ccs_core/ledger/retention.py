@@ -44,6 +44,8 @@ class Retention:
     """For each key."""
     refused: int = 10_000
     events: int = 1_000_000
+    text_bytes: int = 64 * 1024 * 1024
+    """For the text that is kept from prompts."""
     days: float = 30
     """Counted from when a version was replaced, or a saved view last changed."""
 
@@ -134,6 +136,7 @@ class Sweeper:
             if oldest and oldest[0][1] < cutoff:
                 query = f"DELETE FROM {{ccs}}{table} WHERE seq < ? AND at < ?"
                 sql.change(query, oldest[0][0] + 8192, cutoff)
+        sql.change("DELETE FROM {ccs}texts WHERE at < ?", cutoff)
         _set_cursor(sql, rows[-1][0] if more else "")
         return more, [key for key, _, expired, *_ in rows if expired]
 

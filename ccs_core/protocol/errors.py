@@ -91,6 +91,12 @@ class OutcomeUnknown(LedgerError):
     code = "outcome_unknown"
 
 
+class Unhealthy(CoherenceError):
+    """The health gate stopped a run. The message says what is broken and how to fix it."""
+
+    code = "unhealthy"
+
+
 class MissingDependency(CoherenceError, ImportError):
     """An extra is not installed, or the installed framework is outside the supported range."""
 

@@ -1,9 +1,11 @@
 """The parts behind a core, which its views, the adapters and the commands share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
+from ccs_core.diagnose.pins import PinCache
+from ccs_core.diagnose.vitals import Vitals
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.sources import addresses
 from ccs_core.sources.source import Source
@@ -25,6 +27,8 @@ class Engine:
     """The user chose the ledger, by an argument or by `CCS_URL`."""
     sibling: Callable[[str], "CoherenceAdapterCore"]
     """Opens a core with the same settings on another URL."""
+    pins: PinCache = field(default_factory=PinCache)
+    vitals: Vitals = field(default_factory=Vitals)
 
     def attach(self, source: S) -> S:
         """Make a source's items keys of every view, and finish its interrupted writes.
