@@ -1,5 +1,6 @@
 """Real processes, real kills, and writes that the system refuses."""
 
+import faulthandler
 import os
 import random
 import resource
@@ -15,7 +16,8 @@ THREE = ("a.md", "b.md", "deep/c.md")
 
 
 def update_fifty_times(root, name, start):
-    start.wait()
+    faulthandler.dump_traceback_later(150, exit=True)  # A hang then says where it is.
+    start.wait(timeout=90)  # A writer that died on its way here must not hang the rest.
     volume = CoherentVolume(root, name=name)
     for number in range(50):
         volume.update("notes.md", lambda text, n=number: f"{text or ''}{name} {n}\n")
