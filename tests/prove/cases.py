@@ -171,3 +171,23 @@ CASES = {
     **{f"keys: {name}": case for name, case in (_on_any_keys("a", "b") | _on_plain_keys()).items()},
     **{f"store: {name}": case for name, case in (_on_any_keys("x", "y") | _on_a_store()).items()},
 }
+
+LARGE = {
+    "keys: expiry",
+    "keys: lease and a writer",
+    "keys: ledger goes away from a saved view",
+    "keys: three threads on one view",
+    "keys: three transactions",
+    "store: expiry",
+    "store: finisher loses its lock",
+    "store: lease and a writer",
+    "store: ledger goes away from a saved view",
+    "store: lost lock in a forget",
+    "store: lost lock, then killed",
+    "store: lost lock, then two writes",
+    "store: outside edit and appends",
+    "store: threads on one view",
+    "store: three views",
+    "store: twins by session",
+}
+"""Left to the full run."""

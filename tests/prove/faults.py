@@ -34,10 +34,13 @@ class Faults:
         return self._client.write_under_lease(ttl=0.05, stall=stall)
 
     def clock_jump(self):
-        """The clock is up to a year out, and jumps again, while leases are taken and used."""
-        client, now = self._client, time.time
+        """The process's clock jumps about, while leases are taken and used.
+
+        A SQLite ledger's retention goes by this clock, so there the jumps stay within it.
+        """
+        client, now, days = self._client, time.time, 365 if self._proxy else 7
         for _ in range(3):
-            offset = client.chance.uniform(-3e7, 3e7)
+            offset = client.chance.uniform(-days, days) * 86_400
             with mock.patch("time.time", lambda offset=offset: now() + offset):
                 client.write_under_lease()
                 client.act()

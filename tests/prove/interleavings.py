@@ -133,7 +133,10 @@ class _Play:
         process = self._stage.process("observer")
         client = _Client(process, process.core.agent("earlier"), self._note)
         for op, *arguments in self._case.before:
-            self._call("earlier", op, arguments, getattr(client, op))
+            if op == "edit_outside":
+                self._happen(op, *arguments)
+            else:
+                self._call("earlier", op, arguments, getattr(client, op))
         if self._case.interrupted:
             with suppress(Killed), mock.patch.object(process.store, "store", side_effect=Killed):
                 self._call("earlier", "write", self._case.interrupted, client.write)

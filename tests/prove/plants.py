@@ -3,6 +3,7 @@
 Each plant wraps one function of the library for the length of a `with` block.
 """
 
+import time
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pkgutil import resolve_name
@@ -62,7 +63,7 @@ def accept_a_stale_write_that_equals_the_value(judge, engine, change, head):
 
 
 @_plant("views.writer.judge", "keys: same content", SQLITE_HISTORY)
-def refuse_a_write_over_a_peers_version(judge, engine, change, head):
+def refuse_a_write_over_what_a_peer_wrote(judge, engine, change, head):
     peers = change.basis and change.basis.version and not change.basis.wrote
     return judge(engine, replace(change, basis=Seen(0)) if peers else change, head)
 
@@ -74,7 +75,7 @@ def drop_the_fence(lease_on, fences, key):
 
 
 @_plant("ledger.commits.apply", "keys: forget and recreate")
-def reuse_a_tombstones_version(apply, sql, commit, *rest):
+def reuse_the_version_of_a_tombstone(apply, sql, commit, *rest):
     at = apply(sql, commit, *rest)
     for write in commit.writes:
         if not write.payload.exists:
@@ -111,7 +112,11 @@ def leave_listings_out_of_the_commit(commit_, ledger, commit):
 
 @_plant("ledger.ledger.Ledger.heads", "keys: publish and snapshot", SQLITE_HISTORY)
 def read_a_snapshot_key_by_key(heads, ledger, keys):
-    return {key: heads(ledger, [key])[key] for key in keys}
+    found = {}
+    for key in keys:
+        time.sleep(0.003 if found else 0)  # Room for a peer, which real processes need.
+        found |= heads(ledger, [key])
+    return found
 
 
 @_plant("ledger.commits._committed_at", "keys: lost reply", POSTGRES_HISTORY)

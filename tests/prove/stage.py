@@ -26,6 +26,7 @@ class Stage:
     def __init__(self, **options):
         self.connection = Sqlite(None, 1)._connect()
         self.connection.create_function("julianday", 1, lambda _: 2460000 + self.days)
+        self.connection.now = lambda: self.connection.rows("SELECT {now}")[0][0]
         self._options = options
         self._processes = {}
         self.days = 0
@@ -58,7 +59,7 @@ class Stage:
 class Process:
     def __init__(self, stage, options):
         self.database = _Database(stage)
-        with mock.patch("ccs_core.ledger.urls._connect", lambda *_: self.database):
+        with mock.patch("ccs_core.ledger.urls._connect", return_value=self.database):
             self.core = CoherenceAdapterCore("memory://", **options)
         self.store = self.core.engine.attach(Store(stage))
         ledger = self.core.engine.ledger
