@@ -234,10 +234,11 @@ class Ledger:
 
         self.database.write(work)
 
-    def purge(self, tombstones: Mapping[str, int], *, texts: bool = True) -> None:
+    def purge(self, tombstones: Mapping[str, int], *, thorough: bool = True) -> None:
         """Erase each key's values and hashes below its tombstone. Who wrote, and when, remains.
 
-        All text kept from prompts goes too, unless these keys were only copies that no prompt held.
+        A thorough purge also erases all text kept from prompts, and scrubs the database's files.
+        Working copies need none: a later purge of the original does both.
         """
         erase = "SET kind = 'purged', digest = '', data = ? WHERE key = ? AND digest <> ''"
 
@@ -248,12 +249,13 @@ class Ledger:
                 sql.change(f"UPDATE {{ccs}}refused {erase}", b"", key)
                 query = "UPDATE {ccs}heads SET purged = ? WHERE key = ? AND purged < ?"
                 sql.change(query, version, key, version)
-            if texts:
+            if thorough:
                 erase_texts(sql)
 
         self.database.write(work)
         self._recent.clear()
-        self.database.scrub()
+        if thorough:
+            self.database.scrub()
 
 
 def listed(key: str, prefix: str) -> bool:
