@@ -14,8 +14,8 @@ from ccs_core.conformance import Call, Driver, Message, Role, check
 
 # The framework: all that an adapter needs is a seam before the model, and one around a tool.
 class Agent:
-    def __init__(self, name, model, tools: Sequence[Callable[..., str]]):
-        self.name, self.model = name, model
+    def __init__(self, name, model, tools: Sequence[Callable[..., str]], window=None):
+        self.name, self.model, self.window = name, model, window
         self.tools = {tool.__name__: tool for tool in tools}
 
     def prepare(self, messages: list[Message]) -> None:
@@ -27,6 +27,8 @@ class Agent:
     def run(self) -> str:
         messages = [Message("user", "Do your task.")]
         while True:
+            if self.window:
+                del messages[1 : -self.window]
             self.prepare(messages)
             reply = self.model(messages)
             if isinstance(reply, str):
@@ -67,7 +69,7 @@ class LoopDriver(Driver):
         def ask_helper() -> str:
             return self.build(role.helper).run()
 
-        agent = Agent(role.name, role.model.respond, [*role.tools, ask_helper])
+        agent = Agent(role.name, role.model.respond, [*role.tools, ask_helper], role.window)
         if self.options is None:
             return agent
         return self.wrap(agent, **self.options, session=role.conversation)

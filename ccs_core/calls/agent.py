@@ -1,22 +1,30 @@
 """One agent in one run, as an adapter drives it."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
-from ccs_core.calls.briefing import brief
+from ccs_core.calls.arrivals import Arrivals
+from ccs_core.calls.briefing import brief, withhold
+from ccs_core.calls.compaction import Chat, Shift
 from ccs_core.calls.context import ModelContext
 from ccs_core.calls.effects import Effects
 from ccs_core.calls.file_tools import FileTools
+from ccs_core.calls.pinned import Pinned
 from ccs_core.calls.tool_call import ToolCall
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import offload, twin
+from ccs_core.ledger.model import new_id
+from ccs_core.ledger.texts import KeptText
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.records import Author
+from ccs_core.protocol.seen import after_read
 from ccs_core.protocol.wording import NOTICE
 from ccs_core.views.engine import Engine
+
+PIN_TOKENS = 500
 
 _WAITING_WORDS = 8
 
@@ -32,6 +40,9 @@ class GuardedAgent:
         session: str | None,
         resume: str | None,
         files: tuple[FileTools, ...] = (),
+        *,
+        gate: Literal["warn", "raise"] | None = None,
+        pin_tokens: int = PIN_TOKENS,
     ) -> None:
         self.engine = engine
         self.author = author
@@ -46,6 +57,10 @@ class GuardedAgent:
         self._mutex = threading.Lock()
         self._turns: dict[str, Turns] = {}
         self._words: list[str] = []
+        self._gate = gate
+        self._chat = Chat(resumed=self.saved)
+        self._pinned = Pinned(engine, author, pin_tokens, session)
+        self.arrivals = Arrivals(author)
 
     def turns_on(self, engine: Engine) -> Turns:
         """The agent has one view for each ledger, however many cores have that ledger open."""
@@ -54,6 +69,7 @@ class GuardedAgent:
             if turns is None:
                 turns = Turns(engine, self.author.name, self._session, self._resume)
                 self._turns[engine.ledger.id] = turns
+                self.arrivals.begin_with(turns)
             elif engine.keyspace.sources and not turns.engine.keyspace.sources:
                 turns.engine = engine  # This one knows what to call the sources' keys.
             return turns
@@ -78,20 +94,67 @@ class GuardedAgent:
         of the prompt's texts that are made anew for each call, such as instructions and memory
         snapshots. `lasting` says whether the notice stays in later prompts too.
         """
-        turns = self.all_turns()
+        ledger = self.engine.ledger
+        try:
+            self._pass_gate()
+            notice = self._begin_turn(list(prompt), lasting, history, fresh)
+        except Exception as error:
+            ledger.trace.add(event("model-call", self.author, error=type(error).__name__))
+            raise
+        ledger.trace.add(event("model-call", self.author, messages=len(self.context.prompt)))
+        self.engine.vitals.model_called(ledger, self.author.name)
+        return notice
+
+    def _pass_gate(self) -> None:
+        if self._gate:
+            from ccs_core.diagnose.health import Health
+
+            Health(self.engine).gate("warn" if self.engine.policy.observe_only else self._gate)
+            self._gate = None
+
+    def _begin_turn(
+        self, prompt: list[str], lasting: bool, history: Iterable[str], fresh: Iterable[str]
+    ) -> str | None:
+        turns, policy = self.all_turns(), self.engine.policy
         for part in turns:
             part.begin()
-        eager = self.engine.policy.strategy == "eager"
-        silent = self.engine.policy.observe_only
-        paragraphs = [] if silent else brief(turns, self.author, eager=eager, lasting=lasting)
+            self.arrivals.catch_up(part)
+        shift = self._chat.advance(prompt, history, fresh)
+        self.arrivals.look(self._chat, shift)
         with self._mutex:
-            paragraphs, self._words = [*self._words, *paragraphs], []
-        if dropped := self.context.advance(prompt):
-            paragraphs += self._answer_for(dropped)
-        self.engine.ledger.trace.add(
-            event("model-call", self.author, None, None, None, messages=len(self.context.prompt))
-        )
-        return None if self.engine.policy.observe_only else "\n".join(paragraphs) or None
+            paragraphs, self._words = self._words, []
+        paragraphs += self._ask_to_read_again(self.context.advance(prompt))
+        if policy.observe_only:
+            withhold(turns, self.author)
+            paragraphs = []
+        else:
+            pinned = self._restore_pins(shift, lasting)
+            eager = policy.strategy == "eager"
+            paragraphs += [*brief(turns, self.author, eager=eager, lasting=lasting), *pinned]
+            for part in turns:
+                self.arrivals.begin_with(part)
+        if shift.dropped:
+            text = self.keep_text(shift.dropped, [*prompt, *paragraphs])
+            sizes = {"dropped": len(shift.dropped), "left": len(prompt)}
+            self.engine.ledger.trace.add(
+                event("compaction", self.author, None, None, None, **sizes, **text)
+            )
+        return "\n".join(paragraphs) or None
+
+    def _restore_pins(self, shift: Shift, lasting: bool) -> list[str]:
+        paragraphs, heads = self._pinned.restore(self._chat, shift, self.arrivals)
+        if heads:  # A value that is sent whole counts as read.
+            read = {head.key: after_read(None, head.version) for head in heads}
+            self.turns_on(self.engine).show(read, lasting=lasting)
+        return paragraphs
+
+    def keep_text(self, before: Sequence[str], after: Sequence[str] = ()) -> dict[str, object]:
+        """Keep text for diagnosis, if that is allowed. Returns the detail that points to it."""
+        if self.private or not self.engine.policy.keep_text:
+            return {}
+        text = KeptText(new_id(), before, after)
+        self.engine.ledger.texts.keep(text, since=self._chat.since)
+        return {"text": text.id}
 
     async def abefore_model_call(
         self,
@@ -101,21 +164,19 @@ class GuardedAgent:
         history: Iterable[str] = (),
         fresh: Iterable[str] = (),
     ) -> str | None:
+        prompt, history = list(prompt), list(history)
         call = partial(
             self.before_model_call, prompt, lasting=lasting, history=history, fresh=fresh
         )
-        if not self.saved and not self._turns:  # No memory was touched, so there is no query.
-            return call()
-        return await offload(call)
+        has_io = self.saved or self._turns or self._gate or not self.engine.pins.known_empty
+        # The first compaction asks the ledger for pins, whatever the cache says.
+        if has_io or (not self._pinned.has_compacted and self._chat.may_drop(prompt, history)):
+            return await offload(call)
+        return call()
 
-    def _answer_for(self, dropped: Iterable[tuple[str, int, bool]]) -> list[str]:
-        paragraphs = []
-        for key, version, just_relied_on in dropped:
-            self.engine.ledger.trace.add(event("left-prompt", self.author, key, version))
-            if just_relied_on:
-                label = self.engine.keyspace.label(key)
-                paragraphs.append(self.context.ask_to_read_again(label))
-        return paragraphs
+    def _ask_to_read_again(self, dropped: Iterable[tuple[str, int, bool]]) -> list[str]:
+        labels = (self.engine.keyspace.label(key) for key, _, relied_on in dropped if relied_on)
+        return list(map(self.context.ask_to_read_again, labels))
 
     def tool_call(
         self, name: str, call_id: str | None = None, arguments: Mapping[str, Any] | str = ""
@@ -150,6 +211,7 @@ class GuardedAgent:
             yield call
         for turns, fork in call.forks():
             turns.show(fork.outcome())
+        call.deliver(injected=True)
 
     def tell(self, words: str) -> None:
         """Add a paragraph to the next notice."""

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from ccs_core.calls.turns import Turns
+from ccs_core.ledger.trace import event
 from ccs_core.protocol import wording
 from ccs_core.protocol.diff import diff
 from ccs_core.protocol.records import Author, Notice
-from ccs_core.protocol.seen import after_read
+from ccs_core.protocol.seen import after_read, needs_notice
 from ccs_core.views.observations import Observations
 from ccs_core.views.view import pending_notices
 from ccs_core.views.writer import Writer
@@ -32,6 +33,17 @@ def brief(turns: Sequence[Turns], author: Author, *, eager: bool, lasting: bool)
             told[notice.key] = part.shown[notice.key]._replace(told=notice.version)
         part.show(told)
     return [*diffs, wording.changed_keys(changed, forgotten)] if changed or forgotten else diffs
+
+
+def withhold(turns: Sequence[Turns], author: Author) -> None:
+    """In observe-only mode: trace the notices that would have been given."""
+    for part in turns:
+        ledger, shown, told = part.engine.ledger, part.shown.copy(), {}
+        for key, version, *_ in ledger.statuses(shown):
+            if needs_notice(shown[key], version):
+                ledger.trace.add(event("would-notify", author, key, version, shown[key].version))
+                told[key] = shown[key]._replace(told=version)
+        part.show(told)
 
 
 def _send_diff(turns: Turns, notice: Notice, room: int, lasting: bool) -> str | None:

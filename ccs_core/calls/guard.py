@@ -1,16 +1,18 @@
 """The options of one `coherent(...)` call."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self, TypedDict, Unpack
+from copy import copy
+from typing import Any, Literal, Self, TypedDict, Unpack
 
-from ccs_core.calls.agent import GuardedAgent
+from ccs_core.calls.agent import PIN_TOKENS, GuardedAgent
 from ccs_core.calls.effects import Effects, checked_effects
 from ccs_core.calls.file_tools import FileTools, checked_files
 from ccs_core.core import CoherenceAdapterCore, default_core
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Author
-from ccs_core.protocol.values import check_label
+from ccs_core.protocol.values import check_label, require_positive
+from ccs_core.views.policy import require_one_of
 
 
 class GuardOptions(TypedDict, total=False):
@@ -23,6 +25,10 @@ class GuardOptions(TypedDict, total=False):
     """Tool name → the keys that must be current before it runs; None for all that were read."""
     files: FileTools | Sequence[FileTools] | None
     """From `volume.tools(...)`: existing tools that read or write the file named in an argument."""
+    health: Literal["warn", "raise"] | None
+    """Check memory's health before each agent's first model call."""
+    pin_tokens: int | None
+    """How much of one prompt the pins that are put back may take."""
 
 
 class Guard:
@@ -30,6 +36,7 @@ class Guard:
         if unknown := options.keys() - GuardOptions.__annotations__.keys():
             known = ", ".join(GuardOptions.__annotations__)
             raise InvalidInput(f"Unknown option {min(unknown)!r}. The options are: {known}.")
+        self.options = options
         self.given_core = options.get("core")
         """None if the user gave none, in which case a store's marker may choose the ledger."""
         if not isinstance(self.given_core, CoherenceAdapterCore | None):
@@ -39,7 +46,24 @@ class Guard:
             check_label("A session", self.session)
         self.effects: Effects = checked_effects(options.get("effects") or {})
         self.files = checked_files(options.get("files"))
+        require_one_of("health", options.get("health"), "warn", "raise", None)
+        if options.get("pin_tokens") is not None:
+            require_positive("pin_tokens", options["pin_tokens"])
         self.core = self.given_core or default_core()
+
+    def combined(self, later: "Guard") -> "Guard":
+        """The options of both, so that wrapping again never drops a gate. `later` wins a tie."""
+        given: Any = {name: value for name, value in later.options.items() if value is not None}
+        effects = {**self.effects, **later.effects}
+        files = checked_files(list(dict.fromkeys([*self.files, *later.files])))
+        others = given.keys() - {"effects", "files"}
+        same = all(self.options.get(name) == given[name] for name in others)
+        if same and (effects, files) == (self.effects, self.files):
+            return self
+        both = copy(later if later.given_core else self)
+        both.options = self.options | given | {"effects": effects, "files": files}
+        both.session, both.effects, both.files = later.session or self.session, effects, files
+        return both
 
     def agent(
         self,
@@ -56,7 +80,16 @@ class Guard:
         """
         session = session or self.session
         author = Author(_printable(name), _printable(run or session or new_id()))
-        return GuardedAgent(self.core.engine, author, self.effects, session, resume, self.files)
+        return GuardedAgent(
+            self.core.engine,
+            author,
+            self.effects,
+            session,
+            resume,
+            self.files,
+            gate=self.options.get("health"),
+            pin_tokens=self.options.get("pin_tokens") or PIN_TOKENS,
+        )
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

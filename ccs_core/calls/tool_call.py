@@ -5,12 +5,15 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import Token
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from ccs_core.calls.effects import check_current
 from ccs_core.calls.file_tools import HeldFiles
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import offload
+from ccs_core.ledger.model import Head
+from ccs_core.ledger.trace import event
 from ccs_core.protocol.errors import Conflict
 from ccs_core.views.current import Acting, acting
 from ccs_core.views.engine import Engine
@@ -20,6 +23,9 @@ from ccs_core.views.writer import Writer
 
 if TYPE_CHECKING:
     from ccs_core.calls.agent import GuardedAgent
+
+_KEPT_READS = 256
+_KEPT_ARGUMENTS = 4000
 
 
 class ToolCall:
@@ -51,6 +57,9 @@ class ToolCall:
         self._mutex = threading.Lock()
         self._forks: dict[str, tuple[Turns, Fork]] = {}
         self._conflicts: dict[str, Conflict] = {}
+        self._reads: dict[tuple[str, str], Head] = {}
+        self._written: set[tuple[str, str]] = set()
+        self._finished = False
         self._tokens: list[Token[Acting | None]] = []
 
     @property
@@ -93,7 +102,45 @@ class ToolCall:
                 turns = self.agent.turns_on(engine)
                 self._forks[engine.ledger.id] = turns, Fork(turns.starting_point())
             turns, fork = self._forks[engine.ledger.id]
-        return View(Writer(engine, self.agent.author, fork, turns.fences, self._report))
+        report, on_read = (partial(f, engine.ledger.id) for f in (self._on_write, self._on_read))
+        return View(Writer(engine, self.agent.author, fork, turns.fences, report, on_read))
+
+    def _on_read(self, ledger: str, head: Head) -> None:
+        if len(self._reads) < _KEPT_READS:
+            self._reads[ledger, head.key] = head
+
+    def _on_write(self, ledger: str, key: str, conflict: Conflict | None) -> None:
+        self._written.add((ledger, key))
+        self._report(key, conflict)
+
+    def deliver(self, *, injected: bool = False) -> None:
+        """What was read here is meant for the model's next prompt."""
+        for turns, fork in self.forks():
+            ledger = turns.engine.ledger
+            for key, seen in fork.outcome().items():
+                if seen.looked and (ledger.id, key) not in self._written:
+                    head = self._reads.get((ledger.id, key))
+                    head = head if head and head.version == seen.version else None
+                    self.agent.arrivals.expect(ledger, key, seen.version, head, injected=injected)
+
+    def _trace(self, error: BaseException | None) -> None:
+        agent, detail = self.agent, dict[str, object](tool=self.name)
+        if self._conflicts:
+            detail["refused"] = True
+        elif isinstance(error, Exception):
+            detail["error"] = type(error).__name__
+        elif self.name in agent.effects and self.arguments:
+            arguments = json.dumps(self.arguments, ensure_ascii=False, default=str)
+            detail |= agent.keep_text([arguments[:_KEPT_ARGUMENTS]])
+        if self._silent:
+            detail["background"] = True
+            for turns, fork in self.forks():
+                ledger = turns.engine.ledger
+                for key, seen in fork.all().items():
+                    if (ledger.id, key) in self._written and seen.wrote and seen.version > 1:
+                        versions = (seen.version, seen.version - 1)
+                        ledger.trace.add(event("consolidation", agent.author, key, *versions))
+        self.engine.ledger.trace.add(event("tool-call", agent.author, None, None, None, **detail))
 
     def views(self) -> list[View]:
         return [self.view_on(turns.engine) for turns in self.agent.all_turns()]
@@ -146,6 +193,11 @@ class ToolCall:
         for turns, fork in self.forks():
             absences = {k: s for k, s in fork.outcome().items() if k in missing} if missing else {}
             turns.collect(fork.outcome(delivered=heard and error is None) | absences)
+        if heard and error is None:
+            self.deliver()
+        if not self._finished:
+            self._finished = True
+            self._trace(error)
         if self._silent and self.refusal:
             self.agent.tell(self.refusal)
         return self.refusal

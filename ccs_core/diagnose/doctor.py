@@ -5,13 +5,18 @@ from collections.abc import Callable
 
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import WORST_FIRST, Diagnosis
+from ccs_core.diagnose.rules.compactions import Compactions
+from ccs_core.diagnose.rules.heartbeats import Heartbeats
+from ccs_core.diagnose.rules.keys import Keys
+from ccs_core.diagnose.rules.prompts import Prompts
 from ccs_core.diagnose.rules.rule import Rule, Settings
+from ccs_core.diagnose.rules.work import Work
 from ccs_core.diagnose.rules.writes import Writes
 from ccs_core.protocol.records import Event
 
 __all__ = ["Settings", "diagnose"]
 
-_RULES: tuple[type[Rule], ...] = (Writes,)
+_RULES: tuple[type[Rule], ...] = (Writes, Keys, Compactions, Prompts, Work, Heartbeats)
 
 _COUNTED = {
     "refusal": "prevented",

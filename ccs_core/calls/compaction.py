@@ -1,0 +1,44 @@
+"""Which messages a summary or a truncation has taken out of an agent's prompt."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+_OPENING_MESSAGES = 2
+
+
+class Shift(NamedTuple):
+    """How a prompt differs from the one before it."""
+
+    added: Sequence[str]
+    dropped: Sequence[str]
+    """By compaction. What is made anew for each call is replaced, not dropped."""
+
+
+class Chat:
+    def __init__(self, *, resumed: bool) -> None:
+        self.since = 0.0 if resumed else time.time()
+        """When the conversation began; 0 if that was before we saw it."""
+        self.messages: dict[str, None] = {}
+        self.fresh: frozenset[str] = frozenset()
+        self._hidden: set[str] = set()
+        self._begun = False
+
+    def may_drop(self, prompt: Iterable[str], history: Iterable[str]) -> bool:
+        now = set(prompt)
+        return not (now.issuperset(history) and self.messages.keys() - now <= self.fresh)
+
+    def advance(self, prompt: Iterable[str], history: Iterable[str], fresh: Iterable[str]) -> Shift:
+        before, was_fresh = self.messages, self.fresh
+        self.messages = now = dict.fromkeys(prompt)
+        self.fresh = frozenset(fresh)
+        hidden = dict.fromkeys(text for text in history if text not in now)
+        if not self._begun and len(now) + len(hidden) - len(self.fresh) > _OPENING_MESSAGES:
+            self.since = 0
+        self._begun = True
+        added = [text for text in now if text not in before]
+        gone = [text for text in hidden if text not in self._hidden and text not in before]
+        gone += [text for text in before if text not in now and text not in was_fresh]
+        self._hidden = set(hidden)
+        # A message that was only extended, or merged with the next, has lost nothing.
+        return Shift(added, [text for text in gone if text and not any(text in a for a in added)])

@@ -1,0 +1,150 @@
+"""The user's own memory hooks: their heartbeats, and what the trace says of every hook."""
+
+import inspect
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
+from typing import Any, Self, TypeVar, cast
+
+from ccs_core.diagnose.vitals import MONITOR, Check, Heartbeat, hook_check
+from ccs_core.ledger.ledger import Ledger
+from ccs_core.ledger.trace import event
+from ccs_core.protocol.records import Event
+from ccs_core.views.engine import Engine
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+DECLARED = "hook "
+"""Starts the name of the ledger's fact that holds a hook's terms."""
+
+FIX_FAILING = "Fix what it raises. Frameworks often swallow a hook's error."
+
+_RECENT_EVENTS = 50_000
+
+
+class Hook:
+    """Decorate the hook's function with it, use it in `with`, or call `beat`."""
+
+    def __init__(self, engine: Engine, heartbeat: Heartbeat) -> None:
+        self._engine = engine
+        self._heartbeat = heartbeat
+        self._set(json.dumps(heartbeat.terms()))
+        self._trace("hook")
+
+    def beat(self) -> None:
+        self._heartbeat.beat()
+        self._trace("hook-call")
+        self._engine.vitals.note(self._engine.ledger, Check(hook_check(self._heartbeat.name), "ok"))
+
+    def retire(self) -> None:
+        """Say that the hook is no longer meant to fire."""
+        self._engine.vitals.heartbeats.pop(self._heartbeat.name, None)
+        self._set("")
+        self._trace("hook", retired=True)
+        self._engine.vitals.note(self._engine.ledger, Check(hook_check(self._heartbeat.name), "ok"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
+        if error is None:
+            self.beat()
+        elif isinstance(error, Exception):
+            self._trace("hook-failed", error=type(error).__name__)
+            check = failing(self._heartbeat.name, type(error).__name__)
+            self._engine.vitals.note(self._engine.ledger, check)
+
+    def __call__(self, function: F) -> F:
+        @wraps(function)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        @wraps(function)
+        async def awatched(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await function(*args, **kwargs)
+
+        return cast(F, awatched if inspect.iscoroutinefunction(function) else watched)
+
+    def _set(self, terms: str) -> None:
+        ledger, name = self._engine.ledger, DECLARED + self._heartbeat.name
+        if ledger.facts().get(name) != terms:
+            ledger.set_fact(name, terms)
+
+    def _trace(self, kind: str, **detail: object) -> None:
+        detail |= self._heartbeat.terms()
+        self._engine.ledger.trace.add(event(kind, MONITOR, None, None, None, **detail))
+
+
+def failing(name: str, error: str) -> Check:
+    return Check(hook_check(name), "failing", f"Its last call raised {error}.", FIX_FAILING)
+
+
+class Pulses:
+    """Heartbeats as the trace tells them, over all the processes that share a ledger."""
+
+    def __init__(self) -> None:
+        self.heartbeats: dict[str, Heartbeat] = {}
+        self.failures: dict[str, list[Event]] = {}
+        """Each hook's failed calls since its last beat."""
+
+    def declare(self, terms: Mapping[str, Any]) -> Heartbeat:
+        name = str(terms.get("hook"))
+        heartbeat = self.heartbeats.setdefault(name, Heartbeat(name, 0, 0, None))
+        if heartbeat.calls != terms.get("calls", 0):
+            heartbeat.beat()
+        heartbeat.calls, heartbeat.grace = terms.get("calls", 0), terms.get("grace", 0)
+        heartbeat.agent = terms.get("agent")
+        return heartbeat
+
+    def hear(self, heard: Event) -> None:
+        if heard.kind == "model-call":
+            for heartbeat in self.heartbeats.values():
+                heartbeat.model_called(heard.agent, heard.at)
+            return
+        heartbeat = self.declare(heard.detail)
+        if heard.kind == "hook-failed":
+            self.failures.setdefault(heartbeat.name, []).append(heard)
+        elif heard.kind == "hook-call" or heard.detail.get("retired"):
+            heartbeat.beat()
+            self.failures.pop(heartbeat.name, None)
+            if heard.detail.get("retired"):
+                del self.heartbeats[heartbeat.name]
+
+
+def recent_pulses(ledger: Ledger, facts: Mapping[str, str]) -> Pulses:
+    declared = [json.loads(v) for name, v in facts.items() if name.startswith(DECLARED) and v]
+    pulses = Pulses()
+    if declared:
+        ledger.trace.flush()
+        query = """SELECT at, kind, agent, CASE WHEN kind <> 'model-call' THEN detail END
+            FROM {ccs}trace WHERE seq > (SELECT MAX(seq) - ? FROM {ccs}trace)
+            AND kind IN ('model-call', 'hook', 'hook-call', 'hook-failed') ORDER BY seq"""
+        rows = ledger.database.read(lambda sql: sql.rows(query, _RECENT_EVENTS))
+        traced = {json.loads(row[3])["hook"] for row in rows if row[1] == "hook"}
+        for terms in declared:
+            if terms["hook"] not in traced:
+                pulses.declare(terms)
+        for at, kind, agent, detail in rows:
+            pulses.hear(Event(at, kind, agent, "", None, None, None, json.loads(detail or "{}")))
+    return pulses
+
+
+def hook_counts(ledger: Ledger) -> dict[str, dict[str, int]]:
+    """Hook → its calls and failures, as far back as the trace goes."""
+    counts: defaultdict[str, dict[str, int]] = defaultdict(lambda: {"calls": 0, "failures": 0})
+    for kind, detail, count in _grouped(ledger):
+        its = counts[detail.get("hook", kind)]
+        its["calls"] += count
+        its["failures"] += count * ("error" in detail)
+    return dict(sorted(counts.items()))
+
+
+def _grouped(ledger: Ledger) -> Iterator[tuple[str, dict[str, Any], int]]:
+    ledger.trace.flush()
+    query = """SELECT kind, detail, COUNT(*) FROM {ccs}trace
+        WHERE kind IN ('model-call', 'tool-call', 'hook-call', 'hook-failed') GROUP BY 1, 2"""
+    for kind, detail, count in ledger.database.read(lambda sql: sql.rows(query)):
+        yield kind, json.loads(detail or "{}"), count

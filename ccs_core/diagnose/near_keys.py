@@ -1,0 +1,148 @@
+"""When two keys are two spellings of one name, and when they name different things.
+
+Keys are compared through an index, never pair by pair, so that a long trace stays affordable.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ccs_core.sources.source import source_prefix
+
+_SEPARATOR = re.compile(r"[/:.|\\]+")
+_JOINER = re.compile(r"[-_ ]+")
+_OWNER = re.compile(r"(?:user|tenant|agent|session|thread|run|customer|account|org|team)s?")
+_MAX_PREFIX = 3
+_MAX_SEGMENTS = 12
+_MAX_WORD = 32
+_MATCHES = 8
+
+Segments = tuple[str, ...]
+
+
+class _Spelling(NamedTuple):
+    key: str
+    segments: Segments
+    how: tuple[str, ...]
+
+
+def segments(key: str) -> Segments:
+    name = key[len(source_prefix(key)) :]
+    return tuple(filter(None, _SEPARATOR.split(_JOINER.sub("-", name.casefold()))))
+
+
+def parents(key: str) -> Iterator[str]:
+    """The scopes that a key lies in."""
+    start = len(source_prefix(key))
+    return (key[: found.end()] for found in _SEPARATOR.finditer(key, start + 1))
+
+
+class NearKeys:
+    """The keys that were looked for in vain, under each spelling that they may stand for."""
+
+    def __init__(self, missed: Iterable[str], written: Iterable[str]) -> None:
+        self._words = {word for key in written for word in _words(segments(key))}
+        self._shortened: defaultdict[str, list[str]] = defaultdict(list)
+        for word in sorted(self._words):
+            for short in _shortenings(word):
+                self._shortened[short].append(word)
+        self._whole: defaultdict[Segments, list[_Spelling]] = defaultdict(list)
+        self._tails: defaultdict[Segments, list[_Spelling]] = defaultdict(list)
+        for key in missed:
+            for spelling in self._spellings(key):
+                _file(self._whole, spelling)
+                for tail in _tails(spelling, "an extra prefix"):
+                    _file(self._tails, tail)
+
+    def near(self, key: str) -> dict[str, tuple[str, ...]]:
+        """The missed keys that were probably meant to be this one, and how each differs."""
+        mine, found = _spelling(key), dict[str, tuple[str, ...]]()
+        lookups = [(mine, self._whole), (mine, self._tails)]
+        lookups += [(tail, self._whole) for tail in _tails(mine, "a missing prefix")]
+        for spelling, index in lookups:
+            for other in index.get(_bag(spelling), ()):
+                if other.key != key and _numbered(other.segments) == _numbered(spelling.segments):
+                    how = [*other.how, *spelling.how]
+                    how += ["swapped segments"] * (other.segments != spelling.segments)
+                    how += ["letter case"] * _case_differs(key, other.key)
+                    found.setdefault(other.key, tuple(dict.fromkeys(how)) or ("separators",))
+        return found
+
+    def _spellings(self, key: str) -> Iterator[_Spelling]:
+        key, parts, how = spelling = _spelling(key)
+        yield spelling
+        for at, part in enumerate(parts if len(parts) <= _MAX_SEGMENTS else ()):
+            words = part.split("-")
+            owner = words[0] if len(words) > 1 else parts[at - 1] if at else ""
+            for place, word in enumerate(words):
+                for meant in self._corrections(word, is_name=bool(_OWNER.fullmatch(owner))):
+                    fixed = "-".join([*words[:place], meant, *words[place + 1 :]])
+                    yield _Spelling(key, (*parts[:at], fixed, *parts[at + 1 :]), (*how, "a typo"))
+
+    def _corrections(self, word: str, *, is_name: bool) -> Iterator[str]:
+        candidates = (w for short in _shortenings(word) for w in self._shortened.get(short, ()))
+        for other in dict.fromkeys(candidates):
+            shorter, longer = sorted((word, other), key=len)
+            if other == word or len(longer) < 4:
+                continue
+            if longer == f"{shorter}s" or _transposed(word, other):
+                yield other
+            elif word in self._words or (is_name and len(longer) < 8):
+                continue  # It is in use itself, or it is someone's name: maria is not mario.
+            elif len(shorter) < len(longer) or (len(word) > 4 and len(_unlike(word, other)) == 1):
+                yield other
+
+
+def _spelling(key: str) -> _Spelling:
+    parts = segments(key)
+    for size in range(1, min(len(parts) // 2, _MAX_SEGMENTS) + 1):
+        if parts[:size] == parts[size : 2 * size]:
+            return _Spelling(key, parts[size:], ("a doubled prefix",))
+    return _Spelling(key, parts, ())
+
+
+def _tails(spelling: _Spelling, how: str) -> Iterator[_Spelling]:
+    key, parts, earlier = spelling
+    for size in range(1, min(len(parts), _MAX_PREFIX + 1)):
+        if len(parts) - size > 1 or parts[-1].replace("-", "").isalpha():
+            yield _Spelling(key, parts[size:], (*earlier, how))
+
+
+def _bag(spelling: _Spelling) -> Segments:
+    return (source_prefix(spelling.key), *sorted(spelling.segments))
+
+
+def _file(index: defaultdict[Segments, list[_Spelling]], spelling: _Spelling) -> None:
+    if spelling.segments and len(bucket := index[_bag(spelling)]) < _MATCHES:
+        bucket.append(spelling)
+
+
+def _numbered(parts: Segments) -> list[str]:
+    """`grid/1/2` is not `grid/2/1`."""
+    return [part for part in parts if any(map(str.isdigit, part))]
+
+
+def _case_differs(one: str, other: str) -> bool:
+    first, second = set(_SEPARATOR.split(one)), set(_SEPARATOR.split(other))
+    folded = {part.casefold() for part in first} & {part.casefold() for part in second}
+    return len(folded) > len(first & second)
+
+
+def _words(parts: Segments) -> Iterator[str]:
+    return (word for part in parts for word in part.split("-") if word.isalpha())
+
+
+def _shortenings(word: str) -> list[str]:
+    if not word.isalpha() or not 3 <= len(word) <= _MAX_WORD:
+        return []
+    return [word, *(word[:at] + word[at + 1 :] for at in range(len(word)))]
+
+
+def _unlike(one: str, other: str) -> list[int]:
+    return [at for at, (a, b) in enumerate(zip(one, other, strict=True)) if a != b]
+
+
+def _transposed(one: str, other: str) -> bool:
+    places = _unlike(one, other) if sorted(one) == sorted(other) else []
+    return len(places) == 2 and places[1] == places[0] + 1

@@ -1,0 +1,128 @@
+"""key-mismatch: written and never read, while a reader missed on a near key."""
+
+from bisect import bisect_left
+
+from ccs_core.diagnose.evidence import Evidence
+from ccs_core.diagnose.findings import Finding
+from ccs_core.diagnose.near_keys import NearKeys, parents
+from ccs_core.diagnose.pins import PINS
+from ccs_core.diagnose.rules.rule import Handlers, Rule, Settings
+from ccs_core.protocol.records import Event
+from ccs_core.protocol.wording import quote
+
+_FIX = "Build the key in one function that the writer and the reader both call."
+
+
+class Keys(Rule):
+    def __init__(self, evidence: Evidence, settings: Settings) -> None:
+        super().__init__(evidence, settings)
+        self._written: set[str] = set()
+        self._read: set[str] = set()
+        self._unread: dict[str, tuple[str, str]] = {}
+        """Key → the agent and run that wrote it."""
+        self._missed: dict[str, tuple[str, float]] = {}
+        self._empty: dict[str, tuple[str, float]] = {}
+        """Each missed key, and each scope that had nothing: who looked last, and when."""
+
+    def handlers(self) -> Handlers:
+        return {
+            "read": self._on_read,
+            "shown": self._on_read,
+            "write": self._on_write,
+            "adopt": self._on_write,
+            "external": self._on_write,
+            "forget": self._on_forget,
+            "expire": self._on_forget,
+            "list": self._on_search,
+            "search": self._on_search,
+            "scope-mismatch": self._on_scope_mismatch,
+        }
+
+    def _on_read(self, event: Event) -> None:
+        if event.key in self._read:
+            return
+        if "miss" not in event.detail:
+            self._hit(event.key or "", event)
+        elif not event.version:  # A tombstone shows that the key was right.
+            self._missed[event.key or ""] = event.agent, event.at
+
+    def _hit(self, key: str, event: Event) -> None:
+        if self._unread.get(key) != (event.agent, event.run):  # Reading back proves nothing.
+            self._read.add(key)
+            self._unread.pop(key, None)
+
+    def _on_write(self, event: Event) -> None:
+        key = event.key or ""
+        self._written.add(key)
+        self._missed.pop(key, None)  # Whoever finds a key absent and creates it meant that key.
+        if key not in self._read and not key.startswith(PINS):
+            self._unread[key] = event.agent, event.run
+
+    def _on_forget(self, event: Event) -> None:
+        self._unread.pop(event.key or "", None)
+
+    def _on_search(self, event: Event) -> None:
+        for key in event.detail.get("hits", ()):
+            self._hit(key, event)
+        if event.detail.get("found"):
+            self._read.add(event.key or "")
+        elif event.key:
+            self._empty[event.key] = event.agent, event.at
+
+    def _on_scope_mismatch(self, event: Event) -> None:
+        asked, found = event.detail.get("asked"), event.detail.get("found")
+        finding = Finding(
+            kind="key-mismatch",
+            component="harness",
+            summary=f"Records are under the scope {quote(found)}, and not {quote(asked)}.",
+            evidence=(f"{quote(event.agent)} searched {quote(asked)}, which is empty.",),
+            fix="Spell the scope one way. A memory's root scope is put in front of it for you.",
+            at=event.at,
+            key=event.key,
+            agent=event.agent,
+            details={"written": found, "missed": asked},
+        )
+        self.report(finding, found, asked)
+
+    def conclude(self) -> None:
+        known = self._written | self._read
+        missed = {key: who for key, who in self._missed.items() if key not in known}
+        if missed and self._unread:
+            index = NearKeys(missed, known)
+            for key in self._unread:
+                for other, how in index.near(key).items():
+                    self._report(key, key, other, how, *missed[other])
+        in_order = sorted(known) if self._empty else []
+        empty = {s: who for s, who in self._empty.items() if not _has_keys(in_order, s)}
+        if empty and self._unread:
+            index = NearKeys(empty, known)
+            in_use = {scope for key in self._read for scope in parents(key)}
+            scopes = {scope: key for key in self._unread for scope in parents(key)}
+            for scope, key in scopes.items():
+                for other, how in index.near(scope).items() if scope not in in_use else ():
+                    self._report(key, scope, other, how, *empty[other])
+
+    def _report(
+        self, key: str, name: str, missed: str, how: tuple[str, ...], reader: str, at: float
+    ) -> None:
+        finding = Finding(
+            kind="key-mismatch",
+            component="harness",
+            summary=f"{quote(name)} was written, but {quote(missed)} was looked for.",
+            evidence=(
+                f"{quote(self._unread[key][0])} wrote {quote(key)}, which no one else has read.",
+                f"{quote(reader)} looked for {quote(missed)} and found nothing.",
+                f"They differ by {' and '.join(how)}.",
+            ),
+            fix=_FIX,
+            at=at,
+            key=key,
+            agent=reader,
+            details={"written": name, "missed": missed, "differences": list(how)},
+        )
+        self.report(finding, missed)
+
+
+def _has_keys(in_order: list[str], scope: str) -> bool:
+    at = bisect_left(in_order, scope)
+    return at < len(in_order) and in_order[at].startswith(scope)
