@@ -122,21 +122,26 @@ class Tools:
         observe(view, head)
         if not head.payload.exists:
             return f"{quote(label)} does not exist."
-        title = f"{quote(label)}, version {head.version}"
-        full = f"{title}:\n{render(head.payload)}"
-        call = acting.get()
+        title, call = quote(label), acting.get()
         if not isinstance(call, ToolCall):
-            return full
+            return f"{title}, version {head.version}:\n{render(head.payload)}"
+
+        def is_new(answer: str) -> bool:
+            """Otherwise an older answer would pass for this one, once this one is compacted."""
+            return not any(answer in message for message in call.agent.context.prompt)
+
+        # The version only where needed: no tool takes one, and each later prompt would pay for it.
+        full = f"{title}:\n{render(head.payload)}"
+        if not is_new(full):
+            full = f"{title}, version {head.version}:\n{render(head.payload)}"
         answers: tuple[str, ...] = (full,)
         answer = full
         if held := call.agent.context.held(engine.ledger.id, key):
             if held.version == head.version:
-                answer, answers = f"{title}: unchanged since you read it.", held.answers
+                answer, answers = f"{title}: unchanged.", held.answers
             elif not engine.ledger.tombstones(key, after=held.version):
-                answer = _as_diff(
-                    title, held, engine.ledger.payload(key, held.version), head.payload
-                )
-                answers = (*held.answers, answer)
+                answer = _as_diff(title, engine.ledger.payload(key, held.version), head.payload)
+                answer, answers = answer if is_new(answer) else "", (*held.answers, answer)
             if not answer or len(answer) >= len(full):
                 answer, answers = full, (full,)
         call.agent.context.sent(engine.ledger.id, key, Held(head.version, answers, answer != full))
@@ -195,11 +200,11 @@ def _is_historical(head: Head) -> bool:
     return head.payload.exists and head.standing.role == "historical"
 
 
-def _as_diff(title: str, held: Held, before: Payload | None, after: Payload) -> str:
+def _as_diff(title: str, before: Payload | None, after: Payload) -> str:
     changes = diff(before, after, max_chars=None) if before else None
     if changes is None or not changes.whole:
         return ""
-    return f"{title}:" + quoted_block(f"What changed since version {held.version}", changes.text)
+    return quoted_block(f"{title} changed since you read it", changes.text).lstrip()
 
 
 def as_line(content: str, *, ended: bool) -> str:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import stat
 import sys
 from collections.abc import Callable
@@ -22,7 +21,8 @@ def read_file(path: Path, limits: Limits) -> bytes | None:
             return None
         if status.st_size > limits.value_bytes:
             raise limits.exceeded("value_bytes", f"The size of {quote(path.name)}")
-        return path.read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -37,7 +37,8 @@ def replace_file(
     existing = path.exists()
     if existing and not os.access(path, os.W_OK):  # A rename would ignore that.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-    _make_folder(path.parent)
+    if not existing:
+        _make_folder(path.parent)
     draft = path.with_name(f".{tag}{DRAFT}")
     draft.unlink(missing_ok=True)
     mode = 0o600 if existing else 0o666
@@ -63,9 +64,11 @@ def remove_file(path: Path) -> None:
 
 
 def _copy_permissions(original: Path, draft: Path) -> None:
+    import shutil  # Slow to import, and a process that only reads never needs it.
+
     with suppress(FileNotFoundError):
-        if sys.platform != "win32":
-            status = original.stat()
+        status, own = original.stat(), draft.stat()
+        if sys.platform != "win32" and (status.st_uid, status.st_gid) != (own.st_uid, own.st_gid):
             for owner in ((-1, status.st_gid), (status.st_uid, -1)):
                 with suppress(OSError):  # Only root may give a file away.
                     os.chown(draft, *owner)

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import TypeAlias
 
@@ -32,15 +33,17 @@ class Root:
     """A file's name is its real path from the root, with "/" between the parts."""
 
     def __init__(self, path: AnyPath, ledger: Path | None = None) -> None:
-        self.path = _real(Path(spelled(path)).expanduser())
+        self.path = Path(_real(Path(spelled(path)).expanduser()))
+        self._inside = os.path.join(self.path, "")
         self._ledger = ledger
 
     def find(self, path: AnyPath) -> str | None:
         """The name for an absolute path or one from the root; None if it leads out of the root."""
-        real = _real(self.path / spelled(path))
-        if not real.is_relative_to(self.path):
+        # As text: each read and write comes here several times, and pathlib would triple its cost.
+        real = _real(os.path.join(self._inside, spelled(path)))
+        if not os.path.normcase(real + os.sep).startswith(os.path.normcase(self._inside)):
             return None
-        name = real.relative_to(self.path).as_posix()
+        name = real[len(self._inside) :].replace(os.sep, "/") or "."
         if self._is_ours(name):
             raise InvalidInput(f"{quote(spelled(path))} belongs to the ledger, and is off limits.")
         return name
@@ -55,7 +58,7 @@ class Root:
         """None if that is no name, or no longer one because a link has taken the file's place."""
         with suppress(InvalidInput):
             if self.find(name) == name:
-                return self.path / name
+                return _joined(self.path, name)
         return None
 
     def walk(self, start: str = "", depth: float = float("inf")) -> Iterator[str]:
@@ -73,7 +76,8 @@ class Root:
     def _is_ours(self, name: str) -> bool:
         if any(map(_OURS.fullmatch, name.split("/"))):
             return True
-        return self._ledger is not None and f"{self.path / name}-".startswith(f"{self._ledger}-")
+        file = _joined(self.path, name)
+        return self._ledger is not None and f"{file}-".startswith(f"{self._ledger}-")
 
 
 class Patterns:
@@ -98,7 +102,7 @@ class Patterns:
                 self._globs.add((PurePath(target).parts, rest))
 
     def match(self, name: str) -> bool:
-        parts = PurePath(name).parts
+        parts = _parts(name)
         return any(
             parts[: len(fixed)] == fixed and _matches(rest, parts[len(fixed) :])
             for fixed, rest in self._globs
@@ -117,7 +121,7 @@ class Patterns:
         if self.match(name):
             return True
         given = self._root.path / path
-        link = _real(given.parent) / given.name
+        link = Path(_real(given.parent), given.name)
         inside = link.is_relative_to(self._root.path)
         return inside and self.match(link.relative_to(self._root.path).as_posix())
 
@@ -143,11 +147,22 @@ def _matches(glob: tuple[str, ...], parts: tuple[str, ...]) -> bool:
     return bool(parts) and fnmatchcase(parts[0], glob[0]) and _matches(glob[1:], parts[1:])
 
 
-def _real(path: Path) -> Path:
+@lru_cache(maxsize=256)
+def _parts(name: str) -> tuple[str, ...]:
+    return PurePath(name).parts
+
+
+@lru_cache(maxsize=256)
+def _joined(folder: Path, name: str) -> Path:
+    return folder / name
+
+
+def _real(path: AnyPath) -> str:
     """With links followed, and each part spelled as the disk spells it."""
-    real = Path(os.path.realpath(path))
-    if not _ignores_spelling(str(real)):
-        return real
+    text = os.path.realpath(path)
+    if not _ignores_spelling(text):
+        return text
+    real = Path(text)
     stored = Path(real.anchor)
     for part in real.parts[1:]:
         with suppress(OSError):
@@ -155,15 +170,18 @@ def _real(path: Path) -> Path:
             if part not in entries:
                 part = next((entry for entry in entries if _folded(entry) == _folded(part)), part)
         stored /= part
-    return stored
+    return str(stored)
 
 
 def _ignores_spelling(path: str) -> bool:
     """Whether the disk takes the deepest name that exists in another case, as macOS does."""
-    while (name := os.path.basename(path)) and (name == name.swapcase() or not _stat(path)):
-        path = os.path.dirname(path)
-    mine, other = _stat(path), _stat(os.path.join(os.path.dirname(path), name.swapcase()))
-    return bool(name and mine and other and os.path.samestat(mine, other))
+    folder, name = os.path.split(path)
+    while name:
+        if name != name.swapcase() and (mine := _stat(path)):
+            other = _stat(os.path.join(folder, name.swapcase()))
+            return other is not None and os.path.samestat(mine, other)
+        path, (folder, name) = folder, os.path.split(folder)
+    return False
 
 
 def _stat(path: str) -> os.stat_result | None:

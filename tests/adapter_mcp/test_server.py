@@ -53,7 +53,7 @@ def test_a_stale_write_is_a_tool_error_that_shows_the_diff(root, ana, ben, again
         f'Saved "{path}" (version 1).',
         False,
     )
-    assert ben.call("memory_read", path=path).text == f'"{path}", version 1:\none\n'
+    assert ben.call("memory_read", path=path).text == f'"{path}":\none\n'
     ana.call("memory_write", path=path, content="one\nana\n")
     for _ in range(2):
         refusal = ben.call("memory_write", path=path, content="one\nben\n")

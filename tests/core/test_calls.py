@@ -201,6 +201,17 @@ def test_the_read_tool_answers_briefly_only_while_the_prompt_holds_the_value(mod
     assert text in model.call("read", "plan")
 
 
+def test_an_older_answer_in_the_prompt_does_not_pass_for_a_newer_one(core, bob):
+    model, start = Model(core), "a long first line " * 5
+    bob.write("plan", start + "\n" + "a line that is later removed " * 9)
+    model.call("read", "plan")
+    bob.write("plan", start)
+    model.call("read", "plan")
+    model.think()
+    del model.chat[1:]
+    assert start in model.call("read", "plan")
+
+
 def test_the_memory_tools(core):
     model = Model(core, prefix="team/")
     assert model.call("list") == "No keys."

@@ -90,7 +90,8 @@ class AgentPatch(seams.Patch):
     async def on_reset(self, cancellation_token: CancellationToken) -> None:
         await self._reset(cancellation_token)
         self._start_from(new_id() if self.session else None)  # No such checkpoint: an empty view.
-        await offload(self.guarded.all_turns)
+        if self.guarded.saved:
+            await offload(self.guarded.all_turns)
 
     def _drop_snapshots(self) -> None:
         if self.guard.core.engine.policy.observe_only:

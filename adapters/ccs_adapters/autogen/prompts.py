@@ -1,13 +1,12 @@
 """What the model gets: its conversation, one current snapshot of each memory, and any notice."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from autogen_core.memory import MemoryQueryResult
 from autogen_core.model_context import ChatCompletionContext
 from autogen_core.models import (
-    FunctionExecutionResultMessage,
     LLMMessage,
     SystemMessage,
     UserMessage,
@@ -176,14 +175,13 @@ def _joined(snapshots: Sequence[Snapshot]) -> list[LLMMessage]:
 
 
 def _texts(messages: Sequence[LLMMessage]) -> list[str]:
-    return [text for message in messages for text in _parts(message)]
-
-
-def _parts(message: LLMMessage) -> Iterator[str]:
-    if isinstance(message, FunctionExecutionResultMessage):
-        yield from (result.content for result in message.content)
-    elif isinstance(message.content, str):
-        yield message.content
-    else:
-        parts = (getattr(part, "arguments", part) for part in message.content)
-        yield "\n".join(part for part in parts if isinstance(part, str))
+    texts = []
+    for message in messages:
+        if isinstance(message.content, str):
+            texts.append(message.content)
+        elif message.type == "FunctionExecutionResultMessage":
+            texts += [result.content for result in message.content]
+        else:
+            parts = [getattr(part, "arguments", part) for part in message.content]
+            texts.append("\n".join([part for part in parts if isinstance(part, str)]))
+    return texts

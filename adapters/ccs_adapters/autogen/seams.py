@@ -166,7 +166,7 @@ def for_this_call(workbench: Workbench, errors: list[Exception]) -> Workbench:
         errors.append(error)
         return _private(workbench, "_format_errors")(error)
 
-    tools = list(map(_tool_for_this_call, parts_of(workbench)))
+    tools = list(map(_tool_for_this_call, _private(workbench, "_tools")))
     return _overlay(workbench, _tools=tools, _format_errors=as_text)
 
 

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
-from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 from langchain_core.tools import ToolException
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
@@ -130,13 +130,17 @@ def _engines(task: Task, request: ModelRequest[Any], saved: bool) -> list[Engine
 
 
 def _texts(request: ModelRequest[Any]) -> dict[str, Any]:
-    system = [str(request.system_message.text)] if request.system_message else []
+    system = [_text(request.system_message)] if request.system_message else []
     return {
-        "prompt": [*system, *(str(message.text) for message in request.messages)],
-        "history": [*system, *(str(message.text) for message in request.state["messages"])],
+        "prompt": [*system, *map(_text, request.messages)],
+        "history": [*system, *map(_text, request.state["messages"])],
         "fresh": system,
         "lasting": False,
     }
+
+
+def _text(message: BaseMessage) -> str:
+    return message.content if isinstance(message.content, str) else str(message.text)
 
 
 def _with_notice(request: ModelRequest[Any], task: Task, notice: str | None) -> ModelRequest[Any]:

@@ -12,7 +12,9 @@ _CHARS_PER_ITEM = 600
 
 
 def field(item: object, name: str) -> Any:
-    return item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
+    if isinstance(item, (dict, Mapping)):  # `dict` first: the abstract class is slow to test for.
+        return item.get(name)
+    return getattr(item, name, None)
 
 
 def text_of(item: object) -> str:
