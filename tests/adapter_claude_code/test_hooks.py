@@ -217,6 +217,27 @@ def test_a_broken_configuration_denies_writes_and_names_itself(project, ana, con
         ana.write("{}", ".claude/ccs.json")
 
 
+def test_a_session_starts_with_the_health_gate(project, ana, monkeypatch):
+    def start():
+        return answer({**ana.common, "hook_event_name": "SessionStart", "source": "startup"})
+
+    assert start() is None
+    assert not (project / ".ccs").exists()
+    ana.read()
+    assert start() is None
+
+    CoherentVolume(project).core.health.fresh("daily-summary", 60)
+    output = start()
+    assert output["systemMessage"].startswith("Memory is unhealthy:")
+    assert "daily-summary" in output["systemMessage"]
+    assert output["hookSpecificOutput"] == {
+        "hookEventName": "SessionStart",
+        "additionalContext": f"[memory] {output['systemMessage']}",
+    }
+    monkeypatch.setenv("CCS_URL", "nonsense")
+    assert "Can't use a ledger URL" in start()["systemMessage"]
+
+
 def test_the_ledger_is_off_limits(ana):
     assert "belongs to the ledger" in ana.write("x", ".ccs/ledger.db")
 

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from ccs_adapters.claude_code.config import CONFIG, guarded_roots, read_object
 from ccs_adapters.claude_code.conversation import Conversation
 from ccs_adapters.claude_code.tools import FileCall, file_call
-from ccs_core.ledger.urls import FOLDER
+from ccs_core.ledger.urls import FOLDER, named_url
 from ccs_core.protocol.errors import CoherenceError, Conflict, InvalidInput
-from ccs_core.protocol.wording import REFUSED
+from ccs_core.protocol.wording import NOTICE, REFUSED
 from ccs_core.sources.managed import ManagedFiles
 from ccs_core.sources.paths import Patterns, Root
 
@@ -51,6 +51,7 @@ def answer(event: Mapping[str, Any]) -> dict[str, Any] | None:
     project = Path(os.environ.get("CLAUDE_PROJECT_DIR") or cwd).absolute()
     call = file_call(event, cwd)
     fields: dict[str, str] = {}
+    shown: dict[str, str] = {}
     if name == "PreToolUse" and call:
         if reason := _before(event, project, call):
             fields = {"permissionDecision": "deny", "permissionDecisionReason": reason}
@@ -61,7 +62,21 @@ def answer(event: Mapping[str, Any]) -> dict[str, Any] | None:
     elif name in ("PostToolBatch", "UserPromptSubmit"):
         words = "\n".join(_end_turn(event, project, cwd))
         fields = {"additionalContext": words} if words else {}
-    return {"hookSpecificOutput": {"hookEventName": name, **fields}} if fields else None
+    elif name == "SessionStart" and (words := "\n".join(_ailments(project))):
+        shown, fields = {"systemMessage": words}, {"additionalContext": f"{NOTICE} {words}"}
+    return {**shown, "hookSpecificOutput": {"hookEventName": name, **fields}} if fields else None
+
+
+def _ailments(project: Path) -> Iterator[str]:
+    """The health gate. It only warns, since no hook can stop a session from starting."""
+    try:
+        for root, patterns in guarded_roots(project, read_object(project / CONFIG)).items():
+            if (root / FOLDER).is_dir() or named_url(None):
+                report = ManagedFiles(root, patterns).core.health.report(counts=False)
+                if not report.healthy:
+                    yield str(report)
+    except (CoherenceError, OSError) as error:
+        yield f"Memory is unhealthy: {error}"
 
 
 def _before(event: Mapping[str, Any], project: Path, call: FileCall) -> str | None:

@@ -25,6 +25,7 @@ def hooks(command: str) -> dict[str, list[dict[str, Any]]]:
     # A hook that times out lets its call through, so the ledger must give up first.
     handlers = {"hooks": [{"type": "command", "command": command, "timeout": 120}]}
     return {
+        "SessionStart": [handlers],
         "PreToolUse": [{"matcher": "|".join(USES), **handlers}],
         "PostToolUse": [{"matcher": "|".join(USES), **handlers}],
         "PostToolBatch": [handlers],
