@@ -1,6 +1,5 @@
 """Who is running: which crew's kickoff, and which agent's task."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -13,7 +12,6 @@ from ccs_adapters.crewai import forgetting, seams
 from ccs_adapters.crewai.storage import guard_memory, store_of
 from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard, GuardedAgent
-from ccs_core.calls.file_tools import checked_files
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import new_id
 from ccs_core.views.current import acting
@@ -81,14 +79,7 @@ def guard_here(target: Any) -> Guard | None:
 
 
 def combined(first: Guard | None, second: Guard | None) -> Guard | None:
-    """The options of both, so that wrapping again never drops a gate. `second` wins a tie."""
-    if first is None or second is None or first is second:
-        return second or first
-    both = copy.copy(second if second.given_core else first)
-    both.session = second.session or first.session
-    both.effects = {**first.effects, **second.effects}
-    both.files = checked_files(list(dict.fromkeys([*first.files, *second.files])))
-    return both
+    return first.combined(second) if first and second else second or first
 
 
 def attach(target: Any, guard: Guard) -> None:
