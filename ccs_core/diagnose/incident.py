@@ -1,0 +1,216 @@
+"""An incident: a stretch of the trace, with the versions and refused writes that it speaks of."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ccs_core.diagnose.evidence import SEARCHED_BYTES, LedgerEvidence, Refused, Stored
+from ccs_core.diagnose.timeline import OBJECTIONS
+from ccs_core.ledger.database import Row
+from ccs_core.ledger.ledger import Ledger
+from ccs_core.ledger.texts import KeptText
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.records import Event, Role
+from ccs_core.protocol.values import ABSENT, Payload
+
+_SCOPED = ("list", "search")
+_SAME_MOMENT = 5.0
+
+
+class Content(NamedTuple):
+    kind: str
+    """text, bytes, json, absent or purged."""
+    mark: int
+    """Equal for equal contents of one key. A hash would let a short value be guessed."""
+    payload: Payload | None = None
+
+    @property
+    def known(self) -> Payload | None:
+        return ABSENT if self.kind == "absent" else self.payload
+
+
+class KeptVersion(NamedTuple):
+    key: str
+    version: int
+    commit: str
+    writer: str
+    role: Role
+    superseded_by: str | None
+    content: Content
+
+
+class KeptRefusal(NamedTuple):
+    id: str
+    key: str
+    op: str
+    code: str
+    writer: str
+    run: str
+    at: float
+    rested_on: int | None
+    current_version: int
+    content: Content
+
+
+@dataclass(frozen=True)
+class Incident:
+    """It is `Evidence` too, so the doctor can examine it."""
+
+    trace: Sequence[Event]
+    versions: dict[tuple[str, int], KeptVersion] = field(default_factory=dict)
+    refusals: Sequence[KeptRefusal] = ()
+    kept_texts: Sequence[KeptText] = ()
+    has_values: bool = False
+
+    def events(self) -> Iterable[Event]:
+        return self.trace
+
+    def payload(self, key: str, version: int) -> Payload | None:
+        kept = self.versions.get((key, version))
+        return kept.content.known if kept else None if version else ABSENT
+
+    def values(self) -> Iterator[Stored]:
+        for key, version in sorted(self.versions):
+            if (payload := self.payload(key, version)) and len(payload.data) <= SEARCHED_BYTES:
+                yield Stored(key, version, payload)
+
+    def refused(self) -> Iterator[Refused]:
+        for kept in self.refusals:
+            if (payload := kept.content.known) and len(payload.data) <= SEARCHED_BYTES:
+                yield Refused(kept.key, kept.id, kept.code, payload)
+
+    def texts(self) -> Iterable[KeptText]:
+        return self.kept_texts
+
+
+def capture(
+    ledger: Ledger,
+    *,
+    keys: Sequence[str] = (),
+    runs: Sequence[str] = (),
+    since: float | None = None,
+    until: float | None = None,
+    values: bool = False,
+) -> Incident:
+    """`keys` are prefixes. `runs` selects all that anyone did to the keys that they touched."""
+    if isinstance(keys, str) or isinstance(runs, str):
+        raise InvalidInput('keys= and runs= take lists, as in keys=["plan"].')
+    events = [
+        event
+        for event in ledger.trace.events()
+        if (since is None or event.at >= since) and (until is None or event.at <= until)
+    ]
+    if keys or runs:
+        events = _select(events, tuple(keys), set(runs))
+    return around(events, ledger, values=values)
+
+
+def around(events: Sequence[Event], ledger: Ledger, *, values: bool) -> Incident:
+    """These events, with what the ledger keeps of the versions and writes that they name."""
+    marks: dict[str, dict[str, int]] = defaultdict(dict)
+
+    def content(key: str, kind: str, digest: str, data: bytes | None) -> Content:
+        kind = "json" if ":" in kind else kind  # A replay never builds the user's classes.
+        mark = marks[key].setdefault(digest, len(marks[key]) + 1) if digest else 0
+        return Content(kind, mark, Payload(kind, data or b"", digest) if values and mark else None)
+
+    columns = f"kind, digest, {'data' if values else 'NULL'}"
+    versions = {
+        (row[0], row[1]): KeptVersion._make((*row[:6], content(row[0], *row[6:])))
+        for row in _version_rows(ledger, events, columns)
+    }
+    refusals = [
+        KeptRefusal._make((*row[:9], content(row[1], *row[9:])))
+        for row in _refusal_rows(ledger, events, columns)
+    ]
+    named = {event.detail["text"] for event in events if values and "text" in event.detail}
+    texts = [text for text in LedgerEvidence(ledger).texts() if text.id in named] if named else []
+    return Incident(events, versions, refusals, texts, values)
+
+
+def refused_in(
+    events: Sequence[Event], kept: Sequence[KeptRefusal]
+) -> dict[int, list[KeptRefusal]]:
+    """Index of a refusal or failed save among `events` → the writes that were kept for it."""
+    waiting: dict[tuple[object, ...], list[KeptRefusal]] = defaultdict(list)
+    for one in reversed(kept):
+        current = None if one.code == "source_failed" else one.current_version
+        waiting[one.writer, one.run, one.code, one.key, current].append(one)
+    found: dict[int, list[KeptRefusal]] = defaultdict(list)
+    refusals: dict[tuple[object, ...], list[int]] = defaultdict(list)
+    for n, event in enumerate(events):
+        if event.kind in ("refusal", "failed-save"):
+            failed = event.kind == "failed-save"
+            cause = (
+                event.agent,
+                event.run,
+                "source_failed" if failed else event.detail.get("code"),
+            )
+            if its_own := waiting[(*cause, event.key, None if failed else event.version)]:
+                found[n].append(its_own.pop())
+            refusals[cause] += [] if failed else [n]
+    # A commit of several keys is refused in the name of one, and all of its writes are kept.
+    for one in (one for rest in waiting.values() for one in reversed(rest)):
+        gaps = [(abs(events[n].at - one.at), n) for n in refusals[one.writer, one.run, one.code]]
+        if gaps and min(gaps)[0] < _SAME_MOMENT:
+            siblings = found[min(gaps)[1]]
+            siblings += [one] * all(other.key != one.key for other in siblings)
+    return dict(found)
+
+
+def _select(events: list[Event], prefixes: tuple[str, ...], runs: Collection[str]) -> list[Event]:
+    """What happened to the chosen keys, and the model, tool and hook calls of those who did it."""
+    touched = {key for event in events if event.run in runs for key in _keys_of(event)}
+
+    def chosen(event: Event) -> bool:
+        if event.key is None:
+            return False
+        if event.kind in _SCOPED and any(prefix.startswith(event.key) for prefix in prefixes):
+            return not runs or event.run in runs
+        return event.key.startswith(prefixes or "") and (not runs or event.key in touched)
+
+    involved = {event.run for event in events if chosen(event)} | set(runs)
+    return [e for e in events if chosen(e) or (e.key is None and e.run in involved)]
+
+
+def _keys_of(event: Event) -> list[str]:
+    return [] if event.key is None else [event.key, *event.detail.get("hits", ())]
+
+
+def _version_rows(ledger: Ledger, events: Sequence[Event], columns: str) -> list[Row]:
+    """For each key: from the version before the first that is named, to the last."""
+    named: dict[str, list[int]] = defaultdict(list)
+    for event in events:
+        if event.key is not None and event.version is not None:
+            named[event.key] += [event.version, event.rested_on or event.version]
+    spans = [(key, min(numbers), max(numbers)) for key, numbers in sorted(named.items())]
+    select = f"""SELECT key, version, commit_id, writer, role, superseded_by, {columns}
+        FROM {{ccs}}versions"""
+    span = f"""{select} WHERE key = ? AND version <= ? AND version >= COALESCE(
+        (SELECT MAX(version) FROM {{ccs}}versions WHERE key = ? AND version < ?), 0)
+        ORDER BY version"""
+    # What a search could have found, as it was then.
+    latest = f"{select} WHERE key = ? AND at <= ? ORDER BY version DESC LIMIT 1"
+    searches = {event.key: event.at for event in events if event.kind == "search" and event.key}
+    in_reach = {s.key: at for scope, at in searches.items() for s in ledger.statuses_under(scope)}
+    queries = [(span, (key, last, key, first)) for key, first, last in spans]
+    queries += [(latest, pair) for pair in sorted(in_reach.items()) if pair[0] not in named]
+    return ledger.database.read(
+        lambda sql: [row for query, given in queries for row in sql.rows(query, *given)]
+    )
+
+
+def _refusal_rows(ledger: Ledger, events: Sequence[Event], columns: str) -> list[Row]:
+    refusals = [event for event in events if event.kind in (*OBJECTIONS, "failed-save")]
+    if not refusals:
+        return []
+    query = f"""SELECT id, key, op, code, writer, run, at, rested_on, current_version, {columns}
+        FROM {{ccs}}refused WHERE key {{among}} ORDER BY seq"""
+    among = json.dumps(sorted({event.key for event in events if event.key}))
+    rows = ledger.database.read(lambda sql: sql.rows(query, among))
+    # Only those of the chosen events: the others' values were not asked for.
+    kept = [KeptRefusal._make((*row[:9], Content("purged", 0))) for row in rows]
+    wanted = {one.id for writes in refused_in(refusals, kept).values() for one in writes}
+    return [row for row in rows if row[0] in wanted]

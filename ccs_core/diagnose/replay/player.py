@@ -1,0 +1,304 @@
+"""Play an incident's events, in the order in which they happened, on a fresh ledger."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, Unpack
+
+from ccs_core.diagnose.doctor import diagnose
+from ccs_core.diagnose.export import NO_LIMITS, load
+from ccs_core.diagnose.facts import tokens_in
+from ccs_core.diagnose.incident import Incident, around
+from ccs_core.diagnose.replay.model import Live, Operation, Replay, Step
+from ccs_core.diagnose.replay.stage import Stage
+from ccs_core.diagnose.replay.writes import JUDGED, Attempt, Writes
+from ccs_core.diagnose.timeline import AUTHORED, COMMITS, in_order, makes_version
+from ccs_core.ledger.model import Head, Write
+from ccs_core.ledger.texts import KeptText
+from ccs_core.protocol.diff import render
+from ccs_core.protocol.errors import Conflict, InvalidInput
+from ccs_core.protocol.records import CURRENT, Author, Event
+from ccs_core.protocol.values import check_key
+from ccs_core.views.lease import Fences
+from ccs_core.views.observations import Observations
+from ccs_core.views.view import View, observe
+from ccs_core.views.writer import Writer
+
+_POLICY = ("on_stale_write", "on_blind_write", "observe_only")
+_MARKS = ("miss", "stale", "merged", "unchanged")
+
+
+def replay(path: str | os.PathLike[str], **live: Unpack[Live]) -> Replay:
+    """Re-run an export through the real protocol. Each keyword runs one part live."""
+    return play(load(path), live)
+
+
+def play(incident: Incident, live: Live) -> Replay:
+    _check(incident, live)
+    events = in_order(incident.trace)
+    stage = Stage(incident, events)
+    with closing(stage.core):
+        return _Player(stage, live).play(events)
+
+
+def _check(incident: Incident, live: Mapping[str, Any]) -> None:
+    for name, part in live.items():
+        if name not in Live.__annotations__:
+            known = ", ".join(Live.__annotations__)
+            raise InvalidInput(f"Unknown cut point {name!r}. The cut points are: {known}.")
+        if name == "policy" and not (isinstance(part, Mapping) and set(part) <= set(_POLICY)):
+            raise InvalidInput(f"policy= takes a mapping with any of: {', '.join(_POLICY)}.")
+        if name != "policy" and not callable(part):
+            raise InvalidInput(f"{name}= takes a function, not {part!r}.")
+    merges = live.get("policy", {}).get("on_stale_write", "raise") != "raise"
+    if not incident.has_values and (merges or live.keys() & {"compaction", "retrieval", "health"}):
+        raise InvalidInput("This cut point needs values. Export the incident with --values.")
+    # A test whose live part never ran would pass on any code.
+    kinds = {event.kind for event in incident.trace}
+    texts = {text.id for text in incident.kept_texts}
+    reached = {
+        "key": kinds & {"read", *AUTHORED},
+        "policy": kinds & {"refusal", *AUTHORED},
+        "retrieval": "search" in kinds,
+        "compaction": any(
+            e.kind == "compaction" and e.detail.get("text") in texts for e in incident.trace
+        ),
+    }
+    if unused := [name for name in live if not reached.get(name, True)]:
+        raise InvalidInput(f"The export has nothing for {unused[0]}= to run on.")
+
+
+class _Player:
+    def __init__(self, stage: Stage, live: Live) -> None:
+        self._stage = stage
+        self._live = live
+        self._writes = Writes(stage, self._key, live.get("policy"))
+        self._steps: list[Step] = []
+        self._trace: list[Event] = []
+        self._problems: list[str] = []
+        self._texts = {text.id: text for text in stage.incident.kept_texts}
+        self._found: dict[Author, tuple[set[str], list[Head]]] = {}
+        """Until its next model call: the hits that a search had, and those that it has now."""
+        self._last_read: dict[tuple[str, str, str | None], Head] = {}
+        self._undo: dict[tuple[str | None, int | None], tuple[int, Head]] = {}
+
+    def play(self, events: Sequence[Event]) -> Replay:
+        stage, runs = self._stage, set()
+        stage.begin(events)
+        for index, group in self._commits(events):
+            event = group[0]
+            if event.run not in runs:
+                runs.add(event.run)
+                self._check_health()
+            for one in group:
+                if one.key and one.version:
+                    stage.catch_up(one.key, one.version - makes_version(one))
+            self._perform(index, group)
+        self._check_health()
+        return self._result()
+
+    def _commits(self, events: Sequence[Event]) -> Iterator[tuple[int, list[Event]]]:
+        """Each event alone, but the writes of one commit together."""
+        groups: dict[object, tuple[int, list[Event]]] = {}
+        for n, event in enumerate(events):
+            kept = self._stage.incident.versions.get((event.key or "", event.version or 0))
+            together = kept and event.kind in AUTHORED and makes_version(event)
+            groups.setdefault(kept.commit if kept and together else n, (n, []))[1].append(event)
+        return iter(groups.values())
+
+    def _perform(self, index: int, group: list[Event]) -> None:
+        event = group[0]
+        if event.kind in AUTHORED:
+            self._commit(group)
+        elif event.kind in COMMITS and event.key and event.version:
+            head = self._stage.put(_author(event), event.key, event.version, event.key)
+            self._note(event, event._replace(version=head.version), "recorded")
+        elif event.kind == "read":
+            self._read(event)
+        elif event.kind == "refusal" and self._can_be_judged(event, index):
+            self._settle([event], *self._writes.refused(event, index), "rerun")
+        elif event.kind == "failed-save":
+            self._take_back(event)
+        elif event.kind == "search" and "retrieval" in self._live:
+            self._search(event)
+        elif event.kind == "compaction" and "compaction" in self._live:
+            self._compact(event)
+        elif event.kind == "shown":
+            self._show(event)
+        else:
+            if event.kind == "model-call":
+                self._show_hits(event)
+            self._note(event, event, "recorded")
+
+    def _key(self, event: Event, key: str) -> str:
+        if "key" not in self._live:
+            return key
+        kind = "read" if event.kind == "read" else "write"
+        chosen = self._live["key"](Operation(kind, event.agent, event.run, key))
+        check_key(chosen, NO_LIMITS)
+        return chosen
+
+    def _note(self, recorded: Event, now: Event, how: str) -> None:
+        self._trace.append(now)
+        outcome = _words(now) + (f", at {now.key}" if now.key != recorded.key else "")
+        self._steps.append(
+            Step(recorded.agent, recorded.kind, recorded.key, outcome, _words(recorded), how)
+        )
+
+    def _read(self, event: Event) -> None:
+        stage, key, version = self._stage, event.key or "", event.version or 0
+        live = self._key(event, key)
+        head = stage.head(live)
+        if live == key and version < stage.newest.get(key, 0):  # From a snapshot, or in a race.
+            then = stage.heads.get((key, version), Head(key))
+            head = then if then.key == key else head
+        view = Observations()
+        record = observe(View(Writer(stage.core.engine, _author(event), view, Fences())), head)
+        stage.seen[event.agent, event.run, key, version] = (live, view.basis(live))
+        self._last_read[event.agent, event.run, key] = head
+        if key not in self._found.get(_author(event), ((),))[0]:
+            detail = {name: value for name, value in event.detail.items() if name != "miss"}
+            detail |= {} if record.exists else {"miss": True}
+            self._note(
+                event, event._replace(key=live, version=head.version, detail=detail), "rerun"
+            )
+
+    def _can_be_judged(self, event: Event, index: int) -> bool:
+        kept = any(one.key == event.key for one in self._stage.refused.get(index, ()))
+        judged = event.detail.get("code") in JUDGED and event.key and event.version is not None
+        stale_read = event.rested_on is not None and event.detail.get("code") == "stale_view"
+        return bool(judged and (kept or stale_read))
+
+    def _commit(self, group: list[Event]) -> None:
+        for event in group:
+            key = event.key or ""
+            before = (self._stage.newest.get(key, 0), self._stage.head(key))
+            self._undo[key, event.version] = before
+        attempts, conflict, judged = self._writes.accepted(group)
+        self._settle(group, attempts, conflict, "rerun" if judged else "recorded")
+
+    def _settle(
+        self, group: list[Event], attempts: list[Attempt], conflict: Conflict | None, how: str
+    ) -> None:
+        """Note what the protocol made of a commit, in the words of its own trace."""
+        first = group[0]
+        if conflict:
+            versions = (conflict.current_version, conflict.seen_version)
+            refusal = Event(first.at, "refusal", *_author(first), conflict.key, *versions, {})
+            kept = first.detail if first.kind == "refusal" else {}
+            for event in group:
+                self._note(event, refusal._replace(detail={**kept, "code": conflict.code}), how)
+            del self._trace[len(self._trace) - len(group) + 1 :]
+            return
+        made = {e.key: e._replace(at=first.at) for e in self._stage.latest(len(attempts))}
+        for attempt in attempts:
+            self._note(attempt.event._replace(key=attempt.key), made[attempt.change.key], how)
+        if not attempts:
+            self._steps.append(Step(first.agent, first.kind, first.key, "", _words(first), how))
+
+    def _take_back(self, event: Event) -> None:
+        stage, key = self._stage, event.key or ""
+        undo, head = self._undo.pop((key, event.version), None), stage.head(key)
+        if undo and stage.newest.get(key) == event.version and head.version != undo[1].version:
+            write = Write(undo[1]._replace(top=head.version - 1), head.payload, "write")
+            stage.ledger.refusals.keep(_author(event), "source_failed", [write])
+            stage.ledger.abort([write])
+            stage.ledger.mark([undo[1]])
+            stage.newest[key] = undo[0]
+        self._note(event, event, "recorded")
+
+    def _search(self, event: Event) -> None:
+        scope = event.key or ""
+        heads = {h.key: h for h in self._stage.ledger.heads_under(scope) if h.payload.exists}
+        operation = Operation("search", event.agent, event.run, scope)
+        records = [replace(head.record(), at=None) for head in heads.values()]
+        chosen = list(self._live["retrieval"](operation, records))
+        if not all(getattr(record, "key", None) in heads for record in chosen):
+            raise InvalidInput("retrieval= must return some of the records that it was given.")
+        hits = [heads[record.key] for record in chosen]
+        had, has = self._found.get(_author(event), (set(), []))
+        self._found[_author(event)] = (had | set(event.detail.get("hits", ())), has + hits)
+        detail = {**event.detail, "found": len(hits), "hits": [head.key for head in hits]}
+        self._note(event, event._replace(detail=detail), "live")
+        self._trace += [Event(event.at, "read", *_author(event), *h[:2], None, {}) for h in hits]
+
+    def _show(self, event: Event) -> None:
+        if event.key in self._found.get(_author(event), ((),))[0]:
+            return
+        head = self._last_read.get((event.agent, event.run, event.key))
+        moved = head is not None and head.key != event.key
+        self._note(event, _shown(event, head) if head and moved else event, "recorded")
+
+    def _show_hits(self, call: Event) -> None:
+        shown = call._replace(kind="shown", detail={"via": "injected", "reached": True})
+        self._trace += [_shown(shown, head) for head in self._found.pop(_author(call), (0, []))[1]]
+
+    def _compact(self, event: Event) -> None:
+        text = self._texts.get(event.detail.get("text") or "")
+        if text is None:
+            self._note(event, event, "recorded")
+            return
+        made = self._live["compaction"](list(text.before))
+        after = [made] if isinstance(made, str) else list(made or ())
+        if made is None or not all(isinstance(message, str) for message in after):
+            raise InvalidInput("compaction= must return a text or a list of texts.")
+        self._texts[text.id] = KeptText(text.id, text.before, after)
+        self._note(event, event._replace(detail={**event.detail, "left": len(after)}), "live")
+
+    def _check_health(self) -> None:
+        if "health" in self._live:
+            try:
+                problem = "The check failed." * (self._live["health"](self._stage.core) is False)
+            except Exception as error:
+                problem = f"{type(error).__name__}: {error}"
+            self._problems += [problem] * bool(problem)
+            self._steps.append(Step("", "health", None, problem, "", "live"))
+
+    def _result(self) -> Replay:
+        stage, has_values = self._stage, self._stage.incident.has_values
+        ending = around(self._trace, stage.ledger, values=has_values)
+        # Ids and times are the only things here that differ from one replay to the next.
+        refusals = [one._replace(id=str(n)) for n, one in enumerate(ending.refusals)]
+        ending = replace(ending, refusals=refusals, kept_texts=list(self._texts.values()))
+        known = {h.key for h in stage.heads.values()} | {key for key, _ in ending.versions}
+        keys = sorted(known) if has_values else []
+        values = {
+            k: h.payload.plain() for k, h in stage.ledger.heads(keys).items() if h.payload.exists
+        }
+        return Replay(
+            self._steps, diagnose(ending).findings, values, _prompts(self._trace), self._problems
+        )
+
+
+def _author(event: Event) -> Author:
+    return Author(event.agent, event.run)
+
+
+def _shown(event: Event, head: Head) -> Event:
+    detail = {k: v for k, v in event.detail.items() if k not in CURRENT._fields}
+    detail["tokens"] = tokens_in(render(head.payload))
+    detail |= {} if head.standing == CURRENT else head.standing._asdict()
+    return event._replace(key=head.key, version=head.version, detail=detail)
+
+
+def _prompts(trace: Sequence[Event]) -> dict[str, list[list[str]]]:
+    prompts: dict[str, list[list[str]]] = defaultdict(list)
+    waiting: dict[Author, list[str]] = defaultdict(list)
+    for event in trace:
+        if event.kind == "shown" and event.key and event.detail.get("reached"):
+            waiting[_author(event)].append(event.key)
+        elif event.kind == "model-call":
+            prompts[event.agent].append(waiting.pop(_author(event), []))
+    return dict(prompts)
+
+
+def _words(event: Event) -> str:
+    """How an event ended, in the terms on which a replay must agree with the record."""
+    if event.kind == "refusal":
+        return f"refused ({event.detail.get('code')})"
+    if event.kind in ("search", "list"):
+        return f"found {event.detail.get('found')}"
+    version = "" if event.version is None else f"version {event.version}"
+    return ", ".join(filter(None, [version, *(mark for mark in _MARKS if event.detail.get(mark))]))

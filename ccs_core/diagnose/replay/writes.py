@@ -1,0 +1,167 @@
+"""Recorded commits and refusals, put to the real `Writer` again.
+
+The record gives each write's inputs: its value, the version that it rested on, and the policy
+that it was made under. Whether it is taken, and as which version, is worked out anew.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from ccs_core.diagnose.replay.stage import Stage, stand_in
+from ccs_core.ledger.model import Head
+from ccs_core.protocol.errors import Conflict
+from ccs_core.protocol.merge import Unmergeable, merge
+from ccs_core.protocol.records import Author, Event, Standing, Version
+from ccs_core.protocol.seen import Seen
+from ccs_core.protocol.values import Payload
+from ccs_core.views.judge import SUPERSEDE, Change
+from ccs_core.views.lease import Fences
+from ccs_core.views.observations import Observations
+from ccs_core.views.writer import Conditions, Writer
+
+JUDGED = ("stale_view", "version_conflict")
+"""The refusals that follow from versions. Leases and fences go by a clock, which we don't keep."""
+
+_DERIVED = ("append", "edit", "update", "pop", "clear")
+
+
+class Attempt(NamedTuple):
+    """One key of a commit."""
+
+    event: Event
+    key: str
+    rested_on: int | None
+    change: Change
+
+
+class _Quiet(Writer):
+    """A refusal in a replay is no news for the user's log."""
+
+    def refuse(self, conflict: Conflict, writes: Sequence[Any] = ()) -> Any:
+        if writes:
+            self.engine.ledger.refusals.keep(self.author, conflict.code, writes)
+        raise conflict
+
+
+class Writes:
+    def __init__(
+        self,
+        stage: Stage,
+        live_key: Callable[[Event, str], str],
+        policy: Mapping[str, Any] | None,
+    ) -> None:
+        self._stage = stage
+        self._live_key = live_key
+        self._policy = policy
+
+    def accepted(self, events: Sequence[Event]) -> tuple[list[Attempt], Conflict | None, bool]:
+        """Run one commit. Also returns its refusal, if any, and whether it could be judged."""
+        attempts = [self._attempt(event) for event in events]
+        settings: dict[str, Any] = {}
+        if any(e.detail.get("stale") and not e.detail.get("forced") for e in events):
+            settings["observe_only"] = True
+        if merged := [a.change.payload for a in attempts if a.event.detail.get("merged")]:
+            # Only a merge's result is kept, and the function that made it may be the user's own.
+            settings["on_stale_write"] = lambda _base, _theirs, mine: mine
+        judged = not merged and not any(a.change.op == "unjudged" for a in attempts)
+        conflict = self._commit(attempts, settings, Conditions())
+        for event, key, _, change in attempts:
+            self._stage.reached(key, event.version or 0, self._stage.head(change.key))
+        return attempts, conflict, judged
+
+    def refused(self, event: Event, index: int) -> tuple[list[Attempt], Conflict | None]:
+        stage, key = self._stage, event.key or ""
+        attempts = []
+        for kept in stage.refused.get(index, ()):
+            live = self._live_key(event, kept.key)
+            payload = stand_in(kept.content, f"refused {kept.id}")
+            rested_on = event.rested_on if kept.key == key else kept.rested_on
+            basis = stage.basis(event, kept.key, rested_on, live)
+            change = Change(live, kept.op, payload, basis=basis)
+            if kept.key == key and kept.code == "version_conflict" and basis:
+                change = replace(change, expected=basis.version)
+            attempts.append(Attempt(event, kept.key, rested_on, change))
+        reads = {}
+        if all(attempt.key != key for attempt in attempts):  # A transaction's read, or a gate's.
+            live = self._live_key(event, key)
+            if basis := stage.basis(event, key, event.rested_on, live):
+                reads[live] = basis.version
+        settings = {"on_blind_write": "raise"} if event.rested_on is None else {}
+        return attempts, self._commit(attempts, settings, Conditions(reads))
+
+    def _attempt(self, event: Event) -> Attempt:
+        stage, key, version = self._stage, event.key or "", event.version or 0
+        live, before = self._live_key(event, key), stage.newest.get(key, 0)
+        op, payload = event.detail.get("op", "write"), stage.payload(key, version)
+        basis = stage.basis(event, key, event.rested_on, live)
+        standing = stage.standing(key, version)
+        if "role" in event.detail:
+            standing = Standing(event.detail["role"], event.detail.get("superseded_by"))
+        forced = bool(event.detail.get("forced"))
+        change = Change(live, op, payload, force=forced, standing=standing, basis=basis)
+        behind = event.rested_on not in (None, before)
+        unexplained = behind and not (forced or event.detail.keys() & {"stale", "merged"})
+        if payload.exists and (op in _DERIVED or (op == "replace" and unexplained)):
+            derive = partial(_rebased, op, stage.payload(key, before), payload)
+            change = replace(change, derive=derive)
+        elif unexplained and basis and op != SUPERSEDE:
+            change = self._excused(event, change, basis, before)
+        if live == key and not event.detail.get("unchanged"):
+            stage.skip_to(live, version)
+        return Attempt(event, key, event.rested_on, change)
+
+    def _excused(self, event: Event, change: Change, basis: Seen, before: int) -> Change:
+        """The two ways in which a write that names an old version is not stale."""
+        stage, key = self._stage, event.key or ""
+        peeked = stage.seen.get((event.agent, event.run, key, before))
+        if event.rested_on == 0 and stage.content(key, before).kind == "absent":
+            return replace(change, expected=0)  # "Only if absent".
+        if not peeked:
+            return change
+        if not all(stage.content(key, v or 0).known for v in (event.rested_on, before)):
+            return replace(change, op="unjudged", basis=peeked[1])  # A peek is judged by content.
+        history = stage.ledger.history(change.key)
+        own = tuple(
+            (earlier.version, later.version)
+            for earlier, later in zip([Head(change.key), *history], history, strict=False)
+            if later.version > basis.version and later.writer == event.agent
+        )
+        return replace(change, basis=peeked[1], behind=basis._replace(own=own))
+
+    def _commit(
+        self, attempts: Sequence[Attempt], recorded: Mapping[str, Any], conditions: Conditions
+    ) -> Conflict | None:
+        stage, engine = self._stage, self._stage.core.engine
+        policy = replace(engine.policy, **(recorded if self._policy is None else self._policy))
+        view = Observations({a.change.key: a.change.basis for a in attempts if a.change.basis})
+        first = attempts[0].event if attempts else None
+        author = Author(first.agent, first.run) if first else Author("", "")
+        writer = _Quiet(replace(engine, policy=policy), author, view, Fences())
+        conflict = None
+        try:
+            writer.commit(list({a.change.key: a.change for a in attempts}.values()), conditions)
+        except Conflict as error:
+            conflict = error
+        for event, key, rested_on, change in attempts:
+            held = (change.key, view.basis(change.key))
+            if event.kind == "refusal" or event.detail.get("merged"):
+                stage.seen[event.agent, event.run, key, rested_on] = held
+            elif change.derive is None or (event.agent, event.run, key, rested_on) in stage.seen:
+                stage.seen[event.agent, event.run, key, event.version] = held
+        return conflict
+
+
+def _rebased(op: str, before: Payload, after: Payload, current: Version) -> Any:
+    """The recorded result of an append, edit or update, on top of what is there in this replay."""
+    now = current.payload
+    if now.digest != before.digest and before.kind == after.kind == now.kind:
+        old, new, there = before.plain(), after.plain(), now.plain()
+        appendable = {type(old), type(new), type(there)} in ({str}, {bytes}, {list})
+        if op == "append" and appendable and new[: len(old)] == old:
+            return there + new[len(old) :]
+        with suppress(Unmergeable):
+            return merge(old, there, new)
+    return after.plain()

@@ -1,0 +1,1 @@
+"""One self-contained HTML page: the findings, and a timeline with a lane for each agent."""
