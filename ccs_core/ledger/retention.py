@@ -22,11 +22,13 @@ _WRITES_PER_SWEEP = 256
 _KEYS_PER_SWEEP = 512
 
 # An old version goes unless it is current, a saved view rests on it, or a writer may still need it
-# to find out whether its commit happened.
+# to find out whether its commit happened. A tombstone stays while a saved view is from before it:
+# it is what keeps the forgotten value out of that view's diffs and merges.
 _DROP_VERSIONS = """DELETE FROM {ccs}versions AS v WHERE v.key = ? AND v.version <= ? AND v.at < ?
     AND EXISTS (SELECT 1 FROM {ccs}heads h WHERE h.key = v.key AND v.version < h.version
         AND (h.held IS NULL OR h.held = h.digest))
-    AND NOT EXISTS (SELECT 1 FROM {ccs}views s WHERE s.key = v.key AND s.version = v.version)"""
+    AND NOT EXISTS (SELECT 1 FROM {ccs}views s WHERE s.key = v.key
+        AND (s.version = v.version OR (v.kind = 'absent' AND s.version < v.version)))"""
 
 # For each key, the last version that is past its count and the last that was replaced long ago.
 _NEXT_KEYS = """SELECT h.key, h.top, h.expires_at <= {now}, h.version - ?,

@@ -36,6 +36,19 @@ def test_old_versions_go_unless_a_saved_view_rests_on_them(retaining):
         core.agent("ana", session="paused").write("plan", "stale")
 
 
+def test_a_forget_is_remembered_for_as_long_as_a_saved_view_is_from_before_it(retaining):
+    core = retaining(versions=1)
+    bob = core.agent("bob")
+    bob.write("plan", "a secret")
+    core.agent("ana", session="paused").read("plan")
+    bob.forget("plan")
+    bob.write("plan", "news")
+    core.engine.ledger.sweeper.sweep()
+    with pytest.raises(StaleView, match="news") as caught:
+        core.agent("ana", session="paused").write("plan", "stale")
+    assert "secret" not in str(caught.value)
+
+
 def test_age_takes_everything_but_current_values_and_tombstones(retaining):
     core = retaining(days=A_MOMENT)
     ana, saved = core.agent("ana"), core.agent("bob", session="old")
