@@ -132,7 +132,7 @@ def test_a_dumped_agent_loads_guarded_with_its_options(tmp_path):
     assert [result[:8] for result in results(loaded)] == [
         "Not run:",
         "Not save",
-        '"plan", ',
+        '"plan":\n',
         "Deployed",
     ]
     assert [refusal.value for refusal in core.refused()] == ["ana"]
