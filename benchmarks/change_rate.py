@@ -36,8 +36,9 @@ def play(
             if turn < turns:  # The last action is the final answer.
                 named = known.hear((yield [Call("act", {})]))
                 wanted = SOURCES if policy == "always" else named
-                tally["fetches"] += len(wanted)
-                yield from known.read(wanted)
+                while wanted:
+                    tally["fetches"] += len(wanted)
+                    wanted = known.hear((yield from known.read(wanted)))
 
     with shared(POLICIES[policy], count) as memory:
         for key in SOURCES:

@@ -37,9 +37,9 @@ class Crowd:
                 rate, _ = self._phase(name, 0.02 if bench.quick else seconds)
                 self.tallies[name].rates.append(rate)
 
-    def profile(self, name: str) -> Profile:
+    def profile(self, bench: Bench, name: str) -> Profile:
         """Of one client, while all are at work."""
-        return self._phase(name, 0.5, profiled=True)[1]
+        return self._phase(name, 0 if bench.quick else 2, profiled=True)[1]
 
     def _phase(self, name: str, seconds: float, profiled: bool = False) -> tuple[float, Profile]:
         for number, pipe in enumerate(self._pipes):
@@ -74,7 +74,9 @@ def _work(number: int, clients: Mapping[str, Client], barrier: Barrier, pipe: Co
         operations = {name: stack.enter_context(open_(number)) for name, open_ in clients.items()}
         for name, seconds, profiled in iter(pipe.recv, None):
             barrier.wait()
-            profiler = cProfile.Profile()
+            profiler = cProfile.Profile(
+                time.thread_time
+            )  # Most of the wall time is other clients'.
             with profiler if profiled else nullcontext():
                 start, end, done, failed = _repeat(operations[name], seconds)
             profile = own_times(profiler, done + failed) if profiled else {}

@@ -71,7 +71,7 @@ def _one_process(bench: Bench) -> Iterator[Row]:
         mine, bare = interleave(bench, ours, plain, batch=25, batches=12)
         baseline = Side("read and durable replace", bare)
         row = compare(work, mine, baseline, at_most=2.5, durability=_DURABLE)
-        yield row.explained(ours.profile)
+        yield row.explained(partial(ours.profile, bench.profiled))
 
         work += ", against the peer"
         if not peer.installed():
@@ -80,7 +80,7 @@ def _one_process(bench: Bench) -> Iterator[Row]:
         with peer.coordinating(_new_file(bench.folder / "peer")) as theirs:
             mine, its = interleave(bench, ours, Local(theirs), batch=25, batches=11, rounds=5)
         row = compare(work, mine, Side("the peer", its), at_most=0.25, durability=peer.DURABILITY)
-        yield row.explained(ours.profile)
+        yield row.explained(partial(ours.profile, bench.profiled))
 
 
 def _many_processes(bench: Bench) -> Iterator[Row]:
@@ -108,7 +108,9 @@ def _many_processes(bench: Bench) -> Iterator[Row]:
         baseline = Side("`flock` and durable replace", flock.rates)
         row = compare(work, ours.rates, baseline, at_least=0.5, durability=_DURABLE, show=rate)
         (words, clean), beside = losses("ours", ours), ""
-        yield row.explained(partial(racers.profile, "ours"), "Own time, in one of the processes")
+        yield row.explained(
+            partial(racers.profile, bench, "ours"), "CPU time, in one of the processes"
+        )
         if theirs := racers.tallies.get("peer"):
             beside = f"{losses('peer', theirs)[0]}, the peer"
             baseline = Side("the peer's `write_cas`", theirs.rates)

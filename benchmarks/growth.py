@@ -5,75 +5,94 @@ import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from benchmarks import rows
 from benchmarks.rows import Row, Side, compare, duration
 from benchmarks.timing import Bench, Operation, interleave, remote, value
 from ccs_core import CoherenceAdapterCore, View
 
 _LISTED = 100
 _PUBLISHED = 10_000
+_COPIES = 10
 
 
-def _key(number: int) -> str:
-    return f"group/{number // _LISTED:05}/{number % _LISTED:02}"
+def _key(number: int, copy: int = 0) -> str:
+    return f"{copy}/{number // _LISTED:04}/{number % _LISTED:02}"
 
 
-def _fill(bench: Bench, ledger: Path, start: int, stop: int) -> None:
+def _fill(ledger: Path, size: int) -> None:
     with CoherenceAdapterCore(f"sqlite:///{ledger}") as core:
-        for first in range(start, stop, _PUBLISHED):
-            if first % (20 * _PUBLISHED) == 0:
-                bench.say(f"filling, {first:,} keys so far")
-            numbers = range(first, min(stop, first + _PUBLISHED))
+        for first in range(0, size, _PUBLISHED):
+            numbers = range(first, min(size, first + _PUBLISHED))
             core.agent("filler").atomic_publish({_key(n): value(n) for n in numbers})
 
 
+def _multiply(ledger: Path) -> None:
+    """Repeat each key's rows under nine more keys. Publishing them would take minutes."""
+    with closing(sqlite3.connect(ledger, isolation_level=None)) as connection:
+        for table in ("heads", "versions", "trace"):
+            query = "SELECT name FROM pragma_table_info(?) WHERE name NOT IN ('key', 'seq')"
+            columns = ", ".join(name for (name,) in connection.execute(query, (table,)))
+            for copy in range(1, _COPIES):
+                connection.execute(
+                    f"""INSERT INTO {table} (key, {columns}) SELECT ? || substr(key, 2), {columns}
+                    FROM {table} WHERE key >= '0' AND key < '1' ORDER BY key""",
+                    (copy,),
+                )
+
+
 @contextmanager
-def _operation(kind: str, ledger: Path, size: int) -> Iterator[Operation]:
+def _operation(kind: str, ledger: Path, size: int, copies: int) -> Iterator[Operation]:
     dice, fresh = random.Random(kind), count(size)
     with CoherenceAdapterCore(f"sqlite:///{ledger}") as core:
         view = core.agent("bench")
 
+        def any_key() -> str:
+            return _key(dice.randrange(size), dice.randrange(copies))
+
         def read() -> None:
-            assert view.read(_key(dice.randrange(size))).exists
+            assert view.read(any_key()).exists
 
         def write() -> None:
-            view.write(_key(dice.randrange(size)), value(next(fresh)))
+            view.write(any_key(), value(next(fresh)))
 
         def listing() -> None:
-            assert len(view.keys(_key(dice.randrange(size))[:-2])) == _LISTED
+            assert len(view.keys(any_key()[:-2])) == _LISTED
 
         yield {"read": read, "write": write, "prefix listing": listing}[kind]
 
 
 def _more_keys(bench: Bench) -> Iterator[Row]:
-    few, many = bench.count(100_000, 200), bench.count(1_000_000, 2000)
+    few = bench.count(100_000, 200)
+    many = few * _COPIES
     small, large = bench.folder / "small.db", bench.folder / "large.db"
-    _fill(bench, small, 0, few)
+    bench.say(f"filling ledgers of {few:,} and {many:,} keys")
+    _fill(small, few)
     shutil.copy(small, large)
-    _fill(bench, large, few, many)
+    _multiply(large)
     name, peaks = f"{few:,} keys", []
     for kind, batch in (("read", 200), ("write", 50), ("prefix listing", 100)):
         with (
-            remote(partial(_operation, kind, large, many)) as big,
-            remote(partial(_operation, kind, small, few)) as little,
+            remote(partial(_operation, kind, large, few, _COPIES)) as big,
+            remote(partial(_operation, kind, small, few, 1)) as little,
         ):
             mine, base = interleave(bench, big, little, batch=batch, batches=12)
             peaks.append((big.ask("peak_memory"), little.ask("peak_memory")))
             row = compare(f"A {kind} among {many:,} keys", mine, Side(name, base), at_most=1.5)
-            yield row.explained(partial(big.ask, "profile"))
+            yield row.explained(partial(big.ask, "profile", bench.profiled))
     most, base_most = map(max, zip(*peaks, strict=True))
     yield compare(
         f"Peak memory among {many:,} keys",
         [most],
         Side(name, [base_most]),
         at_most=1.1,
-        show=lambda size: f"{size / 2**20:.0f} MiB",
+        show=rows.size,
     )
 
 

@@ -17,7 +17,7 @@ from benchmarks.timing import Bench
 
 ROOT = Path(__file__).parents[1]
 SPEED = ("sqlite", "postgres", "store", "files", "steps", "startup")
-PARTS = (*SPEED, "growth", "tokens", "change-rate")
+PARTS = (*SPEED, "growth", "diagnosis", "tokens", "change-rate")
 
 _PACKAGES = ("crewai", "autogen-agentchat", "openai-agents", "langgraph", "agent-coherence")
 _ENVIRONMENT = {

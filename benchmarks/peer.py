@@ -13,7 +13,7 @@ DURABILITY = (
     "The peer flushes the file but not its folder, and its database has `synchronous=NORMAL`"
 )
 IMPORT = "from ccs.adapters import CoherenceAdapterCore, CoherentVolume"
-"""Its `import ccs` loads nothing. These two are what `import ccs_core` offers as well."""
+"""Its `import ccs` loads nothing, so each side imports its two classes of these names."""
 
 
 def installed() -> bool:

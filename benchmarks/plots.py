@@ -75,7 +75,7 @@ def _tokens(found: Mapping[str, Any]) -> Figure:
 def _change_rate(found: Mapping[str, Any]) -> Figure:
     figure = Figure((11, 5.6), layout="constrained")
     grid = figure.subplots(len(found["sweeps"]), 4, sharex=True, sharey="col")
-    titles = ("Re-fetches avoided", "Memory tokens", "Whole-prompt tokens", "Stale actions")
+    titles = ("Re-fetches avoided", "Memory tokens", "Whole prompts", "Stale actions")
     for line, (change, curves) in zip(grid, found["sweeps"].items(), strict=True):
         always = curves["always"]
         for policy, curve in curves.items():
@@ -91,7 +91,7 @@ def _change_rate(found: Mapping[str, Any]) -> Figure:
                 axes.grid(alpha=0.25)
         line[0].set_ylabel(f"A change replaces {change}")
     for axes, title in zip(grid[0], titles, strict=True):
-        axes.set_title(f"{title}, of always's" if "tokens" in title else title, fontsize=10)
+        axes.set_title(f"{title} (always = 100%)" if title in titles[1:3] else title, fontsize=9)
         axes.set_ylim(bottom=-0.04)
     figure.supxlabel("Chance that a source changes between turns", fontsize=10)
     handles, labels = grid[0][0].get_legend_handles_labels()

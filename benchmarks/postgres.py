@@ -54,7 +54,11 @@ def run(bench: Bench) -> list[Row]:
             admin.execute("CREATE TABLE items (key TEXT PRIMARY KEY, version BIGINT, value TEXT)")
             for setting in ("fsync", "synchronous_commit"):
                 assert admin.execute(f"SHOW {setting}").fetchone() == ("on",)
-        return [_one_client(bench, url), _round_trips(url, server.port), _many_clients(bench, url)]
+        return [
+            _one_client(bench, url),
+            _round_trips(bench, url, server.port),
+            _many_clients(bench, url),
+        ]
     finally:
         server.remove()
 
@@ -67,7 +71,7 @@ def _one_client(bench: Bench, url: str) -> Row:
         row = compare(
             "Read-modify-write, PostgreSQL", mine, baseline, at_most=2, durability=_DURABLE
         )
-        return row.explained(ours.profile)
+        return row.explained(partial(ours.profile, bench.profiled))
 
 
 def _many_clients(bench: Bench, url: str) -> Row:
@@ -85,16 +89,18 @@ def _many_clients(bench: Bench, url: str) -> Row:
             durability=_DURABLE,
             show=rate,
         )
-        return row.explained(partial(clients.profile, "ours"), "Own time, in one of the processes")
+        return row.explained(
+            partial(clients.profile, bench, "ours"), "CPU time, in one of the processes"
+        )
 
 
-def _round_trips(url: str, port: int) -> Row:
+def _round_trips(bench: Bench, url: str, port: int) -> Row:
     with (
         closing(_Relay(port)) as relay,
         CoherenceAdapterCore(url.replace(f":{port}/", f":{relay.port}/")) as core,
     ):
         view, reads, writes = core.agent("bench"), [], []
-        for number in range(600):
+        for number in range(bench.count(600, 15)):
             before = relay.requests
             view.read("counted")
             between = relay.requests

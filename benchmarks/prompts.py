@@ -3,7 +3,7 @@
 import json
 import random
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -160,21 +160,25 @@ class Knowledge(dict[str, str]):
     def __init__(self) -> None:
         self._last_read: dict[str, str] = {}
 
-    def read(self, keys: Iterable[str]) -> Generator[list[Call], Prompt, None]:
-        if keys := list(keys):
-            prompt = yield [Call("memory_read", {"key": key}) for key in keys]
-            for key, answer in zip(keys, prompt.results, strict=True):
-                title, _, body = answer.partition("\n")
-                if not title.startswith(f'"{key}"'):
-                    self._last_read[key] = answer
-                elif "\n> " in answer:
-                    self._last_read[key] = _patched(self._last_read[key], answer)
-                elif body:
-                    self._last_read[key] = body
-                self[key] = self._last_read[key]
+    def read(self, keys: Sequence[str]) -> Generator[list[Call], Prompt, Prompt]:
+        prompt = yield [Call("memory_read", {"key": key}) for key in keys]
+        for key, answer in zip(keys, prompt.results, strict=True):
+            title, _, body = answer.partition("\n")
+            if not title.startswith(f'"{key}"'):
+                self._last_read[key] = answer
+            elif "\n> " in answer:
+                self._last_read[key] = _patched(self._last_read[key], answer)
+            elif body:
+                self._last_read[key] = body
+        self.hear(prompt)
+        return prompt
 
     def hear(self, prompt: Prompt) -> list[str]:
-        """Apply the diffs in the newest notice, and return the keys that it only names."""
+        """Apply the diffs in the prompt's notice, and return the keys that it only names.
+
+        LangGraph keeps no notice in the chat, so an earlier one's diffs are forgotten.
+        """
+        self.update(self._last_read)
         named = []
         notice = "\n".join(text for role, text in prompt.latest if role == "user")
         for paragraph in notice.split(NOTICE)[1:]:

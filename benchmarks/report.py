@@ -66,7 +66,7 @@ def _speed(results: Results) -> Iterator[str]:
 
 
 def _growth(results: Results) -> Iterator[str]:
-    if rows := rows_of(results, "growth"):
+    if rows := rows_of(results, "growth", "diagnosis"):
         yield _row_table(rows)
 
 
@@ -97,8 +97,8 @@ def _tokens(results: Results) -> Iterator[str]:
     definitions, (least, most) = found["definitions"], found["notice"]
     yield (
         f"Our tool definitions take {definitions['ours']} tokens of every prompt, and the plain "
-        f"two take {definitions['plain']}. A notice took {least} to {most} tokens, and a value about "
-        f"{found['value']}. The tokenizer is that of `{found['tokenizer']}`."
+        f"two take {definitions['plain']}. A notice took {least} to {most} tokens, and a value "
+        f"about {found['value']}. The tokenizer is that of `{found['tokenizer']}`."
     )
 
 

@@ -49,6 +49,10 @@ def rate(per_second: float) -> str:
     return f"{per_second:,.0f}/s"
 
 
+def size(count: float) -> str:
+    return f"{count / 2**20:.0f} MiB"
+
+
 def times(ratio: float) -> str:
     return f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
 

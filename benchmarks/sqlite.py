@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 from benchmarks.rows import Row, Side, compare
 from benchmarks.timing import Bench, Local, Operation, bumped, interleave, value
@@ -44,4 +45,4 @@ def run(bench: Bench) -> list[Row]:
             at_most=1.5,
             durability="Both: WAL, `synchronous=FULL`",
         )
-        return [row.explained(ours.profile)]
+        return [row.explained(partial(ours.profile, bench.profiled))]

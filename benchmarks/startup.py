@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import count
+from itertools import count, repeat
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from benchmarks.timing import Bench, Local, interleave, value
 from ccs_core import CoherentVolume
 
 _HOOK = ("-P", "-m", "ccs_adapters.claude_code")
-_IMPORT = ("-c", "import ccs_core")
+_IMPORT = ("-c", "from ccs_core import CoherenceAdapterCore, CoherentVolume")
 _EVENTS = 6
 
 
@@ -55,6 +55,12 @@ def _session(file: Path) -> Iterator[dict[str, Any]]:
             yield {**common, "hook_event_name": "PostToolBatch", "tool_calls": [call]}
 
 
+def _elsewhere(project: Path) -> Iterator[dict[str, Any]]:
+    call = {"tool_name": "Read", "tool_input": {"file_path": str(project / "main.py")}}
+    common = {"session_id": "bench", "cwd": str(project), "tool_use_id": "other"}
+    return repeat({**common, "hook_event_name": "PreToolUse", **call})
+
+
 def _imports(arguments: Sequence[str], events: Iterator[dict[str, Any]] | None) -> Profile:
     found: Counter[str] = Counter()
     for _ in range(_EVENTS):
@@ -77,21 +83,17 @@ def run(bench: Bench) -> list[Row]:
     if not peer.installed():
         return [not_run("Start-up", peer.ABSENT)]
 
-    commands = [(_IMPORT, None), (_HOOK, events), (("-c", peer.IMPORT), None), (("-c", ""), None)]
-    contenders = [Local(partial(_python, *command)) for command in commands]
-    core, hook, theirs, empty = interleave(bench, *contenders, batch=1, batches=_EVENTS, rounds=5)
-    baseline = Side("the peer's import", theirs)
-    what = "Time to import each package"
-    return [
-        compare("A process that imports `ccs_core`", core, baseline, at_most=0.3).explained(
-            partial(_imports, _IMPORT, None), what
-        ),
-        compare(
-            "A Claude Code hook call, on a memory file",
-            hook,
-            baseline,
-            at_most=0.3,
-            durability="Ours commits to the ledger, `synchronous=FULL`",
-        ).explained(partial(_imports, _HOOK, events), what),
-        compare("A process that imports nothing", empty, baseline),
-    ]
+    commands = {
+        "A process that imports the core and the volume": (_IMPORT, None),
+        "A Claude Code hook call, on a memory file": (_HOOK, events),
+        "A Claude Code hook call, on another file": (_HOOK, _elsewhere(project)),
+    }
+    others = [(("-c", peer.IMPORT), None), (("-c", ""), None)]
+    contenders = [Local(partial(_python, *command)) for command in (*commands.values(), *others)]
+    *ours, theirs, empty = interleave(bench, *contenders, batch=1, batches=_EVENTS, rounds=5)
+    baseline, rows = Side("the peer's import", theirs), []
+    for (work, command), mine in zip(commands.items(), ours, strict=True):
+        durability = "Ours commits to the ledger, `synchronous=FULL`" * (command[1] is events)
+        row = compare(work, mine, baseline, at_most=0.3, durability=durability)
+        rows.append(row.explained(partial(_imports, *command), "Time to import each package"))
+    return [*rows, compare("A process that imports nothing", empty, baseline)]

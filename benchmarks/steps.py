@@ -121,8 +121,8 @@ def agent_run(framework: str, ledger: Path | None) -> Iterator[Operation]:
         yield partial(checked, build(model, partial(coherent, core=core)))
 
 
-def _added(wrapped: Remote, plain: Remote) -> Profile:
-    ours, theirs = (side.ask("profile", 60, True) for side in (wrapped, plain))
+def _added(wrapped: Remote, plain: Remote, runs: int) -> Profile:
+    ours, theirs = (side.ask("profile", runs, True) for side in (wrapped, plain))
     return {file: (ours.get(file, 0) - theirs.get(file, 0)) / STEPS for file in ours | theirs}
 
 
@@ -145,7 +145,7 @@ def measure(bench: Bench, framework: str) -> Row:
             durability="Ours saves a trace event for each model call, in batches",
         )
         what = "Own time that wrapping adds, by file, on the calling thread"
-        return row.explained(partial(_added, wrapped, plain), what)
+        return row.explained(partial(_added, wrapped, plain, bench.count(60)), what)
 
 
 def run(bench: Bench) -> list[Row]:

@@ -43,8 +43,8 @@ class _InGraph:
     def time(self, count: int) -> float:
         return float(self._graph.invoke({"work": partial(Local.time, count=count)})["result"])
 
-    def profile(self) -> Profile:
-        return dict(self._graph.invoke({"work": Local.profile})["result"])
+    def profile(self, count: int) -> Profile:
+        return dict(self._graph.invoke({"work": partial(Local.profile, count=count)})["result"])
 
 
 def run(bench: Bench) -> list[Row]:
@@ -63,7 +63,7 @@ def run(bench: Bench) -> list[Row]:
             mine, plain = interleave(bench, *pair, batch=200, batches=20)
             baseline = Side("`SqliteStore.get`", plain)
             row = compare(f"`CCSStore.get`, {where}", mine, baseline, at_most=1, durability=_READS)
-            rows.append(row.explained(pair[0].profile))
+            rows.append(row.explained(partial(pair[0].profile, bench.profiled)))
 
         guarded = Local(partial(_get_and_put, ours))
         unguarded = Local(partial(_get_and_put, theirs))
@@ -79,4 +79,4 @@ def run(bench: Bench) -> list[Row]:
             durability="Ours: WAL, `synchronous=FULL`. Theirs, as it comes: "
             f"`journal_mode={journal}`, `synchronous={synchronous}`",
         )
-        return [*rows, row.explained(guarded.profile)]
+        return [*rows, row.explained(partial(guarded.profile, bench.profiled))]

@@ -37,6 +37,11 @@ class Bench:
     def count(self, full: int, quick: int = 2) -> int:
         return quick if self.quick else full
 
+    @property
+    def profiled(self) -> int:
+        """How many operations a profile is taken over."""
+        return self.count(1024)
+
 
 def value(number: int = 0) -> str:
     return f"{number:012}".ljust(VALUE_BYTES, "x")
@@ -64,7 +69,7 @@ class Local:
             operation()
         return time.perf_counter() - start
 
-    def profile(self, count: int = 500, by_file: bool = False) -> Profile:
+    def profile(self, count: int, by_file: bool = False) -> Profile:
         with cProfile.Profile() as profiler:
             self.time(count)
         return own_times(profiler, count, by_file)

@@ -69,7 +69,8 @@ def play(workload: Workload, strategy: str | None, count: Count) -> Meter:
             if round_:
                 yield [Call("act", {})]
             reads, writes = workload.turn(index, round_)
-            yield from known.read(reads)
+            if reads:
+                yield from known.read(reads)
             assert all(known[key] == memory.get(key) for key in reads), "The model was misled."
             if writes:
                 text = rewritten(dice, known[writes], lines=1)
