@@ -61,7 +61,10 @@ class Guard:
         if same and (effects, files) == (self.effects, self.files):
             return self
         both = copy(later if later.given_core else self)
-        both.options = self.options | given | {"effects": effects, "files": files}
+        given |= {
+            name: united for name, united in (("effects", effects), ("files", files)) if united
+        }
+        both.options = self.options | given
         both.session, both.effects, both.files = later.session or self.session, effects, files
         return both
 

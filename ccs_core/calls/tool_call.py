@@ -134,12 +134,10 @@ class ToolCall:
             detail |= agent.keep_text([arguments[:_KEPT_ARGUMENTS]])
         if self._silent:
             detail["background"] = True
-            for turns, fork in self.forks():
-                ledger = turns.engine.ledger
-                for key, seen in fork.all().items():
-                    if (ledger.id, key) in self._written and seen.wrote and seen.version > 1:
-                        versions = (seen.version, seen.version - 1)
-                        ledger.trace.add(event("consolidation", agent.author, key, *versions))
+            for ledger, key in sorted(self._written):
+                if key not in self._conflicts:
+                    trace = self._forks[ledger][0].engine.ledger.trace
+                    trace.add(event("consolidation", agent.author, key))
         self.engine.ledger.trace.add(event("tool-call", agent.author, None, None, None, **detail))
 
     def views(self) -> list[View]:

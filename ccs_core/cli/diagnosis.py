@@ -1,5 +1,6 @@
 """`ccs doctor` and `ccs health`."""
 
+import gc
 import os
 import re
 import sys
@@ -62,7 +63,11 @@ def doctor(
         explanation = core.why(subject, agent=agent, **settings)
         say_json(asdict(explanation)) if as_json else _say_why(explanation)
         sys.exit(explanation.verdict != "reached")
-    diagnosis = core.doctor(**settings)
+    gc.disable()  # The rules make no cycles, and collecting would only rescan their tables.
+    try:
+        diagnosis = core.doctor(**settings)
+    finally:
+        gc.enable()
     say_json(asdict(diagnosis)) if as_json else _say_findings(diagnosis)
     sys.exit(bool(diagnosis.findings))
 

@@ -1,6 +1,6 @@
 """Why did the agent forget? One pass over the trace, by rules, with no model."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 
 from ccs_core.diagnose.evidence import Evidence
@@ -38,7 +38,7 @@ def diagnose(evidence: Evidence, settings: Settings | None = None) -> Diagnosis:
     for rule in rules:
         for kind, handler in rule.handlers().items():
             listeners[kind].append(handler)
-    kinds: Counter[str] = Counter()
+    kinds: defaultdict[str, int] = defaultdict(int)
     since = settings.since
     for event in evidence.events():
         if event.at >= since:
@@ -47,5 +47,6 @@ def diagnose(evidence: Evidence, settings: Settings | None = None) -> Diagnosis:
             handler(event)
     findings = [finding for rule in rules for finding in rule.findings()]
     findings.sort(key=lambda f: (WORST_FIRST.index(f.kind), -f.count, f.at, f.summary))
-    counts = {"events": kinds.total(), **{name: kinds[kind] for kind, name in _COUNTED.items()}}
+    counts = {"events": sum(kinds.values())}
+    counts |= {name: kinds[kind] for kind, name in _COUNTED.items()}
     return Diagnosis(findings, counts)

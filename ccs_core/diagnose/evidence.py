@@ -52,7 +52,7 @@ class LedgerEvidence:
         self._ledger = ledger
 
     def events(self) -> Iterable[Event]:
-        return self._ledger.trace.events()
+        return self._ledger.trace.events(shared=True)
 
     def payload(self, key: str, version: int) -> Payload | None:
         return self._ledger.payload(key, version)

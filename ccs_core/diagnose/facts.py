@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from ccs_core.protocol.values import Payload
@@ -63,7 +64,12 @@ def lines_in(value: Any) -> Iterator[str]:
 def stems(text: str) -> frozenset[str]:
     """The words that carry meaning, without their endings."""
     words = _WORD.findall(_THOUSANDS.sub("", _unescaped(text)).casefold().replace("'s ", " "))
-    return frozenset(_ENDING.sub("", word) for word in words if word not in _FILLER)
+    return frozenset([word if word.isdigit() else _stem(word) for word in words]) - {""}
+
+
+@lru_cache(maxsize=4096)
+def _stem(word: str) -> str:
+    return "" if word in _FILLER else _ENDING.sub("", word)
 
 
 def dropped_facts(before: str, after: str) -> list[str]:

@@ -5,13 +5,14 @@ Keys are compared through an index, never pair by pair, so that a long trace sta
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from ccs_core.sources.source import source_prefix
 
 _SEPARATOR = re.compile(r"[/:.|\\]+")
 _JOINER = re.compile(r"[-_ ]+")
+_NUMBERED = re.compile(r"(?<![^\W_])[^\W\d_]*+\d[^\W_]*")
 _OWNER = re.compile(r"(?:user|tenant|agent|session|thread|run|customer|account|org|team)s?")
 _MAX_PREFIX = 3
 _MAX_SEGMENTS = 12
@@ -38,10 +39,38 @@ def parents(key: str) -> Iterator[str]:
     return (key[: found.end()] for found in _SEPARATOR.finditer(key, start + 1))
 
 
-class NearKeys:
+def near_pairs(
+    written: Collection[str], missed: Collection[str], known: Iterable[str]
+) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    """Each written key and missed key that look like one name, and how they differ.
+
+    Most keys differ from others only in their numbers, so their shapes are compared first.
+    """
+    known_shapes = set(map(_shape, known))
+    written_shapes, missed_shapes = ({key: _shape(key) for key in ks} for ks in (written, missed))
+    coarse = _Index(sorted(set(missed_shapes.values())), known_shapes, matches=_MATCHES**3)
+    near = {shape: coarse.near(shape) for shape in set(written_shapes.values())}
+    suspects = {other for others in near.values() for other in others}
+    folded = {key.casefold(): key for key in missed}
+    fine = _Index((k for k, shape in missed_shapes.items() if shape in suspects), known_shapes)
+    for key, shape in written_shapes.items():
+        found = fine.near(key) if near[shape] else {}
+        if (same := folded.get(key.casefold(), key)) != key:
+            found.setdefault(same, ("letter case",))
+        yield from ((key, other, how) for other, how in found.items())
+
+
+def _shape(key: str) -> str:
+    return _NUMBERED.sub("0", key)
+
+
+class _Index:
     """The keys that were looked for in vain, under each spelling that they may stand for."""
 
-    def __init__(self, missed: Iterable[str], written: Iterable[str]) -> None:
+    def __init__(
+        self, missed: Iterable[str], written: Iterable[str], matches: int = _MATCHES
+    ) -> None:
+        self._matches = matches
         self._words = {word for key in written for word in _words(segments(key))}
         self._shortened: defaultdict[str, list[str]] = defaultdict(list)
         for word in sorted(self._words):
@@ -51,9 +80,13 @@ class NearKeys:
         self._tails: defaultdict[Segments, list[_Spelling]] = defaultdict(list)
         for key in missed:
             for spelling in self._spellings(key):
-                _file(self._whole, spelling)
+                self._file(self._whole, spelling)
                 for tail in _tails(spelling, "an extra prefix"):
-                    _file(self._tails, tail)
+                    self._file(self._tails, tail)
+
+    def _file(self, index: defaultdict[Segments, list[_Spelling]], spelling: _Spelling) -> None:
+        if spelling.segments and len(bucket := index[_bag(spelling)]) < self._matches:
+            bucket.append(spelling)
 
     def near(self, key: str) -> dict[str, tuple[str, ...]]:
         """The missed keys that were probably meant to be this one, and how each differs."""
@@ -88,7 +121,7 @@ class NearKeys:
                 continue
             if longer == f"{shorter}s" or _transposed(word, other):
                 yield other
-            elif word in self._words or (is_name and len(longer) < 8):
+            elif word in self._words or (is_name and len(longer) < 7):
                 continue  # It is in use itself, or it is someone's name: maria is not mario.
             elif len(shorter) < len(longer) or (len(word) > 4 and len(_unlike(word, other)) == 1):
                 yield other
@@ -111,11 +144,6 @@ def _tails(spelling: _Spelling, how: str) -> Iterator[_Spelling]:
 
 def _bag(spelling: _Spelling) -> Segments:
     return (source_prefix(spelling.key), *sorted(spelling.segments))
-
-
-def _file(index: defaultdict[Segments, list[_Spelling]], spelling: _Spelling) -> None:
-    if spelling.segments and len(bucket := index[_bag(spelling)]) < _MATCHES:
-        bucket.append(spelling)
 
 
 def _numbered(parts: Segments) -> list[str]:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from weakref import WeakSet
 
 from ccs_core.concurrency import keep_off_loop
@@ -96,20 +97,27 @@ class Trace:
         if self._waiting:
             log.warning("%d trace events were not saved before closing.", len(self._waiting))
 
-    def events(self, key: str | None = None) -> Iterator[Event]:
-        """In the order in which they were saved."""
+    def events(self, key: str | None = None, *, shared: bool = False) -> Iterator[Event]:
+        """In the order in which they were saved. With `shared`, equal details are one object."""
         self.flush()
+        parse = lru_cache(maxsize=4096)(_detail) if shared else _detail
         rows = self._page(key, after=0)
         while rows:
             for _, at, kind, agent, run, its_key, version, rested_on, detail in rows:
-                details = json.loads(detail) if detail else {}
-                yield Event(at, kind, agent, run, its_key, version, rested_on, details)
+                yield _event((at, kind, agent, run, its_key, version, rested_on, parse(detail)))
             rows = self._page(key, after=rows[-1][0])
 
     def _page(self, key: str | None, after: int) -> list[Row]:
         only, keys = ("", ()) if key is None else ("AND key = ?", (key,))
         query = f"SELECT * FROM {{ccs}}trace WHERE seq > ? {only} ORDER BY seq LIMIT {_PAGE}"
         return self._database.read(lambda sql: sql.rows(query, after, *keys))
+
+
+_event: Callable[[Row], Event] = partial(tuple.__new__, Event)
+
+
+def _detail(text: str | None) -> object:
+    return json.loads(text) if text else {}
 
 
 def insert_events(sql: Sql, events: Sequence[Event]) -> None:

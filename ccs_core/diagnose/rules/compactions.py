@@ -21,7 +21,8 @@ class Compactions(Rule):
     def __init__(self, evidence: Evidence, settings: Settings) -> None:
         super().__init__(evidence, settings)
         self._versions: dict[str | None, int | None] = {}
-        self._unchanged: set[str | None] = set()
+        self._rewriters: dict[str | None, str] = {}
+        """Key → the run that last changed a value that it had."""
         self._outdated: dict[tuple[str, str], list[Event]] = {}
         self._kept: dict[str, tuple[Event, list[Event]]] = {}
         self._rewrites: list[Event] = []
@@ -40,14 +41,11 @@ class Compactions(Rule):
         }
 
     def _on_write(self, event: Event) -> None:
-        self._versions[event.key] = event.version
-        detail = event.detail
-        if "unchanged" in detail or detail.get("role") == "historical":
-            self._unchanged.add(event.key)
-            if "role" in detail:
-                self._versions[event.key] = None
-        elif self._unchanged:
-            self._unchanged.discard(event.key)
+        key, detail = event.key, event.detail
+        historical = detail.get("role") == "historical"
+        self._versions[key] = None if historical else event.version
+        if event.version != 1 and "unchanged" not in detail:
+            self._rewriters[key] = event.run
         if detail.get("op") == "replace":
             self._replaced.append(event)
 
@@ -62,8 +60,9 @@ class Compactions(Rule):
             self._kept[event.detail["text"]] = event, outdated
 
     def _on_consolidation(self, event: Event) -> None:
-        if event.key not in self._unchanged:
-            self._rewrites.append(event)
+        version = self._versions.get(event.key)
+        if version and self._rewriters.pop(event.key, None) == event.run:
+            self._rewrites.append(event._replace(version=version, rested_on=version - 1))
 
     def _on_pin(self, event: Event) -> None:
         if not event.detail.get("restored"):

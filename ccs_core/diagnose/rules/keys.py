@@ -4,7 +4,7 @@ from bisect import bisect_left
 
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.near_keys import NearKeys, parents
+from ccs_core.diagnose.near_keys import near_pairs, parents
 from ccs_core.diagnose.pins import PINS
 from ccs_core.diagnose.rules.rule import Handlers, Rule, Settings
 from ccs_core.protocol.records import Event
@@ -88,19 +88,16 @@ class Keys(Rule):
         known = self._written | self._read
         missed = {key: who for key, who in self._missed.items() if key not in known}
         if missed and self._unread:
-            index = NearKeys(missed, known)
-            for key in self._unread:
-                for other, how in index.near(key).items():
-                    self._report(key, key, other, how, *missed[other])
+            for key, other, how in near_pairs(self._unread, missed, known):
+                self._report(key, key, other, how, *missed[other])
         in_order = sorted(known) if self._empty else []
         empty = {s: who for s, who in self._empty.items() if not _has_keys(in_order, s)}
         if empty and self._unread:
-            index = NearKeys(empty, known)
             in_use = {scope for key in self._read for scope in parents(key)}
             scopes = {scope: key for key in self._unread for scope in parents(key)}
-            for scope, key in scopes.items():
-                for other, how in index.near(scope).items() if scope not in in_use else ():
-                    self._report(key, scope, other, how, *empty[other])
+            unused = [scope for scope in scopes if scope not in in_use]
+            for scope, other, how in near_pairs(unused, empty, known):
+                self._report(scopes[scope], scope, other, how, *empty[other])
 
     def _report(
         self, key: str, name: str, missed: str, how: tuple[str, ...], reader: str, at: float

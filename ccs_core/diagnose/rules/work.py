@@ -24,8 +24,7 @@ _MARKED = re.compile(
 )
 _IS_DONE = re.compile(rf"\[x\]|(?:{_DONE}):?", re.I)
 _IS_OPEN = re.compile(f"open|{_OPEN}", re.I)
-_HINTS = (b"done", b"completed", b"finished", b"[x]")
-_OPEN_HINTS = (b"[ ]", b"todo", b"to do", b"pending", b"planned", b"propos", b"next", b"open")
+_HINT = re.compile(rf"\[[x ]\]|{_DONE}|{_OPEN}|open".encode())
 _TITLES = ("task", "title", "name", "description", "content")
 _PER_TOOL = 256
 
@@ -99,14 +98,16 @@ class Work(Rule):
                 del self._done[task]
         for task, text in marks.done.items():
             self._done[task] = _Record(event, text)
-            for stem in task:
+            for stem in task if self._arguments else ():
                 self._by_stem.setdefault(stem, {})[task] = None
 
     def _on_tool_call(self, event: Event) -> None:
         detail = event.detail
-        if not self._done or "refused" in detail or "error" in detail or "background" in detail:
-            return
         tool = _name_stems(str(detail.get("tool")))
+        if tool not in self._done and "text" not in detail:
+            return
+        if "refused" in detail or "error" in detail or "background" in detail:
+            return
         arguments = self._arguments.get(detail.get("text", ""))
         if arguments is None:
             tasks = [tool]
@@ -196,9 +197,9 @@ def _marks(evidence: Evidence) -> dict[tuple[str, int], _Marks]:
 def _tasks(payload: Payload) -> tuple[Tasks, Tasks]:
     done, proposed = Tasks(), Tasks()
     lowered = b"" if payload.kind == "bytes" else payload.data.lower()
-    if any(hint in lowered for hint in (*_HINTS, *_OPEN_HINTS)):
+    if _HINT.search(lowered):
         for is_done, text in _stated(payload.plain()):
-            if len(task := _name_stems(text)) > 1:
+            if len(task := stems(text)) > 1:
                 (done if is_done else proposed)[task] = text
     return done, proposed
 

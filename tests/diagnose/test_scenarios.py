@@ -1,0 +1,106 @@
+"""The doctor on the conformance scenarios: it names each planted cause, and invents none."""
+
+from contextlib import suppress
+
+import pytest
+
+from ccs_core.conformance import NotApplicable, runner
+from ccs_core.conformance.scenarios import SCENARIOS
+from ccs_core.conformance.world import Broken, Lost, Setting, World
+from examples.own_framework import LoopDriver
+
+OVERWRITE = {"lost-update", "stale-write"}
+
+# With the guard only observing, each of these losses really happens.
+GETS_THROUGH = {
+    "concurrent-update": OVERWRITE,
+    "stale-write": OVERWRITE,
+    "bare-retry": OVERWRITE,
+    "append-then-overwrite": OVERWRITE,
+    "same-increment": OVERWRITE,
+    "sibling-calls": OVERWRITE,
+    "create-race": OVERWRITE,
+    "other-process": OVERWRITE,
+    "resumed-run": OVERWRITE,
+    "handed-off": OVERWRITE,
+    "peek-then-overwrite": OVERWRITE,
+    "stale-consolidation": OVERWRITE,
+    "write-after-forget": {"stale-write"},
+    "forget-during-consolidation": {"stale-write"},
+    "stale-effect": {"stale-write"},
+    "ghost-fact": {"ghost-memory"},
+    "pinned-rule": {"compaction-drop"},
+}
+DETECTED = ["key-mismatch", "compaction-drop", "dead-hook", "failed-save"]
+# What the doctor counts instead, when the guard has kept the loss from happening.
+COUNTED = {
+    **dict.fromkeys([*GETS_THROUGH, "write-skew", "expired-lease", "external-edit"], "prevented"),
+    **dict.fromkeys(["stale-read", "ghost-fact"], "notices"),
+    "pinned-rule": "pins",
+    "crash-mid-write": "interrupted_writes_finished",
+    # A current read and a snapshot leave nothing to refuse.
+    **dict.fromkeys(["read-after-forget", "torn-read"], "events"),
+}
+MUST_NOT = [s.name for s in SCENARIOS.values() if s.goal == "allowed" and not s.observe_only]
+
+
+def diagnosis(driver, name, surface, folder, *, observe_only=False):
+    scenario = SCENARIOS[name]
+    url = f"sqlite:///{folder}/ledger.db"
+    setting = Setting(driver, name, surface, folder, url, scenario.effects, observe_only)
+    with World(setting) as world:
+        with suppress(*[Lost, Broken] * observe_only):
+            scenario.play(world)
+        return world.core.doctor()
+
+
+def kinds(found):
+    return {finding.kind for finding in found.findings}
+
+
+def on_its_surface(name):
+    if "tools" in SCENARIOS[name].surfaces:
+        return LoopDriver, name, "tools"
+    return runner.load_driver("langgraph"), name, "memory"
+
+
+def test_every_scenario_has_an_expectation_here():
+    assert {*COUNTED, *DETECTED, *MUST_NOT, "observe-only"} == set(SCENARIOS)
+
+
+@pytest.mark.parametrize("name", GETS_THROUGH)
+def test_a_loss_that_gets_through_is_named(name, tmp_path):
+    assert (
+        kinds(diagnosis(*on_its_surface(name), tmp_path, observe_only=True)) == GETS_THROUGH[name]
+    )
+
+
+@pytest.mark.parametrize("name", DETECTED)
+def test_a_loss_that_cannot_be_refused_is_named(name, tmp_path):
+    assert kinds(diagnosis(*on_its_surface(name), tmp_path)) == {name}
+
+
+@pytest.mark.parametrize("name", COUNTED)
+def test_a_prevented_loss_is_counted_and_not_reported(name, tmp_path):
+    found = diagnosis(*on_its_surface(name), tmp_path)
+    assert found.findings == []
+    assert found.counts[COUNTED[name]] > 0
+
+
+@pytest.mark.parametrize("observe_only", [False, True])
+@pytest.mark.parametrize("name", MUST_NOT)
+def test_ordinary_work_is_not_reported(name, observe_only, tmp_path):
+    found = diagnosis(*on_its_surface(name), tmp_path, observe_only=observe_only)
+    assert found.findings == []
+    assert found.counts["events"] > 0 == found.counts["prevented"]
+
+
+@pytest.mark.parametrize("adapter", runner.driver_names())
+def test_ordinary_work_on_a_frameworks_own_memory_is_not_reported(adapter, tmp_path):
+    driver, ran = runner.load_driver(adapter), 0
+    for name in {"lone-agent", "taking-turns", "separate-keys", "appends", "recreate"}:
+        if name not in driver.memory_exceptions:
+            with suppress(NotApplicable):
+                assert diagnosis(driver, name, "memory", tmp_path / name).findings == [], name
+                ran += 1
+    assert ran
