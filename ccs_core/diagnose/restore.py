@@ -38,8 +38,11 @@ def restore(engine: Engine, key: str, version: int | None, refused: str | None) 
     """If the key's store can't be reached, the write is left for its next user to finish."""
     payload = old_payload(engine, key, version, refused)
     found = engine.ledger.refusals.find(refused) if refused else None
-    if found and found[0].code == "edit_mismatch":
-        raise InvalidInput("That refusal holds the new text of an edit, not a whole value.")
+    if found and (found[0].code == "edit_mismatch" or found[0].op == "call"):
+        raise InvalidInput(
+            "That refusal holds an edit's new text or a tool's arguments, not a whole value. "
+            "See it with `ccs show`."
+        )
     return put_back(engine, key, payload, "restore")
 
 

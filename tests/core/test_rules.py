@@ -17,6 +17,8 @@ from ccs_core import (
     State,
     VersionConflict,
 )
+from ccs_core.ledger.model import Write
+from ccs_core.protocol.records import Author
 from tests.support.processes import in_thread, in_threads
 
 
@@ -144,6 +146,16 @@ def test_an_edit_that_no_longer_matches_shows_the_text_around_it(core, ana):
     with pytest.raises(EditMismatch, match="more than once"):
         ana.edit("plan", "filler", "x")
     assert [kept.value for kept in core.refused("plan")] == ["the port is 1", "x"]
+
+
+@pytest.mark.parametrize(("op", "code"), [("edit", "edit_mismatch"), ("call", "stale_view")])
+def test_a_refusal_that_holds_no_whole_value_is_not_restored_as_one(core, ana, op, code):
+    ana.write("plan", "kept")
+    head = core.engine.ledger.head("plan")
+    part = Write(head, core.engine.keyspace.encode("plan", "a part"), op)
+    core.engine.ledger.refusals.keep(Author("bob", "run"), code, [part])
+    with pytest.raises(InvalidInput, match="not a whole value"):
+        core.restore("plan", refused=core.refused()[0].id)
 
 
 def test_a_write_without_a_read_is_a_traced_upsert(core, ana, bob):
