@@ -204,7 +204,7 @@ def parse(data: bytes, name: str = "The export") -> Incident:
         try:
             reader.take(line)
         except (ValueError, RecursionError, InvalidInput) as error:
-            cut = isinstance(error, json.JSONDecodeError) and number == numbered[-1][0]
+            cut = isinstance(error, json.JSONDecodeError) and not line.endswith("\n")
             if cut and line.lstrip().startswith("{") and not reader.ended:
                 break
             raise InvalidInput(f"{name}, line {number}: {_fault(error)}") from None
@@ -286,9 +286,11 @@ class _Reader:
 
 
 def _header(fields: dict[str, Any] | None) -> _Header:
-    number = fields and fields.get("format")
-    if type(number) is not int or number < 1:
+    if fields is None:
         raise InvalidInput("this is not the header that `ccs export` writes first.")
+    number = fields.get("format")
+    if type(number) is not int or number < 1:
+        raise InvalidInput(f"field 'format' must be a whole number, not {number!r:.40}.")
     if number > FORMAT:
         raise InvalidInput(
             f"the export has format {number}, and this version of ccs-adapters reads format "

@@ -15,16 +15,16 @@ from tests.incidents.support import ccs
 
 
 def work(core):
-    planner, security, writer = map(core.agent, ("planner", "security", "writer"))
+    planner, security, editor = map(core.agent, ("planner", "security", "editor"))
     plan = "Freeze the branch\nRun the tests\n"
     planner.write("plan", plan)
-    writer.read("plan")
+    editor.read("plan")
     security.read("plan")
     security.write("plan", plan + "Rotate the API keys\n")
     planner.write("notes/run-7/lessons", "Warm the cache first.")
     with suppress(StaleView):
-        writer.write("plan", plan + "Publish the notes\n")
-    writer.write("plan", writer.read("plan").value + "Publish the notes\n")
+        editor.write("plan", plan + "Publish the notes\n")
+    editor.write("plan", editor.read("plan").value + "Publish the notes\n")
     security.read("notes/lessons/run-7")
 
 
@@ -38,7 +38,7 @@ def main(output):
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
         browser.get(Path(folder, "report.html").as_uri())
         picture = browser.find_element("tag name", "body").screenshot_as_png
-    Image.open(io.BytesIO(picture)).convert("RGB").quantize(256, 1).save(output, optimize=True)
+    Image.open(io.BytesIO(picture)).convert("RGB").quantize(256).save(output, optimize=True)
 
 
 if __name__ == "__main__":

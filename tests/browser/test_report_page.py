@@ -39,7 +39,7 @@ def test_the_stale_read_the_commit_and_the_refusal_are_in_their_lanes(core, open
         ("ana", "write v2", "plan"),
         ("bob", "refused", "plan"),
     ]
-    assert texts(page, ".tag") == ["1 stale read", "2 peer's commit", "3 refused"]
+    assert texts(page, ".tag") == ["1. stale read", "2. peer's commit", "3. refused"]
     assert texts(page, ".diff .write") == ["+ from ana", "+ from bob"]
     assert texts(page, ".diff .bad") == ["- from ana"]
     assert page.execute_script("return performance.getEntriesByType('resource')") == []
@@ -69,7 +69,7 @@ def test_a_finding_leads_to_its_key(core, open_report):
     assert texts(page, ".badge")[0] == "lost-update"
     find(page, ".finding button")[0].click()
     assert set(texts(page, ".chip code")) == {"plan"}
-    assert texts(page, ".tag")[-1] == "3 got through"
+    assert texts(page, ".tag")[-1] == "3. got through"
 
 
 def test_users_text_stays_text(core, open_report):

@@ -144,6 +144,8 @@ def test_a_lost_line_is_noticed(sample):
         (lambda data: b"", "is empty"),
         (lambda data: data.replace(b'"format":1', b'"format":2'), "format 2.*Upgrade"),
         (lambda data: data.partition(b"\n")[2], "line 1: this is not the header"),
+        (lambda data: data.replace(b'"format":1', b'"format":"1"'), "'format' must be a whole"),
+        (lambda data: data[:-2] + b",}\n", "not JSON"),
         (lambda data: data + data, "after the end line"),
         (lambda data: gzip.compress(data), "not UTF-8.*compressed"),
         (lambda data: data.replace(b'"version":1', b'"version":"1"', 1), "line 2: field 'version'"),

@@ -2,10 +2,12 @@
 
 import json
 import re
+from html import unescape
 from pathlib import Path
 
 from ccs_core import CoherenceAdapterCore
 from ccs_core.diagnose.report import clashes
+from examples.incidents import record
 from tests.incidents.support import ccs, race
 
 
@@ -67,3 +69,9 @@ def test_only_the_newest_conflicts_get_diffs(core, monkeypatch):
     old, new = report(core)[1]["clashes"]
     assert (old["diffs"], len(new["diffs"])) == ([], 2)
     assert "Only the newest" in old["note"]
+
+
+def test_a_mismatch_leads_to_both_of_its_keys(core):
+    record.wrong_key(core)
+    keys = json.loads(unescape(re.search(r'data-keys="(.*?)"', report(core)[0])[1]))
+    assert sorted(keys) == ["notes/lessons/run-7", "notes/run-7/lessons"]

@@ -107,7 +107,7 @@ function drawLanes() {
     parts.push(place(chip, { left, top, width }));
     parts.push(place(element("div", "tick", clock(event).slice(11, 23)), { left, width }));
     if (step >= 0) {
-      const tag = element("div", `tag ${steps[step].tone}`, `${step + 1} ${steps[step].tag}`);
+      const tag = element("div", `tag ${steps[step].tone}`, `${step + 1}. ${steps[step].tag}`);
       parts.push(place(tag, { left, top: top - 18 }));
     }
   });

@@ -59,7 +59,7 @@ def _table(events: Sequence[Event]) -> dict[str, Any]:
 
 
 def _keys_of(finding: Finding) -> list[str]:
-    others = (value for name, value in finding.details.items() if name.endswith("key"))
+    others = (finding.details.get("written"), finding.details.get("missed"))
     return list(
         dict.fromkeys(key for key in (finding.key, *others) if key and isinstance(key, str))
     )
