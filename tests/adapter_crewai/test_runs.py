@@ -449,3 +449,10 @@ def test_a_structured_tool_that_is_awaited_acts_for_its_agent(core, kind):
 
     coherent(crew(agent("ana", scripted.ScriptedLLM(reply))), core=core).kickoff()
     assert names == ["ana"]
+
+
+def test_the_forced_final_answer_gets_its_notice_too(core):
+    model = Model(READ, lambda: core.agent("bob").write("plan", "B"), call("memory_list"))
+    coherent(crew(agent("ana", model, tools=memory_tools(), max_iter=2)), core=core).kickoff()
+    assert "final answer" in model.prompts[2][-2].lower()
+    assert model.prompts[2][-1].startswith(NOTICE)

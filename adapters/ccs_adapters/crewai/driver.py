@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
+from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
 from unittest.mock import patch
@@ -59,7 +61,7 @@ class CrewAIDriver(Driver):
         def reply(messages: list[scripted.Message]) -> scripted.Reply:
             return role.model.respond(map(_neutral, messages))
 
-        tools: list[BaseTool] = [tool(function) for function in role.tools]
+        tools: list[BaseTool] = [tool(_numbered(f) if role.window else f) for f in role.tools]
         if role.memory and self._memory:
             # A crew hands its memory tools to a task's agent, but not to a delegate.
             tools += [*map(tool, self._memory.tools()), *create_memory_tools(self._memory.memory)]
@@ -93,6 +95,17 @@ class CrewAIDriver(Driver):
         if self._memory:
             self._memory.memory.close()
         self._environment.stop()
+
+
+def _numbered(function: Callable[..., str]) -> Callable[..., str]:
+    """CrewAI stops an agent that keeps getting one result, which filling a window would take."""
+    numbers = count(1)
+
+    @wraps(function)
+    def numbered(**arguments: str) -> str:
+        return f"{function(**arguments)}\n({next(numbers)})"
+
+    return numbered
 
 
 def _neutral(message: scripted.Message) -> Message:

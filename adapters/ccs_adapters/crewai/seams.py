@@ -53,7 +53,11 @@ _SEAMS = {
         "crewai.agents.agent_builder.base_agent:BaseAgent.copy",
     ],
     "restored": ["crewai.state.checkpoint_config:apply_checkpoint"],
-    "model_call": [f"{_UTILS}:get_llm_response", f"{_UTILS}:aget_llm_response"],
+    "model_call": [
+        f"{_UTILS}:get_llm_response",
+        f"{_UTILS}:aget_llm_response",
+        f"{_UTILS}:handle_max_iterations_exceeded",
+    ],
     "native_functions": [f"{_UTILS}:convert_tools_to_openai_schema"],
     "invoke": [f"{_TOOL}.invoke"],
     "ainvoke": [f"{_TOOL}.ainvoke"],
