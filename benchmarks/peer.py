@@ -10,7 +10,7 @@ from benchmarks.timing import Operation, bumped
 
 ABSENT = "`agent-coherence` is not installed"
 DURABILITY = (
-    "The peer flushes the file but not its folder, and its database has `synchronous=NORMAL`"
+    "Ours as above. The peer flushes the file, not its folder, and has `synchronous=NORMAL`"
 )
 IMPORT = "from ccs.adapters import CoherenceAdapterCore, CoherentVolume"
 """Its `import ccs` loads nothing, so each side imports its two classes of these names."""

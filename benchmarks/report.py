@@ -129,7 +129,7 @@ def _missed(results: Results) -> Iterator[str]:
     if any(row.profile for row in rows):
         yield (
             "Profiles are for one operation, and come from a further run. The profiler slows "
-            "Python code, so they add up to more than the times above."
+            "Python code, so they don't add up to the times above."
         )
     for row in rows:
         summary = f"{row.work}: {row.result or row.ours}, against {row.target}".replace("`", "")

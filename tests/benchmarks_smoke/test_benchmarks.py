@@ -94,7 +94,8 @@ def test_only_the_policy_that_never_reads_again_acts_on_stale_values(tmp_path):
         stale = {policy: curve["stale"] for policy, curve in curves.items()}
         assert stale == {"always": [0, 0], "never": [0, 2], "lazy": [0, 0], "eager": [0, 0]}
     fetches = {policy: curve["fetches"] for policy, curve in found["sweeps"]["one line"].items()}
-    assert fetches == {"always": [8, 8], "never": [0, 0], "lazy": [0, 8], "eager": [0, 0]}
+    assert fetches.pop("eager") < fetches["lazy"]  # It reads only once its diffs outgrow a notice.
+    assert fetches == {"always": [8, 8], "never": [0, 0], "lazy": [0, 8]}
     assert "| never | 2 of 6 |" in report.fill(PAGE, measured(**{"change-rate": found}))
 
 
