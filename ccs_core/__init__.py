@@ -1,30 +1,34 @@
 """Stops AI agents from silently losing what they write to shared memory."""
 
-from ccs_core.calls.effects import requires_current
-from ccs_core.core import CoherenceAdapterCore
-from ccs_core.ledger.retention import Retention
-from ccs_core.protocol.errors import (
-    CoherenceError,
-    Conflict,
-    EditMismatch,
-    Fenced,
-    ForgetWriteOrderViolation,
-    InvalidInput,
-    LeaseUnavailable,
-    LedgerError,
-    LimitExceeded,
-    LostWriteUnderTombstone,
-    MissingDependency,
-    OutcomeUnknown,
-    StaleView,
-    Unhealthy,
-    VersionConflict,
-)
-from ccs_core.protocol.records import Record, State
-from ccs_core.protocol.values import Limits
-from ccs_core.sources.volume import CoherentVolume
-from ccs_core.sources.watcher import Watcher
-from ccs_core.views.view import View
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ccs_core.calls.effects import requires_current
+    from ccs_core.core import CoherenceAdapterCore
+    from ccs_core.ledger.retention import Retention
+    from ccs_core.protocol.errors import (
+        CoherenceError,
+        Conflict,
+        EditMismatch,
+        Fenced,
+        ForgetWriteOrderViolation,
+        InvalidInput,
+        LeaseUnavailable,
+        LedgerError,
+        LimitExceeded,
+        LostWriteUnderTombstone,
+        MissingDependency,
+        OutcomeUnknown,
+        StaleView,
+        Unhealthy,
+        VersionConflict,
+    )
+    from ccs_core.protocol.records import Record, State
+    from ccs_core.protocol.values import Limits
+    from ccs_core.sources.volume import CoherentVolume
+    from ccs_core.sources.watcher import Watcher
+    from ccs_core.views.view import View
 
 __all__ = [
     "CoherenceAdapterCore",
@@ -52,3 +56,26 @@ __all__ = [
     "Watcher",
     "requires_current",
 ]
+
+if not TYPE_CHECKING:
+    # Loaded on first use: the Claude Code hook starts for every tool call, and most need no ledger.
+    _MODULES = (
+        "protocol.errors",
+        "protocol.records",
+        "protocol.values",
+        "core",
+        "calls.effects",
+        "ledger.retention",
+        "sources.volume",
+        "sources.watcher",
+        "views.view",
+    )
+
+    def __getattr__(name):
+        for module in _MODULES if name in __all__ else ():
+            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+                return globals().setdefault(name, found)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -2,18 +2,17 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from ccs_core.ledger import FOLDER
 from ccs_core.ledger.database import Database
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.retention import Retention
 from ccs_core.ledger.sqlite import Sqlite
 from ccs_core.protocol.errors import InvalidInput, LedgerError, MissingDependency
 
-FOLDER = ".ccs"
 _SQLITE = "sqlite:///"
 _FORMS = "Use sqlite:///relative/path, sqlite:////absolute/path, postgresql://… or memory://."
 
@@ -54,6 +53,8 @@ def scratch_url(url: str) -> Iterator[str]:
     if url == "memory://":
         raise InvalidInput("memory:// is private to one process. Name a file or a server.")
     if path := sqlite_path(url):
+        import tempfile  # Slow to import, and rarely needed.
+
         folder = next(parent for parent in path.parents if parent.exists())
         with tempfile.TemporaryDirectory(prefix=".ccs-scratch-", dir=folder) as scratch:
             yield f"{_SQLITE}{scratch}/ledger.db"

@@ -9,8 +9,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from ccs_core.ledger import FOLDER
 from ccs_core.ledger.model import Moved, new_id
-from ccs_core.ledger.urls import FOLDER
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.values import Limits
 from ccs_core.protocol.wording import quote

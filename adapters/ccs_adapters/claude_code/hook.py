@@ -9,20 +9,22 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ccs_adapters.claude_code.config import CONFIG, guarded_roots, read_object
-from ccs_adapters.claude_code.conversation import Conversation
 from ccs_adapters.claude_code.tools import FileCall, file_call
-from ccs_core.ledger.urls import FOLDER, named_url
+from ccs_core.ledger import FOLDER
 from ccs_core.protocol.errors import CoherenceError, Conflict, InvalidInput
 from ccs_core.protocol.wording import NOTICE, REFUSED
-from ccs_core.sources.managed import ManagedFiles
 from ccs_core.sources.paths import Patterns, Root
+
+if TYPE_CHECKING:
+    from ccs_adapters.claude_code.conversation import Conversation
+    from ccs_core.sources.managed import ManagedFiles
 
 
 class _Found(NamedTuple):
-    conversation: Conversation
+    conversation: "Conversation"
     key: str
 
 
@@ -69,10 +71,12 @@ def answer(event: Mapping[str, Any]) -> dict[str, Any] | None:
 
 def _ailments(project: Path) -> Iterator[str]:
     """The health gate. It only warns, since no hook can stop a session from starting."""
+    from ccs_core.ledger.urls import named_url
+
     try:
         for root, patterns in guarded_roots(project, read_object(project / CONFIG)).items():
             if (root / FOLDER).is_dir() or named_url(None):
-                report = ManagedFiles(root, patterns).core.health.report(counts=False)
+                report = _files(root, patterns).core.health.report(counts=False)
                 if not report.healthy:
                     yield str(report)
     except (CoherenceError, OSError) as error:
@@ -102,7 +106,7 @@ def _end_turn(event: Mapping[str, Any], project: Path, cwd: Path) -> Iterator[st
             found.conversation.before(found.key, call)
     for root, patterns in guarded_roots(project, read_object(project / CONFIG)).items():
         if (root / FOLDER).is_dir():  # Otherwise none of its memory files has been touched.
-            conversation = _conversation(event, ManagedFiles(root, patterns))
+            conversation = _conversation(event, _files(root, patterns))
             if notice := conversation.end_turn(batch=event["hook_event_name"] == "PostToolBatch"):
                 yield notice
 
@@ -113,13 +117,22 @@ def _conversation_for(event: Mapping[str, Any], project: Path, call: FileCall) -
         root = Root(path)
         name = root.find(call.path)
         if name is not None and Patterns(root, patterns).cover(call.path, name):
-            files = ManagedFiles(path, patterns)
+            files = _files(path, patterns)
             if key := files.key_if_managed(call.path):
                 return _Found(_conversation(event, files), key)
     return None
 
 
-def _conversation(event: Mapping[str, Any], files: ManagedFiles) -> Conversation:
+def _files(root: Path, patterns: list[str]) -> "ManagedFiles":
+    """The ledger is imported only now: that is half of a call's time, and most calls need none."""
+    from ccs_core.sources.managed import ManagedFiles
+
+    return ManagedFiles(root, patterns)
+
+
+def _conversation(event: Mapping[str, Any], files: "ManagedFiles") -> "Conversation":
+    from ccs_adapters.claude_code.conversation import Conversation
+
     session, subagent = event.get("session_id"), event.get("agent_id")
     if not isinstance(session, str) or not session:
         raise InvalidInput("The hook's input has no session_id.")
