@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import traceback
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
@@ -25,17 +26,9 @@ def main():
     names = [name for name in PARTS if name in (options.only or PARTS)]
     print(f"Seed {options.seed}", flush=True)
     start, scratch = time.monotonic(), Path(tempfile.mkdtemp(prefix="ccs-prove-"))
-    results, failed = _run(names, scratch, options.seed, options.jobs)
+    reports, failed = _run(names, scratch, options.seed, options.jobs)
     for name in names:
-        print(f"\n{name}")
-        try:
-            for line in (
-                ["FAILED: see above"] if name in failed else PARTS[name].report(results[name])
-            ):
-                print(f"  {line}")
-        except Violation as shortfall:
-            failed.add(name)
-            print(f"  FAILED: {shortfall}")
+        print(f"\n{name}", *reports[name], sep="\n  ")
     print(f"\nSeed {options.seed}, {time.monotonic() - start:.0f} s")
     for name in sorted(failed):
         print(f"Replay with: python -m tests.prove --seed {options.seed} --only {name}")
@@ -49,7 +42,8 @@ def main():
 
 def _run(names, scratch, seed, at_once):
     jobs = [(name, label, job) for name in names for label, job in PARTS[name].jobs().items()]
-    results, failed = {name: {} for name in names}, set()
+    results, reports, failed = {name: {} for name in names}, {}, set()
+    left = Counter(name for name, _, _ in jobs)
     with ProcessPoolExecutor(at_once, SPAWN, logging.disable) as pool:
         futures = {
             pool.submit(run_job, job, scratch / str(number), seed): (name, label)
@@ -65,7 +59,21 @@ def _run(names, scratch, seed, at_once):
                 shown = error if isinstance(error, Violation) else traceback.format_exc()
                 outcome = f"FAILED\n{shown}"
             print(f"[{done}/{len(jobs)}] {name}, {label}: {outcome}", flush=True)
-    return results, failed
+            left[name] -= 1
+            if not left[name]:
+                reports[name] = _report(name, results[name], failed)
+                print(name, *reports[name], sep="\n  ", flush=True)
+    return reports, failed
+
+
+def _report(name, results, failed):
+    if name in failed:
+        return ["FAILED: see above"]
+    try:
+        return list(PARTS[name].report(results))
+    except Violation as shortfall:
+        failed.add(name)
+        return [f"FAILED: {shortfall}"]
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ class Client:
         self.volume = CoherentVolume(folder / "files", core=self.core)
         self.file_keys = [self.volume.key(file) for file in FILES]
         self.calls = 0
-        self._log = os.open(folder / f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self._log = os.open(folder / f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._numbers = count()
         self.new_view()
 

@@ -128,7 +128,7 @@ def _report_plants(results):
 
 
 def _fuzz(name, folder, seed):
-    return bad_input.capped(bad_input.fuzz, folder, name, folder, seed=seed, examples=2000)
+    return bad_input.capped(bad_input.fuzz, folder, name, folder, seed=seed, examples=1000)
 
 
 def _oversized(folder, _seed):

@@ -20,10 +20,13 @@ from ccs_core import (
     CoherenceAdapterCore,
     CoherenceError,
     CoherentVolume,
+    Conflict,
     InvalidInput,
     Limits,
     Retention,
 )
+from ccs_core.diagnose.export import export
+from ccs_core.diagnose.replay import replay
 from ccs_core.ledger.urls import open_ledger
 from ccs_core.protocol.diff import diff, hunks
 from ccs_core.protocol.merge import Unmergeable, merge
@@ -224,7 +227,43 @@ def hook_payloads(folder):
     return get_an_answer_or_a_clear_error
 
 
+def exported_traces(folder):
+    path = folder / "incident.jsonl"
+    with CoherenceAdapterCore("memory://") as core:
+        ana, bob = core.agent("ana"), core.agent("bob")
+        ana.atomic_publish({"plan": "one\n", "data": {"n": 1}, "raw": b"\xff"})
+        bob.read("plan")
+        bob.keys("pl")
+        with ana.lease("plan"):
+            ana.append("plan", "two\n")
+        with suppress(Conflict):
+            bob.write("plan", "stale\n")
+        bob.notices()
+        ana.forget("data")
+        export(core, path, values=True)
+    lines = path.read_bytes().splitlines()
+    replay(path)
+
+    @given(st.data(), st.integers(0, len(lines) - 1))
+    def replay_or_get_a_clear_error(data, number):
+        line = damaged(data, json.loads(lines[number]))
+        path.write_bytes(b"\n".join([*lines[:number], line, *lines[number + 1 :]]))
+        with suppress(InvalidInput):
+            replay(path)
+
+    return replay_or_get_a_clear_error
+
+
 PROPERTIES = {
     each.__name__.replace("_", " "): each
-    for each in (text_merge, json_merge, diffs, keys_and_values, paths, urls, hook_payloads)
+    for each in (
+        text_merge,
+        json_merge,
+        diffs,
+        keys_and_values,
+        paths,
+        urls,
+        hook_payloads,
+        exported_traces,
+    )
 }
