@@ -102,6 +102,7 @@ class GuardedAgent:
             ledger.trace.add(event("model-call", self.author, error=type(error).__name__))
             raise
         ledger.trace.add(event("model-call", self.author, messages=len(self.context.prompt)))
+        ledger.texts.save_if_due()
         self.engine.vitals.model_called(ledger, self.author.name)
         return notice
 

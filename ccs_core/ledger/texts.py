@@ -61,10 +61,12 @@ class KeptTexts:
                 return
             self._waiting.append((text, since))
             self._chars += chars
-            waited = time.monotonic() - self._tried_at
-            if due := waited > _MAX_AGE or self._chars - chars < _BATCH_CHARS <= self._chars:
-                self._tried_at = time.monotonic()
-        if due:
+            full = self._chars - chars < _BATCH_CHARS <= self._chars
+        self.save_if_due(full=full)
+
+    def save_if_due(self, *, full: bool = False) -> None:
+        if full or (self._waiting and time.monotonic() - self._tried_at > _MAX_AGE):
+            self._tried_at = time.monotonic()
             keep_off_loop(lambda: self.flush(wait=False))
 
     def flush(self, *, wait: bool = True) -> None:

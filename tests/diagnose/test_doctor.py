@@ -5,8 +5,12 @@ import random
 import pytest
 
 from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput
+from ccs_core.calls import memory_tools
 from ccs_core.diagnose.events import KINDS, component
 from ccs_core.diagnose.facts import dropped_facts
+from ccs_core.ledger.trace import event
+from ccs_core.protocol.records import Author
+from ccs_core.sources.sequence import ItemSequence, Reader
 from tests.diagnose.support import Chat, kinds, the_finding
 
 
@@ -203,9 +207,18 @@ def test_a_superseded_record_beside_its_successor_is_a_ghost(core, injected, fou
     assert kinds(core) == found
 
 
-def test_the_ready_made_tools_prefer_the_current_record(core):
-    from ccs_core.calls import memory_tools
+def test_a_superseded_record_that_a_notice_marks_is_no_ghost(core):
+    core.agent("bob").write("old", "Ana lives in Rome.")
+    chat = Chat(core)
+    chat.read("old")
+    chat.ask()
+    core.agent("bob").write("new", "Ana lives in Oslo.", supersedes="old")
+    chat.read("new")
+    assert '"old" changed' in chat.ask()
+    assert kinds(core) == []
 
+
+def test_the_ready_made_tools_prefer_the_current_record(core):
     tools = {tool.name: tool.run for tool in memory_tools(core)}
     core.agent("bob").write("old", "Ana lives in Rome.")
     core.agent("bob").write("new", "Ana lives in Oslo.", supersedes="old")
@@ -324,3 +337,47 @@ def test_a_long_healthy_run_has_no_findings():
 def test_a_bad_setting_is_named(core, settings):
     with pytest.raises(InvalidInput, match=next(iter(settings))):
         core.doctor(**settings)
+
+
+class Items(list):
+    add = list.extend
+
+    def load(self, last=None):
+        return self[-last:] if last else self[:]
+
+
+@pytest.mark.parametrize(
+    ("summary", "quotes"),
+    [
+        ({"content": "The code is 7741, they said."}, []),
+        ({"content": "They talked about a code."}, [("The code is 7741.",)]),
+        ({"type": "compaction", "encrypted_content": "opaque"}, []),
+    ],
+)
+def test_a_sessions_summary_is_compared_with_what_it_replaced(core, summary, quotes):
+    reader = Reader(Author("ana", "run"))
+    with ItemSequence(core.engine, "ccs:session/1", "chat").open(Items()) as session:
+        session.append(reader, [{"role": "user", "content": "The code is 7741."}])
+        session.append(reader, [{"role": "user", "content": "The port is 80."}])
+        session.pop(reader)
+        session.replace(reader, session.snapshot(), [summary])
+    assert [finding.quotes for finding in core.doctor().findings] == quotes
+
+
+@pytest.mark.parametrize(
+    ("kind", "detail", "found"),
+    [
+        ("scope-mismatch", {"asked": "/crew/crew", "found": "/crew"}, "key-mismatch"),
+        ("over-broad-forget", {"excess": 2}, "lost-under-tombstone"),
+        ("lost-under-tombstone", {}, "lost-under-tombstone"),
+        ("overwrote", {}, "lost-update"),
+        ("failed-save", {"error": "OSError"}, "failed-save"),
+        ("audit", {"finding": "resurrected", "repaired": False}, "stale-write"),
+    ],
+)
+def test_what_an_adapter_traces_becomes_a_finding(core, kind, detail, found):
+    for text in ("a", "a\nb", "a\nc"):
+        core.agent("bob").write("notes", text)
+    assert kinds(core) == []
+    core.engine.ledger.trace.add(event(kind, Author("ana", "run"), "notes", 2, 1, **detail))
+    assert the_finding(core, found).key == "notes"

@@ -104,3 +104,15 @@ def test_ordinary_work_on_a_frameworks_own_memory_is_not_reported(adapter, tmp_p
                 assert diagnosis(driver, name, "memory", tmp_path / name).findings == [], name
                 ran += 1
     assert ran
+
+
+@pytest.mark.parametrize("adapter", runner.driver_names())
+def test_the_gate_stops_a_run_before_its_model_is_called(adapter, tmp_path):
+    url = f"sqlite:///{tmp_path}/ledger.db"
+    setting = Setting(runner.load_driver(adapter), "gate", "tools", tmp_path, url, {}, False)
+    with World(setting) as world:
+        world.driver.options["health"] = "raise"
+        world.core.health.check("embedder", lambda: False, fix="Start the embedder.")
+        with pytest.raises(Exception, match="Start the embedder"):
+            world.peer(world.calling())
+        assert world.prompts == []

@@ -25,6 +25,8 @@ class _Prompt:
     """Key → tokens."""
     told: dict[str, bool] = field(default_factory=dict)
     """For a key that moved: whether the model was told, or the notice was withheld."""
+    pairs: list[tuple[Event, Event, Event]] = field(default_factory=list)
+    """Superseded records and their successors, until the prompt's notice is known too."""
     changed: bool = True
 
 
@@ -105,8 +107,18 @@ class Prompts(Rule):
             self._replaced_by.setdefault(key, successor)
         for past in prompt.held if self._replaced_by else ():
             current = self._replaced_by.get(past)
-            if current in prompt.held and key in (past, current) and not prompt.told.get(past):
-                self._judge_pair(event, prompt.held[past], prompt.held[current])
+            if current in prompt.held and key in (past, current):
+                prompt.pairs.append((event, prompt.held[past], prompt.held[current]))
+
+    def _judge_pairs(self, prompt: _Prompt) -> None:
+        for event, past, current in prompt.pairs:
+            if not prompt.told.get(past.key or ""):
+                self._judge_pair(event, past, current)
+        prompt.pairs.clear()
+
+    def conclude(self) -> None:
+        for prompt in self._prompts.values():
+            self._judge_pairs(prompt)
 
     def _judge_pair(self, event: Event, past: Event, current: Event) -> None:
         if current.detail.get("role") != "transition":  # That one says itself what has changed.
@@ -142,6 +154,8 @@ class Prompts(Rule):
     def _on_model_call(self, event: Event) -> None:
         patterns = self.settings.expected.get(event.agent)
         prompt = self._prompt(event) if patterns else self._prompts.get((event.agent, event.run))
+        if prompt and prompt.pairs:
+            self._judge_pairs(prompt)
         if prompt is None or not prompt.changed:
             return
         prompt.changed = False
