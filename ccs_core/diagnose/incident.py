@@ -149,7 +149,7 @@ def refused_in(
                 "source_failed" if failed else event.detail.get("code"),
             )
             if its_own := waiting[(*cause, event.key, None if failed else event.version)]:
-                found[n].append(its_own.pop())
+                found[n].append(its_own.pop(_cause_among(its_own, event)))
             refusals[cause] += [] if failed else [n]
     # A commit of several keys is refused in the name of one, and all of its writes are kept.
     for one in (one for rest in waiting.values() for one in reversed(rest)):
@@ -158,6 +158,16 @@ def refused_in(
             siblings = found[min(gaps)[1]]
             siblings += [one] * all(other.key != one.key for other in siblings)
     return dict(found)
+
+
+def _cause_among(newest_first: Sequence[KeptRefusal], event: Event) -> int:
+    """The oldest write that this refusal can be about. Others were refused for a sibling's sake."""
+    for n in reversed(range(len(newest_first))):
+        one = newest_first[n]
+        never_stale = one.op == "supersede" and one.rested_on is None
+        if one.rested_on == event.rested_on and not never_stale:
+            return n
+    return -1
 
 
 def _select(events: list[Event], prefixes: tuple[str, ...], runs: Collection[str]) -> list[Event]:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ccs_core import CoherenceAdapterCore, Conflict, InvalidInput
@@ -51,6 +51,12 @@ STEP = st.tuples(
 
 @settings(max_examples=int(os.environ.get("CCS_FUZZ", 100)))
 @given(st.sampled_from(POLICIES), st.lists(STEP, min_size=8, max_size=25), st.booleans())
+@example({}, [(0, name, "a", "x\n") for name in ("supersede", "append", "create")], True)
+@example(
+    POLICIES[3],
+    [(0, "publish", "a", "x"), (1, "supersede", "a", "y"), (1, "forget", "a", "")],
+    True,
+)
 def test_any_history_replays_as_it_was_recorded(policy, steps, values):
     with CoherenceAdapterCore("memory://", **policy) as core:
         views = [core.agent(name) for name in ("ana", "bob", "ana")]

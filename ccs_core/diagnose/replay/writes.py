@@ -147,9 +147,10 @@ class Writes:
             conflict = error
         for event, key, rested_on, change in attempts:
             held = (change.key, view.basis(change.key))
+            whole = change.derive is None and change.op != SUPERSEDE
             if event.kind == "refusal" or event.detail.get("merged"):
                 stage.seen[event.agent, event.run, key, rested_on] = held
-            elif change.derive is None or (event.agent, event.run, key, rested_on) in stage.seen:
+            elif whole or (event.agent, event.run, key, rested_on) in stage.seen:
                 stage.seen[event.agent, event.run, key, event.version] = held
         return conflict
 
