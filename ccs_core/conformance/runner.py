@@ -48,9 +48,10 @@ def versions(driver: type[Driver]) -> dict[str, str]:
 
 
 def check(
-    driver: type[Driver], url: str | None = None, *, scenarios: Collection[str] = SCENARIOS
+    driver: type[Driver], url: str | None = None, *, scenarios: Collection[str] | None = None
 ) -> list[Result]:
     """Run the suite, or some of its scenarios, on one driver."""
+    scenarios = SCENARIOS if scenarios is None else scenarios
     if unknown := set(scenarios) - set(SCENARIOS):
         raise InvalidInput(f"There is no scenario {min(unknown)!r}.")
     return [run_cell(driver, name, surface, url) for name, surface in CELLS if name in scenarios]

@@ -1,0 +1,195 @@
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+CREATE SCHEMA ccs;
+SET default_tablespace = '';
+SET default_table_access_method = heap;
+CREATE TABLE ccs.heads (
+    key text NOT NULL COLLATE pg_catalog."C",
+    version bigint DEFAULT 0 NOT NULL,
+    top bigint DEFAULT 0 NOT NULL,
+    digest text DEFAULT ''::text NOT NULL,
+    held text,
+    purged bigint DEFAULT 0 NOT NULL,
+    created_at double precision,
+    ttl double precision,
+    expires_at double precision,
+    lease text,
+    lease_holder text,
+    lease_until double precision
+);
+CREATE TABLE ccs.meta (
+    name text NOT NULL COLLATE pg_catalog."C",
+    value text NOT NULL
+);
+CREATE TABLE ccs.refused (
+    seq bigint NOT NULL,
+    id text NOT NULL,
+    key text NOT NULL COLLATE pg_catalog."C",
+    op text NOT NULL,
+    code text NOT NULL,
+    writer text NOT NULL,
+    run text NOT NULL,
+    at double precision NOT NULL,
+    rested_on bigint,
+    current_version bigint NOT NULL,
+    kind text NOT NULL,
+    digest text NOT NULL,
+    data bytea NOT NULL
+);
+ALTER TABLE ccs.refused ALTER COLUMN seq ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME ccs.refused_seq_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+CREATE TABLE ccs.texts (
+    seq bigint NOT NULL,
+    id text NOT NULL,
+    at double precision NOT NULL,
+    size bigint NOT NULL,
+    body text NOT NULL
+);
+ALTER TABLE ccs.texts ALTER COLUMN seq ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME ccs.texts_seq_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+CREATE TABLE ccs.trace (
+    seq bigint NOT NULL,
+    at double precision NOT NULL,
+    kind text NOT NULL,
+    agent text NOT NULL,
+    run text NOT NULL,
+    key text COLLATE pg_catalog."C",
+    version bigint,
+    rested_on bigint,
+    detail text
+);
+ALTER TABLE ccs.trace ALTER COLUMN seq ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME ccs.trace_seq_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+CREATE TABLE ccs.versions (
+    key text NOT NULL COLLATE pg_catalog."C",
+    version bigint NOT NULL,
+    op text NOT NULL,
+    writer text NOT NULL,
+    run text NOT NULL,
+    at double precision NOT NULL,
+    rested_on bigint,
+    commit_id text NOT NULL,
+    role text NOT NULL,
+    superseded_by text,
+    kind text NOT NULL,
+    digest text NOT NULL,
+    retried_at double precision,
+    data bytea NOT NULL
+);
+CREATE TABLE ccs.views (
+    session text NOT NULL COLLATE pg_catalog."C",
+    agent text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    version bigint NOT NULL,
+    detail text NOT NULL,
+    at double precision NOT NULL
+);
+INSERT INTO ccs.heads VALUES ('bytes', 1, 1, 'ee9dafae34b89d062ae86c898c10473f', NULL, 0, 1798204349.436365, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO ccs.heads VALUES ('json', 1, 1, 'a92569d27731c2443b4ab4b068e98d25', NULL, 0, 1798204349.436365, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO ccs.heads VALUES ('plan', 2, 2, 'beaf9e0fb5816debf77e1df21b860999', NULL, 0, 1798204349.436365, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO ccs.heads VALUES ('forgotten', 2, 2, '', NULL, 0, 1798204349.539598, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO ccs.heads VALUES ('purged', 2, 2, '', NULL, 2, 1798204349.555925, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO ccs.heads VALUES ('address/new', 1, 1, '5751ad88d10492faa2cdbc6ad277192c', NULL, 0, 1798204349.581549, 3000000000, 4798204349.582018, NULL, NULL, NULL);
+INSERT INTO ccs.heads VALUES ('address/old', 2, 2, '37da730e6d7b5154aa47187f8ffcd200', NULL, 0, 1798204349.574971, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO ccs.heads VALUES ('leased', 0, 0, '', NULL, 0, NULL, NULL, NULL, '521cd6bf57169af5', 'ana', 4798204349.589197);
+INSERT INTO ccs.heads VALUES ('rule', 1, 1, '66f40d323d54b1b1ed508641440c1c3c', NULL, 0, 1798204349.602214, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO ccs.heads VALUES ('ccs:pins/rule', 1, 1, '28147a411998bc56191fccce39da5643', NULL, 0, 1798204349.602214, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO ccs.heads VALUES ('ccs:folder/notes', 3, 3, '09645a0ad54f5c659926e4dc73e59453', 'ea14c569d4aca213ae5caa522f2ddeab', 0, 1798204349.632532, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO ccs.meta VALUES ('format', '1');
+INSERT INTO ccs.meta VALUES ('id', 'e6943d703d417350');
+INSERT INTO ccs.meta VALUES ('swept', '');
+INSERT INTO ccs.meta VALUES ('texts erased', '1798204349.569219');
+INSERT INTO ccs.refused OVERRIDING SYSTEM VALUE VALUES (1, '6a5fad7828a0129c', 'plan', 'write', 'stale_view', 'ana', '11517413f2c438e9', 1798204349.532602, 1, 2, 'text', '71d5f23ad3fa8c2dc38fe633e676dad2', '\x726566757365640a');
+INSERT INTO ccs.texts OVERRIDING SYSTEM VALUE VALUES (1, 'f1495a98c8b67e83', 1798204349.655395, 63, '[["Never deploy on Fridays."], ["Get on with it.", "Working."]]');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (1, 1798204349.4256039, 'write', 'ana', '11517413f2c438e9', 'plan', 1, NULL, '{"op":"write","blind":true}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (2, 1798204349.425618, 'write', 'ana', '11517413f2c438e9', 'bytes', 1, NULL, '{"op":"write","blind":true}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (3, 1798204349.4256237, 'write', 'ana', '11517413f2c438e9', 'json', 1, NULL, '{"op":"write","blind":true}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (4, 1798204349.4875507, 'read', 'cy', 'paused', 'plan', 1, NULL, NULL);
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (5, 1798204349.4977405, 'write', 'bob', 'fc8a6812283d4771', 'plan', 2, 1, '{"op":"append"}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (6, 1798204349.5342796, 'refusal', 'ana', '11517413f2c438e9', 'plan', 2, 1, '{"code":"stale_view"}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (7, 1798204349.53875, 'write', 'ana', '11517413f2c438e9', 'forgotten', 1, NULL, '{"op":"write","blind":true}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (8, 1798204349.5435653, 'forget', 'ana', '11517413f2c438e9', 'forgotten', 2, 1, '{"op":"forget"}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (9, 1798204349.5506837, 'write', 'ana', '11517413f2c438e9', 'purged', 1, NULL, '{"op":"write","blind":true}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (10, 1798204349.5581782, 'forget', 'ana', '11517413f2c438e9', 'purged', 2, 1, '{"op":"forget"}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (11, 1798204349.5725338, 'write', 'ana', '11517413f2c438e9', 'address/old', 1, NULL, '{"op":"write","blind":true}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (12, 1798204349.579299, 'write', 'ana', '11517413f2c438e9', 'address/new', 1, NULL, '{"op":"write","blind":true}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (13, 1798204349.5793118, 'write', 'ana', '11517413f2c438e9', 'address/old', 2, 1, '{"op":"supersede","role":"historical","superseded_by":"address/new"}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (14, 1798204349.589686, 'lease', 'ana', '11517413f2c438e9', 'leased', NULL, NULL, '{"ttl":3000000000.0}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (15, 1798204349.595441, 'model-call', 'eli', 'd30c9dcf338ac99e', NULL, NULL, NULL, '{"messages":2}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (16, 1798204349.596291, 'compaction', 'eli', 'd30c9dcf338ac99e', NULL, NULL, NULL, '{"dropped":1,"left":2,"text":"f1495a98c8b67e83"}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (17, 1798204349.5963006, 'model-call', 'eli', 'd30c9dcf338ac99e', NULL, NULL, NULL, '{"messages":2}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (18, 1798204349.5985472, 'read', 'dee', 'mid-turn', 'json', 1, NULL, NULL);
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (19, 1798204349.6006963, 'tool-call', 'dee', 'mid-turn', NULL, NULL, NULL, '{"tool":"read"}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (20, 1798204349.601459, 'write', 'pin', '973b6acbce64b96c', 'rule', 1, NULL, '{"op":"write","blind":true}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (21, 1798204349.6014667, 'write', 'pin', '973b6acbce64b96c', 'ccs:pins/rule', 1, NULL, '{"op":"write","blind":true}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (22, 1798204349.6085172, 'write', 'ana', '11517413f2c438e9', 'ccs:folder/notes', 1, NULL, '{"op":"write","blind":true}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (23, 1798204349.638206, 'write', 'ana', '11517413f2c438e9', 'ccs:folder/notes', 2, 1, '{"op":"write"}');
+INSERT INTO ccs.trace OVERRIDING SYSTEM VALUE VALUES (24, 1798204349.652233, 'write', 'restore', 'bed9059e55006bee', 'ccs:folder/notes', 3, NULL, '{"op":"restore","blind":true,"forced":true}');
+INSERT INTO ccs.versions VALUES ('plan', 1, 'write', 'ana', '11517413f2c438e9', 1798204349.436365, NULL, '43b6fca3bcc79559', 'current', NULL, 'text', 'b35c3532efacef87d0a4c7e1d51431d5', NULL, '\x6f6e650a');
+INSERT INTO ccs.versions VALUES ('bytes', 1, 'write', 'ana', '11517413f2c438e9', 1798204349.436365, NULL, '43b6fca3bcc79559', 'current', NULL, 'bytes', 'ee9dafae34b89d062ae86c898c10473f', NULL, '\x00ff');
+INSERT INTO ccs.versions VALUES ('json', 1, 'write', 'ana', '11517413f2c438e9', 1798204349.436365, NULL, '43b6fca3bcc79559', 'current', NULL, 'json', 'a92569d27731c2443b4ab4b068e98d25', NULL, '\x7b22c3a9223a5b312c322e352c6e756c6c5d7d');
+INSERT INTO ccs.versions VALUES ('plan', 2, 'append', 'bob', 'fc8a6812283d4771', 1798204349.505691, 1, '65d29eabb1585c05', 'current', NULL, 'text', 'beaf9e0fb5816debf77e1df21b860999', NULL, '\x6f6e650a74776f0a');
+INSERT INTO ccs.versions VALUES ('forgotten', 1, 'write', 'ana', '11517413f2c438e9', 1798204349.539598, NULL, '849116f7ae42b9e9', 'current', NULL, 'text', 'cb62cbab9ec2dc0d18f12c4fbadfc546', NULL, '\x77617320666f72676f7474656e');
+INSERT INTO ccs.versions VALUES ('forgotten', 2, 'forget', 'ana', '11517413f2c438e9', 1798204349.547251, 1, '4fba056bc93610f0', 'current', NULL, 'absent', '', NULL, '\x');
+INSERT INTO ccs.versions VALUES ('purged', 2, 'forget', 'ana', '11517413f2c438e9', 1798204349.56332, 1, '1db80fad78431e9e', 'current', NULL, 'absent', '', NULL, '\x');
+INSERT INTO ccs.versions VALUES ('purged', 1, 'write', 'ana', '11517413f2c438e9', 1798204349.555925, NULL, '4df842e44b32ba18', 'current', NULL, 'purged', '', NULL, '\x');
+INSERT INTO ccs.versions VALUES ('address/old', 1, 'write', 'ana', '11517413f2c438e9', 1798204349.574971, NULL, '9055d6693484edf2', 'current', NULL, 'text', '37da730e6d7b5154aa47187f8ffcd200', NULL, '\x4f736c6f');
+INSERT INTO ccs.versions VALUES ('address/new', 1, 'write', 'ana', '11517413f2c438e9', 1798204349.581549, NULL, '02bd8924cc5f3b60', 'current', NULL, 'text', '5751ad88d10492faa2cdbc6ad277192c', NULL, '\x526f6d65');
+INSERT INTO ccs.versions VALUES ('address/old', 2, 'supersede', 'ana', '11517413f2c438e9', 1798204349.581549, 1, '02bd8924cc5f3b60', 'historical', 'address/new', 'text', '37da730e6d7b5154aa47187f8ffcd200', NULL, '\x4f736c6f');
+INSERT INTO ccs.versions VALUES ('rule', 1, 'write', 'pin', '973b6acbce64b96c', 1798204349.602214, NULL, '0a77afc2570a36a1', 'current', NULL, 'text', '66f40d323d54b1b1ed508641440c1c3c', NULL, '\x41736b206265666f726520796f752064656c65746520616e797468696e672e');
+INSERT INTO ccs.versions VALUES ('ccs:pins/rule', 1, 'write', 'pin', '973b6acbce64b96c', 1798204349.602214, NULL, '0a77afc2570a36a1', 'current', NULL, 'json', '28147a411998bc56191fccce39da5643', NULL, '\x7b22616c77617973223a747275652c226167656e7473223a6e756c6c7d');
+INSERT INTO ccs.versions VALUES ('ccs:folder/notes', 1, 'write', 'ana', '11517413f2c438e9', 1798204349.632532, NULL, '2e08ade488addc95', 'current', NULL, 'text', '09645a0ad54f5c659926e4dc73e59453', NULL, '\x6669727374');
+INSERT INTO ccs.versions VALUES ('ccs:folder/notes', 2, 'write', 'ana', '11517413f2c438e9', 1798204349.643107, 1, 'f2560a7759311304', 'current', NULL, 'text', 'ea14c569d4aca213ae5caa522f2ddeab', NULL, '\x7365636f6e64');
+INSERT INTO ccs.versions VALUES ('ccs:folder/notes', 3, 'restore', 'restore', 'bed9059e55006bee', 1798204349.653058, NULL, 'c713f1b35e3cc533', 'current', NULL, 'text', '09645a0ad54f5c659926e4dc73e59453', NULL, '\x6669727374');
+INSERT INTO ccs.views VALUES ('paused', 'cy', 'plan', 1, '[true, false, false, 0, []]', 1798204349.48398);
+INSERT INTO ccs.views VALUES ('mid-turn', 'deepending', 'json', 1, '[true, false, false, 0, []]', 1798204349.599195);
+SELECT pg_catalog.setval('ccs.refused_seq_seq', 1, true);
+SELECT pg_catalog.setval('ccs.texts_seq_seq', 1, true);
+SELECT pg_catalog.setval('ccs.trace_seq_seq', 24, true);
+ALTER TABLE ONLY ccs.heads
+    ADD CONSTRAINT heads_pkey PRIMARY KEY (key);
+ALTER TABLE ONLY ccs.meta
+    ADD CONSTRAINT meta_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY ccs.refused
+    ADD CONSTRAINT refused_id_key UNIQUE (id);
+ALTER TABLE ONLY ccs.refused
+    ADD CONSTRAINT refused_pkey PRIMARY KEY (seq);
+ALTER TABLE ONLY ccs.texts
+    ADD CONSTRAINT texts_id_key UNIQUE (id);
+ALTER TABLE ONLY ccs.texts
+    ADD CONSTRAINT texts_pkey PRIMARY KEY (seq);
+ALTER TABLE ONLY ccs.trace
+    ADD CONSTRAINT trace_pkey PRIMARY KEY (seq);
+ALTER TABLE ONLY ccs.versions
+    ADD CONSTRAINT versions_pkey PRIMARY KEY (key, version);
+ALTER TABLE ONLY ccs.views
+    ADD CONSTRAINT views_pkey PRIMARY KEY (session, agent, key);
+CREATE INDEX heads_unfinished ON ccs.heads USING btree (key) WHERE (held <> digest);
+CREATE INDEX refused_by_key ON ccs.refused USING btree (key);
+CREATE INDEX views_by_key ON ccs.views USING btree (key, version);
