@@ -45,7 +45,7 @@ def alone(session, extra, age):
 
     groups = [name for name in ("test", f"test-{extra}") if name in PROJECT["dependency-groups"]]
     session.install("--compile-bytecode", *chosen, *(f"--group={group}" for group in groups))
-    session.run("pytest", "-q", "-n", "2", f"tests/adapter_{extra.replace('-', '_')}")
+    session.run("pytest", "-q", f"tests/adapter_{extra.replace('-', '_')}")
 
 
 @nox.session

@@ -34,7 +34,7 @@ def old(request):
 
 def test_values_history_refusals_and_the_trace(old):
     reader = old.agent("reader")
-    assert {key: reader.read(key).value for key in reader.keys()} == {
+    assert {key: reader.read(key).value for key in reader.keys("")} == {
         "address/new": "Rome",
         "address/old": "Oslo",
         "bytes": b"\0\xff",
