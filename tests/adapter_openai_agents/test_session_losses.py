@@ -210,3 +210,19 @@ async def test_a_limit_drops_a_standing_rule(core, open_sqlite, wrapped, caplog)
     reports = [event.detail for event in core.trace() if event.kind == "truncated"]
     assert reports == [{"hidden": 1}] * wrapped
     assert ("hides the oldest 1 items" in caplog.text) == wrapped
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+@on_a_loop
+async def test_a_pin_outlasts_a_session_limit(core, open_sqlite, pinned):
+    session = coherent(open_sqlite(session_settings=SessionSettings(limit=2)), core=core)
+    await session.add_items([said("Never deploy on Friday.")])
+    if pinned:
+        await core.apin("rule", "Never deploy on Friday.")
+    for _ in range(2):
+        agent = coherent(speaker(), core=core)
+        await run(agent, session=session)
+
+    assert ("Friday" in agent.model.prompts[0].text) == pinned
+    found = [finding.kind for finding in (await core.adoctor()).findings]
+    assert found == ["compaction-drop"] * (not pinned)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
-from typing import Any, Unpack
+from typing import Any
 
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.base import ChatAgent, Response
@@ -16,7 +16,7 @@ from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.memories import guard_memory
 from ccs_adapters.autogen.turn import Turn
 from ccs_core import View
-from ccs_core.calls import Guard, GuardedAgent, GuardOptions
+from ccs_core.calls import Guard, GuardedAgent
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import new_id
 from ccs_core.views.current import acting
@@ -30,21 +30,11 @@ STATE_KEY = "ccs_view"
 _turn: ContextVar["tuple[GuardedAssistant, Turn] | None"] = ContextVar("ccs_turn", default=None)
 
 
-class Wrapping(Guard):
-    """A guard that remembers its options, for a second `coherent` or a dumped config."""
-
-    def __init__(self, **options: Unpack[GuardOptions]) -> None:
-        super().__init__(**options)
-        self.options = options
-
-
-Rescan = Callable[[Wrapping], None]
+Rescan = Callable[[Guard], None]
 
 
 class AgentPatch(seams.Patch):
-    def __init__(
-        self, agent: ChatAgent, guard: Wrapping, session: str | None, rescan: Rescan
-    ) -> None:
+    def __init__(self, agent: ChatAgent, guard: Guard, session: str | None, rescan: Rescan) -> None:
         """`rescan` guards any memory, tool or inner agent that the agent has gained."""
         self.guard = guard
         self._agent = agent
@@ -67,13 +57,10 @@ class AgentPatch(seams.Patch):
         self.guarded.checkpoint(label := f"autogen-{new_id()}")
         self._start_from(label)
 
-    def add_options(self, later: Wrapping) -> None:
+    def add_options(self, later: Guard) -> None:
         """The agent is wrapped again. Its view stays, and so does any option not given now."""
-        given: Any = {name: value for name, value in later.options.items() if value is not None}
-        if later.effects:
-            given["effects"] = {**self.guard.effects, **later.effects}
-        if (options := self.guard.options | given) != self.guard.options:
-            self.guard = Wrapping(**options)
+        if (both := self.guard.combined(later)) is not self.guard:
+            self.guard = both
             self._go_on_with_a_copy()
 
     async def save_state(self) -> Mapping[str, Any]:
@@ -105,7 +92,7 @@ class AgentPatch(seams.Patch):
 
 class GuardedAssistant(AgentPatch):
     def __init__(
-        self, agent: AssistantAgent, guard: Wrapping, session: str | None, rescan: Rescan
+        self, agent: AssistantAgent, guard: Guard, session: str | None, rescan: Rescan
     ) -> None:
         super().__init__(agent, guard, session, rescan)
         self._assistant = agent
@@ -192,9 +179,7 @@ def _ending_on_error(turn: Turn) -> Iterator[None]:
 class GuardedCustomAgent(AgentPatch):
     """We can't see its model calls or tool calls, so its whole turn acts on its view directly."""
 
-    def __init__(
-        self, agent: ChatAgent, guard: Wrapping, session: str | None, rescan: Rescan
-    ) -> None:
+    def __init__(self, agent: ChatAgent, guard: Guard, session: str | None, rescan: Rescan) -> None:
         super().__init__(agent, guard, session, rescan)
         self._reply, self._stream = agent.on_messages, agent.on_messages_stream
         self.install(

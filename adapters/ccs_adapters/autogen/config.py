@@ -14,11 +14,12 @@ from pydantic import BaseModel, JsonValue
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from ccs_adapters.autogen import seams
-from ccs_adapters.autogen.agents import AgentPatch, Wrapping
+from ccs_adapters.autogen.agents import AgentPatch
 from ccs_adapters.autogen.memories import guard_memory
 from ccs_adapters.autogen.tools import memory_tools
 from ccs_adapters.autogen.wrap import coherent, guard_all
 from ccs_core import CoherenceAdapterCore, InvalidInput, Limits, Retention
+from ccs_core.calls import Guard
 from ccs_core.ledger.model import new_id
 
 _loaded: ContextVar[dict[str, Any] | None] = ContextVar("ccs_autogen_loaded", default=None)
@@ -71,10 +72,10 @@ class Coherent(ComponentBase[CoherentConfig], Component[CoherentConfig]):
             _loaded.reset(token)
         if config.memory_id:
             loaded[config.memory_id] = thing
-            guard_memory(thing, Wrapping(**options), config.memory_name)
+            guard_memory(thing, Guard(**options), config.memory_name)
         if config.guards_its_agents:
             return coherent(thing, **options)
-        guard_all(thing, Wrapping(**options))
+        guard_all(thing, Guard(**options))
         return thing
 
 
@@ -92,7 +93,7 @@ class ReadyMadeTool(ComponentBase[MemoryToolConfig], Component[MemoryToolConfig]
         raise InvalidInput(f"There is no memory tool named {config.name!r}.")
 
 
-def dump_guarded(thing: ComponentBase[Any], guard: Wrapping) -> ComponentModel:
+def dump_guarded(thing: ComponentBase[Any], guard: Guard) -> ComponentModel:
     patch = seams.patch_on(thing)
     session = guard.session
     if isinstance(patch, AgentPatch):

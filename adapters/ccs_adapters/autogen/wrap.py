@@ -14,11 +14,11 @@ from autogen_core.tools import BaseTool, Workbench
 from autogen_ext.memory.canvas import TextCanvas
 
 from ccs_adapters.autogen import seams
-from ccs_adapters.autogen.agents import AgentPatch, GuardedAssistant, GuardedCustomAgent, Wrapping
+from ccs_adapters.autogen.agents import AgentPatch, GuardedAssistant, GuardedCustomAgent
 from ccs_adapters.autogen.canvas import guard_canvas
 from ccs_adapters.autogen.memories import guard_memory
 from ccs_core import InvalidInput
-from ccs_core.calls import GuardOptions
+from ccs_core.calls import Guard, GuardOptions
 from ccs_core.protocol.values import check_label
 
 T = TypeVar("T", bound=Team | ChatAgent | Memory)
@@ -42,7 +42,7 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
             raise InvalidInput(
                 "name= is for a memory. Wrap that first: coherent(memory, name=...)."
             )
-    guard = Wrapping(**options)
+    guard = Guard(**options)
     parts = list(walk(target))
     for part in parts:  # Before anything is patched.
         _check(part, guard)
@@ -67,7 +67,7 @@ def walk(root: object) -> Iterator[object]:
             waiting += reversed(seams.parts_of(part))
 
 
-def guard_all(root: object, guard: Wrapping) -> None:
+def guard_all(root: object, guard: Guard) -> None:
     names: Counter[str] = Counter()
     for part in walk(root):
         if isinstance(part, ChatAgent):
@@ -89,7 +89,7 @@ def guard_all(root: object, guard: Wrapping) -> None:
             _dump_guarded(part, guard)
 
 
-def _check(part: object, guard: Wrapping) -> None:
+def _check(part: object, guard: Guard) -> None:
     if isinstance(part, AssistantAgent):
         seams.check_steps(part)
         if gated := seams.handoffs_of(part) & guard.effects.keys():
@@ -105,7 +105,7 @@ def _check(part: object, guard: Wrapping) -> None:
             )
 
 
-def _adopt(guard: Wrapping, context: ChatCompletionContext) -> bool:
+def _adopt(guard: Guard, context: ChatCompletionContext) -> bool:
     agent = seams.agent_recalling(context)
     if agent is not None and not seams.patch_on(agent):
         _check(agent, guard)
@@ -113,7 +113,7 @@ def _adopt(guard: Wrapping, context: ChatCompletionContext) -> bool:
     return agent is not None
 
 
-def _dump_guarded(part: object, guard: Wrapping) -> None:
+def _dump_guarded(part: object, guard: Guard) -> None:
     if isinstance(part, ComponentBase) and "dump_component" not in vars(part):
         from ccs_adapters.autogen.config import dump_guarded
 

@@ -1,7 +1,6 @@
 """Guarding an agent: its model calls through its hooks, and its tools as each turn lists them."""
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from agents import Agent, AgentHooks, ModelResponse, RunContextWrapper, Tool
 from agents.lifecycle import AgentHooksBase
@@ -11,17 +10,16 @@ from ccs_adapters.openai_agents.runs import LOOKBACK, run_of
 from ccs_core.calls import Guard, GuardOptions
 from ccs_core.concurrency import offload
 
-_options: WeakKeyDictionary[Guard, GuardOptions] = WeakKeyDictionary()
-
 
 def guard_agent(agent: Agent[Any], options: GuardOptions) -> None:
     """Wrapping again changes only the options that are given again."""
     old = _guard_of(agent)
-    if old is None or options:
-        options = options if old is None else _options[old] | options
-        guard = Guard(**options)
-        _options[guard] = options | {"core": guard.core}
-        _spread(agent, guard, replacing=old)
+    if old is None:
+        _spread(agent, Guard(**options))
+    elif options:
+        later = options.copy()
+        later["core"] = options.get("core") or old.core  # So that no default ledger is opened.
+        _spread(agent, old.combined(Guard(**later)), replacing=old)
 
 
 def _guard_of(agent: Agent[Any]) -> Guard | None:
