@@ -92,8 +92,7 @@ def _guarded_copy(subgraph: AnyGraph, outer: Wrapping) -> AnyGraph:
     """A subgraph that was wrapped by itself keeps its own options, and gains its parent's."""
     wrapping = outer
     if own := wrapping_of(subgraph):
-        effects = {**outer.guard.effects, **own.guard.effects}
-        options: GuardOptions = {**outer.options, **own.options, "effects": effects}
+        options = outer.guard.combined(own.guard).options
         wrapping = Wrapping(options, own.retries or outer.retries)
     copy = seams.copy_graph(subgraph)
     guard_graph(copy, wrapping)

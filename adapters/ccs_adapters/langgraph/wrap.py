@@ -59,6 +59,8 @@ def coherent(
     store = None if target.store is None else _guard_store(target.store, core, name)
     merged: GuardOptions = {**earlier, **options}  # type: ignore[typeddict-item]
     merged["core"] = core or (store.core if store else Guard(**merged).core)
+    if wrapping:
+        merged = wrapping.guard.combined(Guard(**merged)).options
     wrapping = Wrapping(merged, retries or 0)
     if unseen := wrapping.guard.effects.keys() - set(tools_in(target)):
         log.warning(
