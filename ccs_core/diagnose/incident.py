@@ -205,6 +205,7 @@ def _version_rows(ledger: Ledger, events: Sequence[Event], columns: str) -> list
     latest = f"{select} WHERE key = ? AND at <= ? ORDER BY version DESC LIMIT 1"
     searches = {event.key: event.at for event in events if event.kind == "search" and event.key}
     in_reach = {s.key: at for scope, at in searches.items() for s in ledger.statuses_under(scope)}
+    queries: list[tuple[str, tuple[object, ...]]]
     queries = [(span, (key, last, key, first)) for key, first, last in spans]
     queries += [(latest, pair) for pair in sorted(in_reach.items()) if pair[0] not in named]
     return ledger.database.read(

@@ -297,7 +297,8 @@ class OpenSequence:
 
     def _obey_operator(self) -> None:
         """The key was written directly. A forget clears the list; restored items are appended."""
-        operator, cleared, items = Reader(Author(self._head.writer or "", "")), False, []
+        operator, cleared = Reader(Author(self._head.writer or "", "")), False
+        items: list[Any] = []
         for _, version, payload, *_ in reversed(self._ledger.history(self._key)):
             if change := Change.parse(version, payload):
                 self._last = change

@@ -126,7 +126,7 @@ class Writes:
         history = stage.ledger.history(change.key)
         own = tuple(
             (earlier.version, later.version)
-            for earlier, later in zip([Head(change.key), *history], history, strict=False)
+            for earlier, later in zip([Head(change.key).current, *history], history, strict=False)
             if later.version > basis.version and later.writer == event.agent
         )
         return replace(change, basis=peeked[1], behind=basis._replace(own=own))
