@@ -1,0 +1,50 @@
+"""Every scenario on every adapter, and the matrix against what really happened."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ccs_core.conformance import matrix, runner
+
+ROOT = Path(__file__).parents[2]
+ADAPTERS = runner.driver_names()
+MATRIX = (ROOT / "compat_matrix.md").read_text(encoding="utf-8")
+RECORDED = matrix.recorded_verdicts(MATRIX)
+
+
+@pytest.fixture
+def url(request):
+    if request.config.getoption("--on-postgres"):
+        return request.getfixturevalue("postgres").url("postgres")
+    return None
+
+
+@pytest.mark.parametrize(("scenario", "surface"), runner.CELLS)
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_scenario(adapter, scenario, surface, url):
+    result = runner.run_cell(runner.load_driver(adapter), scenario, surface, url)
+    assert result.status != "failed", result.reason
+    assert result.verdict == RECORDED.get((adapter, scenario, surface)), "Run `make matrix`."
+
+
+def test_across_frameworks(url):
+    result = runner.run_together(list(map(runner.load_driver, ADAPTERS)), url)
+    assert result.status == "passed", result.reason
+    assert matrix.across_line(result) in MATRIX.splitlines(), "Run `make matrix`."
+
+
+def test_across_frameworks_as_an_example(url):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "CCS_URL": url or "sqlite:///ledger.db"}
+    command = [sys.executable, "-m", "examples.four_frameworks"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("from version 1, and was refused") == 3
+    assert done.stdout.count("- a step from") == 4
+
+
+def test_the_matrix_has_no_verdict_that_is_not_checked():
+    assert set(RECORDED) == {(adapter, *cell) for adapter in ADAPTERS for cell in runner.CELLS}
+    assert {"autogen", "crewai", "langgraph", "openai-agents"} <= set(ADAPTERS)
