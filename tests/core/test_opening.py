@@ -5,6 +5,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import tempfile
 from contextlib import closing
 
 import pytest
@@ -112,17 +113,16 @@ def test_a_locked_ledger_refuses_writes_and_still_reads():
 
 
 READ_ONLY = """
-import os, ccs_core
+import os
+from ccs_core import CoherenceAdapterCore
 if os.geteuid() == 0:  # Permissions don't bind root.
     os.setuid(65534)
-ccs_core.CoherenceAdapterCore("sqlite:///" + os.environ["LEDGER"]).agent("ana").write("plan", 2)
+CoherenceAdapterCore("sqlite:///" + os.environ["LEDGER"]).agent("ana").write("plan", 2)
 """
 
 
 @pytest.mark.parametrize("folder_mode", [0o555, 0o777])
 def test_a_read_only_ledger_says_so(folder_mode):
-    import tempfile
-
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/ledger.db"
         with CoherenceAdapterCore(f"sqlite:///{path}") as core:
