@@ -35,8 +35,8 @@ class FileSnapshot:
         return self._files.read_bytes(self._view, self._head(path))
 
     def list(self) -> list[str]:
-        present = (key for key, head in self._heads.items() if head.payload.exists)
-        return sorted(map(self._files.name, present))
+        heads = map(self._view._past_barrier, self._heads.values())
+        return sorted(self._files.name(head.key) for head in heads if head.payload.exists)
 
     def _head(self, path: AnyPath) -> Head:
         key = self._files.key(path)
