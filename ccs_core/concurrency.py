@@ -3,11 +3,11 @@
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractContextManager, suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial, wraps
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:  # asyncio is slow to import, and sync users never need it.
@@ -34,14 +34,34 @@ def caller() -> object:
     return task or threading.current_thread()
 
 
-@contextmanager
-def on_behalf_of(who: object) -> Iterator[None]:
+class setting(Generic[T]):  # Named as the function that it stands for, like `suppress`.
+    """Give a context variable a value for the length of a `with` block."""
+
+    __slots__ = ("_token", "_value", "_variable")
+
+    def __init__(self, variable: ContextVar[T], value: T) -> None:
+        self._variable = variable
+        self._value = value
+
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._value)
+
+    def __exit__(self, *_: object) -> None:
+        self._variable.reset(self._token)
+
+
+def on_behalf_of(who: object) -> AbstractContextManager[None]:
     """Have blocking work judged as `who`'s: a `caller()`, or any weakly referable token."""
-    token = _caller.set(who)
-    try:
-        yield
-    finally:
-        _caller.reset(token)
+    return setting(_caller, who)
+
+
+class Uncopied:
+    """Frameworks copy agents and their tools. The copies still share this one object."""
+
+    __slots__ = ()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
 
 class PerCaller(Generic[T]):
@@ -136,6 +156,11 @@ def wait_for(awaitable: Awaitable[T]) -> T:
     if loop is not None and loop.is_running():
         return asyncio.run_coroutine_threadsafe(run(), loop).result()
     return asyncio.run(run())
+
+
+def awaited(result: Any) -> Any:
+    """What a user's function returned, whether it is sync or async."""
+    return wait_for(result) if isinstance(result, Awaitable) else result
 
 
 @cache

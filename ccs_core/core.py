@@ -7,7 +7,7 @@ from functools import partial
 from typing import Literal, Self
 from weakref import WeakValueDictionary, finalize
 
-from ccs_core.concurrency import twin
+from ccs_core.concurrency import Uncopied, twin
 from ccs_core.diagnose.audit import Audit, PeriodicAudit, audit
 from ccs_core.diagnose.diagnostics import Diagnostics
 from ccs_core.diagnose.restore import restore
@@ -21,14 +21,13 @@ from ccs_core.protocol.values import Limits, check_key, check_label
 from ccs_core.sources.write_through import WriteThrough
 from ccs_core.views.current import acting
 from ccs_core.views.engine import Engine
-from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
 from ccs_core.views.policy import OnStale, Policy
 from ccs_core.views.view import View
 from ccs_core.views.writer import Writer
 
 
-class CoherenceAdapterCore(Diagnostics):
+class CoherenceAdapterCore(Diagnostics, Uncopied):
     """Opens the ledger at `url`, else at `CCS_URL`, else at `.ccs/ledger.db`.
 
     Threads, tasks and forked children may share one core. Closing it is optional.
@@ -87,7 +86,7 @@ class CoherenceAdapterCore(Diagnostics):
             observations = Observations(
                 saved.load(session, name), partial(saved.save, session, name)
             )
-        return View(Writer(self.engine, Author(name, session or new_id()), observations, Fences()))
+        return View(Writer(self.engine, Author(name, session or new_id()), observations))
 
     def current(self) -> View:
         """The view of the tool call or node that is running."""
@@ -160,9 +159,18 @@ class CoherenceAdapterCore(Diagnostics):
     def __repr__(self) -> str:
         return f"<CoherenceAdapterCore on {self.url}>"
 
-    def __deepcopy__(self, memo: object) -> Self:
-        """Frameworks copy agents and their tools. The copies still share the one ledger."""
-        return self
+
+def check_core(core: object) -> None:
+    if not isinstance(core, CoherenceAdapterCore | None):
+        raise InvalidInput(f"core= takes a CoherenceAdapterCore, not {core!r}.")
+
+
+def require_one_ledger(what: str, guarding: Engine, other: Engine) -> None:
+    if guarding.ledger.id != other.ledger.id:
+        raise InvalidInput(
+            f"{what} is guarded by the ledger {guarding.ledger.url}, not by {other.ledger.url}. "
+            "Two ledgers would miss each other's writes."
+        )
 
 
 _mutex = threading.RLock()

@@ -15,7 +15,7 @@ from ccs_core.calls.file_tools import FileTools
 from ccs_core.calls.pinned import Pinned
 from ccs_core.calls.tool_call import ToolCall
 from ccs_core.calls.turns import Turns
-from ccs_core.concurrency import offload, twin
+from ccs_core.concurrency import Uncopied, offload, twin
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.texts import KeptText
 from ccs_core.ledger.trace import event
@@ -29,16 +29,16 @@ PIN_TOKENS = 500
 _WAITING_WORDS = 8
 
 
-class GuardedAgent:
+class GuardedAgent(Uncopied):
     """Call `before_model_call` before each model call, and run each tool in a `tool_call`."""
 
     def __init__(
         self,
         engine: Engine,
         author: Author,
-        effects: Effects,
-        session: str | None,
-        resume: str | None,
+        effects: Effects | None = None,
+        session: str | None = None,
+        resume: str | None = None,
         files: tuple[FileTools, ...] = (),
         *,
         gate: Literal["warn", "raise"] | None = None,
@@ -46,7 +46,7 @@ class GuardedAgent:
     ) -> None:
         self.engine = engine
         self.author = author
-        self.effects = effects
+        self.effects = effects or {}
         self.files = files
         self.context = ModelContext()
         self.private = False
@@ -225,6 +225,3 @@ class GuardedAgent:
             turns.checkpoint(label)
 
     acheckpoint = twin(checkpoint)
-
-    def __deepcopy__(self, memo: object) -> "GuardedAgent":
-        return self

@@ -8,7 +8,6 @@ from ccs_core.protocol import wording
 from ccs_core.protocol.diff import diff
 from ccs_core.protocol.records import Author, Notice
 from ccs_core.protocol.seen import after_read, needs_notice
-from ccs_core.views.observations import Observations
 from ccs_core.views.view import pending_notices
 from ccs_core.views.writer import Writer
 
@@ -22,7 +21,7 @@ def brief(turns: Sequence[Turns], author: Author, *, eager: bool, lasting: bool)
     changed: list[str] = []
     forgotten: list[str] = []
     for part in turns:
-        writer = Writer(part.engine, author, Observations(), part.fences)
+        writer = Writer(part.engine, author)
         told = {}
         for notice in pending_notices(writer, part.shown.copy()):
             room = _DIFF_CHARS - sum(map(len, diffs)) if eager and len(diffs) < _DIFFS else 0

@@ -35,8 +35,7 @@ def check_current(view: View, keys: Sequence[str] | None) -> None:
     observations, engine = writer.observations, writer.engine
     wanted = keys or [key for key, seen in observations.all().items() if seen.looked]
     for key, head in sorted(engine.keyspace.heads(set(wanted)).items()):
-        # A tool's own peek doesn't help: it was the model that decided on the effect.
-        seen = observations.behind(key) or observations.basis(key)
+        seen = observations.decided_on(key)
         if seen is None:
             label = quote(engine.keyspace.label(key))
             writer.object_to(StaleView(f"{NOT_RUN} read {label} first, then decide.", key=key))

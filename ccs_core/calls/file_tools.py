@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from pathlib import Path, PurePath
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from ccs_core.calls.effects import NOT_RUN
-from ccs_core.concurrency import if_cancelled
+from ccs_core.concurrency import Uncopied, if_cancelled
 from ccs_core.ledger.locks import Hold
 from ccs_core.protocol.errors import Conflict, InvalidInput, LedgerError, LimitExceeded
 from ccs_core.protocol.wording import quote
@@ -28,7 +28,7 @@ _Use: TypeAlias = Literal["read", "edit", "write"]
 _CONTENT_NAMES = ("content", "contents", "text", "file_text", "data")
 
 
-class FileTools:
+class FileTools(Uncopied):
     """What `CoherentVolume.tools` returns."""
 
     def __init__(
@@ -72,9 +72,6 @@ class FileTools:
         elif self.files.root.find(path.absolute()) is not None:
             path = path.absolute()
         return self.files.key_if_managed(path)
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
 
 
 def _pairs(use: str, tools: object) -> Iterator[tuple[str, str | PurePath]]:
@@ -167,7 +164,7 @@ class HeldFiles:
             for view, key, use in self._written:
                 writer = writer_of(view)
                 try:
-                    head = writer.engine.ledger.heads([key])[key]
+                    head = writer.engine.ledger.head(key)
                     found = writer.engine.keyspace.load(key)
                     record_write(writer, head, found, whole=use == "write" and not failed)
                 except (LedgerError, LimitExceeded, OSError) as error:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from ccs_core.calls.agent import PIN_TOKENS, GuardedAgent
 from ccs_core.calls.effects import Effects, checked_effects
 from ccs_core.calls.file_tools import FileTools, checked_files
-from ccs_core.core import CoherenceAdapterCore, default_core
+from ccs_core.concurrency import Uncopied
+from ccs_core.core import CoherenceAdapterCore, check_core, default_core
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Author
@@ -31,7 +32,7 @@ class GuardOptions(TypedDict, total=False):
     """How much of one prompt the pins that are put back may take."""
 
 
-class Guard:
+class Guard(Uncopied):
     def __init__(self, **options: Unpack[GuardOptions]) -> None:
         if unknown := options.keys() - GuardOptions.__annotations__.keys():
             known = ", ".join(GuardOptions.__annotations__)
@@ -39,8 +40,7 @@ class Guard:
         self.options = options
         self.given_core = options.get("core")
         """None if the user gave none, in which case a store's marker may choose the ledger."""
-        if not isinstance(self.given_core, CoherenceAdapterCore | None):
-            raise InvalidInput(f"core= takes a CoherenceAdapterCore, not {self.given_core!r}.")
+        check_core(self.given_core)
         self.session = options.get("session")
         if self.session is not None:
             check_label("A session", self.session)
@@ -93,9 +93,6 @@ class Guard:
             gate=self.options.get("health"),
             pin_tokens=self.options.get("pin_tokens") or PIN_TOKENS,
         )
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
 
 
 def _printable(label: str) -> str:

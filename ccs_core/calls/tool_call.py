@@ -111,7 +111,7 @@ class ToolCall:
 
     def _on_write(self, ledger: str, key: str, conflict: Conflict | None) -> None:
         self._written.add((ledger, key))
-        self._report(key, conflict)
+        self.report(key, conflict)
 
     def deliver(self, *, injected: bool = False) -> None:
         """What was read here is meant for the model's next prompt."""
@@ -143,7 +143,8 @@ class ToolCall:
     def views(self) -> list[View]:
         return [self.view_on(turns.engine) for turns in self.agent.all_turns()]
 
-    def _report(self, key: str, conflict: Conflict | None) -> None:
+    def report(self, key: str, conflict: Conflict | None) -> None:
+        """Hear how a write of the key ended."""
         if conflict is not None:
             self._conflicts[key] = conflict
         else:
@@ -161,7 +162,7 @@ class ToolCall:
             if self._files:
                 self._files.begin(self.view_on, self.arguments)
         except Conflict as conflict:
-            self._report(conflict.key, conflict)
+            self.report(conflict.key, conflict)
         return self
 
     async def abegin(self) -> Self:
@@ -184,7 +185,7 @@ class ToolCall:
     def finish(self, error: BaseException | None = None) -> str | None:
         """Join the fork, and return `refusal`. `error` is what the tool raised, if anything."""
         if conflict := conflict_in(error):
-            self._report(conflict.key, conflict)
+            self.report(conflict.key, conflict)
         self._files.finish(failed=error is not None)
         heard = not self._silent and not self._conflicts
         missing = self._files.missing(error) if heard and isinstance(error, Exception) else ()

@@ -7,23 +7,21 @@ from typing import Any
 import click
 
 from ccs_core.core import CoherenceAdapterCore
-from ccs_core.ledger.retention import Retention
+from ccs_core.ledger.retention import KEEP_ALL
 from ccs_core.ledger.urls import default_url, named_url, open_ledger
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.values import check_key
 from ccs_core.sources.source import OWN_STORE
-
-# The application's retention is not known here, so a command must not apply the default one.
-_KEEP_ALL = Retention(versions=10**14, refused=10**14, events=10**14, days=10**5)
 
 
 def open_core(url: str | None, *, create: bool = False) -> CoherenceAdapterCore:
     """Unless asked to, a command never makes a ledger: that would hide a mistyped path."""
     if not create:
         open_ledger(
-            named_url(url) or default_url(), retention=_KEEP_ALL, timeout=30, create=False
+            named_url(url) or default_url(), retention=KEEP_ALL, timeout=30, create=False
         ).close()
-    return CoherenceAdapterCore(url, retention=_KEEP_ALL)
+    # The application's retention is not known here, so a command must not apply the default one.
+    return CoherenceAdapterCore(url, retention=KEEP_ALL)
 
 
 def with_core(command: Callable[..., None]) -> Callable[..., None]:

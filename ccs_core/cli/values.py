@@ -12,8 +12,7 @@ from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose import restore as restoring
 from ccs_core.protocol import diff as diffs
 from ccs_core.protocol.values import ABSENT
-from ccs_core.sources.addresses import reach
-from ccs_core.sources.source import source_prefix
+from ccs_core.sources.addresses import reaching
 
 _refused_option = click.option("--refused", "refusal", metavar="ID", help="From `ccs refused`.")
 
@@ -28,9 +27,8 @@ def _preview(value: object, *, purged: bool, exists: bool) -> str:
 
 def _current_version(core: CoherenceAdapterCore, key: str) -> int:
     """After looking in the key's store, if it has one within reach, for an outside edit."""
-    prefix = source_prefix(key)
-    _attached_meanwhile = reach(core.engine, prefix) if prefix else None
-    return core.engine.keyspace.head(key).version
+    with reaching(core.engine, key):
+        return core.engine.keyspace.head(key).version
 
 
 @click.command()

@@ -67,19 +67,5 @@ def across_line(result: Result) -> str:
     return f"{result.scenario}: {result.verdict}"
 
 
-def recorded_verdicts(matrix: str) -> dict[tuple[str, str, str], str]:
-    """(adapter, scenario, surface) → verdict, from a matrix that `render` wrote."""
-    verdicts: dict[tuple[str, str, str], str] = {}
-    adapters: list[str] = []
-    for line in matrix.splitlines():
-        cells = [cell.strip() for cell in line.strip("|").split("|")]
-        if cells[:2] == ["Scenario", "Surface"]:
-            adapters = cells[2:]
-        elif cells[1:2] in (["tools"], ["memory"]):
-            for adapter, verdict in zip(adapters, cells[2:], strict=True):
-                verdicts[adapter, cells[0], cells[1]] = verdict
-    return verdicts
-
-
 def _row(*cells: str) -> str:
     return "| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in cells) + " |"

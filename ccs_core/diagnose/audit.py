@@ -61,7 +61,7 @@ def audit(engine: Engine, *, repair: bool) -> Audit:
             if _compare(engine, head):
                 # Look again under the lock: a writer may have been in the middle of it.
                 with engine.ledger.locks.hold([head.key]):
-                    head = engine.ledger.heads([head.key])[head.key]
+                    head = engine.ledger.head(head.key)
                     if finding := _compare(engine, head):
                         findings.append(_report(engine, finding, repair))
     engine.ledger.trace.flush()

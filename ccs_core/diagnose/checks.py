@@ -1,13 +1,12 @@
 """The built-in health checks. Each says what is broken and how to fix it."""
 
-import inspect
 import json
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
-from ccs_core.concurrency import wait_for
+from ccs_core.concurrency import awaited
 from ccs_core.diagnose.vitals import MONITOR, Check, OwnCheck
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Commit, Moved, Write, new_id
@@ -15,7 +14,7 @@ from ccs_core.ledger.retention import IN_MEMORY
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.values import RESERVED, encode
 from ccs_core.protocol.wording import quote
-from ccs_core.sources.addresses import reach
+from ccs_core.sources.addresses import reach, reaching
 from ccs_core.sources.source import MISSING, Source
 from ccs_core.views.engine import Engine
 
@@ -33,9 +32,9 @@ def probe(engine: Engine) -> Check:
     ledger, payload = engine.ledger, encode(new_id(), engine.policy.limits)
     try:
         with ledger.locks.hold([_PROBE]):
-            write = Write(ledger.heads([_PROBE])[_PROBE], payload, "probe")
+            write = Write(ledger.head(_PROBE), payload, "probe")
             ledger.commit(Commit(MONITOR, [write]))
-            if ledger.heads([_PROBE])[_PROBE].payload == payload:
+            if ledger.head(_PROBE).payload == payload:
                 return Check("probe", "ok")
     except LedgerError as error:
         return Check("probe", "failing", str(error), FIX_LEDGER)
@@ -80,7 +79,7 @@ def unfinished_writes(ledger: Ledger) -> Check:
     stuck = []
     for key in keys[:_SAMPLE]:
         with ledger.locks.hold([key]):  # A live writer holds the lock until it has finished.
-            stuck += [key] * ledger.heads([key])[key].unfinished
+            stuck += [key] * ledger.head(key).unfinished
     if not stuck:
         return Check("unfinished writes", "ok")
     problem = f"The ledger has writes that their store lacks, such as {quote(stuck[0])}."
@@ -103,15 +102,15 @@ def freshness(engine: Engine, facts: Mapping[str, str]) -> Iterator[Check]:
 
 
 def _age(engine: Engine, key: str, enough: float) -> float | None:
-    _attached = reach(engine, key[: key.find("/") + 1]) if key.startswith(RESERVED) else None
-    head, database = engine.keyspace.head(key), engine.ledger.database
+    with reaching(engine, key):
+        head, database = engine.keyspace.head(key), engine.ledger.database
     if not head.payload.exists:
         return None
-    age: float = database.read(lambda sql: sql.rows("SELECT {now}"))[0][0] - head.at
+    age: float = database.rows("SELECT {now}")[0][0] - head.at
     if age > enough:  # A rewrite with the same content takes no version, but is in the trace.
         engine.ledger.trace.flush()
         query = "SELECT MAX(at) FROM {ccs}trace WHERE key = ? AND kind = 'write' AND version = ?"
-        if at := database.read(lambda sql: sql.rows(query, key, head.version))[0][0]:
+        if at := database.rows(query, key, head.version)[0][0]:
             age = min(age, time.time() - at)
     return age
 
@@ -122,8 +121,7 @@ def own(name: str, check: OwnCheck) -> Check:
 
     def run() -> None:
         try:
-            result = check.run()
-            result = wait_for(result) if inspect.isawaitable(result) else result
+            result = awaited(check.run())
             empty = isinstance(result, int | list | tuple | dict) and not result
             problems.append(f"It returned {result!r}." if empty else "")
         except BaseException as error:

@@ -78,6 +78,4 @@ class LedgerEvidence:
         return self._ledger.texts.all()
 
     def _page(self, query: str, *after: object) -> list[Row]:
-        return self._ledger.database.read(
-            lambda sql: sql.rows(query, *after, SEARCHED_BYTES, _PAGE)
-        )
+        return self._ledger.database.rows(query, *after, SEARCHED_BYTES, _PAGE)

@@ -122,7 +122,7 @@ def recent_pulses(ledger: Ledger, facts: Mapping[str, str]) -> Pulses:
         query = """SELECT at, kind, agent, CASE WHEN kind <> 'model-call' THEN detail END
             FROM {ccs}trace WHERE seq > (SELECT MAX(seq) - ? FROM {ccs}trace)
             AND kind IN ('model-call', 'hook', 'hook-call', 'hook-failed') ORDER BY seq"""
-        rows = ledger.database.read(lambda sql: sql.rows(query, _RECENT_EVENTS))
+        rows = ledger.database.rows(query, _RECENT_EVENTS)
         traced = {json.loads(row[3])["hook"] for row in rows if row[1] == "hook"}
         for terms in declared:
             if terms["hook"] not in traced:
@@ -146,5 +146,5 @@ def _grouped(ledger: Ledger) -> Iterator[tuple[str, dict[str, Any], int]]:
     ledger.trace.flush()
     query = """SELECT kind, detail, COUNT(*) FROM {ccs}trace
         WHERE kind IN ('model-call', 'tool-call', 'hook-call', 'hook-failed') GROUP BY 1, 2"""
-    for kind, detail, count in ledger.database.read(lambda sql: sql.rows(query)):
+    for kind, detail, count in ledger.database.rows(query):
         yield kind, json.loads(detail or "{}"), count

@@ -220,7 +220,7 @@ def _refusal_rows(ledger: Ledger, events: Sequence[Event], columns: str) -> list
     query = f"""SELECT id, key, op, code, writer, run, at, rested_on, current_version, {columns}
         FROM {{ccs}}refused WHERE key {{among}} ORDER BY seq"""
     among = json.dumps(sorted({event.key for event in events if event.key}))
-    rows = ledger.database.read(lambda sql: sql.rows(query, among))
+    rows = ledger.database.rows(query, among)
     # Only those of the chosen events: the others' values were not asked for.
     kept = [KeptRefusal._make((*row[:9], Content("purged", 0))) for row in rows]
     wanted = {one.id for writes in refused_in(refusals, kept).values() for one in writes}

@@ -6,11 +6,8 @@ from ccs_core.ledger.model import Head, new_id
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.values import PURGED, Payload
-from ccs_core.sources.addresses import reach
-from ccs_core.sources.source import source_prefix
+from ccs_core.sources.addresses import reaching
 from ccs_core.views.engine import Engine
-from ccs_core.views.lease import Fences
-from ccs_core.views.observations import Observations
 from ccs_core.views.writer import Writer
 
 
@@ -48,9 +45,8 @@ def restore(engine: Engine, key: str, version: int | None, refused: str | None) 
 
 def put_back(engine: Engine, key: str, payload: Payload, op: str, over: int | None = None) -> Head:
     """Write as an operator, over version `over` or else over whatever is there."""
-    prefix = source_prefix(key)
-    _attached_meanwhile = reach(engine, prefix) if prefix else None
-    writer = Writer(engine, Author(op, new_id()), Observations(), Fences())
-    change = writer.change(key, op, force=over is None, expected=over)
-    writer.commit([replace(change, payload=payload)])
-    return engine.ledger.heads([key])[key]
+    writer = Writer(engine, Author(op, new_id()))
+    with reaching(engine, key):
+        change = writer.change(key, op, force=over is None, expected=over)
+        writer.commit([replace(change, payload=payload)])
+    return engine.ledger.head(key)

@@ -64,6 +64,10 @@ class Database(ABC):
     def read(self, work: Callable[[Sql], T]) -> T:
         """Run `work`, in which each statement sees one consistent state. Raises `LedgerError`."""
 
+    def rows(self, statement: str, *parameters: object) -> list[Row]:
+        """`read`, for one statement."""
+        return self.read(lambda sql: sql.rows(statement, *parameters))
+
     @abstractmethod
     def write(
         self,

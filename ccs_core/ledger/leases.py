@@ -50,4 +50,4 @@ class Leases:
     def live(self) -> list[LiveLease]:
         query = """SELECT key, lease_holder, lease_until - {now} FROM {ccs}heads
             WHERE lease_until > {now} ORDER BY key"""
-        return [LiveLease(*row) for row in self._database.read(lambda sql: sql.rows(query))]
+        return [LiveLease(*row) for row in self._database.rows(query)]

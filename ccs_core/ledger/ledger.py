@@ -1,19 +1,19 @@
 """Keys and their versions, with the one write primitive: `commit`."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
 from ccs_core.ledger import commits, schema
+from ccs_core.ledger.applies import Applies
 from ccs_core.ledger.database import Database, Row, Sql
 from ccs_core.ledger.leases import Leases
 from ccs_core.ledger.locks import KeyLocks
-from ccs_core.ledger.model import Commit, Head, Status, Write, new_id
+from ccs_core.ledger.model import Commit, Head, Status
 from ccs_core.ledger.refusals import Refusals
 from ccs_core.ledger.retention import Retention, Sweeper
 from ccs_core.ledger.saved_views import SavedViews
 from ccs_core.ledger.texts import KeptTexts, erase_texts
 from ccs_core.ledger.trace import Trace
-from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.records import CURRENT, Standing, Version
 from ccs_core.protocol.values import ABSENT, PURGED, RESERVED, Payload
 
@@ -37,10 +37,11 @@ class Ledger:
         self.database = database
         self.url = database.url
         self._recent: dict[str, Head] = {}
-        self.id = _open(database, create)
+        self.id = schema.prepare(database, create)
         self.sweeper = Sweeper(database, retention)
         self.trace = Trace(database, self.sweeper.tick)
         self.texts = KeptTexts(database, retention.text_bytes)
+        self.applies = Applies(database)
         self.leases = Leases(database)
         self.locks = KeyLocks(database, self.id)
         self.refusals = Refusals(database)
@@ -53,7 +54,7 @@ class Ledger:
 
     def facts(self) -> dict[str, str]:
         """The ledger's few named facts about itself."""
-        return self.database.read(_facts)
+        return self.database.read(schema.facts)
 
     def set_fact(self, name: str, value: str) -> None:
         self.database.write(lambda sql: sql.change(schema.SET_META, name, value))
@@ -85,7 +86,7 @@ class Ledger:
         return {key: Head(key) for key in keys} | {row[0]: _head(row) for row in rows}
 
     def head(self, key: str) -> Head:
-        rows = self.database.read(lambda sql: sql.rows(_HEAD, key))
+        rows = self.database.rows(_HEAD, key)
         head = _head(rows[0]) if rows else Head(key)
         self._remember((head,))
         return head
@@ -106,7 +107,7 @@ class Ledger:
         query = f"{_HEADS} WHERE {_UNDER} AND h.version > 0 ORDER BY h.key LIMIT ?"
         low, high = _span(prefix)
         low = max(low, after + "\x01") if after else low
-        rows = self.database.read(lambda sql: sql.rows(query, low, high, limit))
+        rows = self.database.rows(query, low, high, limit)
         return [_head(row) for row in rows if listed(row[0], prefix)]
 
     def keys(self, prefix: str) -> list[str]:
@@ -115,7 +116,7 @@ class Ledger:
     def historical(self, prefix: str) -> set[str]:
         """The keys whose current version is marked as no longer true."""
         query = f"SELECT h.key {_JOINED} WHERE {_UNDER} AND v.role = 'historical'"
-        return {key for (key,) in self.database.read(lambda sql: sql.rows(query, *_span(prefix)))}
+        return {key for (key,) in self.database.rows(query, *_span(prefix))}
 
     def statuses(self, keys: Collection[str]) -> list[Status]:
         """One query, however many keys there are. Keys never written may be left out."""
@@ -124,19 +125,19 @@ class Ledger:
     def statuses_under(self, prefix: str, *, unfinished: bool = False) -> list[Status]:
         only = "h.held <> h.digest" if unfinished else "h.version > 0"
         query = f"{_STATUS} WHERE {_UNDER} AND {only} ORDER BY h.key"
-        rows = self.database.read(lambda sql: sql.rows(query, *_span(prefix)))
+        rows = self.database.rows(query, *_span(prefix))
         return [_status(row) for row in rows]
 
     def expired_under(self, prefix: str) -> list[str]:
         query = f"SELECT h.key FROM {{ccs}}heads h WHERE {_UNDER} AND h.expires_at <= {{now}}"
-        return [key for (key,) in self.database.read(lambda sql: sql.rows(query, *_span(prefix)))]
+        return [key for (key,) in self.database.rows(query, *_span(prefix))]
 
     def _select(self, query: str, keys: Collection[str]) -> list[Row]:
         among = json.dumps(list(keys))
-        return self.database.read(lambda sql: sql.rows(f"{query} WHERE h.key {{among}}", among))
+        return self.database.rows(f"{query} WHERE h.key {{among}}", among)
 
     def history(self, key: str) -> list[Version]:
-        rows = self.database.read(lambda sql: sql.rows(f"{_VERSIONS} ORDER BY version", key))
+        rows = self.database.rows(f"{_VERSIONS} ORDER BY version", key)
         return [_version(row) for row in rows]
 
     def payload(self, key: str, version: int) -> Payload | None:
@@ -144,15 +145,13 @@ class Ledger:
         if version == 0:
             return ABSENT
         query = f"{_VERSIONS} AND version = ?"
-        rows = self.database.read(lambda sql: sql.rows(query, key, version))
+        rows = self.database.rows(query, key, version)
         payload = _version(rows[0]).payload if rows else PURGED
         return None if payload == PURGED else payload
 
     def tombstones(self, key: str, *, after: int) -> list[Version]:
         query = f"{_VERSIONS} AND version > ? AND kind = 'absent' ORDER BY version"
-        return [
-            _version(row) for row in self.database.read(lambda sql: sql.rows(query, key, after))
-        ]
+        return [_version(row) for row in self.database.rows(query, key, after)]
 
     def commit(self, commit: Commit) -> dict[str, Head]:
         """Return the new heads. Raises `Moved` if a version, listing or lease is not as stated."""
@@ -166,60 +165,6 @@ class Ledger:
         self._remember(heads.values())
         self.sweeper.wrote(commit.writes)
         return heads
-
-    def mark(
-        self, heads: Iterable[Head], held: Mapping[str, str] | None = None, *, durable: bool = True
-    ) -> bool:
-        """Record what the source holds: each head's value, unless `held` says otherwise.
-
-        Returns False if one of the heads is no longer current; that one is left as it is.
-        """
-        rows = sorted(
-            (head.key, head.version, (held or {}).get(head.key, head.payload.digest))
-            for head in heads
-        )
-        query = "UPDATE {ccs}heads SET held = ? WHERE key = ? AND version = ?"
-        return self.database.write(
-            lambda sql: sum(sql.change(query, d, key, v) for key, v, d in rows) == len(rows),
-            durable=durable,
-        )
-
-    def note_retry(self, head: Head) -> None:
-        """Say that this version is about to be applied again, while its writer may be alive."""
-        if self.database.doubt:  # Otherwise a lock is lost only by dying.
-            query = "UPDATE {ccs}versions SET retried_at = {now} WHERE key = ? AND version = ?"
-            self.database.write(lambda sql: sql.change(query, head.key, head.version))
-
-    def may_land_late(self, key: str, content: Payload) -> bool:
-        """Whether someone who has lost the key's lock may have been applying this just now."""
-        query = """SELECT 1 FROM {ccs}versions
-            WHERE key = ? AND digest = ? AND retried_at > {now} - ? LIMIT 1"""
-        doubt = self.database.doubt
-        return bool(
-            doubt and self.database.read(lambda sql: sql.rows(query, key, content.digest, doubt))
-        )
-
-    def abort(self, writes: Sequence[Write]) -> None:
-        """Take back writes that their source would not accept. Their version numbers stay spent.
-
-        The source may hold either value now, so each key is left as an unfinished write of
-        the old one.
-        """
-
-        def work(sql: Sql) -> None:
-            sql.lock_heads([write.key for write in writes])
-            for write in writes:
-                old = write.over
-                if sql.change(
-                    """UPDATE {ccs}heads SET version = ?, digest = ?, held = ?, created_at = ?,
-                    ttl = ?, expires_at = {now} + ? WHERE key = ? AND version = ?""",
-                    *(old.version, old.payload.digest, write.payload.digest, old.created_at),
-                    *(old.ttl, old.ttl, write.key, write.version),
-                ):
-                    query = "DELETE FROM {ccs}versions WHERE key = ? AND version = ?"
-                    sql.change(query, write.key, write.version)
-
-        self.database.write(work)
 
     def refresh(self, keys: Collection[str]) -> None:
         """Start the TTL of these keys again, unless it has run out."""
@@ -261,34 +206,6 @@ class Ledger:
 def listed(key: str, prefix: str) -> bool:
     """Reserved keys are listed only for those who ask for them."""
     return prefix.startswith(RESERVED) or not key.startswith(RESERVED)
-
-
-def _facts(sql: Sql) -> dict[str, str]:
-    return dict(sql.rows("SELECT name, value FROM {ccs}meta")) if sql.has_table("meta") else {}
-
-
-def _open(database: Database, may_create: bool) -> str:
-    """Create the tables unless they are there, check their format, and return the ledger's id."""
-
-    def create(sql: Sql) -> dict[str, str]:
-        sql.begin_schema()
-        if not _facts(sql):
-            for statement in schema.STATEMENTS:
-                sql.change(statement)
-            rows = {"format": str(schema.FORMAT), "id": new_id(), "swept": ""}
-            sql.each(schema.SET_META, rows.items())
-        return _facts(sql)
-
-    found = database.read(_facts)
-    if not found and not may_create:
-        raise LedgerError(f"There is no ledger at {database.url}.")
-    found = found or database.write(create)
-    if found.get("format") != str(schema.FORMAT):
-        raise LedgerError(
-            f"The ledger {database.url} has format {found.get('format')}, and this version of "
-            f"ccs-adapters reads format {schema.FORMAT}. It was left untouched. Upgrade to open it."
-        )
-    return found["id"]
 
 
 def _keys(sql: Sql, prefix: str) -> list[str]:

@@ -5,26 +5,24 @@ transaction mode may stand in between.
 """
 
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any, cast
-from urllib.parse import parse_qsl, quote, urlencode
 from weakref import WeakSet
 from zlib import crc32
 
 import psycopg
 from psycopg import errors
-from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from ccs_core.ledger.database import Database, Row, Shortcut, Sql, T
 from ccs_core.ledger.locks import lock_timeout
 from ccs_core.ledger.model import Moved
-from ccs_core.protocol.errors import InvalidInput, LedgerError, OutcomeUnknown
+from ccs_core.ledger.postgres_url import parse_url
+from ccs_core.protocol.errors import LedgerError, OutcomeUnknown
 
 _DIALECT = {
     "now": "date_part('epoch', clock_timestamp())",
@@ -105,7 +103,7 @@ class Postgres(Database):
     def __init__(self, url: str, timeout: float) -> None:
         super().__init__(timeout)
         self.doubt = 2 * timeout
-        self._settings, self._schema, self.url = _parse(url)
+        self._settings, self._schema, self.url = parse_url(url)
         self._secrets = [v for name, v in self._settings.items() if "password" in name and v]
         seconds = max(2, round(timeout / 3))
         self._settings = {
@@ -293,31 +291,6 @@ def _passing(error: psycopg.Error) -> bool:
         or state.startswith(("08", "57P", "25P03", "53300"))
         or isinstance(error, (PoolTimeout, *_RETRIED))
     )
-
-
-def _parse(url: str) -> tuple[dict[str, Any], str, str]:
-    """Return libpq's settings, our `schema` parameter, and the URL without its secrets."""
-    address, _, query = url.partition("?")
-    parameters = dict(parse_qsl(query.replace("+", "%2B"), keep_blank_values=True))
-    schema = parameters.pop("schema", "ccs")
-    try:
-        if address.count("@") > 1 or "/" in address.partition("://")[2].rpartition("@")[0]:
-            raise ValueError
-        settings = conninfo_to_dict(f"{address}?{urlencode(parameters, quote_via=quote)}")
-        if not re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
-            raise ValueError
-    except (psycopg.Error, ValueError):  # Their messages repeat the URL.
-        raise InvalidInput(
-            "The PostgreSQL URL is malformed. Its form is postgresql://user:password@host:port/"
-            "database?name=value, with any @ : / ? % in the password percent-encoded."
-        ) from None
-    if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", schema):
-        raise InvalidInput("schema= takes up to 63 lower-case letters, digits and underscores.")
-    shown = {name: value for name, value in parameters.items() if "password" not in name}
-    if schema != "ccs":
-        shown["schema"] = schema
-    address = re.sub(r"(://[^:@]*):[^@]*@", r"\1@", address)
-    return settings, schema, address + (f"?{urlencode(shown, quote_via=quote)}" if shown else "")
 
 
 def _leave_connections_to_the_parent() -> None:

@@ -37,11 +37,11 @@ class Refusals:
     def of(self, key: str | None) -> list[Refusal]:
         """One key's refusals, or everyone's, oldest first."""
         where, keys = ("", ()) if key is None else ("WHERE key = ?", (key,))
-        rows = self._database.read(lambda sql: sql.rows(f"{_SELECT} {where} ORDER BY seq", *keys))
+        rows = self._database.rows(f"{_SELECT} {where} ORDER BY seq", *keys)
         return [_refusal(row)[0] for row in rows]
 
     def find(self, id_: str) -> tuple[Refusal, Payload] | None:
-        rows = self._database.read(lambda sql: sql.rows(f"{_SELECT} WHERE id = ?", id_))
+        rows = self._database.rows(f"{_SELECT} WHERE id = ?", id_)
         return _refusal(rows[0]) if rows else None
 
 

@@ -56,6 +56,9 @@ class Retention:
             require_positive(f"Retention.{limit.name}", getattr(self, limit.name))
 
 
+KEEP_ALL = Retention(versions=10**14, refused=10**14, events=10**14, days=10**5)
+
+
 class Keyspace(Protocol):
     @property
     def sources(self) -> Iterable[str]:

@@ -22,7 +22,7 @@ class SavedViews:
 
     def load(self, session: str, agent: str) -> dict[str, Seen]:
         query = "SELECT key, version, detail FROM {ccs}views WHERE session = ? AND agent = ?"
-        rows = self._database.read(lambda sql: sql.rows(query, session, agent))
+        rows = self._database.rows(query, session, agent)
         return {key: _seen(version, json.loads(detail)) for key, version, detail in rows}
 
     def save(self, session: str, agent: str, changes: Mapping[str, Seen | None]) -> None:
@@ -50,7 +50,7 @@ class SavedViews:
             COUNT(CASE WHEN h.version <> s.version THEN 1 END), MAX(s.at)
             FROM {ccs}views s LEFT JOIN {ccs}heads h ON h.key = s.key
             GROUP BY s.session, s.agent ORDER BY s.session, s.agent"""
-        return [SavedView(*row) for row in self._database.read(lambda sql: sql.rows(query))]
+        return [SavedView(*row) for row in self._database.rows(query)]
 
 
 def _seen(version: int, detail: tuple[bool, bool, bool, int, list[list[int]]]) -> Seen:

@@ -1,5 +1,9 @@
 """The ledger's tables. `{names}` in braces are filled in by each dialect."""
 
+from ccs_core.ledger.database import Database, Sql
+from ccs_core.ledger.model import new_id
+from ccs_core.protocol.errors import LedgerError
+
 FORMAT = 1
 
 TABLES = {
@@ -89,3 +93,31 @@ STATEMENTS = (
 
 SET_META = """INSERT INTO {ccs}meta VALUES (?, ?)
     ON CONFLICT (name) DO UPDATE SET value = excluded.value"""
+
+
+def facts(sql: Sql) -> dict[str, str]:
+    return dict(sql.rows("SELECT name, value FROM {ccs}meta")) if sql.has_table("meta") else {}
+
+
+def prepare(database: Database, may_create: bool) -> str:
+    """Create the tables unless they are there, check their format, and return the ledger's id."""
+
+    def create(sql: Sql) -> dict[str, str]:
+        sql.begin_schema()
+        if not facts(sql):
+            for statement in STATEMENTS:
+                sql.change(statement)
+            rows = {"format": str(FORMAT), "id": new_id(), "swept": ""}
+            sql.each(SET_META, rows.items())
+        return facts(sql)
+
+    found = database.read(facts)
+    if not found and not may_create:
+        raise LedgerError(f"There is no ledger at {database.url}.")
+    found = found or database.write(create)
+    if found.get("format") != str(FORMAT):
+        raise LedgerError(
+            f"The ledger {database.url} has format {found.get('format')}, and this version of "
+            f"ccs-adapters reads format {FORMAT}. It was left untouched. Upgrade to open it."
+        )
+    return found["id"]

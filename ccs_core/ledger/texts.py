@@ -119,7 +119,7 @@ class KeptTexts:
 
     def _page(self, after: int) -> list[Row]:
         query = f"SELECT seq, id, body FROM {{ccs}}texts WHERE seq > ? ORDER BY seq LIMIT {_PAGE}"
-        return self._database.read(lambda sql: sql.rows(query, after))
+        return self._database.rows(query, after)
 
 
 def erase_texts(sql: Sql) -> None:

@@ -110,7 +110,7 @@ class Trace:
     def _page(self, key: str | None, after: int) -> list[Row]:
         only, keys = ("", ()) if key is None else ("AND key = ?", (key,))
         query = f"SELECT * FROM {{ccs}}trace WHERE seq > ? {only} ORDER BY seq LIMIT {_PAGE}"
-        return self._database.read(lambda sql: sql.rows(query, after, *keys))
+        return self._database.rows(query, after, *keys)
 
 
 _event: Callable[[Row], Event] = partial(tuple.__new__, Event)

@@ -5,10 +5,12 @@ group `ccs.sources`: a function `(name, address) -> Source`.
 """
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ccs_core.ledger.ledger import Ledger
-from ccs_core.sources.source import Source
+from ccs_core.sources.source import Source, source_prefix
 
 if TYPE_CHECKING:
     from ccs_core.views.engine import Engine
@@ -42,3 +44,10 @@ def reach(engine: "Engine", prefix: str) -> Source | str:
             return f"it can't be opened from here: {error}"
         return engine.keyspace.sources.setdefault(prefix, opened)
     return f"no installed package opens a store of kind {where['address']['kind']!r}"
+
+
+@contextmanager
+def reaching(engine: "Engine", key: str) -> Iterator[Source | str | None]:
+    """Keep the key's source attached meanwhile, if it has one within reach."""
+    source = reach(engine, prefix) if (prefix := source_prefix(key)) else None
+    yield source

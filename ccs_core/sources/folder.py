@@ -3,12 +3,13 @@
 import hashlib
 import os
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from ccs_core.concurrency import setting
 from ccs_core.ledger import FOLDER
 from ccs_core.ledger.model import Moved, new_id
 from ccs_core.protocol.errors import InvalidInput
@@ -22,14 +23,9 @@ from ccs_core.sources.source import MISSING, Source
 _given: ContextVar[dict[str, object] | None] = ContextVar("ccs_given", default=None)
 
 
-@contextmanager
-def keeping_given_form() -> Iterator[None]:
+def keeping_given_form() -> AbstractContextManager[None]:
     """Inside, bytes reach the disk exactly as given, and a new file gets its text's line ends."""
-    token = _given.set({})
-    try:
-        yield
-    finally:
-        _given.reset(token)
+    return setting(_given, {})
 
 
 class _Loaded(threading.local):

@@ -1,36 +1,30 @@
 """A list in a user's store, such as a chat history: versioned as a whole, recorded by its changes.
 
-Each version of the list's key is one change, with the list's *shape* before and after it: the
-length, and the digests of the last few items. A change is written through like any value: lock,
-commit, apply, mark. The shapes tell whoever comes next whether an interrupted change landed, and
-show an outside edit without a read of the whole list.
+Each version of the list's key is one change, which is written through like any value: lock, commit,
+apply, mark. `WriteThrough` can't do that for us, since it compares and stores whole values.
 """
 
-import hashlib
-import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ccs_core.ledger.model import Commit, Head, Write
 from ccs_core.ledger.trace import event
 from ccs_core.protocol import wording
 from ccs_core.protocol.errors import StaleView
+from ccs_core.protocol.item_changes import NO_CHANGE, TAIL, Change, Shape, item_digest
 from ccs_core.protocol.records import EXTERNAL, Author
 from ccs_core.protocol.seen import Seen, after_read, after_write, peer_steps
-from ccs_core.protocol.values import Payload, check_key, encode
+from ccs_core.protocol.values import check_key, encode
 from ccs_core.views.engine import Engine
-from ccs_core.views.lease import Fences
-from ccs_core.views.observations import Observations
 from ccs_core.views.writer import Writer
 
 log = logging.getLogger("ccs")
 
 T = TypeVar("T")
 
-_TAIL = 8
 _CHANGES_TOLD = 32
 
 
@@ -41,42 +35,6 @@ class ItemStore(Protocol):
     def add(self, items: list[Any]) -> object: ...
     def pop(self) -> Any: ...
     def clear(self) -> object: ...
-
-
-class Shape(NamedTuple):
-    length: int
-    tail: list[str]
-
-    @classmethod
-    def of(cls, items: list[Any]) -> Self:
-        return cls(len(items), list(map(_digest, items[-_TAIL:])))
-
-    def plus(self, items: list[Any]) -> "Shape":
-        return Shape(self.length + len(items), (self.tail + Shape.of(items).tail)[-_TAIL:])
-
-
-class Change(NamedTuple):
-    """The value of one version. The op is adopt, append, pop, clear, replace or external."""
-
-    op: str
-    items: list[Any]
-    before: Shape
-    after: Shape
-    cleared: int
-    """The version of the latest clear."""
-    version: int
-
-    @classmethod
-    def parse(cls, version: int, payload: Payload | None) -> Self | None:
-        """None for a version that was written as any key is, such as by a restore."""
-        value = payload.plain() if payload else None
-        if not isinstance(value, dict) or value.get("version") != version or "after" not in value:
-            return None
-        before, after = Shape(*value["before"]), Shape(*value["after"])
-        return cls(value["op"], value["items"], before, after, value["cleared"], version)
-
-
-_NO_CHANGE = Change("adopt", [], Shape(0, []), Shape(0, []), 0, 0)
 
 
 @dataclass
@@ -114,10 +72,10 @@ class ItemSequence:
         Each addition is given once. This asks only the ledger, and takes no lock.
         """
         ledger, seen = self.engine.ledger, reader.seen
-        head = ledger.heads([self.key])[self.key]
+        head = ledger.head(self.key)
         if seen is None or head.version == seen.version:
             return False, []
-        if (Change.parse(head.version, head.payload) or _NO_CHANGE).cleared > seen.version:
+        if (Change.parse(head.version, head.payload) or NO_CHANGE).cleared > seen.version:
             return True, []
         versions = [
             version
@@ -139,7 +97,7 @@ class OpenSequence:
         self._engine, self._key, self._label = sequence.engine, sequence.key, sequence.label
         self._ledger = sequence.engine.ledger
         self._store = store
-        self._move_to(self._ledger.heads([self._key])[self._key])
+        self._move_to(self._ledger.head(self._key))
         if self._last.version != self._head.version:
             self._obey_operator()
         elif self._head.unfinished:
@@ -172,14 +130,14 @@ class OpenSequence:
             self._refuse(reader, "append", items, "Do not bring back what it held.")
         start, after = self.length, self._last.after.plus(items)
         self._write(reader, "append", items, after, lambda: self._store.add(items))
-        reader.mine += tuple(enumerate(map(_digest, items), start))
+        reader.mine += tuple(enumerate(map(item_digest, items), start))
 
     def pop(self, reader: Reader) -> Any:
         """Remove the last item, if the reader is current or added that item itself."""
-        last = self._store.load(_TAIL + 1)
+        last = self._store.load(TAIL + 1)
         if not last:
             return self._store.pop()
-        top = (self.length - 1, _digest(last[-1]))
+        top = (self.length - 1, item_digest(last[-1]))
         if reader.seen is None:
             allowed = self._engine.policy.on_blind_write != "raise"
         else:
@@ -235,7 +193,7 @@ class OpenSequence:
             reader.seen = before
             self._abort(reader.author, write, old)
             raise
-        self._ledger.mark([self._head])
+        self._ledger.applies.mark([self._head])
         if items and op != "pop" and not self._tail_matches():
             # Some stores add ids or drop fields. That is no peer's doing, but an extra item is.
             found = Shape.of(self._store.load())
@@ -272,9 +230,9 @@ class OpenSequence:
                     self._put(old)
             except Exception:
                 return  # It stays unfinished, so that the next access completes it.
-        self._ledger.abort([write])
-        self._ledger.mark([write.over])
-        self._move_to(self._ledger.heads([self._key])[self._key])
+        self._ledger.applies.abort([write])
+        self._ledger.applies.mark([write.over])
+        self._move_to(self._ledger.head(self._key))
 
     def _finish(self) -> None:
         change, found = self._last, self._store.load()
@@ -292,7 +250,7 @@ class OpenSequence:
             log.error("An interrupted change of %r met an outside edit. It is kept.", self._key)
             kept = Write(self._head, encode(items, self._engine.policy.limits), op)
             self._ledger.refusals.keep(Author(self._head.writer or "", ""), "source_failed", [kept])
-        self._ledger.mark([self._head])
+        self._ledger.applies.mark([self._head])
         self._ledger.trace.add(event("finish", EXTERNAL, self._key, self._head.version))
 
     def _obey_operator(self) -> None:
@@ -327,14 +285,14 @@ class OpenSequence:
         return found
 
     def _tail_matches(self) -> bool:
-        return Shape.of(self._store.load(_TAIL)).tail == self._last.after.tail
+        return Shape.of(self._store.load(TAIL)).tail == self._last.after.tail
 
     def _put(self, items: list[Any]) -> None:
         self._store.clear()
         self._store.add(items)
 
     def _move_to(self, head: Head) -> None:
-        self._head, self._last = head, Change.parse(head.version, head.payload) or _NO_CHANGE
+        self._head, self._last = head, Change.parse(head.version, head.payload) or NO_CHANGE
 
     def _refuse(self, reader: Reader, op: str, items: list[Any] | None, advice: str) -> None:
         """Raises `StaleView`, unless the core only observes."""
@@ -350,9 +308,4 @@ class OpenSequence:
             writer=head.writer,
         )
         kept = Write(head, encode(items, self._engine.policy.limits), op, seen)
-        Writer(self._engine, reader.author, Observations(), Fences()).object_to(conflict, [kept])
-
-
-def _digest(item: object) -> str:
-    text = json.dumps(item, sort_keys=True, default=str)
-    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+        Writer(self._engine, reader.author).object_to(conflict, [kept])

@@ -1,14 +1,13 @@
 """`CoherentVolume`: plain files that several agents, processes and people edit."""
 
-import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from ccs_core.calls.file_tools import Arguments, FileTools
-from ccs_core.concurrency import offload, twin, wait_for
-from ccs_core.core import CoherenceAdapterCore
+from ccs_core.concurrency import Uncopied, awaited, offload, twin
+from ccs_core.core import CoherenceAdapterCore, check_core
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.edits import edited
@@ -28,7 +27,7 @@ from ccs_core.views.policy import OnStale, require_one_of
 from ccs_core.views.view import View, writer_of
 
 
-class CoherentVolume:
+class CoherentVolume(Uncopied):
     """Guards the files under `root` that match `managed`. The others pass through unguarded.
 
     Each volume object is one view. Inside a guarded tool call it acts for the calling agent
@@ -48,8 +47,7 @@ class CoherentVolume:
         on_blind_write: Literal["allow", "raise"] | None = None,
     ) -> None:
         require_one_of("on_stale_read", on_stale_read, "allow", "raise")
-        if not isinstance(core, CoherenceAdapterCore | None):
-            raise InvalidInput(f"core= takes a CoherenceAdapterCore, not {core!r}.")
+        check_core(core)
         chosen = {"on_stale_write": on_stale_write, "on_blind_write": on_blind_write}
         policy = {option: choice for option, choice in chosen.items() if choice is not None}
         self._files = ManagedFiles(root, managed, core, **policy)
@@ -82,8 +80,7 @@ class CoherentVolume:
         """Write `fn(current text)`, with None for a missing file. `fn` runs again after a race."""
 
         def derive(current: Version) -> Any:
-            content = fn(self._files.text_of(current))
-            return wait_for(content) if inspect.isawaitable(content) else content
+            return awaited(fn(self._files.text_of(current)))
 
         return self._change(path, "update", derive=derive)
 
@@ -202,9 +199,6 @@ class CoherentVolume:
 
     def __repr__(self) -> str:
         return f"<CoherentVolume {self.root} on {self.core.url}>"
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
 
     def _view(self) -> View:
         call = acting.get()

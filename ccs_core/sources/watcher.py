@@ -167,7 +167,7 @@ class Watcher:
     def _difference(self, key: str) -> tuple[int, str] | None:
         """The ledger's version and the source's digest, unless the two hold the same."""
         with self._surviving(key):
-            head, found = self._engine.ledger.heads([key])[key], self._engine.keyspace.load(key)
+            head, found = self._engine.ledger.head(key), self._engine.keyspace.load(key)
             if head.unfinished or found.digest != head.payload.digest:
                 return head.version, found.digest
         return None

@@ -178,7 +178,7 @@ class WriteThrough:
                 else:
                     op = "external" if head.version else "adopt"
                     outside.append(Write(head, found, op, held=found.digest))
-            if applied and not self._ledger.mark(applied):
+            if applied and not self._ledger.applies.mark(applied):
                 continue  # We have lost the lock, and may have applied over a newer write.
             try:
                 self._record(EXTERNAL, outside)
@@ -195,7 +195,7 @@ class WriteThrough:
         """Whether content other than the head's is down to a write of ours, and no outside edit."""
         half_replaced = head.unfinished and not found.exists and not source.replaces_atomically
         not_applied = found.digest == (head.held or "")
-        return not_applied or half_replaced or self._ledger.may_land_late(head.key, found)
+        return not_applied or half_replaced or self._ledger.applies.may_land_late(head.key, found)
 
     def _expiry(self, head: Head) -> Write:
         """If its writer died before the mark, the value must not pass for an outside edit later."""
@@ -211,7 +211,7 @@ class WriteThrough:
     def _finish_one(self, head: Head) -> list[Head]:
         if not self.sources[source_prefix(head.key)].writable:
             return []
-        self._ledger.note_retry(head)
+        self._ledger.applies.note_retry(head)
         try:
             self._apply(head.key, head.payload)
         except Exception as error:  # Reads go on from the ledger; the next access tries again.
@@ -240,7 +240,7 @@ class WriteThrough:
             try:
                 if failed:
                     self._ledger.refusals.keep(commit.author, "source_failed", changed)
-                self._ledger.abort(changed)
+                self._ledger.applies.abort(changed)
             except LedgerError:
                 raise OutcomeUnknown(
                     f"The store did not save a write, and the ledger {self._ledger.url} could not "
@@ -257,7 +257,7 @@ class WriteThrough:
         try:
             if failed:  # A store that updates by delete-then-add may have lost the old value.
                 lost = [self._ledger.head(key) for key in sourced if not self.load(key).exists]
-                self._ledger.mark(lost, {head.key: "" for head in lost})
+                self._ledger.applies.mark(lost, {head.key: "" for head in lost})
             self._reconcile(sourced)
         except Exception as later:
             log.error("The store is put right at its next use: %r", type(later))
@@ -266,7 +266,7 @@ class WriteThrough:
     def _mark(self, applied: Sequence[Head]) -> bool:
         """Not flushed to disk: a mark that a power cut loses is made again from the content."""
         try:
-            return not applied or self._ledger.mark(applied, durable=False)
+            return not applied or self._ledger.applies.mark(applied, durable=False)
         except LedgerError as error:  # Both hold the value, so the write stands.
             log.warning("A write is applied, and will be marked at the next access: %s", error)
             return True
@@ -275,7 +275,7 @@ class WriteThrough:
         """We lost the lock and a peer wrote: our apply may have landed on top of the peer's."""
         for mine in applied:
             with self._ledger.locks.hold([mine.key]):
-                head = self._ledger.heads([mine.key])[mine.key]
+                head = self._ledger.head(mine.key)
                 if head.version <= mine.version or self.load(mine.key) != mine.payload:
                     continue
                 if head.writer == EXTERNAL.name and head.payload == mine.payload:
@@ -283,5 +283,5 @@ class WriteThrough:
                     newer = self._ledger.history(mine.key)[-2].payload
                     self._record(EXTERNAL, [Write(head, newer, "repair")])
                 else:
-                    self._ledger.mark([head], {mine.key: mine.payload.digest})
+                    self._ledger.applies.mark([head], {mine.key: mine.payload.digest})
                 self._reconcile([mine.key])

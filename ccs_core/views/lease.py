@@ -62,7 +62,7 @@ class Lease:
 
     def holds(self, key: str) -> bool:
         """Whether this lease is live, by the database's clock, and is for `key`."""
-        return key == self.key and self._ledger.heads([key])[key].lease == self._token
+        return key == self.key and self._ledger.head(key).lease == self._token
 
     def renew(self, ttl: float | None = None) -> None:
         """Start the TTL again. Raises `Fenced` if the lease is already lost."""

@@ -36,6 +36,10 @@ class Observations:
         """What the model saw, if the basis is only a tool's own peek at a newer version."""
         return None
 
+    def decided_on(self, key: str) -> Seen | None:
+        """What a decision rests on: for a tool, what its model saw, whatever the tool has since."""
+        return self.behind(key) or self.basis(key)
+
     def read(self, versions: Mapping[str, int]) -> None:
         before, after = {}, {}
         for key, version in versions.items():

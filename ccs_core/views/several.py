@@ -11,6 +11,7 @@ from ccs_core.ledger.model import Head
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Record
 from ccs_core.protocol.values import check_key
+from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import MISSING
 from ccs_core.views.judge import Change
 from ccs_core.views.writer import Conditions
@@ -19,30 +20,23 @@ if TYPE_CHECKING:
     from ccs_core.views.view import View
 
 
-class Snapshot:
-    """Keys as they all were at one instant. The values are held in memory."""
+class Cut:
+    """Heads as they all were at one instant, less what the view has since seen forgotten."""
 
     def __init__(self, view: "View", heads: Mapping[str, Head], prefix: str | None) -> None:
+        """With `prefix`, a key under it that is not among `heads` was absent."""
         self._view = view
         self._heads = heads
         self._prefix = prefix
 
-    def read(self, key: str) -> Record:
-        """Counts as the view's read, so a write that rests on it is refused if it has moved."""
+    def _head(self, key: str, label: str) -> Head:
         if key not in self._heads and (self._prefix is None or not key.startswith(self._prefix)):
-            raise InvalidInput(f"{key!r} is not in this snapshot.")
-        return self._view._observe(self._head(key))
+            raise InvalidInput(f"{quote(label)} is not in this snapshot.")
+        return self._view._past_barrier(self._heads.get(key) or Head(key))
 
-    def keys(self, prefix: str = "") -> list[str]:
+    def _existing(self, prefix: str = "") -> list[str]:
         found = (key for key in self._heads if key.startswith(prefix))
-        return sorted(key for key in found if self._head(key).payload.exists)
-
-    def _head(self, key: str) -> Head:
-        head = self._heads.get(key) or Head(key)
-        return self._view._past_barrier(head)
-
-    aread = twin(read)
-    akeys = twin(keys)
+        return sorted(key for key in found if self._head(key, key).payload.exists)
 
     def __enter__(self) -> Self:
         return self
@@ -55,6 +49,21 @@ class Snapshot:
 
     async def __aexit__(self, *_: object) -> None:
         """Nothing is held but memory."""
+
+
+class Snapshot(Cut):
+    """Keys as they all were at one instant. The values are held in memory."""
+
+    def read(self, key: str) -> Record:
+        """Counts as the view's read, so a write that rests on it is refused if it has moved."""
+        check_key(key, self._view._engine.policy.limits)
+        return self._view._observe(self._head(key, key))
+
+    def keys(self, prefix: str = "") -> list[str]:
+        return self._existing(prefix)
+
+    aread = twin(read)
+    akeys = twin(keys)
 
 
 class Transaction:

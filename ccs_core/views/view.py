@@ -1,11 +1,10 @@
 """`View`: one agent's window on shared memory."""
 
-import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, get_args
 
-from ccs_core.concurrency import offload, twin, wait_for
+from ccs_core.concurrency import awaited, offload, twin
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol import edits, seen
@@ -116,8 +115,7 @@ class View:
         """Store `fn(current value)`, with None for an absent key. `fn` runs again after a race."""
 
         def derive(current: Version) -> Any:
-            value = fn(current.payload.value())
-            return wait_for(value) if inspect.isawaitable(value) else value
+            return awaited(fn(current.payload.value()))
 
         return self._change(key, "update", derive=derive)
 
@@ -153,7 +151,7 @@ class View:
             raise _LeaseLost(str(lost), key=key, current_version=lost.current_version) from None
         if keyspace.source_of(key) and not keyspace.load(key).exists:
             # Leave the write unfinished, so that the absence isn't taken for an outside forget.
-            self._engine.ledger.mark([Head(key, record.version)])
+            self._engine.ledger.applies.mark([Head(key, record.version)])
             self._engine.ledger.trace.add(
                 event("lost-under-tombstone", self._writer.author, key, record.version)
             )

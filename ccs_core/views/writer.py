@@ -47,8 +47,8 @@ class Conditions:
 class Writer:
     engine: Engine
     author: Author
-    observations: Observations
-    fences: Fences
+    observations: Observations = field(default_factory=Observations)
+    fences: Fences = field(default_factory=Fences)
     report: Callable[[str, Conflict | None], None] | None = None
     """Hears how each key's write ended, even if the caller swallows the error."""
     on_read: Callable[[Head], None] | None = None

@@ -12,7 +12,22 @@ from ccs_core.conformance import matrix, runner
 ROOT = Path(__file__).parents[2]
 ADAPTERS = runner.driver_names()
 MATRIX = (ROOT / "compat_matrix.md").read_text(encoding="utf-8")
-RECORDED = matrix.recorded_verdicts(MATRIX)
+
+
+def recorded_verdicts(text):
+    """(adapter, scenario, surface) → verdict, from a matrix that `render` wrote."""
+    verdicts, adapters = {}, []
+    for line in text.splitlines():
+        cells = [cell.strip() for cell in line.strip("|").split("|")]
+        if cells[:2] == ["Scenario", "Surface"]:
+            adapters = cells[2:]
+        elif cells[1:2] in (["tools"], ["memory"]):
+            for adapter, verdict in zip(adapters, cells[2:], strict=True):
+                verdicts[adapter, cells[0], cells[1]] = verdict
+    return verdicts
+
+
+RECORDED = recorded_verdicts(MATRIX)
 
 
 @pytest.fixture

@@ -139,7 +139,7 @@ def mark_an_interrupted_write_without_applying_it(_, __, head):
     return [head]
 
 
-@_plant("ledger.ledger.Ledger.abort", "store: store fails before")
+@_plant("ledger.applies.Applies.abort", "store: store fails before")
 def keep_a_write_that_the_store_refused(*_):
     pass
 

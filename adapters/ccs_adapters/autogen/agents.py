@@ -15,14 +15,11 @@ from autogen_core.model_context import ChatCompletionContext
 from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.memories import guard_memory
 from ccs_adapters.autogen.turn import Turn
-from ccs_core import View
-from ccs_core.calls import Guard, GuardedAgent
+from ccs_core.calls import Guard
+from ccs_core.calls.own_code import OwnCode
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import new_id
 from ccs_core.views.current import acting
-from ccs_core.views.engine import Engine
-from ccs_core.views.observations import Observations
-from ccs_core.views.writer import Writer
 
 STATE_KEY = "ccs_view"
 """In an agent's saved state, the label of its view's checkpoint."""
@@ -186,7 +183,7 @@ class GuardedCustomAgent(AgentPatch):
             agent, {"on_messages": self.on_messages, "on_messages_stream": self.on_messages_stream}
         )
 
-    async def _begin(self) -> "OwnCode":
+    async def _begin(self) -> OwnCode:
         running = acting.get()
         if isinstance(running, OwnCode) and running.agent is self.guarded:
             return running  # One of the two methods is calling the other.
@@ -208,33 +205,3 @@ class GuardedCustomAgent(AgentPatch):
                     except StopAsyncIteration:
                         return
                 yield item
-
-
-class OwnCode:
-    """One turn of an agent whose reads are all its own, with no model to tell apart from tools."""
-
-    def __init__(self, agent: GuardedAgent) -> None:
-        self.agent = agent
-        self._seen: dict[str, Observations] = {}
-
-    @property
-    def engine(self) -> Engine:
-        return self.agent.engine
-
-    def view_on(self, engine: Engine) -> View:
-        turns = self.agent.turns_on(engine)
-        if engine.ledger.id not in self._seen:
-            seen = Observations(turns.starting_point(), turns.show)  # type: ignore[arg-type]
-            self._seen.setdefault(engine.ledger.id, seen)
-        return View(Writer(engine, self.agent.author, self._seen[engine.ledger.id], turns.fences))
-
-    def views(self) -> list[View]:
-        return [self.view_on(turns.engine) for turns in self.agent.all_turns()]
-
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        token = acting.set(self)
-        try:
-            yield
-        finally:
-            acting.reset(token)

@@ -141,7 +141,7 @@ class GuardedCanvas(seams.Patch):
     def apply_patch(self, filename: str, patch_data: Any) -> None:
         patch, key = _text(patch_data), self._source.key(filename)
         writer = writer_of(writing_view(self.core))
-        seen = writer.observations.behind(key) or writer.observations.basis(key)
+        seen = writer.observations.decided_on(key)
         if seen is None and self._source.load(filename) is MISSING:
             raise _no_such_file(filename)
         observing = self.core.engine.policy.observe_only

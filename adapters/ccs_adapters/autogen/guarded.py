@@ -1,8 +1,8 @@
 """What the guards of all kinds of memory share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -13,7 +13,7 @@ from autogen_core.models import LLMMessage
 
 from ccs_adapters.autogen import seams
 from ccs_core import CoherenceAdapterCore, Conflict, View
-from ccs_core.concurrency import offload
+from ccs_core.concurrency import offload, setting
 from ccs_core.ledger.model import Head
 from ccs_core.views.current import acting
 from ccs_core.views.writer import Writer
@@ -25,14 +25,9 @@ _TRIES = 3
 _inside: ContextVar[tuple[object, ...]] = ContextVar("ccs_autogen_inside", default=())
 
 
-@contextmanager
-def unguarded(*things: object) -> Iterator[None]:
+def unguarded(*things: object) -> AbstractContextManager[None]:
     """While we call an object's own method, what that calls on the object is not guarded again."""
-    token = _inside.set((*_inside.get(), *things))
-    try:
-        yield
-    finally:
-        _inside.reset(token)
+    return setting(_inside, (*_inside.get(), *things))
 
 
 def is_unguarded(thing: object) -> bool:

@@ -103,7 +103,7 @@ class GuardedEntries(GuardedMemory):
 
     def _append(self, writer: Writer, call: Intent, content: MemoryContent) -> None:
         entry, text = to_entry(content), words(content)
-        seen = writer.observations.behind(self._key) or writer.observations.basis(self._key)
+        seen = writer.observations.decided_on(self._key)
         agent = _calling_agent()
         shown = self._shown.get(agent, {}).copy() if agent else {}
         repeats = [version for version, facts in shown.items() if any(f in text for f in facts)]

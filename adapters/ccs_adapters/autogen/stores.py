@@ -109,7 +109,7 @@ class JournalSource(EntriesSource):
 
     def load(self, item: str) -> Any:
         key = self.key(item)
-        head = self._ledger.heads([key])[key]
+        head = self._ledger.head(key)
         if not head.version:
             return {"id": "whatever it held before it was guarded"}
         payload = head.payload

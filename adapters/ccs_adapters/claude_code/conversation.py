@@ -14,7 +14,6 @@ from ccs_core.protocol.values import ABSENT, Payload, encode
 from ccs_core.protocol.wording import NOTICE, quote, quoted_block
 from ccs_core.sources.in_place import check_write, record_write
 from ccs_core.sources.managed import ManagedFiles
-from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
 from ccs_core.views.writer import Writer
 
@@ -94,7 +93,7 @@ class Conversation:
         self._ledger.trace.add(event("read", self._agent.author, key, version, None, **detail))
 
     def _record(self, key: str, call: FileCall, begun: int | None) -> str | None:
-        head, writer = self._ledger.heads([key])[key], self._writer()
+        head, writer = self._ledger.head(key), self._writer()
         begun = head.version if begun is None else begun
         found = self._engine.keyspace.load(key)
         meant = call.result((self._ledger.payload(key, begun) or ABSENT).plain())
@@ -131,7 +130,7 @@ class Conversation:
 
     def _writer(self) -> Writer:
         observations = Observations(self._turns.starting_point())
-        return Writer(self._engine, self._agent.author, observations, Fences())
+        return Writer(self._engine, self._agent.author, observations)
 
     def _keep(self, writer: Writer, key: str) -> None:
         """At once: Claude Code runs a batch's writes in order, and each may build on the last."""

@@ -135,7 +135,7 @@ class Checks:
             return None
         for former in self._formers:
             if self._repeats(plan, former):
-                head = self._records.heads([former.record.id])[former.record.id]
+                head = self._records.head(former.record.id)
                 if head.version != former.version and not self._is_back(former, head):
                     conflict = stale(self._records.engine, former.version, head)
                     return self._object(conflict, plan, head, former.version)

@@ -66,7 +66,7 @@ def erase(store: Store, save: Save) -> None:
     if save.key:
         with suppress(LedgerError):
             ledger = store.records.engine.ledger
-            ledger.purge({save.key: ledger.heads([save.key])[save.key].version}, thorough=False)
+            ledger.purge({save.key: ledger.head(save.key).version}, thorough=False)
 
 
 def failed(store: Store, caller: Caller, save: Save, error: BaseException) -> None:

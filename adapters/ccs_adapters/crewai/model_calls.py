@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from ccs_adapters.crewai import seams
-from ccs_adapters.crewai.runs import Run, enclosing, running, setting
+from ccs_adapters.crewai.runs import Run, enclosing, running
+from ccs_core.concurrency import setting
 from ccs_core.protocol.seen import join
 
 

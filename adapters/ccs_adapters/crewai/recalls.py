@@ -16,6 +16,7 @@ from ccs_adapters.crewai.runs import running
 from ccs_adapters.crewai.scopes import report_miss
 from ccs_adapters.crewai.storage import noting_queries, store_of
 from ccs_adapters.crewai.store import Caller, Search, Store
+from ccs_core.concurrency import setting
 from ccs_core.ledger.model import Head
 from ccs_core.views.current import acting
 from ccs_core.views.view import observe, trace_search
@@ -49,11 +50,8 @@ def recall_slice(original: Any, view: Any, /, *args: Any, **kwargs: Any) -> Any:
     if store is None:
         return original(view, *args, **kwargs)
     searches: list[Search] = []
-    token = _slice.set(searches)
-    try:
+    with setting(_slice, searches):
         matches = original(view, *args, **kwargs)
-    finally:
-        _slice.reset(token)
     asked = seams.arguments(original, *args, **kwargs)
     searches = [
         s

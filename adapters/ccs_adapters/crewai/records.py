@@ -19,6 +19,7 @@ from crewai.memory.types import MemoryRecord
 from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.backends import Backend, as_json
 from ccs_core import InvalidInput
+from ccs_core.concurrency import setting
 from ccs_core.ledger.model import Head
 from ccs_core.protocol.values import Payload
 from ccs_core.sources.source import MISSING, Source
@@ -153,11 +154,8 @@ class Records(Source):
             self.finish()
             loaded = dict.fromkeys(ids) | {record.id: record for record in backend.fetch(ids)}
             batch = _Batch(self, backend, loaded)
-            token = _batch.set(batch)
-            try:
+            with setting(_batch, batch):
                 yield batch
-            finally:
-                _batch.reset(token)
 
     def heads(self, ids: Collection[str]) -> dict[str, Head]:
         """By id, in step with the storage."""
@@ -166,6 +164,9 @@ class Records(Source):
         with self._prefetched(self._backend, ids):
             heads = self.engine.keyspace.heads([self.key(id_) for id_ in ids])
         return {id_: heads[self.key(id_)] for id_ in ids}
+
+    def head(self, id_: str) -> Head:
+        return self.heads([id_])[id_]
 
     def heads_of(self, found: Sequence[MemoryRecord]) -> dict[str, Head]:
         """The heads of records just read. Those that the ledger has as they are cost no query."""

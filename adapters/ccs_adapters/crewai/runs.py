@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from crewai import Crew
 
@@ -12,11 +12,9 @@ from ccs_adapters.crewai import forgetting, seams
 from ccs_adapters.crewai.storage import guard_memory, store_of
 from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard, GuardedAgent
-from ccs_core.concurrency import offload
+from ccs_core.concurrency import offload, setting
 from ccs_core.ledger.model import new_id
 from ccs_core.views.current import acting
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -58,15 +56,6 @@ requested: ContextVar[Request | None] = ContextVar("ccs_crewai_request", default
 kicked_off: ContextVar[Kickoff | None] = ContextVar("ccs_crewai_kickoff", default=None)
 enclosing: ContextVar[Guard | None] = ContextVar("ccs_crewai_guard", default=None)
 """Whatever runs inside something guarded, such as a crew that a flow builds, is guarded too."""
-
-
-@contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 def own_guard(target: Any) -> Guard | None:

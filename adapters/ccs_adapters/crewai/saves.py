@@ -6,8 +6,8 @@ launder the stale fact, so the save is refused and the caller told.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -27,13 +27,12 @@ from ccs_adapters.crewai.store import Caller, Recollection, Store
 from ccs_core import CoherenceError, Conflict, StaleView, VersionConflict, View
 from ccs_core.calls import ToolCall
 from ccs_core.concurrency import caller as running_caller
-from ccs_core.concurrency import on_behalf_of
+from ccs_core.concurrency import on_behalf_of, setting
 from ccs_core.ledger.model import Head, Write
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.views.current import acting
-from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
 from ccs_core.views.writer import Writer
 
@@ -61,15 +60,6 @@ class _Job:
 _job: ContextVar[_Job | None] = ContextVar("ccs_crewai_job", default=None)
 
 
-@contextmanager
-def _handing_over(job: _Job) -> Iterator[None]:
-    token = _job.set(job)
-    try:
-        yield
-    finally:
-        _job.reset(token)
-
-
 def _new_job(memory: Memory, store: Store, asked: dict[str, Any], call: ToolCall | None) -> _Job:
     caller, latest = store.caller(call), forgetting.latest(store)
     options = {name: asked[name] for name in _OPTIONS}
@@ -83,7 +73,7 @@ def remember(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any
     store = store_of(memory)
     if store is None or memory.read_only:
         return original(memory, *args, **kwargs)
-    with _handing_over(_new_job(memory, store, seams.arguments(original, *args, **kwargs), None)):
+    with setting(_job, _new_job(memory, store, seams.arguments(original, *args, **kwargs), None)):
         return original(memory, *args, **kwargs)
 
 
@@ -105,7 +95,7 @@ def remember_many(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -
     except CoherenceError as error:  # CrewAI swallows what an automatic save raises.
         log.error("A background save could not be queued: %s", error)
         raise
-    with _handing_over(job):
+    with setting(_job, job):
         result = original(memory, *args, **kwargs)
     # A model must hear of a refusal while it can still act on it.
     if isinstance(acting.get(), ToolCall) and not store.observe_only:
@@ -162,7 +152,7 @@ def retry(memory: Memory, store: Store) -> list[MemoryRecord]:
     failure: Exception | None = None
     for save in journal.entries(store):
         seen = {records.key(id_): Seen(version, looked=True) for id_, version in save.seen.items()}
-        writer = Writer(records.engine, Author(save.agent, "retry"), Observations(seen), Fences())
+        writer = Writer(records.engine, Author(save.agent, "retry"), Observations(seen))
         job = _Job(store, Caller(View(writer), Recollection(), is_model=True), save)
         try:
             _carry_out(memory, job)
@@ -253,7 +243,7 @@ def _give_up(job: _Job, plans: Sequence[Plan]) -> NoReturn:
     records, kept = job.store.records, []
     for plan in plans:
         if plan.result and not job.save.key:
-            head = records.heads([plan.result.id])[plan.result.id]
+            head = records.head(plan.result.id)
             fact = value_of(plan.result) | {"content": plan.content}
             kept.append(Write(head, records.engine.keyspace.encode(head.key, fact), "write"))
     job.caller.writer.refuse(too_busy(), kept)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 from functools import partial
-from typing import Any, Self
+from typing import Any
 from weakref import WeakValueDictionary
 
 from crewai.memory.types import MemoryRecord, embed_texts
@@ -17,9 +17,9 @@ from ccs_adapters.crewai import forgetting, journal, seams
 from ccs_adapters.crewai.backends import Backend, Criteria, Vector
 from ccs_adapters.crewai.records import Records
 from ccs_adapters.crewai.store import Store
-from ccs_core import InvalidInput
 from ccs_core.calls import Guard
-from ccs_core.concurrency import offload
+from ccs_core.concurrency import Uncopied, offload, setting
+from ccs_core.core import require_one_ledger
 from ccs_core.sources.marker import claim, marker_path
 from ccs_core.sources.source import in_memory_name
 
@@ -34,7 +34,7 @@ _unnamed: WeakValueDictionary[int, Store] = WeakValueDictionary()
 """By the id of the storage, which each keeps alive."""
 
 
-class GuardedStorage:
+class GuardedStorage(Uncopied):
     """Reads are current across processes, and writes go through the ledger."""
 
     def __init__(self, store: Store) -> None:
@@ -92,19 +92,13 @@ class GuardedStorage:
     async def adelete(self, *args: Any, **kwargs: Any) -> int:
         return await offload(self.delete, *args, **kwargs)
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
 
 @contextmanager
 def noting_queries() -> Iterator[list[Vector]]:
     """The vectors that are searched for inside, in any of the threads that CrewAI starts."""
     queries: list[Vector] = []
-    token = _queries.set(queries)
-    try:
+    with setting(_queries, queries):
         yield queries
-    finally:
-        _queries.reset(token)
 
 
 def store_of(memory: Memory) -> Store | None:
@@ -143,9 +137,5 @@ def guard_memory(memory: Memory, guard: Guard, name: str | None = None) -> Store
 
 
 def require_same_ledger(store: Store, guard: Guard) -> None:
-    ledger = store.records.engine.ledger
-    if guard.core.engine.named and guard.core.engine.ledger.id != ledger.id:
-        raise InvalidInput(
-            f"This memory is guarded by the ledger {ledger.url}, not by {guard.core.url}. "
-            "Two ledgers would miss each other's writes."
-        )
+    if guard.core.engine.named:
+        require_one_ledger("This memory", store.records.engine, guard.core.engine)

@@ -13,8 +13,6 @@ from ccs_core.calls import Guard, ToolCall
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.seen import Seen
 from ccs_core.views.current import Acting, acting
-from ccs_core.views.lease import Fences
-from ccs_core.views.observations import Observations
 from ccs_core.views.view import writer_of
 from ccs_core.views.writer import Writer
 
@@ -51,9 +49,7 @@ class Caller:
         return writer_of(self.view)
 
     def seen(self, key: str) -> Seen | None:
-        """For a tool, what its model saw, even if the tool has looked again since."""
-        observations = self.writer.observations
-        return observations.behind(key) or observations.basis(key)
+        return self.writer.observations.decided_on(key)
 
     def trace(self, kind: str, key: str, version: int | None = None, **detail: object) -> None:
         trace = self.writer.engine.ledger.trace
@@ -89,7 +85,7 @@ class Store:
 
     def keeper(self, caller: Caller) -> View:
         """Writes the adapter's own keys in the caller's name, without adding them to its view."""
-        return View(Writer(self.records.engine, caller.writer.author, Observations(), Fences()))
+        return View(Writer(self.records.engine, caller.writer.author))
 
     def seen_by(self, caller: Caller) -> dict[str, int]:
         """Record id → the version that the caller holds."""

@@ -13,8 +13,9 @@ from typing import Any
 from crewai.utilities.string_utils import sanitize_tool_name
 
 from ccs_adapters.crewai import seams
-from ccs_adapters.crewai.runs import Request, Run, requested, running, setting
+from ccs_adapters.crewai.runs import Request, Run, requested, running
 from ccs_core.calls import ToolCall
+from ccs_core.concurrency import setting
 from ccs_core.views.current import acting
 
 _OWN_ENTRIES = "coherent:"

@@ -42,7 +42,7 @@ def update(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
             return result
         id_ = edit.before.id
         with records.locked():
-            head = records.heads([id_])[id_]
+            head = records.head(id_)
             if not records.holds(head, edit.before):
                 continue
             change = records.change(caller.writer, id_, edit.after)

@@ -176,9 +176,7 @@ class Call(ToolCall):
         """With no hook to catch it, a conflict has to find its own way to the model."""
         if conflict and not self.hooked:
             seams.make_tool_error(conflict)
-        super()._report(key, conflict)
-
-    _report = report
+        super().report(key, conflict)
 
     def answers(self, result: object) -> list[ToolMessage]:
         """The call's own messages in a tool's result, or in a task's writes."""

@@ -1,7 +1,7 @@
 """Around a model call and around a tool call, for the middleware and for `coherent(graph)`."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Unpack
 
@@ -16,7 +16,7 @@ from ccs_adapters.langgraph.runs import Here, Task, task_of
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_core.calls import Guard, GuardOptions
 from ccs_core.calls.tool_call import conflict_in
-from ccs_core.concurrency import offload
+from ccs_core.concurrency import offload, setting
 from ccs_core.views.current import acting
 from ccs_core.views.engine import Engine
 
@@ -102,13 +102,8 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
         return _reply(call, result, error)
 
 
-@contextmanager
-def acting_as(guard: Guard, place: Task | Call) -> Iterator[None]:
-    token = acting.set(Here(guard, place))
-    try:
-        yield
-    finally:
-        acting.reset(token)
+def acting_as(guard: Guard, place: Task | Call) -> AbstractContextManager[None]:
+    return setting(acting, Here(guard, place))
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from langgraph.store.base import (
 from ccs_adapters.langgraph import queries
 from ccs_adapters.langgraph.names import Namespace, name_prefixes, split_name
 from ccs_adapters.langgraph.store import GuardedStore
-from ccs_core.core import CoherenceAdapterCore
+from ccs_core.core import CoherenceAdapterCore, check_core
 from ccs_core.ledger.model import Head
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.values import require_positive
@@ -47,10 +47,9 @@ class CCSStore(GuardedStore):
                 "CCSStore has no semantic index. Guard a store that has one instead, as in "
                 "coherent(InMemoryStore(index=...))."
             )
+        check_core(core)
         if core is None:
             core = CoherenceAdapterCore(url, strategy or "lazy", **settings)
-        elif not isinstance(core, CoherenceAdapterCore):
-            raise InvalidInput(f"core= takes a CoherenceAdapterCore, not {core!r}.")
         elif url is not None or settings or strategy not in (None, core.engine.policy.strategy):
             raise InvalidInput("A core has its own URL and settings. Pass either it or those.")
         super().__init__(core, OWN_STORE)

@@ -13,7 +13,6 @@ from ccs_core.ledger.model import new_id
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen
 from ccs_core.views.engine import Engine
-from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
 from ccs_core.views.view import View
 from ccs_core.views.writer import Writer
@@ -63,7 +62,7 @@ class Scope:
         view = self._views.get(store)
         if view is None:
             seen = self.observations.setdefault(store, CallerObservations(self, store))
-            writer = Writer(engine, Author("application", new_id()), seen, Fences())
+            writer = Writer(engine, Author("application", new_id()), seen)
             view = self._views.setdefault(store, View(writer))
         return view
 

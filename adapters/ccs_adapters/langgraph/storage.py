@@ -11,7 +11,7 @@ from langgraph.store.base import BaseStore
 from pydantic_core import to_jsonable_python
 
 from ccs_core.concurrency import wait_for
-from ccs_core.core import CoherenceAdapterCore, default_core
+from ccs_core.core import CoherenceAdapterCore, default_core, require_one_ledger
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.values import check_label
 from ccs_core.sources.marker import claim, marker_path
@@ -45,11 +45,9 @@ def identify(store: BaseStore, core: CoherenceAdapterCore | None, name: str | No
     if store not in _in_memory:
         _in_memory[store] = in_memory_name("langgraph"), core or default_core()
     name, first = _in_memory[store]
-    if core is not None and core.engine.ledger.id != first.engine.ledger.id:
-        raise InvalidInput(
-            f"This store is guarded by the ledger {first.url}, not by {core.url}. Two ledgers "
-            "would miss each other's writes."
-        )
+    if core is not None:
+        require_one_ledger("This store", first.engine, core.engine)
+
     return Storage(core or first, name, as_json)
 
 

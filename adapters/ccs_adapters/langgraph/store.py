@@ -28,7 +28,7 @@ from ccs_adapters.langgraph.conversation import Call
 from ccs_adapters.langgraph.names import Namespace, item_name, name_prefixes
 from ccs_adapters.langgraph.runs import Task, locate
 from ccs_core.calls import Guard
-from ccs_core.concurrency import offload, twin
+from ccs_core.concurrency import Uncopied, offload, twin
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.ledger.model import Head
 from ccs_core.protocol.errors import InvalidInput
@@ -71,7 +71,7 @@ def _through_batch(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-class GuardedStore(BaseStore):
+class GuardedStore(BaseStore, Uncopied):
     def __init__(self, core: CoherenceAdapterCore, prefix: str) -> None:
         seams.verify()
         self.core = core
@@ -241,9 +241,6 @@ class GuardedStore(BaseStore):
         self, writer: Writer, changes: Sequence[Change], puts: Mapping[str, PutOp]
     ) -> Mapping[str, Head]:
         return writer.commit(changes)
-
-    def __deepcopy__(self, memo: object) -> "GuardedStore":
-        return self
 
 
 def _model_is_told(place: object) -> bool:

@@ -12,7 +12,7 @@ from ccs_adapters.langgraph.graph import Wrapping, guard_graph, tools_in, wrappi
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_adapters.langgraph.wrapped_store import WrappedStore
 from ccs_core.calls import Guard, GuardOptions
-from ccs_core.core import CoherenceAdapterCore
+from ccs_core.core import CoherenceAdapterCore, check_core
 from ccs_core.protocol.errors import InvalidInput
 
 log = logging.getLogger("ccs")
@@ -38,8 +38,7 @@ def coherent(
     """
     seams.verify()
     core = options.get("core")
-    if not isinstance(core, CoherenceAdapterCore | None):
-        raise InvalidInput(f"core= takes a CoherenceAdapterCore, not {core!r}.")
+    check_core(core)
     if isinstance(target, BaseStore):
         if extra := sorted(options.keys() - {"core"}) or ["retries"] * (retries is not None):
             raise InvalidInput(f"A store takes only core= and name=, not {extra[0]}=.")

@@ -26,7 +26,7 @@ from ccs_adapters.langgraph.ledger_store import times_of
 from ccs_adapters.langgraph.names import Namespace, item_name, split_name
 from ccs_adapters.langgraph.storage import as_sqlite, identify
 from ccs_adapters.langgraph.store import GuardedStore
-from ccs_core.concurrency import wait_for
+from ccs_core.concurrency import setting, wait_for
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.ledger.model import Head
 from ccs_core.sources.source import MISSING, Source
@@ -134,14 +134,11 @@ class WrappedStore(GuardedStore):
         return f"<guarded {type(self._inner).__name__} on {self.core.url}>"
 
     def _run(self, ops: Iterable[Op]) -> list[Result]:
-        token = _client.set((self._source.name, self._inner))
-        try:
+        with setting(_client, (self._source.name, self._inner)):
             if not self._attached:  # Not earlier: it may use the store, which may not be set up.
                 self._source = self._engine.attach(self._source)
                 self._source.client, self._attached = self._inner, True
             return super()._run(ops)
-        finally:
-            _client.reset(token)
 
     def _get(self, view: View, key: str, op: GetOp) -> Item | None:
         item: Item | None = self._source.ask(op)
@@ -196,8 +193,5 @@ class WrappedStore(GuardedStore):
     def _commit(
         self, writer: Writer, changes: Sequence[Change], puts: Mapping[str, PutOp]
     ) -> Mapping[str, Head]:
-        token = _puts.set(puts)
-        try:
+        with setting(_puts, puts):
             return writer.commit(changes)
-        finally:
-            _puts.reset(token)

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any
@@ -14,6 +14,7 @@ from agents.memory import OpenAIConversationsSession, OpenAIResponsesCompactionS
 from agents.memory import session as session_module
 
 from ccs_core import MissingDependency
+from ccs_core.concurrency import setting
 
 SUPPORTED = "openai-agents>=0.20,<0.29"
 
@@ -119,14 +120,9 @@ def pass_window(patched: object, original: object) -> None:
         window.reader = original
 
 
-@contextmanager
-def without_window() -> Iterator[None]:
+def without_window() -> AbstractContextManager[None]:
     """Keep a read of our own from being taken for the runner's."""
-    token = _WINDOW.set(None)
-    try:
-        yield
-    finally:
-        _WINDOW.reset(token)
+    return setting(_WINDOW, None)
 
 
 VALIDATED_POP = "_pop_item_with_validation"

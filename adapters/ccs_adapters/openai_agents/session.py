@@ -22,8 +22,9 @@ from ccs_adapters.openai_agents.compaction import guard_compaction
 from ccs_adapters.openai_agents.history import History
 from ccs_adapters.openai_agents.runs import run_of
 from ccs_adapters.openai_agents.storage import METHODS, Place, layers, locate
-from ccs_core import CoherenceAdapterCore, InvalidInput, StaleView
-from ccs_core.concurrency import offload, wait_for
+from ccs_core import CoherenceAdapterCore, StaleView
+from ccs_core.concurrency import offload, setting, wait_for
+from ccs_core.core import require_one_ledger
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen
 from ccs_core.sources.sequence import ItemSequence, OpenSequence, Reader, Snapshot
@@ -46,8 +47,9 @@ def guard_session(session: Any, core: CoherenceAdapterCore | None, name: str | N
         if not hasattr(storage, "__dict__"):
             storage = vars(outer[-1])["underlying_session"] = _StandIn(storage)
         guarded = vars(storage)[_MARK] = GuardedSession(storage, place)
-    elif core is not None and core.engine.ledger.id != guarded.place.core.engine.ledger.id:
-        raise InvalidInput(f"This session is already guarded by {guarded.place.core.url}.")
+    elif core is not None:
+        require_one_ledger("This session", guarded.place.core.engine, core.engine)
+
     for layer in reversed(outer):
         if _MARK not in vars(layer):
             vars(layer)[_MARK] = guarded
@@ -117,11 +119,8 @@ class GuardedSession:
         """Join the visit that an outer layer has begun, or begin one."""
         visit = self._current() or await self._begin(wrapper)
         visit = replace(visit, **details) if details else visit
-        token = visiting.set(visit)
-        try:
+        with setting(visiting, visit):
             yield visit
-        finally:
-            visiting.reset(token)
 
     def _current(self) -> Visit | None:
         visit = visiting.get()

@@ -7,8 +7,8 @@ from urllib.parse import quote
 from agents.memory import OpenAIConversationsSession
 
 from ccs_adapters.openai_agents import seams
-from ccs_core import CoherenceAdapterCore, InvalidInput
-from ccs_core.core import default_core
+from ccs_core import CoherenceAdapterCore
+from ccs_core.core import check_core, default_core
 from ccs_core.protocol.values import RESERVED, check_label
 from ccs_core.sources.marker import claim, marker_path
 from ccs_core.sources.source import in_memory_name
@@ -46,8 +46,7 @@ def _inner(session: object) -> Any:
 
 
 def locate(storage: Any, core: CoherenceAdapterCore | None, name: str | None) -> Place:
-    if not isinstance(core, CoherenceAdapterCore | None):
-        raise InvalidInput(f"core= takes a CoherenceAdapterCore, not {core!r}.")
+    check_core(core)
     where, table, session_id = _address(storage)
     if name is not None:
         check_label("A session's name", name)

@@ -21,7 +21,6 @@ from ccs_core.protocol.diff import render
 from ccs_core.protocol.errors import Conflict, InvalidInput
 from ccs_core.protocol.records import CURRENT, Author, Event
 from ccs_core.protocol.values import check_key
-from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
 from ccs_core.views.view import View, observe
 from ccs_core.views.writer import Writer
@@ -155,7 +154,7 @@ class _Player:
             then = stage.heads.get((key, version), Head(key))
             head = then if then.key == key else head
         view = Observations()
-        record = observe(View(Writer(stage.core.engine, _author(event), view, Fences())), head)
+        record = observe(View(Writer(stage.core.engine, _author(event), view)), head)
         stage.seen[event.agent, event.run, key, version] = (live, view.basis(live))
         self._last_read[event.agent, event.run, key] = head
         if key not in self._found.get(_author(event), ((),))[0]:
@@ -204,8 +203,8 @@ class _Player:
         if undo and stage.newest.get(key) == event.version and head.version != undo[1].version:
             write = Write(undo[1]._replace(top=head.version - 1), head.payload, "write")
             stage.ledger.refusals.keep(_author(event), "source_failed", [write])
-            stage.ledger.abort([write])
-            stage.ledger.mark([undo[1]])
+            stage.ledger.applies.abort([write])
+            stage.ledger.applies.mark([undo[1]])
             stage.newest[key] = undo[0]
         self._note(event, event, "recorded")
 

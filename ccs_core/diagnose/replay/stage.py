@@ -10,18 +10,16 @@ from ccs_core.diagnose.export import NO_LIMITS
 from ccs_core.diagnose.incident import Content, Incident, refused_in
 from ccs_core.diagnose.timeline import COMMITS, makes_version
 from ccs_core.ledger.model import Commit, Head, Write
-from ccs_core.ledger.retention import Retention
+from ccs_core.ledger.retention import KEEP_ALL
 from ccs_core.protocol.records import Author, Event, Standing
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import ABSENT, Payload, encode
-
-_KEEP_ALL = Retention(versions=10**14, refused=10**14, events=10**14, days=10**5)
 
 
 class Stage:
     def __init__(self, incident: Incident, events: Sequence[Event]) -> None:
         self.incident = incident
-        self.core = CoherenceAdapterCore("memory://", limits=NO_LIMITS, retention=_KEEP_ALL)
+        self.core = CoherenceAdapterCore("memory://", limits=NO_LIMITS, retention=KEEP_ALL)
         self.ledger = self.core.engine.ledger
         self.refused = refused_in(events, incident.refusals)
         self.heads: dict[tuple[str, int], Head] = {}
@@ -85,13 +83,13 @@ class Stage:
         return head
 
     def head(self, key: str) -> Head:
-        return self.ledger.heads([key])[key]
+        return self.ledger.head(key)
 
     def latest(self, count: int) -> list[Event]:
         """The events of the commit that was just made."""
         query = """SELECT at, kind, agent, run, key, version, rested_on, detail
             FROM {ccs}trace ORDER BY seq DESC LIMIT ?"""
-        rows = self.ledger.database.read(lambda sql: sql.rows(query, count))
+        rows = self.ledger.database.rows(query, count)
         return [Event._make((*row[:-1], json.loads(row[-1] or "{}"))) for row in rows]
 
     def skip_to(self, key: str, version: int) -> None:

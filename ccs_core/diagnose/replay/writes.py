@@ -18,7 +18,6 @@ from ccs_core.protocol.records import Author, Event, Standing, Version
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import Payload
 from ccs_core.views.judge import SUPERSEDE, Change
-from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
 from ccs_core.views.writer import Conditions, Writer
 
@@ -139,7 +138,7 @@ class Writes:
         view = Observations({a.change.key: a.change.basis for a in attempts if a.change.basis})
         first = attempts[0].event if attempts else None
         author = Author(first.agent, first.run) if first else Author("", "")
-        writer = _Quiet(replace(engine, policy=policy), author, view, Fences())
+        writer = _Quiet(replace(engine, policy=policy), author, view)
         conflict = None
         try:
             writer.commit(list({a.change.key: a.change for a in attempts}.values()), conditions)

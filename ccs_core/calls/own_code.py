@@ -1,0 +1,36 @@
+"""Code that acts for itself, such as a custom agent's turn or a flow's methods."""
+
+from contextlib import AbstractContextManager
+
+from ccs_core.calls.agent import GuardedAgent
+from ccs_core.concurrency import Uncopied, setting
+from ccs_core.views.current import acting
+from ccs_core.views.engine import Engine
+from ccs_core.views.observations import Observations
+from ccs_core.views.view import View
+from ccs_core.views.writer import Writer
+
+
+class OwnCode(Uncopied):
+    """There is no model to tell apart from its tools, so each read is the agent's at once."""
+
+    def __init__(self, agent: GuardedAgent) -> None:
+        self.agent = agent
+        self._seen: dict[str, Observations] = {}
+
+    @property
+    def engine(self) -> Engine:
+        return self.agent.engine
+
+    def view_on(self, engine: Engine) -> View:
+        turns = self.agent.turns_on(engine)
+        if engine.ledger.id not in self._seen:
+            seen = Observations(turns.starting_point(), turns.show)  # type: ignore[arg-type]
+            self._seen.setdefault(engine.ledger.id, seen)
+        return View(Writer(engine, self.agent.author, self._seen[engine.ledger.id], turns.fences))
+
+    def views(self) -> list[View]:
+        return [self.view_on(turns.engine) for turns in self.agent.all_turns()]
+
+    def current(self) -> AbstractContextManager[None]:
+        return setting(acting, self)

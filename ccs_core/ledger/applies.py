@@ -1,0 +1,64 @@
+"""How far each write has got into its source. The write-through keeps its place here."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from ccs_core.ledger.database import Database, Sql
+from ccs_core.ledger.model import Head, Write
+from ccs_core.protocol.values import Payload
+
+
+class Applies:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def mark(
+        self, heads: Iterable[Head], held: Mapping[str, str] | None = None, *, durable: bool = True
+    ) -> bool:
+        """Record what the source holds: each head's value, unless `held` says otherwise.
+
+        Returns False if one of the heads is no longer current; that one is left as it is.
+        """
+        rows = sorted(
+            (head.key, head.version, (held or {}).get(head.key, head.payload.digest))
+            for head in heads
+        )
+        query = "UPDATE {ccs}heads SET held = ? WHERE key = ? AND version = ?"
+        return self._database.write(
+            lambda sql: sum(sql.change(query, d, key, v) for key, v, d in rows) == len(rows),
+            durable=durable,
+        )
+
+    def note_retry(self, head: Head) -> None:
+        """Say that this version is about to be applied again, while its writer may be alive."""
+        if self._database.doubt:  # Otherwise a lock is lost only by dying.
+            query = "UPDATE {ccs}versions SET retried_at = {now} WHERE key = ? AND version = ?"
+            self._database.write(lambda sql: sql.change(query, head.key, head.version))
+
+    def may_land_late(self, key: str, content: Payload) -> bool:
+        """Whether someone who has lost the key's lock may have been applying this just now."""
+        query = """SELECT 1 FROM {ccs}versions
+            WHERE key = ? AND digest = ? AND retried_at > {now} - ? LIMIT 1"""
+        doubt = self._database.doubt
+        return bool(doubt and self._database.rows(query, key, content.digest, doubt))
+
+    def abort(self, writes: Sequence[Write]) -> None:
+        """Take back writes that their source would not accept. Their version numbers stay spent.
+
+        The source may hold either value now, so each key is left as an unfinished write of
+        the old one.
+        """
+
+        def work(sql: Sql) -> None:
+            sql.lock_heads([write.key for write in writes])
+            for write in writes:
+                old = write.over
+                if sql.change(
+                    """UPDATE {ccs}heads SET version = ?, digest = ?, held = ?, created_at = ?,
+                    ttl = ?, expires_at = {now} + ? WHERE key = ? AND version = ?""",
+                    *(old.version, old.payload.digest, write.payload.digest, old.created_at),
+                    *(old.ttl, old.ttl, write.key, write.version),
+                ):
+                    query = "DELETE FROM {ccs}versions WHERE key = ? AND version = ?"
+                    sql.change(query, write.key, write.version)
+
+        self._database.write(work)
