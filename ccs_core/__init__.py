@@ -59,23 +59,23 @@ __all__ = [
 
 if not TYPE_CHECKING:
     # Loaded on first use: the Claude Code hook starts for every tool call, and most need no ledger.
-    _MODULES = (
-        "protocol.errors",
-        "protocol.records",
-        "protocol.values",
-        "core",
-        "calls.effects",
-        "ledger.retention",
-        "sources.volume",
-        "sources.watcher",
-        "views.view",
-    )
+    _HOMES = {
+        "CoherenceAdapterCore": "core",
+        "CoherentVolume": "sources.volume",
+        "Limits": "protocol.values",
+        "Record": "protocol.records",
+        "Retention": "ledger.retention",
+        "State": "protocol.records",
+        "View": "views.view",
+        "Watcher": "sources.watcher",
+        "requires_current": "calls.effects",
+    }
 
     def __getattr__(name):
-        for module in _MODULES if name in __all__ else ():
-            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
-                return globals().setdefault(name, found)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = import_module(f"{__name__}.{_HOMES.get(name, 'protocol.errors')}")
+        return globals().setdefault(name, getattr(home, name))
 
     def __dir__():
         return sorted({*globals(), *__all__})

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 if TYPE_CHECKING:  # asyncio is slow to import, and sync users never need it.
     from asyncio import AbstractEventLoop
@@ -29,7 +29,8 @@ def _running_loop() -> "AbstractEventLoop | None":
 
 def caller() -> object:
     """The task that is running, or that we are working for; otherwise the thread."""
-    loop = _running_loop()
+    events = sys.modules.get("asyncio.events")
+    loop = events and events._get_running_loop()
     task = sys.modules["asyncio"].current_task(loop) if loop else _caller.get()
     return task or threading.current_thread()
 
@@ -67,18 +68,29 @@ class Uncopied:
 class PerCaller(Generic[T]):
     """A mapping in which a thread or task finds its own entry first, and else the shared one."""
 
+    __slots__ = ("__weakref__", "_own", "shared")
+
     def __init__(self, shared: dict[str, T] | None = None) -> None:
         self.shared = shared or {}
-        self._own: WeakKeyDictionary[object, dict[str, T]] = WeakKeyDictionary()
+        # A weak dictionary in all but name: the real one would double the cost of a look-up.
+        self._own: dict[ref[object], dict[str, T]] = {}
 
     def own(self) -> dict[str, T]:
         who = caller()
-        found = self._own.get(who)
-        return self._own.setdefault(who, {}) if found is None else found
+        found = self._own.get(ref(who))
+        if found is None:
+            found = self._own.setdefault(ref(who, partial(_drop_caller, ref(self))), {})
+        return found
 
     def get(self, key: str) -> T | None:
-        found = self.own().get(key)
+        own = self._own.get(ref(caller())) if self._own else None
+        found = own.get(key) if own else None
         return self.shared.get(key) if found is None else found
+
+
+def _drop_caller(mapping: ref[PerCaller[Any]], gone: ref[object]) -> None:
+    if (alive := mapping()) is not None:
+        alive._own.pop(gone, None)
 
 
 def offload(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:

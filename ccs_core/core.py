@@ -1,16 +1,14 @@
 """`CoherenceAdapterCore`: one open ledger and its settings."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Literal, Self
 from weakref import WeakValueDictionary, finalize
 
 from ccs_core.concurrency import Uncopied, twin
-from ccs_core.diagnose.audit import Audit, PeriodicAudit, audit
 from ccs_core.diagnose.diagnostics import Diagnostics
-from ccs_core.diagnose.restore import restore
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.retention import Retention
@@ -23,6 +21,7 @@ from ccs_core.views.current import acting
 from ccs_core.views.engine import Engine
 from ccs_core.views.observations import Observations
 from ccs_core.views.policy import OnStale, Policy
+from ccs_core.views.queueing import Queue
 from ccs_core.views.view import View
 from ccs_core.views.writer import Writer
 
@@ -66,7 +65,9 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
         )
         sibling = partial(CoherenceAdapterCore, retention=retention, **vars(policy))
         keyspace = WriteThrough(ledger, limits, purge_on_forget=purge_on_forget)
-        self.engine = Engine(ledger, keyspace, policy, url is not None, sibling)
+        self.engine = Engine(
+            ledger, keyspace, policy, url is not None, sibling, Queue(ledger.locks)
+        )
         """For this package's adapters and commands. It may change in any release."""
         # Tied to the engine, since views outlive the core that made them.
         self._close = finalize(self.engine, Ledger.close, ledger)
@@ -118,27 +119,6 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
             check_key(key, self.engine.policy.limits)
         return list(self.engine.ledger.trace.events(key))
 
-    def restore(
-        self, key: str, version: int | None = None, *, refused: str | None = None
-    ) -> Record:
-        """Write an old version again as a new one; or, by its `id`, a refused write."""
-        check_key(key, self.engine.policy.limits)
-        return restore(self.engine, key, version, refused).record()
-
-    def audit(self, *, repair: bool = False) -> Audit:
-        """Compare each acknowledged write with what its wrapped store holds."""
-        return audit(self.engine, repair=repair)
-
-    def audit_every(
-        self,
-        seconds: float,
-        *,
-        repair: bool = False,
-        report: Callable[[Audit], object] | None = None,
-    ) -> PeriodicAudit:
-        """Audit in the background until `.stop()`. Findings are logged, and passed to `report`."""
-        return PeriodicAudit(self.engine, seconds, repair, report)
-
     def close(self) -> None:
         self._close()
 
@@ -146,8 +126,6 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
     ahistory = twin(history)
     arefused = twin(refused)
     atrace = twin(trace)
-    arestore = twin(restore)
-    aaudit = twin(audit)
     aclose = twin(close)
 
     def __enter__(self) -> Self:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, Literal
 
 from ccs_core.calls.arrivals import Arrivals
@@ -96,48 +95,54 @@ class GuardedAgent(Uncopied):
         """
         ledger = self.engine.ledger
         try:
-            self._pass_gate()
-            notice = self._begin_turn(list(prompt), lasting, history, fresh)
+            if self._gate:
+                self._pass_gate(self._gate)
+            notice = self._begin_turn(list(prompt), lasting, list(history), fresh)
         except Exception as error:
             ledger.trace.add(event("model-call", self.author, error=type(error).__name__))
             raise
         ledger.trace.add(event("model-call", self.author, messages=len(self.context.prompt)))
         ledger.texts.save_if_due()
-        self.engine.vitals.model_called(ledger, self.author.name)
+        if self.engine.watching:
+            self.engine.vitals.model_called(ledger, self.author.name)
         return notice
 
-    def _pass_gate(self) -> None:
-        if self._gate:
-            from ccs_core.diagnose.health import Health
+    def _pass_gate(self, mode: Literal["warn", "raise"]) -> None:
+        from ccs_core.diagnose.health import Health
 
-            Health(self.engine).gate("warn" if self.engine.policy.observe_only else self._gate)
-            self._gate = None
+        Health(self.engine).gate("warn" if self.engine.policy.observe_only else mode)
+        self._gate = None
 
     def _begin_turn(
-        self, prompt: list[str], lasting: bool, history: Iterable[str], fresh: Iterable[str]
+        self, prompt: list[str], lasting: bool, history: list[str], fresh: Iterable[str]
     ) -> str | None:
-        turns, policy = self.all_turns(), self.engine.policy
+        engine, turns = self.engine, self.all_turns()
         for part in turns:
             part.begin()
             self.arrivals.catch_up(part)
         shift = self._chat.advance(prompt, history, fresh)
+        if not (turns or self._words or shift.dropped):
+            pinned = not engine.policy.observe_only and engine.pins.get(engine.ledger)
+            if not pinned:  # It has had nothing to do with memory so far.
+                self.context.prompt = prompt
+                return None
         self.arrivals.look(self._chat, shift)
         with self._mutex:
             paragraphs, self._words = self._words, []
         paragraphs += self._ask_to_read_again(self.context.advance(prompt))
-        if policy.observe_only:
+        if engine.policy.observe_only:
             withhold(turns, self.author)
             paragraphs = []
         else:
-            pinned = self._restore_pins(shift, lasting)
-            eager = policy.strategy == "eager"
-            paragraphs += [*brief(turns, self.author, eager=eager, lasting=lasting), *pinned]
+            restored = self._restore_pins(shift, lasting)
+            eager = engine.policy.strategy == "eager"
+            paragraphs += [*brief(turns, self.author, eager=eager, lasting=lasting), *restored]
             for part in turns:
                 self.arrivals.begin_with(part)
         if shift.dropped:
             text = self.keep_text(shift.dropped, [*prompt, *paragraphs])
             sizes = {"dropped": len(shift.dropped), "left": len(prompt)}
-            self.engine.ledger.trace.add(
+            engine.ledger.trace.add(
                 event("compaction", self.author, None, None, None, **sizes, **text)
             )
         return "\n".join(paragraphs) or None
@@ -166,14 +171,13 @@ class GuardedAgent(Uncopied):
         fresh: Iterable[str] = (),
     ) -> str | None:
         prompt, history = list(prompt), list(history)
-        call = partial(
-            self.before_model_call, prompt, lasting=lasting, history=history, fresh=fresh
-        )
         has_io = self.saved or self._turns or self._gate or not self.engine.pins.known_empty
         # The first compaction asks the ledger for pins, whatever the cache says.
         if has_io or (not self._pinned.has_compacted and self._chat.may_drop(prompt, history)):
-            return await offload(call)
-        return call()
+            return await offload(
+                self.before_model_call, prompt, lasting=lasting, history=history, fresh=fresh
+            )
+        return self.before_model_call(prompt, lasting=lasting, history=history, fresh=fresh)
 
     def _ask_to_read_again(self, dropped: Iterable[tuple[str, int, bool]]) -> list[str]:
         labels = (self.engine.keyspace.label(key) for key, _, relied_on in dropped if relied_on)

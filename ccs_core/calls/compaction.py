@@ -22,17 +22,31 @@ class Chat:
         self.messages: dict[str, None] = {}
         self.fresh: frozenset[str] = frozenset()
         self._hidden: set[str] = set()
+        self._prompt: list[str] = []
         self._begun = False
 
-    def may_drop(self, prompt: Iterable[str], history: Iterable[str]) -> bool:
+    def may_drop(self, prompt: list[str], history: list[str]) -> bool:
+        if self._only_grows(prompt, history):
+            return False
         now = set(prompt)
         return not (now.issuperset(history) and self.messages.keys() - now <= self.fresh)
 
-    def advance(self, prompt: Iterable[str], history: Iterable[str], fresh: Iterable[str]) -> Shift:
-        before, was_fresh = self.messages, self.fresh
+    def _only_grows(self, prompt: list[str], history: list[str]) -> bool:
+        """The usual case: this is the last prompt with more at its end, and nothing is hidden."""
+        last = self._prompt
+        whole = not history or history == prompt[-len(history) :]
+        return whole and bool(last) and prompt[: len(last)] == last
+
+    def advance(self, prompt: list[str], history: list[str], fresh: Iterable[str]) -> Shift:
+        before, was_fresh, self.fresh = self.messages, self.fresh, frozenset(fresh)
+        grows, start, self._prompt = self._only_grows(prompt, history), len(self._prompt), prompt
+        if grows:
+            new = {text: None for text in prompt[start:] if text not in before}
+            before.update(new)
+            self._hidden.clear()
+            return Shift(list(new), ())
         self.messages = now = dict.fromkeys(prompt)
-        self.fresh = frozenset(fresh)
-        hidden = dict.fromkeys(text for text in history if text not in now)
+        hidden = dict.fromkeys([text for text in history if text not in now])
         if not self._begun and len(now) + len(hidden) - len(self.fresh) > _OPENING_MESSAGES:
             self.since = 0
         self._begun = True

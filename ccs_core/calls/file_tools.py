@@ -1,7 +1,6 @@
 """Tools that the user can't change, declared to read or write the file named in an argument."""
 
 import json
-import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import copy_context
@@ -11,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 from ccs_core.calls.effects import NOT_RUN
 from ccs_core.concurrency import Uncopied, if_cancelled
 from ccs_core.ledger.locks import Hold
+from ccs_core.log import log
 from ccs_core.protocol.errors import Conflict, InvalidInput, LedgerError, LimitExceeded
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.in_place import check_write, record_write
@@ -18,8 +18,6 @@ from ccs_core.sources.managed import ManagedFiles, MissingFile
 from ccs_core.sources.paths import AnyPath, spelled
 from ccs_core.views.engine import Engine
 from ccs_core.views.view import View, observe, writer_of
-
-log = logging.getLogger("ccs")
 
 Arguments: TypeAlias = str | PurePath | Sequence[str | PurePath]
 """The name of the argument that holds a path or a list of paths; a `Path` for a fixed file."""
@@ -98,14 +96,12 @@ class HeldFiles:
     """The declared files of one tool call, locked from `begin` until `finish`."""
 
     def __init__(self, declared: Sequence[FileTools], tool: str) -> None:
-        self._declared = [tools for tools in declared if tool in tools.uses]
+        self._declared = declared
         self._tool = tool
         self._holds: list[Hold] = []
         self._written: list[tuple[View, str, _Use]] = []
-        self._missing: set[str] = set()
-
-    def __bool__(self) -> bool:
-        return bool(self._declared)
+        self.missing: set[str] = set()
+        """The files that the tool was to read, and that don't exist."""
 
     def begin(self, view_on: Callable[[Engine], View], arguments: Mapping[str, Any]) -> None:
         """Raises `Conflict`, and holds nothing, if the tool must not run."""
@@ -134,7 +130,7 @@ class HeldFiles:
                 if uses[key] == "read":
                     observe(view, head)
                     if not head.payload.exists:
-                        self._missing.add(key)
+                        self.missing.add(key)
                     continue
                 named = {name for _, name in tools.uses[self._tool]}
                 op, content = _proposal(uses[key], arguments, named)
@@ -148,15 +144,6 @@ class HeldFiles:
         """Let the tool's own code use a volume on the files that are held for it."""
         for hold in self._holds:
             hold.share()
-
-    def missing(self, error: BaseException | None) -> set[str]:
-        """The files whose absence the model hears of, even from a tool that fails with `error`."""
-        keys = set(self._missing)
-        for _ in range(8):
-            if isinstance(error, MissingFile):
-                keys.add(error.key)
-            error = error and (error.__cause__ or error.__context__)
-        return keys
 
     def finish(self, *, failed: bool) -> None:
         """Record what the tool wrote, and let go."""
@@ -176,6 +163,16 @@ class HeldFiles:
         self._written = []
         while self._holds:
             self._holds.pop().release()
+
+
+def missing_files(error: BaseException | None) -> set[str]:
+    """The files whose absence the model hears of from a tool that fails with `error`."""
+    keys = set()
+    for _ in range(8):
+        if isinstance(error, MissingFile):
+            keys.add(error.key)
+        error = error and (error.__cause__ or error.__context__)
+    return keys
 
 
 def _proposal(use: _Use, arguments: Mapping[str, Any], paths: set[Any]) -> tuple[str, str | bytes]:

@@ -12,8 +12,8 @@ from ccs_core.calls.context import Held
 from ccs_core.calls.tool_call import ToolCall
 from ccs_core.concurrency import offload
 from ccs_core.core import CoherenceAdapterCore
-from ccs_core.ledger.ledger import listed
 from ccs_core.ledger.model import Head
+from ccs_core.ledger.prefixes import listed
 from ccs_core.protocol.diff import diff, render
 from ccs_core.protocol.edits import appended
 from ccs_core.protocol.errors import CoherenceError, Conflict, InvalidInput

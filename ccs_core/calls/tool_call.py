@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from ccs_core.calls.effects import check_current
-from ccs_core.calls.file_tools import HeldFiles
+from ccs_core.calls.file_tools import HeldFiles, missing_files
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import Head
@@ -53,7 +53,8 @@ class ToolCall:
         self.id = call_id
         self._arguments = arguments
         self._silent = silent
-        self._files = HeldFiles(() if silent else agent.files, name)
+        declared = [tools for tools in agent.files if name in tools.uses] if agent.files else ()
+        self._files = HeldFiles(declared, name) if declared and not silent else None
         self._mutex = threading.Lock()
         self._forks: dict[str, tuple[Turns, Fork]] = {}
         self._conflicts: dict[str, Conflict] = {}
@@ -81,6 +82,8 @@ class ToolCall:
 
         A refusal that the tool got over by itself, by writing that key after all, doesn't count.
         """
+        if not self._conflicts:
+            return None
         return "\n".join(map(str, list(self._conflicts.values())[:3])) or None
 
     @property
@@ -124,7 +127,8 @@ class ToolCall:
                     self.agent.arrivals.expect(ledger, key, seen.version, head, injected=injected)
 
     def _trace(self, error: BaseException | None) -> None:
-        agent, detail = self.agent, dict[str, object](tool=self.name)
+        agent = self.agent
+        detail: dict[str, object] = {"tool": self.name}
         if self._conflicts:
             detail["refused"] = True
         elif isinstance(error, Exception):
@@ -171,7 +175,8 @@ class ToolCall:
 
     def make_current(self) -> Token[Acting | None]:
         """Make `core.current()` find this call in the running context. See also `current`."""
-        self._files.share()
+        if self._files:
+            self._files.share()
         return acting.set(self)
 
     @contextmanager
@@ -184,22 +189,30 @@ class ToolCall:
 
     def finish(self, error: BaseException | None = None) -> str | None:
         """Join the fork, and return `refusal`. `error` is what the tool raised, if anything."""
-        if conflict := conflict_in(error):
+        if error is not None and (conflict := conflict_in(error)):
             self.report(conflict.key, conflict)
-        self._files.finish(failed=error is not None)
-        heard = not self._silent and not self._conflicts
-        missing = self._files.missing(error) if heard and isinstance(error, Exception) else ()
-        for turns, fork in self.forks():
-            absences = {k: s for k, s in fork.outcome().items() if k in missing} if missing else {}
-            turns.collect(fork.outcome(delivered=heard and error is None) | absences)
-        if heard and error is None:
-            self.deliver()
+        if self._files:
+            self._files.finish(failed=error is not None)
+        if self._forks:
+            self._join(error)
+
         if not self._finished:
             self._finished = True
             self._trace(error)
         if self._silent and self.refusal:
             self.agent.tell(self.refusal)
         return self.refusal
+
+    def _join(self, error: BaseException | None) -> None:
+        heard = not self._silent and not self._conflicts
+        missing: set[str] = set()
+        if heard and isinstance(error, Exception):
+            missing = missing_files(error) | (self._files.missing if self._files else set())
+        for turns, fork in self.forks():
+            absences = {k: s for k, s in fork.outcome().items() if k in missing} if missing else {}
+            turns.collect(fork.outcome(delivered=heard and error is None) | absences)
+        if heard and error is None:
+            self.deliver()
 
     async def afinish(self, error: BaseException | None = None) -> str | None:
         has_io = self.agent.saved or self._files
@@ -213,7 +226,7 @@ class ToolCall:
     def __exit__(self, _type: object, error: BaseException | None, _trace: object) -> bool:
         acting.reset(self._tokens.pop())
         self.finish(error)
-        return conflict_in(error) is not None
+        return error is not None and conflict_in(error) is not None
 
     async def __aenter__(self) -> Self:
         await self.abegin()
@@ -223,7 +236,7 @@ class ToolCall:
     async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> bool:
         acting.reset(self._tokens.pop())
         await self.afinish(error)
-        return conflict_in(error) is not None
+        return error is not None and conflict_in(error) is not None
 
 
 def conflict_in(error: BaseException | None) -> Conflict | None:

@@ -1,15 +1,13 @@
 """One model's view of one ledger, turn by turn."""
 
-import logging
 import threading
 from collections.abc import Mapping
 
+from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.seen import Seen, join
 from ccs_core.views.engine import Engine
 from ccs_core.views.lease import Fences
-
-log = logging.getLogger("ccs")
 
 PENDING = "\x1fpending"
 

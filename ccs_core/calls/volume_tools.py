@@ -5,14 +5,11 @@ from datetime import UTC, datetime
 from inspect import signature
 from typing import Any
 
-from ccs_core.calls.agent import GuardedAgent
-from ccs_core.calls.briefing import brief
 from ccs_core.calls.memory_tools import BASIC_TOOLS, MemoryTool, Tools, as_line, listing, saved
 from ccs_core.concurrency import offload
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Record
 from ccs_core.protocol.wording import quote
-from ccs_core.sources.managed import ManagedFiles
 from ccs_core.sources.volume import CoherentVolume, files_of
 from ccs_core.views.view import writer_of
 
@@ -23,16 +20,6 @@ def volume_tools(volume: CoherentVolume) -> list[MemoryTool]:
     """They take `path` where the others take `key`, and raise every error that they meet."""
     tools = _VolumeTools(volume)
     return [_tool(tools, name) for name in (*BASIC_TOOLS, "reacquire", "history", "status")]
-
-
-def file_news(agent: GuardedAgent, files: ManagedFiles) -> str | None:
-    """Begin a turn and return its notice, where we see a model's calls and never its prompt."""
-    turns = agent.turns_on(files.engine)
-    turns.begin()
-    if files.engine.policy.observe_only:
-        return None
-    files.catch_up(turns.starting_point())
-    return "\n".join(brief([turns], agent.author, eager=False, lasting=True)) or None
 
 
 def _tool(tools: "_VolumeTools", name: str) -> MemoryTool:

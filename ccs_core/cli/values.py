@@ -12,6 +12,7 @@ from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose import restore as restoring
 from ccs_core.protocol import diff as diffs
 from ccs_core.protocol.values import ABSENT
+from ccs_core.protocol.wording import clip
 from ccs_core.sources.addresses import reaching
 
 _refused_option = click.option("--refused", "refusal", metavar="ID", help="From `ccs refused`.")
@@ -22,7 +23,7 @@ def _as_dict(entry: Any) -> dict[str, Any]:
 
 
 def _preview(value: object, *, purged: bool, exists: bool) -> str:
-    return "(purged)" if purged else diffs.clip(repr(value), 60) if exists else "(forgotten)"
+    return "(purged)" if purged else clip(repr(value), 60) if exists else "(forgotten)"
 
 
 def _current_version(core: CoherenceAdapterCore, key: str) -> int:

@@ -1,6 +1,5 @@
 """Compare each acknowledged write with what its source holds."""
 
-import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,13 +9,12 @@ from ccs_core.diagnose.restore import put_back
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.retention import IN_MEMORY
 from ccs_core.ledger.trace import event
+from ccs_core.log import log
 from ccs_core.protocol.errors import Conflict
 from ccs_core.protocol.records import EXTERNAL, Author, Version
 from ccs_core.protocol.values import Payload, require_positive
 from ccs_core.sources.addresses import reach
 from ccs_core.views.engine import Engine
-
-log = logging.getLogger("ccs")
 
 Kind = Literal[
     "lost-under-tombstone", "resurrected", "outside-edit", "unfinished-write", "unreadable"

@@ -1,6 +1,6 @@
-"""The core's methods for diagnosis, pins and health. Each loads its machinery when it is used."""
+"""The core's methods for diagnosis, repair, pins and health. Each loads its machinery on use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ccs_core.concurrency import twin
@@ -9,13 +9,14 @@ from ccs_core.ledger.model import new_id
 from ccs_core.ledger.texts import KeptText
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.records import Author
+from ccs_core.protocol.records import Author, Record
 from ccs_core.protocol.values import check_key, check_label
 from ccs_core.views.current import acting
 from ccs_core.views.engine import Engine
 from ccs_core.views.view import View, writer_of
 
 if TYPE_CHECKING:
+    from ccs_core.diagnose.audit import Audit, PeriodicAudit
     from ccs_core.diagnose.findings import Diagnosis
     from ccs_core.diagnose.health import Health
     from ccs_core.diagnose.why import Explanation
@@ -45,6 +46,33 @@ class Diagnostics:
 
         evidence = LedgerEvidence(self.engine.ledger)
         return why(evidence, key_or_text, agent, Settings.checked(settings))
+
+    def restore(
+        self, key: str, version: int | None = None, *, refused: str | None = None
+    ) -> Record:
+        """Write an old version again as a new one; or, by its `id`, a refused write."""
+        from ccs_core.diagnose.restore import restore
+
+        check_key(key, self.engine.policy.limits)
+        return restore(self.engine, key, version, refused).record()
+
+    def audit(self, *, repair: bool = False) -> "Audit":
+        """Compare each acknowledged write with what its wrapped store holds."""
+        from ccs_core.diagnose.audit import audit
+
+        return audit(self.engine, repair=repair)
+
+    def audit_every(
+        self,
+        seconds: float,
+        *,
+        repair: bool = False,
+        report: Callable[["Audit"], object] | None = None,
+    ) -> "PeriodicAudit":
+        """Audit in the background until `.stop()`. Findings are logged, and passed to `report`."""
+        from ccs_core.diagnose.audit import PeriodicAudit
+
+        return PeriodicAudit(self.engine, seconds, repair, report)
 
     def compacted(
         self,
@@ -112,6 +140,8 @@ class Diagnostics:
 
         return Health(self.engine)
 
+    arestore = twin(restore)
+    aaudit = twin(audit)
     adoctor = twin(doctor)
     awhy = twin(why)
     acompacted = twin(compacted)

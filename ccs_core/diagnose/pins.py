@@ -1,6 +1,5 @@
 """Pinned keys, whose values go back into a prompt that compaction has dropped them from."""
 
-import logging
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,10 +7,9 @@ from typing import NamedTuple
 from ccs_core.concurrency import keep_off_loop
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Head
+from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.values import RESERVED
-
-log = logging.getLogger("ccs")
 
 PINS = f"{RESERVED}pins/"
 """A pin is the key `PINS + key`, which holds its options."""

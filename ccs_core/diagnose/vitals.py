@@ -1,6 +1,5 @@
 """What one process knows of its memory's health: checks, heartbeats and open alerts."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -11,11 +10,10 @@ from typing import Literal, NamedTuple
 from ccs_core.concurrency import keep_off_loop
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.trace import event
+from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.wording import quote
-
-log = logging.getLogger("ccs")
 
 MONITOR = Author("health", "")
 OPEN_ALERT = "alert "

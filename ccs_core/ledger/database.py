@@ -13,7 +13,8 @@ class Sql(Protocol):
     """One connection. Statements use `?` for parameters, and these names in braces:
 
     `{ccs}` before a table; `{now}` for the database's clock; `{among}` after a column, to test
-    it against one parameter that is a JSON array of text.
+    it against one parameter that is a JSON array of text; `{with_version}` after `heads h`, to
+    join each head's version as `v`.
     """
 
     again: bool
@@ -53,6 +54,9 @@ class Database(ABC):
 
     lock_slots: int
     """How many different locks there are. Keys that hash to one slot share its lock."""
+
+    is_local = False
+    """A statement costs no round trip, so two small ones may beat a large one."""
 
     doubt: float = 0
     """For how many seconds after a commit its writer may still be asking whether it happened."""

@@ -1,14 +1,15 @@
 """Keys and their versions, with the one write primitive: `commit`."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from ccs_core.ledger import commits, schema
 from ccs_core.ledger.applies import Applies
 from ccs_core.ledger.database import Database, Row, Sql
 from ccs_core.ledger.leases import Leases
 from ccs_core.ledger.locks import KeyLocks
-from ccs_core.ledger.model import Commit, Head, Status
+from ccs_core.ledger.model import Commit, Head, Status, new_id
+from ccs_core.ledger.prefixes import UNDER, listed, live_keys, span
 from ccs_core.ledger.refusals import Refusals
 from ccs_core.ledger.retention import Retention, Sweeper
 from ccs_core.ledger.saved_views import SavedViews
@@ -17,19 +18,20 @@ from ccs_core.ledger.trace import Trace
 from ccs_core.protocol.records import CURRENT, Standing, Version
 from ccs_core.protocol.values import ABSENT, PURGED, RESERVED, Payload
 
-_JOINED = """FROM {ccs}heads h
-    LEFT JOIN {ccs}versions v ON v.key = h.key AND v.version = h.version"""
+_JOINED = "FROM {ccs}heads h {with_version}"
+
 _HEADS = f"""SELECT h.key, h.version, v.kind, v.data, v.digest, v.writer, v.at, v.role,
     v.superseded_by, h.top, h.held, h.created_at, h.ttl, h.expires_at <= {{now}},
     CASE WHEN h.lease_until > {{now}} THEN h.lease END, h.lease_holder {_JOINED}"""
 _HEAD = f"{_HEADS} WHERE h.key = ?"
+# A version never changes, so this is all that can differ in a head with no TTL and no lease.
+_UNCHANGED = """SELECT 1 FROM {ccs}heads WHERE key = ? AND version = ? AND top = ? AND digest = ?
+    AND COALESCE(held, '-') = ? AND ttl IS NULL AND lease IS NULL"""
 _STATUS = f"""SELECT h.key, h.version, h.digest <> '', v.writer, v.at, h.held <> h.digest,
     h.expires_at <= {{now}} {_JOINED}"""
 _VERSIONS = """SELECT key, version, kind, data, digest, writer, at, role, superseded_by
     FROM {ccs}versions WHERE key = ?"""
 _RECENT, _RECENT_BYTES = 512, 32_768
-_UNDER = "h.key >= ? AND h.key < ?"
-_LIVE = "h.digest <> '' AND (h.expires_at IS NULL OR h.expires_at > {now})"
 
 
 class Ledger:
@@ -61,18 +63,18 @@ class Ledger:
 
     def source_prefixes(self) -> list[str]:
         """The prefix of each source that has keys here. One query each, however many keys."""
-        query = f"""SELECT h.key, h.held FROM {{ccs}}heads h WHERE {_UNDER} AND h.version > 0
+        query = f"""SELECT h.key, h.held FROM {{ccs}}heads h WHERE {UNDER} AND h.version > 0
             ORDER BY h.key LIMIT 1"""
 
         def work(sql: Sql) -> list[str]:
             prefixes = []
-            low, high = _span(RESERVED)
+            low, high = span(RESERVED)
             while rows := sql.rows(query, low, high):
                 ((key, held),) = rows
                 stem, slash, _ = key.partition("/")
                 if slash and held is not None:
                     prefixes.append(stem + slash)
-                low = _span(stem + slash)[1] if slash else key + "\x01"
+                low = span(stem + slash)[1] if slash else key + "\x01"
             return prefixes
 
         return self.database.read(work)
@@ -86,37 +88,44 @@ class Ledger:
         return {key: Head(key) for key in keys} | {row[0]: _head(row) for row in rows}
 
     def head(self, key: str) -> Head:
-        rows = self.database.rows(_HEAD, key)
-        head = _head(rows[0]) if rows else Head(key)
-        self._remember((head,))
-        return head
+        known = self._recent.get(key) if self.database.is_local else None
+
+        def work(sql: Sql) -> Head:
+            if known and known.ttl is None and known.lease_holder is None:
+                held = "-" if known.held is None else known.held
+                if sql.rows(_UNCHANGED, key, known.version, known.top, known.payload.digest, held):
+                    return known
+            rows = sql.rows(_HEAD, key)
+            return self._remember(_head(rows[0]) if rows else Head(key))
+
+        return self.database.read(work)
 
     def last_known(self, key: str) -> Head | None:
         """The head as this process last saw it. A commit on a stale one raises `Moved`."""
         return self._recent.get(key)
 
-    def _remember(self, heads: Iterable[Head]) -> None:
-        for head in heads:
-            if len(self._recent) >= _RECENT:
-                self._recent.clear()
-            if len(head.payload.data) <= _RECENT_BYTES:
-                self._recent[head.key] = head
+    def _remember(self, head: Head) -> Head:
+        if len(self._recent) >= _RECENT:
+            self._recent.clear()
+        if len(head.payload.data) <= _RECENT_BYTES:
+            self._recent[head.key] = head
+        return head
 
     def heads_under(self, prefix: str, *, after: str = "", limit: int = 2**62) -> list[Head]:
         """One consistent cut, in key order, tombstones included."""
-        query = f"{_HEADS} WHERE {_UNDER} AND h.version > 0 ORDER BY h.key LIMIT ?"
-        low, high = _span(prefix)
+        query = f"{_HEADS} WHERE {UNDER} AND h.version > 0 ORDER BY h.key LIMIT ?"
+        low, high = span(prefix)
         low = max(low, after + "\x01") if after else low
         rows = self.database.rows(query, low, high, limit)
         return [_head(row) for row in rows if listed(row[0], prefix)]
 
     def keys(self, prefix: str) -> list[str]:
-        return self.database.read(lambda sql: _keys(sql, prefix))
+        return self.database.read(lambda sql: live_keys(sql, prefix))
 
     def historical(self, prefix: str) -> set[str]:
         """The keys whose current version is marked as no longer true."""
-        query = f"SELECT h.key {_JOINED} WHERE {_UNDER} AND v.role = 'historical'"
-        return {key for (key,) in self.database.rows(query, *_span(prefix))}
+        query = f"SELECT h.key {_JOINED} WHERE {UNDER} AND v.role = 'historical'"
+        return {key for (key,) in self.database.rows(query, *span(prefix))}
 
     def statuses(self, keys: Collection[str]) -> list[Status]:
         """One query, however many keys there are. Keys never written may be left out."""
@@ -124,13 +133,13 @@ class Ledger:
 
     def statuses_under(self, prefix: str, *, unfinished: bool = False) -> list[Status]:
         only = "h.held <> h.digest" if unfinished else "h.version > 0"
-        query = f"{_STATUS} WHERE {_UNDER} AND {only} ORDER BY h.key"
-        rows = self.database.rows(query, *_span(prefix))
+        query = f"{_STATUS} WHERE {UNDER} AND {only} ORDER BY h.key"
+        rows = self.database.rows(query, *span(prefix))
         return [_status(row) for row in rows]
 
     def expired_under(self, prefix: str) -> list[str]:
-        query = f"SELECT h.key FROM {{ccs}}heads h WHERE {_UNDER} AND h.expires_at <= {{now}}"
-        return [key for (key,) in self.database.rows(query, *_span(prefix))]
+        query = f"SELECT h.key FROM {{ccs}}heads h WHERE {UNDER} AND h.expires_at <= {{now}}"
+        return [key for (key,) in self.database.rows(query, *span(prefix))]
 
     def _select(self, query: str, keys: Collection[str]) -> list[Row]:
         among = json.dumps(list(keys))
@@ -155,14 +164,20 @@ class Ledger:
 
     def commit(self, commit: Commit) -> dict[str, Head]:
         """Return the new heads. Raises `Moved` if a version, listing or lease is not as stated."""
-        with self.trace.riding() as earlier:
-            events = [*earlier, *commit.events]
+        id_, earlier = new_id(), self.trace.take()
+        events = [*earlier, *commit.events]
+        try:
             at = self.database.write(
-                lambda sql: commits.apply(sql, commit, events, _keys),
-                shortcut=lambda: commits.shortcut(commit, events),
+                lambda sql: commits.apply(sql, commit, id_, events),
+                shortcut=lambda: commits.shortcut(commit, id_, events),
             )
-        heads = {w.key: commits.head_after(w, commit.author.name, at) for w in commit.writes}
-        self._remember(heads.values())
+        except BaseException:
+            self.trace.put_back(earlier)
+            raise
+        heads = {}
+        for write in commit.writes:
+            heads[write.key] = self._remember(commits.head_after(write, commit.author.name, at))
+
         self.sweeper.wrote(commit.writes)
         return heads
 
@@ -201,25 +216,6 @@ class Ledger:
         self._recent.clear()
         if thorough:
             self.database.scrub()
-
-
-def listed(key: str, prefix: str) -> bool:
-    """Reserved keys are listed only for those who ask for them."""
-    return prefix.startswith(RESERVED) or not key.startswith(RESERVED)
-
-
-def _keys(sql: Sql, prefix: str) -> list[str]:
-    query = f"SELECT h.key FROM {{ccs}}heads h WHERE {_UNDER} AND {_LIVE} ORDER BY h.key"
-    return [key for (key,) in sql.rows(query, *_span(prefix)) if listed(key, prefix)]
-
-
-def _span(prefix: str) -> tuple[str, str]:
-    """The range of the keys that start with `prefix`, in code point order."""
-    stem = prefix.rstrip("\U0010ffff")
-    if not stem:
-        return prefix, prefix + "\U0010ffff" * 257
-    following = ord(stem[-1]) + 1
-    return prefix, stem[:-1] + chr(0xE000 if following == 0xD800 else following)
 
 
 def _head(row: Row) -> Head:

@@ -88,11 +88,24 @@ class KeyLocks:
             entry.lock.release()
 
 
+class LockTimeout(LedgerError):
+    """The ledger is well, but a peer has kept a lock for all of the timeout."""
+
+
 def lock_timeout(database: Database) -> LedgerError:
-    return LedgerError(
+    return LockTimeout(
         f"Another writer has kept a key of {database.url} locked for {database.timeout:g} seconds. "
         "Nothing was written. If writes to your store are this slow, raise timeout=."
     )
+
+
+def holds_a_lock() -> bool:
+    return any(_holds.get())
+
+
+def jitter(low: float, high: float) -> float:
+    """Not from `random`, whose state a user may seed and a fork copies."""
+    return low + (high - low) * int.from_bytes(os.urandom(2)) / 65_536
 
 
 def _forget_the_parents_locks() -> None:

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
-from ccs_core.protocol.records import CURRENT, Author, Event, Record, Standing, Version
+from ccs_core.protocol.records import CURRENT, Author, Event, Record, Standing, Version, record_of
 from ccs_core.protocol.values import ABSENT, Payload
 
 
@@ -43,47 +43,44 @@ class Head(NamedTuple):
         return Version(self.key, self.version, self.payload, self.writer, self.at, self.standing)
 
     def record(self) -> Record:
-        return self.current.record()
+        return record_of(*self[:6])
 
 
-class Write(NamedTuple):
+class Write:
     """Put a payload, or with `ABSENT` a tombstone, on top of a head that was just read."""
 
-    over: Head
-    payload: Payload
-    op: str
-    rested_on: int | None = None
-    ttl: float | None = None
-    held: str | None = None
-    standing: Standing = CURRENT
-
-    @property
-    def key(self) -> str:
-        return self.over.key
-
-    @property
-    def changes(self) -> bool:
-        same = self.payload.digest == self.over.payload.digest
-        return not same or (self.payload.exists and self.standing != self.over.standing)
-
-    @property
-    def version(self) -> int:
+    def __init__(
+        self,
+        over: Head,
+        payload: Payload,
+        op: str,
+        rested_on: int | None = None,
+        ttl: float | None = None,
+        held: str | None = None,
+        standing: Standing = CURRENT,
+    ) -> None:
+        self.over, self.key, self.payload, self.op = over, over.key, payload, op
+        self.rested_on, self.held, self.standing = rested_on, held, standing
+        self.ttl = ttl if payload.digest else None
+        same = payload.digest == over.payload.digest
+        self.changes = not same or (payload.exists and standing != over.standing)
+        self.version = over.top + 1 if self.changes else over.version
         """A rewrite with the same content takes no version."""
-        return self.over.top + 1 if self.changes else self.over.version
 
 
-@dataclass(slots=True)
-class Commit:
+NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+class Commit(NamedTuple):
     """All of these writes or none, on condition that nothing they rest on has moved."""
 
     author: Author
     writes: Sequence[Write]
-    reads: Mapping[str, int] = field(default_factory=dict)
-    listings: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    leases: Mapping[str, str] | None = field(default_factory=dict)
+    reads: Mapping[str, int] = NOTHING
+    listings: Mapping[str, Sequence[str]] = NOTHING
+    leases: Mapping[str, str] | None = NOTHING
     """The author's lease tokens. None for a fact (an outside edit, an expiry) that none stops."""
     events: Sequence[Event] = ()
-    id: str = field(default_factory=new_id)
 
 
 class Moved(Exception):

@@ -27,6 +27,9 @@ from ccs_core.protocol.errors import LedgerError, OutcomeUnknown
 _DIALECT = {
     "now": "date_part('epoch', clock_timestamp())",
     "among": "= ANY(ARRAY(SELECT json_array_elements_text(%s::json)))",
+    # Given a plain join, the planner may go through all of a key's versions to find one.
+    "with_version": """LEFT JOIN LATERAL (SELECT * FROM {ccs}versions
+        WHERE key = h.key AND version = h.version LIMIT 1) v ON true""",
     "key": 'TEXT COLLATE "C"',
     "time": "DOUBLE PRECISION",
     "bytes": "BYTEA",
@@ -35,6 +38,9 @@ _DIALECT = {
 }
 _SCHEMA_LOCK, _LISTING_LOCK = -1, -2
 _POOL_SIZE = 16
+_CURSORS = 16
+_DATA = "data"
+_IDLE = psycopg.pq.TransactionStatus.IDLE
 _RETRIED = (errors.DeadlockDetected, errors.SerializationFailure)
 _databases: "WeakSet[Postgres]" = WeakSet()
 _inherited: list[object] = []
@@ -42,7 +48,8 @@ _inherited: list[object] = []
 
 @lru_cache(maxsize=512)
 def _translate(statement: str, schema: str) -> str:
-    return statement.replace("?", "%s").format_map({**_DIALECT, "ccs": f'"{schema}".'})
+    text = statement.replace("?", "%s").format_map({**_DIALECT, "ccs": "{ccs}"})
+    return text.replace("{ccs}", f'"{schema}".')
 
 
 class _Connection(psycopg.Connection[Row]):
@@ -54,24 +61,43 @@ class _Session:
     again = False
 
     def __init__(self, connection: _Connection, schema: str) -> None:
+        self.connection = connection
         self.direct = connection.direct
-        self._cursor = connection.cursor(binary=True)
         self._schema = schema
+        self._cursors: dict[str, psycopg.Cursor[Row]] = {}
+
+    def _cursor(self, statement: str) -> psycopg.Cursor[Row]:
+        """A cursor that repeats one statement keeps what it has worked out about its types."""
+        if statement not in self._cursors:
+            if len(self._cursors) >= _CURSORS:
+                self._cursors.clear()
+            self._cursors[statement] = self.connection.cursor(binary=True)
+        return self._cursors[statement]
 
     def now(self) -> float:
         now: float = self.rows("SELECT {now}")[0][0]
         return now
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
-        return self._cursor.execute(_translate(statement, self._schema), parameters).fetchall()
+        cursor = self._cursor(statement)
+        rows = cursor.execute(_translate(statement, self._schema), parameters).fetchall()
+        if len(rows) > 1:
+            del self._cursors[statement]  # It would keep the whole result.
+        return rows
 
     def change(self, statement: str, *parameters: object) -> int:
         query = _translate(statement, self._schema)
         prepare = None if parameters else False
-        return self._cursor.execute(query, parameters, prepare=prepare, binary=False).rowcount
+        return (
+            self._cursor(statement)
+            .execute(query, parameters, prepare=prepare, binary=False)
+            .rowcount
+        )
 
     def each(self, statement: str, parameters: Iterable[Sequence[object]]) -> None:
-        self._cursor.executemany(_translate(statement, self._schema), parameters)
+        self.connection.cursor(binary=True).executemany(
+            _translate(statement, self._schema), parameters
+        )
 
     def advisory(self, number: int, *, shared: bool = False) -> None:
         function = "pg_advisory_xact_lock" + "_shared" * shared
@@ -127,13 +153,17 @@ class Postgres(Database):
     def _reset(self) -> None:
         self._mutex = threading.Lock()
         self._pools: dict[str, ConnectionPool[Any]] = {}
+        self._spare: _Session | None = None
+        """The last one used for data. Going through the pool would add a tenth to each call."""
 
-    @contextmanager
-    def _session(self, purpose: str, patience: float) -> Iterator[_Session]:
+    def _borrow(self, purpose: str) -> _Session:
         """Locks have pools of their own: their holders need a second connection to get on."""
         with self._mutex:
             if self._closed:
                 raise LedgerError(f"The ledger {self.url} is closed. Nothing was written.")
+            if purpose == _DATA and (spare := self._spare):
+                self._spare = None
+                return spare
             if purpose not in self._pools:
                 self._pools[purpose] = ConnectionPool(
                     connection_class=_Connection,
@@ -146,14 +176,19 @@ class Postgres(Database):
                     open=True,
                 )
             pool = self._pools[purpose]
-        connection = pool.getconn(timeout=patience)
-        try:
-            yield _Session(connection, self._schema)
-        finally:
-            if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
-                with suppress(psycopg.Error):
-                    connection.execute("ROLLBACK")
-            pool.putconn(connection)
+        return _Session(pool.getconn(timeout=1), self._schema)
+
+    def _give_back(self, purpose: str, session: _Session) -> None:
+        connection = session.connection
+        if connection.pgconn.transaction_status != _IDLE:
+            with suppress(psycopg.Error):
+                connection.execute("ROLLBACK")
+        with self._mutex:
+            fit = connection.pgconn.transaction_status == _IDLE
+            if fit and purpose == _DATA and not (self._spare or self._closed):
+                self._spare = session
+                return
+        self._pools[purpose].putconn(connection)
 
     def _rules(self, scope: str) -> str:
         return f"""SET {scope} lock_timeout = {max(1, round(self.timeout * 1000))};
@@ -218,8 +253,11 @@ class Postgres(Database):
         deadline = time.monotonic() + patience
         while True:
             try:
-                with self._session("data", patience=1) as session:
+                session = self._borrow(_DATA)
+                try:
                     return work(session)
+                finally:
+                    self._give_back(_DATA, session)
             except psycopg.Error as error:
                 if _passing(error) and time.monotonic() < deadline:
                     time.sleep(0.02)
@@ -234,11 +272,12 @@ class Postgres(Database):
 
     @contextmanager
     def lock(self, slots: Sequence[int]) -> Iterator[None]:
-        deadline = time.monotonic() + self.timeout
+        deadline, purpose = time.monotonic() + self.timeout, f"locks-{slots[0] % 2}"
         while True:
             locked = False
             try:
-                with self._session(f"locks-{slots[0] % 2}", patience=1) as session:
+                session = self._borrow(purpose)
+                try:
                     self._begin(session, idle_limit=False)
                     session.change(self._watch_over_client())
                     for slot in slots:
@@ -246,6 +285,8 @@ class Postgres(Database):
                     locked = True
                     yield
                     return
+                finally:
+                    self._give_back(purpose, session)
             except psycopg.Error as error:
                 if locked:  # From the caller's own store.
                     raise
@@ -277,7 +318,9 @@ class Postgres(Database):
 
     def close(self) -> None:
         with self._mutex:
-            self._closed = True
+            self._closed, spare, self._spare = True, self._spare, None
+        if spare:
+            self._give_back(_DATA, spare)
         for pool in self._pools.values():
             pool.close(timeout=1)
 
@@ -295,7 +338,8 @@ def _passing(error: psycopg.Error) -> bool:
 
 def _leave_connections_to_the_parent() -> None:
     for database in _databases:
-        _inherited.append(database._pools)  # Never closed: that would end the parent's sessions.
+        # Never closed: that would end the parent's sessions.
+        _inherited.append((database._pools, database._spare))
         database._reset()
 
 

@@ -1,18 +1,16 @@
 """Retention without a daemon: now and then a writer does a bounded piece of the sweeping."""
 
 import json
-import logging
-import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Protocol
 
 from ccs_core.ledger.database import Database, Sql
+from ccs_core.ledger.locks import jitter
 from ccs_core.ledger.model import Write
+from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.values import RESERVED, require_positive
-
-log = logging.getLogger("ccs")
 
 IN_MEMORY = RESERVED + "~"
 """Starts the keys of sources that die with their process."""
@@ -24,7 +22,9 @@ _KEYS_PER_SWEEP = 512
 # An old version goes unless it is current, a saved view rests on it, or a writer may still need it
 # to find out whether its commit happened. A tombstone stays while a saved view is from before it:
 # it is what keeps the forgotten value out of that view's diffs and merges.
-_DROP_VERSIONS = """DELETE FROM {ccs}versions AS v WHERE v.key = ? AND v.version <= ? AND v.at < ?
+_DROP_VERSIONS = """DELETE FROM {ccs}versions AS v WHERE v.key = ? AND v.version <= COALESCE(
+        (SELECT version - 1 FROM {ccs}versions WHERE key = ? AND version <= ? AND at >= ?
+        ORDER BY version LIMIT 1), ?)
     AND EXISTS (SELECT 1 FROM {ccs}heads h WHERE h.key = v.key AND v.version < h.version
         AND (h.held IS NULL OR h.held = h.digest))
     AND NOT EXISTS (SELECT 1 FROM {ccs}views s WHERE s.key = v.key
@@ -72,7 +72,7 @@ class Sweeper:
         self._database = database
         self.retention = retention
         # A random start, so that processes that write only a few times do their share too.
-        self._countdown = random.SystemRandom().randint(1, _WRITES_PER_SWEEP)
+        self._countdown = 1 + int(jitter(0, _WRITES_PER_SWEEP))
         self._views_swept_at = 0.0
         self._long: dict[str, int] = {}
         """Keys with a full history that were just written: the next sweep needn't come round."""
@@ -120,7 +120,8 @@ class Sweeper:
         through = {key: version - kept for key, version in long.copy().items()}
         through |= {key: max(by_count, by_age) for key, _, _, by_count, by_age in rows}
         settled = now - self._database.doubt
-        sql.each(_DROP_VERSIONS, [(k, last, settled) for k, last in through.items() if last > 0])
+        due = [(key, key, last, settled, last) for key, last in through.items() if last > 0]
+        sql.each(_DROP_VERSIONS, due)
         if not more and now > self._views_swept_at + min(60, now - cutoff):
             self._views_swept_at = now
             sql.change(
@@ -148,7 +149,7 @@ class Sweeper:
     def _drop_dead_keys(self, sql: Sql, first: str, last: str, cutoff: float) -> None:
         """Drop heads that never got a version, and the values of in-memory sources long idle."""
         dead = """SELECT h.key FROM {ccs}heads h
-            LEFT JOIN {ccs}versions v ON v.key = h.key AND v.version = h.version
+            {with_version}
             WHERE h.key >= ? AND h.key <= ? AND (h.lease_until IS NULL OR h.lease_until < {now})
             AND (h.top = 0 OR (substr(h.key, 1, ?) = ? AND v.at < ?))"""
         parameters = (first, last, len(IN_MEMORY), IN_MEMORY, cutoff)

@@ -1,7 +1,6 @@
 """The SQLite back end: one host, any number of threads and processes."""
 
 import os
-import random
 import sqlite3
 import threading
 import time
@@ -13,13 +12,14 @@ from weakref import WeakSet
 
 from ccs_core.ledger.database import Database, Row, Shortcut, Sql, T
 from ccs_core.ledger.lock_file import LockFile, lock_file
-from ccs_core.ledger.locks import lock_timeout
+from ccs_core.ledger.locks import jitter, lock_timeout
 from ccs_core.protocol.errors import LedgerError
 
 _DIALECT = {
     "ccs": "",
     "now": "((julianday('now') - 2440587.5) * 86400.0)",
     "among": "IN (SELECT value FROM json_each(?))",
+    "with_version": "LEFT JOIN versions v ON v.key = h.key AND v.version = h.version",
     "key": "TEXT",
     "time": "REAL",
     "bytes": "BLOB",
@@ -36,7 +36,6 @@ _CAUSES = {
     sqlite3.SQLITE_NOTADB: "is corrupt, or is not a SQLite database",
     sqlite3.SQLITE_READONLY: "is read-only",
 }
-_jitter = random.SystemRandom()
 _databases: "WeakSet[Sqlite]" = WeakSet()
 
 
@@ -73,6 +72,7 @@ class _Connection(sqlite3.Connection):
 
 class Sqlite(Database):
     lock_slots = 2**62
+    is_local = True
 
     def __init__(self, path: Path | None, timeout: float) -> None:
         """Without a path, the database is private and in memory."""
@@ -239,7 +239,7 @@ def _tries(patience: float) -> Iterator[bool]:
     yield True
     start = time.monotonic()
     while (waited := time.monotonic() - start) < patience:
-        time.sleep(_jitter.uniform(0.0002, 0.002 + waited / 100))
+        time.sleep(jitter(0.0002, 0.002 + waited / 100))
         yield True
 
 

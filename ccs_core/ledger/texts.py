@@ -5,7 +5,6 @@ one. A purge therefore erases all of it, and bars every conversation that was un
 """
 
 import json
-import logging
 import os
 import threading
 import time
@@ -15,9 +14,8 @@ from typing import NamedTuple
 from ccs_core.concurrency import keep_off_loop
 from ccs_core.ledger import schema
 from ccs_core.ledger.database import Database, Row, Sql
+from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
-
-log = logging.getLogger("ccs")
 
 _ERASED = "texts erased"
 _MAX_AGE = 5.0
@@ -78,7 +76,7 @@ class KeptTexts:
         try:
             self._database.write(lambda sql: self._insert(sql, waiting), wait=wait)
         except LedgerError as error:
-            log.log(logging.WARNING if wait else logging.DEBUG, "Text not saved yet: %s", error)
+            (log.warning if wait else log.debug)("Text not saved yet: %s", error)
             with self._mutex:
                 self._waiting[:0] = waiting
                 self._chars += chars

@@ -1,21 +1,18 @@
 """The trace. Events wait in memory and ride on the next commit, so that a read writes nothing."""
 
 import json
-import logging
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import lru_cache, partial
 from weakref import WeakSet
 
 from ccs_core.concurrency import keep_off_loop
 from ccs_core.ledger.database import Database, Row, Sql
+from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.records import Author, Event
-
-log = logging.getLogger("ccs")
 
 EVENT_COLUMNS = "at, kind, agent, run, key, version, rested_on, detail"
 _INSERT = f"INSERT INTO {{ccs}}trace ({EVENT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
@@ -36,7 +33,7 @@ def event(
     rested_on: int | None = None,
     **detail: object,
 ) -> Event:
-    return Event(time.time(), kind, author.name, author.run, key, version, rested_on, detail)
+    return _event((time.time(), kind, author.name, author.run, key, version, rested_on, detail))
 
 
 class Trace:
@@ -60,29 +57,30 @@ class Trace:
             self._tried_at = time.monotonic()
             keep_off_loop(lambda: self.flush(wait=False))
 
-    @contextmanager
-    def riding(self) -> Iterator[Sequence[Event]]:
-        """Hand the waiting events to a transaction, and take them back if it fails."""
+    def take(self) -> list[Event]:
+        """The waiting events, for a transaction. If that fails, they must be `put_back`."""
         with self._mutex:
             events, self._waiting = self._waiting, []
             self._tried_at = time.monotonic()
-        try:
-            yield events
-        except BaseException:
-            with self._mutex:
-                self._waiting[:0] = events
-                if len(self._waiting) > _MAX_WAITING:
-                    log.error("The ledger is taking no writes: dropping the oldest trace events.")
-                    del self._waiting[: _MAX_WAITING // 2]
-            raise
+        return events
+
+    def put_back(self, events: list[Event]) -> None:
+        with self._mutex:
+            self._waiting[:0] = events
+            if len(self._waiting) > _MAX_WAITING:
+                log.error("The ledger is taking no writes: dropping the oldest trace events.")
+                del self._waiting[: _MAX_WAITING // 2]
 
     def flush(self, *, wait: bool = True) -> None:
+        events = self.take()
         try:
-            with self.riding() as events:
-                if events:
-                    self._database.write(lambda sql: insert_events(sql, events), wait=wait)
-        except LedgerError as error:
-            log.log(logging.WARNING if wait else logging.DEBUG, "Trace not saved yet: %s", error)
+            if events:
+                self._database.write(lambda sql: insert_events(sql, events), wait=wait)
+        except BaseException as error:
+            self.put_back(events)
+            if not isinstance(error, LedgerError):
+                raise
+            (log.warning if wait else log.debug)("Trace not saved yet: %s", error)
         else:
             self._flushed(len(events) // 16)
 
@@ -126,7 +124,15 @@ def insert_events(sql: Sql, events: Sequence[Event]) -> None:
 
 
 def event_row(event: Event) -> Row:
-    return (*event[:-1], _json(event.detail) if event.detail else None)
+    try:
+        return (*event[:-1], _usual_json(**event.detail) if event.detail else None)
+    except TypeError:  # It holds a list.
+        return (*event[:-1], _json(event.detail))
+
+
+@lru_cache(maxsize=256, typed=True)
+def _usual_json(**detail: object) -> str:
+    return _json(detail)
 
 
 def _leave_events_to_the_parent() -> None:

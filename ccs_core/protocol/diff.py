@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from ccs_core.protocol.values import Payload
+from ccs_core.protocol.wording import clip
 
 _STEPS = 2_000_000
 _MAX_LINES = 200_000
@@ -113,7 +114,3 @@ def _lines(payload: Payload) -> list[str]:
         text = text.replace("\\n", "\\n\n")
     check_lines(text)
     return text.splitlines()
-
-
-def clip(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"

@@ -3,10 +3,9 @@
 from difflib import get_close_matches
 from typing import Any
 
-from ccs_core.protocol.diff import clip
 from ccs_core.protocol.errors import EditMismatch, InvalidInput
 from ccs_core.protocol.records import Version
-from ccs_core.protocol.wording import quote, quoted_block
+from ccs_core.protocol.wording import clip, quote, quoted_block
 
 _AROUND = 3
 _SEARCHED_LINES = 5_000

@@ -56,9 +56,19 @@ class Version(NamedTuple):
     standing: Standing = CURRENT
 
     def record(self) -> Record:
-        key, version, payload, writer, at, standing = self
-        purged = payload == PURGED
-        return Record(key, payload.value(), version, payload.exists, writer, at, purged, *standing)
+        return record_of(*self)
+
+
+def record_of(
+    key: str,
+    version: int,
+    payload: Payload,
+    writer: str | None,
+    at: float | None,
+    standing: Standing,
+) -> Record:
+    purged = payload.kind == PURGED.kind
+    return Record(key, payload.value(), version, payload.exists, writer, at, purged, *standing)
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,7 +30,7 @@ class Seen(NamedTuple):
 
 def after_read(seen: Seen | None, version: int) -> Seen:
     still_mine = seen is not None and seen.wrote and seen.version == version
-    return Seen(version, looked=True, wrote=still_mine)
+    return Seen(version, True, still_mine)
 
 
 def after_write(seen: Seen | None, previous: int, version: int, *, whole: bool) -> Seen | None:

@@ -50,17 +50,16 @@ class Payload(NamedTuple):
 
     def plain(self) -> Any:
         """A new copy of the value, with a pydantic model as its JSON."""
-        if not self.exists:
+        if not self.digest:
             return None
         if self.kind == "bytes":
             return self.data
         text = self.data.decode("utf-8", "surrogatepass")
-        return text if self.kind == "text" else json.loads(text)
+        return text if self.kind == "text" else _parse(text)[0]
 
     def value(self) -> Any:
         """A new copy of the value. A model whose class is unknown here comes back as JSON."""
-        model = _find_model(self.kind.removeprefix(_MODEL)) if ":" in self.kind else None
-        if model is not None:
+        if ":" in self.kind and (model := _find_model(self.kind.removeprefix(_MODEL))):
             try:
                 return model.model_validate_json(self.data)
             except ValueError:  # The class has changed since; the data is still the user's.
@@ -81,6 +80,8 @@ _DEFAULTS = Limits()
 
 
 def check_key(key: object, limits: Limits, *, prefix: bool = False) -> None:
+    if type(key) is str and 0 < len(key) <= limits.key_bytes and key.isascii() and "\0" not in key:
+        return
     if not isinstance(key, str):
         raise InvalidInput(f"A key must be text, not {type(key).__name__}.")
     if not key and not prefix:
@@ -120,6 +121,7 @@ def encode(value: object, limits: Limits) -> Payload:
         raise InvalidInput(f"The value can't be stored as JSON: {error}.") from None
 
 
+_parse = json.JSONDecoder().raw_decode  # We wrote the text, so nothing surrounds the value.
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 canonical = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 

@@ -3,8 +3,6 @@
 import json
 from collections.abc import Sequence
 
-from ccs_core.protocol.diff import clip
-
 REFUSED = "Not saved:"
 """Starts every refusal of a write."""
 
@@ -14,6 +12,10 @@ NOTICE = "[memory]"
 READ_AGAIN = "Read it again, apply your change to the current value, then write."
 
 _NAMED_KEYS = 8
+
+
+def clip(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def quote(text: str | None) -> str:

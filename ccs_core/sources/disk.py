@@ -16,7 +16,7 @@ from ccs_core.sources.paths import DRAFT
 def read_file(path: Path, limits: Limits) -> bytes | None:
     """None unless there is a regular file: a pipe or a device could keep us waiting for ever."""
     try:
-        status = path.stat()
+        status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             return None
         if status.st_size > limits.value_bytes:
@@ -34,28 +34,33 @@ def replace_file(
 
     `tag` names the draft. A write with the same tag clears away what a killed writer left.
     """
-    existing = path.exists()
-    if existing and not os.access(path, os.W_OK):  # A rename would ignore that.
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-    if not existing:
-        _make_folder(path.parent)
-    draft = path.with_name(f".{tag}{DRAFT}")
-    draft.unlink(missing_ok=True)
-    mode = 0o600 if existing else 0o666
+    target, folder = os.fspath(path), os.path.dirname(path) or "."
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
-            file.flush()
-            if existing:
-                _copy_permissions(path, draft)
-            os.fsync(file.fileno())
+        old = os.stat(target)
+    except (FileNotFoundError, NotADirectoryError):
+        old = None
+        _make_folder(path.parent)
+    if old and not os.access(target, os.W_OK):  # A rename would ignore that.
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), target)
+    draft = os.path.join(folder, f".{tag}{DRAFT}")
+    try:
+        descriptor = _create(draft, 0o600 if old else 0o666)
+        try:
+            left = memoryview(data)
+            while left:
+                left = left[os.write(descriptor, left) :]
+            if old:
+                _copy_permissions(target, old, draft)
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
         last_check()
-        os.replace(draft, path)
+        os.replace(draft, target)
     except BaseException:
         with suppress(OSError):
-            draft.unlink()
+            os.unlink(draft)
         raise
-    _sync_folder(path.parent)
+    _sync_folder(folder)
 
 
 def remove_file(path: Path) -> None:
@@ -63,17 +68,28 @@ def remove_file(path: Path) -> None:
     _sync_folder(path.parent)
 
 
-def _copy_permissions(original: Path, draft: Path) -> None:
-    import shutil  # Slow to import, and a process that only reads never needs it.
+def _create(draft: str, mode: int) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+    try:
+        return os.open(draft, flags, mode)
+    except FileExistsError:
+        os.unlink(draft)
+        return os.open(draft, flags, mode)
 
-    with suppress(FileNotFoundError):
-        status, own = original.stat(), draft.stat()
-        if sys.platform != "win32" and (status.st_uid, status.st_gid) != (own.st_uid, own.st_gid):
-            for owner in ((-1, status.st_gid), (status.st_uid, -1)):
-                with suppress(OSError):  # Only root may give a file away.
-                    os.chown(draft, *owner)
-        shutil.copystat(original, draft)  # The mode, and access lists where Python can.
-        os.utime(draft)
+
+def _copy_permissions(original: str, status: os.stat_result, draft: str) -> None:
+    own = os.stat(draft)
+    if sys.platform != "win32" and (status.st_uid, status.st_gid) != (own.st_uid, own.st_gid):
+        for owner in ((-1, status.st_gid), (status.st_uid, -1)):
+            with suppress(OSError):  # Only root may give a file away.
+                os.chown(draft, *owner)
+    os.chmod(draft, stat.S_IMODE(status.st_mode))
+    with suppress(OSError):  # It has just been deleted, or the disk has no such attributes.
+        if getattr(status, "st_flags", 0) or (sys.platform == "linux" and os.listxattr(original)):
+            import shutil  # Slow to import, and rarely needed.
+
+            shutil.copystat(original, draft)  # Access lists too, where Python can.
+            os.utime(draft)
 
 
 def _make_folder(folder: Path) -> None:
@@ -83,7 +99,7 @@ def _make_folder(folder: Path) -> None:
         _sync_folder(folder.parent)
 
 
-def _sync_folder(folder: Path) -> None:
+def _sync_folder(folder: Path | str) -> None:
     with suppress(OSError):  # Windows and some network disks can't.
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -50,9 +50,9 @@ class Folder(Source):
         return MISSING if raw is None else text.content_of(raw)
 
     def store(self, item: str, value: Any) -> None:
-        data = self.bytes_for(item, text.normalised(item, value))
-        tag = _short_hash(self.key(item))
-        replace_file(self._path(item), data, tag, lambda: self._check_untouched(item))
+        path, given = self._path(item), (_given.get() or {}).get(item)
+        data = text.rendered(text.normalised(item, value), read_file(path, self._limits), given)
+        replace_file(path, data, _short_hash(self.key(item)), lambda: self._check_untouched(item))
 
     def rewritten(self, item: str, value: Any) -> None:
         if self.bytes_for(item, value) != self._raw(item):

@@ -67,10 +67,10 @@ class ManagedFiles:
     def locate(self, path: AnyPath) -> tuple[str, bool]:
         """The file's key, and whether it is managed."""
         name = self.root.name(path)
-        key, file = self.folder.key(name), self.root.path / name
+        key, file = self.folder.key(name), f"{self.root.path}/{name}"
         check_key(key, self.limits)
-        if os.path.lexists(file) and not file.is_file():
-            what = "a folder" if file.is_dir() else "not a regular file"
+        if not os.path.isfile(file) and os.path.lexists(file):
+            what = "a folder" if os.path.isdir(file) else "not a regular file"
             raise InvalidInput(f"{quote(name)} is {what}.")
         return key, self.patterns.cover(path, name)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,16 +16,21 @@ from ccs_core.protocol.wording import quote
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
+_Glob: TypeAlias = tuple[tuple[str, ...], tuple[str, ...]]
+"""The parts before the first wildcard, and the rest."""
+
 DRAFT = ".ccs-draft"
 """Ends the name of a file that is still being written."""
 
 _OURS = re.compile(r"\.ccs|\..*\.ccs(-\w+)?", re.IGNORECASE | re.DOTALL)
+_PLAIN_DEPTH = 16
+_UNFIT = re.compile("[\0\ud800-\udfff]")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
 def spelled(path: object) -> str:
-    text = os.fspath(path) if isinstance(path, os.PathLike) else path
-    if not isinstance(text, str) or not text or re.search("[\0\ud800-\udfff]", text):
+    text = path if isinstance(path, str) or not isinstance(path, os.PathLike) else os.fspath(path)
+    if not isinstance(text, str) or not text or _UNFIT.search(text):
         raise InvalidInput(f"{path!a:.200} is not a path.")
     return text
 
@@ -35,18 +41,29 @@ class Root:
     def __init__(self, path: AnyPath, ledger: Path | None = None) -> None:
         self.path = Path(_real(Path(spelled(path)).expanduser()))
         self._inside = os.path.join(self.path, "")
-        self._ledger = ledger
+        self._ledger = None if ledger is None else str(ledger)
 
     def find(self, path: AnyPath) -> str | None:
         """The name for an absolute path or one from the root; None if it leads out of the root."""
-        # As text: each read and write comes here several times, and pathlib would triple its cost.
-        real = _real(os.path.join(self._inside, spelled(path)))
-        if not os.path.normcase(real + os.sep).startswith(os.path.normcase(self._inside)):
-            return None
-        name = real[len(self._inside) :].replace(os.sep, "/") or "."
-        if self._is_ours(name):
+        name = spelled(path)
+        if not self._is_real(name):
+            real = _real(os.path.join(self._inside, name))
+            if not os.path.normcase(real + os.sep).startswith(os.path.normcase(self._inside)):
+                return None
+            name = real[len(self._inside) :].replace(os.sep, "/") or "."
+        if _is_ours(self._inside, name, self._ledger):
             raise InvalidInput(f"{quote(spelled(path))} belongs to the ledger, and is off limits.")
         return name
+
+    def _is_real(self, name: str) -> bool:
+        """Whether a file's name is already its real one. It spares most calls the slow way."""
+        if os.sep != "/":
+            return False
+        for path in _steps(self._inside, name):
+            status = _stat(path)
+            if status is None or stat.S_ISLNK(status.st_mode):
+                return False
+        return bool(_steps(self._inside, name)) and not _ignores_spelling(self._inside + name)
 
     def name(self, path: AnyPath) -> str:
         name = self.find(path)
@@ -56,15 +73,15 @@ class Root:
 
     def file(self, name: str) -> Path | None:
         """None if that is no name, or no longer one because a link has taken the file's place."""
-        with suppress(InvalidInput):
-            if self.find(name) == name:
-                return _joined(self.path, name)
-        return None
+        try:
+            return _joined(self._inside, name) if self.find(name) == name else None
+        except InvalidInput:
+            return None
 
     def walk(self, start: str = "", depth: float = float("inf")) -> Iterator[str]:
         """The files and the links to files at or under `start`, to `depth` levels below it."""
         path = self.path / start
-        if self._is_ours(start) or path.name == ".git":
+        if _is_ours(self._inside, start, self._ledger) or path.name == ".git":
             return
         if os.path.isfile(path):
             yield start
@@ -72,12 +89,6 @@ class Root:
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 for entry in os.listdir(path):
                     yield from self.walk(f"{start}/{entry}" if start else entry, depth - 1)
-
-    def _is_ours(self, name: str) -> bool:
-        if any(map(_OURS.fullmatch, name.split("/"))):
-            return True
-        file = _joined(self.path, name)
-        return self._ledger is not None and f"{file}-".startswith(f"{self._ledger}-")
 
 
 class Patterns:
@@ -89,7 +100,7 @@ class Patterns:
             patterns = [patterns]
         if not isinstance(patterns, Iterable):
             raise InvalidInput(f'managed= takes patterns such as ["memory/**"], not {patterns!r}.')
-        self._globs: set[tuple[tuple[str, ...], tuple[str, ...]]] = set()
+        globs: set[_Glob] = set()
         for pattern in patterns:
             path = PurePath(spelled(pattern))
             if path.anchor or ".." in path.parts:
@@ -97,16 +108,13 @@ class Patterns:
             wild = [index for index, part in enumerate(path.parts) if _WILDCARD.search(part)]
             split = wild[0] if wild else len(path.parts)
             fixed, rest = path.parts[:split], path.parts[split:] or ("**",)
-            self._globs.add((fixed, rest))
+            globs.add((fixed, rest))
             if target := root.find(PurePath(*fixed)):  # What a managed link points to is managed.
-                self._globs.add((PurePath(target).parts, rest))
+                globs.add((PurePath(target).parts, rest))
+        self._globs = frozenset(globs)
 
     def match(self, name: str) -> bool:
-        parts = _parts(name)
-        return any(
-            parts[: len(fixed)] == fixed and _matches(rest, parts[len(fixed) :])
-            for fixed, rest in self._globs
-        )
+        return _any_match(self._globs, name)
 
     def may_hold(self, name: str) -> bool:
         """Whether that is a managed file, or could be a folder that has one in it."""
@@ -148,13 +156,33 @@ def _matches(glob: tuple[str, ...], parts: tuple[str, ...]) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _parts(name: str) -> tuple[str, ...]:
-    return PurePath(name).parts
+def _any_match(globs: frozenset[_Glob], name: str) -> bool:
+    parts = PurePath(name).parts
+    return any(
+        parts[: len(fixed)] == fixed and _matches(rest, parts[len(fixed) :])
+        for fixed, rest in globs
+    )
 
 
 @lru_cache(maxsize=256)
-def _joined(folder: Path, name: str) -> Path:
-    return folder / name
+def _joined(folder: str, name: str) -> Path:
+    return Path(folder, name)
+
+
+@lru_cache(maxsize=256)
+def _is_ours(folder: str, name: str, ledger: str | None) -> bool:
+    if any(map(_OURS.fullmatch, name.split("/"))):
+        return True
+    return ledger is not None and f"{_joined(folder, name)}-".startswith(f"{ledger}-")
+
+
+@lru_cache(maxsize=256)
+def _steps(folder: str, name: str) -> tuple[str, ...]:
+    """The path of each part of a name; none unless it leads straight down from the folder."""
+    parts = name.split("/")
+    if len(parts) > _PLAIN_DEPTH or not {"", ".", ".."}.isdisjoint(parts):
+        return ()
+    return tuple(folder + "/".join(parts[:end]) for end in range(1, len(parts) + 1))
 
 
 def _real(path: AnyPath) -> str:

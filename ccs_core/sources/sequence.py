@@ -4,7 +4,6 @@ Each version of the list's key is one change, which is written through like any 
 apply, mark. `WriteThrough` can't do that for us, since it compares and stores whole values.
 """
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ccs_core.ledger.model import Commit, Head, Write
 from ccs_core.ledger.trace import event
+from ccs_core.log import log
 from ccs_core.protocol import wording
 from ccs_core.protocol.errors import StaleView
 from ccs_core.protocol.item_changes import NO_CHANGE, TAIL, Change, Shape, item_digest
@@ -20,8 +20,6 @@ from ccs_core.protocol.seen import Seen, after_read, after_write, peer_steps
 from ccs_core.protocol.values import check_key, encode
 from ccs_core.views.engine import Engine
 from ccs_core.views.writer import Writer
-
-log = logging.getLogger("ccs")
 
 T = TypeVar("T")
 
@@ -223,7 +221,9 @@ class OpenSequence:
         log.error("The store failed to save %r. The change is kept.", self._key)
         self._ledger.trace.add(event("failed-save", author, self._key, write.version))
         kept = encode(self._last.items, self._engine.policy.limits)
-        self._ledger.refusals.keep(author, "source_failed", [write._replace(payload=kept)])
+        self._ledger.refusals.keep(
+            author, "source_failed", [Write(write.over, kept, write.op, write.rested_on)]
+        )
         if old is not None:
             try:
                 if self._store.load() != old:

@@ -16,6 +16,9 @@ OWN_STORE: Final = f"{RESERVED}store/"
 """Starts the keys of a framework-shaped store whose only storage is the ledger."""
 
 
+_OUR_NAMES = ("store", "pins", "health")
+
+
 class Source(ABC):
     """A store of named items. Once attached to a core, each item is the key `source.key(item)`.
 
@@ -41,7 +44,7 @@ class Source(ABC):
     def __init__(self, name: str) -> None:
         """`name` identifies the physical storage: all who share the storage must share it."""
         self.name = name
-        self.prefix = f"{RESERVED}{quote(name, safe='~:@')}/"
+        self.prefix = prefix_for(name)
 
     def key(self, item: str) -> str:
         return self.prefix + item
@@ -74,6 +77,13 @@ class Source(ABC):
     def label(self, item: str) -> str:
         """What to call the item when speaking to a model."""
         return item
+
+
+def prefix_for(name: str) -> str:
+    """What the keys of the storage with this name start with."""
+    if name in _OUR_NAMES:  # A user's store may have such a name too, and must not share our keys.
+        return f"{RESERVED}%{ord(name[0]):02X}{name[1:]}/"
+    return f"{RESERVED}{quote(name, safe='~:@')}/"
 
 
 def source_prefix(key: str) -> str:

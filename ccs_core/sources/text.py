@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from contextlib import suppress
 
-from ccs_core.protocol.diff import TooCostly, hunks
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.wording import quote
 
@@ -26,7 +25,8 @@ _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 def clean(text: str) -> str:
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.lstrip("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def content_of(raw: bytes) -> str | bytes:
@@ -44,7 +44,8 @@ def normalised(name: str, value: object) -> str | bytes:
             f"A file holds text or bytes, so {quote(name)} can't take {type(value).__name__}. "
             "For JSON, write json.dumps(value)."
         )
-    if found := re.search("[\0\ud800-\udfff]", value):
+    may_be_unfit = "\0" in value or not value.isascii()
+    if may_be_unfit and (found := re.search("[\0\ud800-\udfff]", value)):
         raise InvalidInput(
             f"The text for {quote(name)} has the character {found[0]!a}, which no text file can "
             "hold. Remove it, or write bytes."
@@ -88,11 +89,13 @@ def rendered(content: str | bytes, old: bytes | None, given: object = None) -> b
     if clean(before) == content:
         return old
     mark, encoding = _encoding_of(old)
-    model = before if _LINE_END.search(before) else wanted
+    model = before if "\n" in before or "\r" in before else wanted
     return mark + _with_line_ends(content, model).encode(encoding)
 
 
 def _encoding_of(raw: bytes) -> tuple[bytes, str]:
+    if raw[:1] not in b"\0\xef\xfe\xff":  # No mark starts so.
+        return b"", _MARKS[b""]
     return next(item for item in _MARKS.items() if raw.startswith(item[0]))
 
 
@@ -113,6 +116,8 @@ def _with_line_ends(text: str, model: str) -> str:
     counts = Counter(old_ends)
     usual = counts.most_common(1)[0][0]
     if len(counts) > 1:
+        from ccs_core.protocol.diff import TooCostly, hunks  # Most hook calls never need it.
+
         with suppress(TooCostly):
             *lines, last = text.split("\n")
             ends = old_ends.copy()

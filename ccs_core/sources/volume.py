@@ -3,16 +3,15 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from ccs_core.calls.file_tools import Arguments, FileTools
 from ccs_core.concurrency import Uncopied, awaited, offload, twin
 from ccs_core.core import CoherenceAdapterCore, check_core
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.edits import edited
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.records import Notice, Record, Refusal, State, Version
+from ccs_core.protocol.records import Notice, Record, Refusal, State, Version, record_of
 from ccs_core.protocol.values import check_key
 from ccs_core.sources import text
 from ccs_core.sources.file_snapshot import FileSnapshot
@@ -25,6 +24,9 @@ from ccs_core.views.judge import stale
 from ccs_core.views.lease import Opening
 from ccs_core.views.policy import OnStale, require_one_of
 from ccs_core.views.view import View, writer_of
+
+if TYPE_CHECKING:
+    from ccs_core.calls.file_tools import Arguments, FileTools
 
 
 class CoherentVolume(Uncopied):
@@ -157,15 +159,17 @@ class CoherentVolume(Uncopied):
     def tools(
         self,
         *,
-        reads: Mapping[str, Arguments] | None = None,
-        writes: Mapping[str, Arguments] | None = None,
-        edits: Mapping[str, Arguments] | None = None,
+        reads: "Mapping[str, Arguments] | None" = None,
+        writes: "Mapping[str, Arguments] | None" = None,
+        edits: "Mapping[str, Arguments] | None" = None,
         relative_to: AnyPath | None = None,
-    ) -> FileTools:
+    ) -> "FileTools":
         """For `coherent(..., files=)`: tool name → the argument that names its file.
 
         `writes` replace or delete a file; `edits` work from its current content.
         """
+        from ccs_core.calls.file_tools import FileTools
+
         return FileTools(self._files, reads or {}, writes or {}, edits or {}, relative_to)
 
     def list(self, prefix: str = "") -> list[str]:
@@ -243,7 +247,8 @@ class CoherentVolume(Uncopied):
                 return self._files.write_unmanaged(key, content)
             writer = writer_of(self._view())
             change = writer.change(key, op, content, derive=derive, force=force)
-            return self._named(writer.commit([change], purge=purge)[key].record())
+            head = writer.commit([change], purge=purge)[key]
+            return record_of(self._files.name(key), *head[1:6])
 
 
 def files_of(volume: CoherentVolume) -> ManagedFiles:

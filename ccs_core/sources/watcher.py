@@ -3,7 +3,6 @@
 Nothing depends on it: every read and write looks at the source for itself.
 """
 
-import logging
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -14,12 +13,11 @@ from typing import Self
 
 from ccs_core.concurrency import offload
 from ccs_core.core import CoherenceAdapterCore
+from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import EXTERNAL, Record
 from ccs_core.protocol.values import require_positive
 from ccs_core.sources.volume import CoherentVolume, files_of
-
-log = logging.getLogger("ccs")
 
 _SCRATCH = re.compile(
     r"(^|/)(4913|#.*#|\.#.*|\.goutputstream-.*|sed\w{6}|.*(~|\.sw[a-px]|\.tmp|___jb_\w+___))$"

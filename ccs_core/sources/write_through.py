@@ -9,20 +9,17 @@ On a server a writer can lose its lock and live, and its apply can then land on 
 So a version that is applied a second time is noted, and for a while its content is no outside edit.
 """
 
-import logging
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Commit, Head, Moved, Write
 from ccs_core.ledger.trace import event
+from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError, OutcomeUnknown
 from ccs_core.protocol.records import EXPIRY, EXTERNAL, Author
-from ccs_core.protocol.values import ABSENT, Limits, Payload, encode
+from ccs_core.protocol.values import ABSENT, RESERVED, Limits, Payload, encode
 from ccs_core.sources.source import MISSING, OWN_STORE, Source, source_prefix
-
-log = logging.getLogger("ccs")
 
 _ROUNDS = 100
 
@@ -42,6 +39,8 @@ class WriteThrough:
             self._reconcile(keys)
 
     def source_of(self, key: str) -> Source | None:
+        if not key.startswith(RESERVED) or key.startswith(OWN_STORE):
+            return None
         return self.sources.get(source_prefix(key))
 
     def label(self, key: str) -> str:
@@ -120,9 +119,10 @@ class WriteThrough:
             return self._ledger.commit(commit)
         with self._ledger.locks.hold(sourced):
             self._reconcile(sourced)
-            heads = self._ledger.commit(
-                replace(commit, writes=list(map(self._intent, commit.writes)))
-            )
+            for write in commit.writes:
+                if write.over.held is None and self.source_of(write.key):
+                    write.held = ""  # The source has had nothing from us yet.
+            heads = self._ledger.commit(commit)
             sourced = [key for key in sourced if self.sources[source_prefix(key)].writable]
             try:
                 for write in commit.writes:
@@ -141,10 +141,6 @@ class WriteThrough:
             except LedgerError as error:  # The write stands, so its caller must not hear "failed".
                 log.warning("A late write is put right at the next access: %s", error)
         return heads
-
-    def _intent(self, write: Write) -> Write:
-        first_contact = self.source_of(write.key) and write.over.held is None
-        return write._replace(held="") if first_contact else write
 
     def _in_step(self, head: Head) -> bool:
         if head.expired:

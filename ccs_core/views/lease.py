@@ -1,7 +1,6 @@
 """Leases, and the fences that stop a holder who has lost one."""
 
-from collections import Counter
-from collections.abc import Coroutine, Generator
+from collections.abc import Coroutine, Generator, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, Self, TypeVar
 
@@ -22,14 +21,19 @@ class Fences:
 
     def __init__(self) -> None:
         self.leases: PerCaller[Lease] = PerCaller()
-        self.reacquired: Counter[str] = Counter()
+        self.reacquired: dict[str, int] = {}
 
     def lease_on(self, key: str) -> "Lease | None":
         """The lease that a write would be made under, live or lost."""
         return self.leases.get(key)
 
+    def counts(self, keys: Iterable[str]) -> dict[str, int]:
+        """How often each of these keys has been reacquired, if it has."""
+        counts = self.reacquired
+        return {key: counts[key] for key in keys if key in counts} if counts else {}
+
     def raise_fence(self, key: str) -> None:
-        self.reacquired[key] += 1
+        self.reacquired[key] = self.reacquired.get(key, 0) + 1
         if lease := self.leases.shared.get(key):
             lease._give_up()
 

@@ -1,15 +1,13 @@
 """Where a view keeps what it has seen."""
 
-import logging
 import threading
 from collections.abc import Callable, Mapping
 
 from ccs_core.concurrency import PerCaller, if_cancelled
+from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.seen import Seen, after_read, after_write
 from ccs_core.protocol.values import Payload
-
-log = logging.getLogger("ccs")
 
 Save = Callable[[Mapping[str, Seen | None]], None]
 
@@ -42,11 +40,15 @@ class Observations:
 
     def read(self, versions: Mapping[str, int]) -> None:
         before, after = {}, {}
+        own, shared = self._seen.own(), self._seen.shared
         for key, version in versions.items():
-            before[key] = seen = self.basis(key)
-            after[key] = after_read(seen, version)
-        self._set(after)
-        if_cancelled(lambda: self._unread(before, after))
+            seen = own.get(key)
+            if not (seen and seen == shared.get(key) == after_read(seen, version)):
+                before[key] = seen = self._seen.get(key)
+                after[key] = after_read(seen, version)
+        if after:
+            self._set(after)
+            if_cancelled(lambda: self._unread(before, after))
 
     def wrote(
         self, key: str, previous: int, version: int, *, whole: bool, draft: Payload | None = None

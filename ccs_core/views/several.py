@@ -6,8 +6,8 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from ccs_core.concurrency import offload, twin
-from ccs_core.ledger.ledger import listed
 from ccs_core.ledger.model import Head
+from ccs_core.ledger.prefixes import listed
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Record
 from ccs_core.protocol.values import check_key
@@ -57,7 +57,7 @@ class Snapshot(Cut):
     def read(self, key: str) -> Record:
         """Counts as the view's read, so a write that rests on it is refused if it has moved."""
         check_key(key, self._view._engine.policy.limits)
-        return self._view._observe(self._head(key, key))
+        return self._view._record(self._head(key, key))
 
     def keys(self, prefix: str = "") -> list[str]:
         return self._existing(prefix)
@@ -86,7 +86,7 @@ class Transaction:
             return Head(key, version, change.payload, self._view.name).record()
         if key not in self._heads:
             self._heads[key] = self._writer.engine.keyspace.head(key)
-        return self._view._observe(self._view._past_barrier(self._heads[key]))
+        return self._view._record(self._view._past_barrier(self._heads[key]))
 
     def keys(self, prefix: str = "") -> list[str]:
         self._check(prefix, prefix=True)

@@ -15,8 +15,8 @@ from ccs_core.protocol.errors import (
     LostWriteUnderTombstone,
     VersionConflict,
 )
-from ccs_core.protocol.records import Notice, Record, Role, Standing, State, Version
-from ccs_core.protocol.values import check_key, encode
+from ccs_core.protocol.records import CURRENT, Notice, Record, Role, Standing, State, Version
+from ccs_core.protocol.values import Payload, check_key, encode
 from ccs_core.sources.source import MISSING
 from ccs_core.views.judge import SUPERSEDE
 from ccs_core.views.lease import Lease, Opening
@@ -48,7 +48,8 @@ class View:
     def read(self, key: str, *, at_least: int = 0) -> Record:
         """The current value. `at_least` is a version that the caller knows to exist."""
         check_key(key, self._engine.policy.limits)
-        _check_version("at_least", at_least)
+        if at_least != 0:
+            _check_version("at_least", at_least)
         head = self._engine.keyspace.head(key)
         if head.version < at_least:
             raise VersionConflict(
@@ -58,7 +59,7 @@ class View:
                 seen_version=at_least,
                 current_version=head.version,
             )
-        return self._observe(head)
+        return self._record(head)
 
     def reacquire(self, key: str) -> Record:
         """Read afresh, and fence this view's lease on the key and its writes under way."""
@@ -99,12 +100,15 @@ class View:
 
         The key named by `supersedes` becomes historical in the same commit, and points here.
         """
-        require_one_of("role", role, *get_args(Role))
-        change = partial(self._writer.change, force=force)
-        changes = [change(key, "write", value, ttl=ttl, standing=Standing(role))]
+        writer, standing = self._writer, CURRENT
+        if role != standing.role:
+            require_one_of("role", role, *get_args(Role))
+            standing = Standing(role)
+        changes = [writer.change(key, "write", value, force=force, ttl=ttl, standing=standing)]
         if supersedes is not None and supersedes != key:
-            changes.append(change(supersedes, SUPERSEDE, standing=Standing("historical", key)))
-        return self._writer.commit(changes)[key].record()
+            past = Standing("historical", key)
+            changes.append(writer.change(supersedes, SUPERSEDE, force=force, standing=past))
+        return writer.commit(changes)[key].record()
 
     def write_cas(self, key: str, value: Any, expected_version: int) -> Record:
         """Raises `VersionConflict` unless the key is at that version; 0 means "is absent"."""
@@ -214,15 +218,8 @@ class View:
     def _change(self, key: str, op: str, value: object = MISSING, **details: Any) -> Record:
         return self._writer.commit([self._writer.change(key, op, value, **details)])[key].record()
 
-    def _observe(self, head: Head) -> Record:
-        """Count a head as read."""
-        self._observations.read({head.key: head.version})
-        if self._writer.on_read:
-            self._writer.on_read(head)
-        miss = {} if head.payload.exists else {"miss": True}
-        self._engine.ledger.trace.add(
-            event("read", self._writer.author, head.key, head.version, None, **miss)
-        )
+    def _record(self, head: Head) -> Record:
+        observe(self, head)
         return head.record()
 
     def _past_barrier(self, head: Head) -> Head:
@@ -239,9 +236,18 @@ class _LeaseLost(Fenced, ForgetWriteOrderViolation):
     """A lease that ran out is both a fence and, for `safe_forget_then_write`, no lease."""
 
 
-def observe(view: View, head: Head) -> Record:
-    """For adapters: count a head that they fetched themselves, such as a search hit, as read."""
-    return view._observe(head)
+def observe(view: View, head: Head) -> Payload:
+    """Count a head as read. Adapters call it for those they fetch, such as search hits."""
+    writer, (key, version, payload) = view._writer, head[:3]
+    writer.observations.read({key: version})
+    if writer.on_read:
+        writer.on_read(head)
+    if payload.digest:
+        read = event("read", writer.author, key, version)
+    else:
+        read = event("read", writer.author, key, version, miss=True)
+    writer.engine.ledger.trace.add(read)
+    return payload
 
 
 def trace_search(view: View, scope: str, hits: Collection[str]) -> None:

@@ -1,15 +1,14 @@
 """The one path that every write takes: read the heads, judge, commit, and if they moved, again."""
 
-import logging
-import random
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from operator import attrgetter
+from typing import Any, NamedTuple, NoReturn
 
-from ccs_core.ledger.model import Commit, Head, Moved, Write
+from ccs_core.ledger.model import NOTHING, Commit, Head, Moved, Write
 from ccs_core.ledger.trace import event
+from ccs_core.log import log
 from ccs_core.protocol.errors import (
     Conflict,
     LedgerError,
@@ -17,7 +16,7 @@ from ccs_core.protocol.errors import (
     StaleView,
     VersionConflict,
 )
-from ccs_core.protocol.records import CURRENT, Author, Event
+from ccs_core.protocol.records import CURRENT, Author, Event, Standing, Version
 from ccs_core.protocol.values import ABSENT, check_key, require_positive
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.sources.source import MISSING
@@ -26,21 +25,26 @@ from ccs_core.views.judge import SUPERSEDE, Change, Verdict, fenced, judge, stal
 from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
 
-log = logging.getLogger("ccs")
-
 _TRIES = 100
-_TRIES_BEFORE_QUEUEING = 2
-_jitter = random.SystemRandom()
+_key_of = attrgetter("key")
 
 
-@dataclass(slots=True)
-class Conditions:
+class Conditions(NamedTuple):
     """What a transaction saw besides the keys that it writes."""
 
-    reads: Mapping[str, int] = field(default_factory=dict)
-    listings: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    reads: Mapping[str, int] = NOTHING
+    listings: Mapping[str, Sequence[str]] = NOTHING
     reacquired: Mapping[str, int] | None = None
     """`Fences.reacquired` as it was when the transaction began."""
+
+
+_UNCONDITIONAL = Conditions()
+
+
+class _Judged(NamedTuple):
+    change: Change
+    verdict: Verdict
+    write: Write
 
 
 @dataclass(frozen=True)
@@ -53,60 +57,72 @@ class Writer:
     """Hears how each key's write ended, even if the caller swallows the error."""
     on_read: Callable[[Head], None] | None = None
 
-    def change(self, key: str, op: str, value: object = MISSING, **details: Any) -> Change:
+    def change(
+        self,
+        key: str,
+        op: str,
+        value: object = MISSING,
+        *,
+        derive: Callable[[Version], Any] | None = None,
+        expected: int | None = None,
+        force: bool = False,
+        ttl: float | None = None,
+        standing: Standing = CURRENT,
+    ) -> Change:
         """Check and copy the caller's input, and note what it rests on."""
         check_key(key, self.engine.policy.limits)
-        if details.get("ttl") is not None:
-            require_positive("ttl", details["ttl"])
+        if ttl is not None:
+            require_positive("ttl", ttl)
+        payload = ABSENT if value is MISSING else self.engine.keyspace.encode(key, value)
+        basis, behind = self.observations.basis(key), self.observations.behind(key)
         lease = self.fences.lease_on(key)
+        token = lease._token if lease else None
         return Change(
-            key,
-            op,
-            ABSENT if value is MISSING else self.engine.keyspace.encode(key, value),
-            basis=self.observations.basis(key),
-            behind=self.observations.behind(key),
-            lease=lease._token if lease else None,
-            **details,
+            key, op, payload, derive, expected, force, ttl, standing, basis, behind, token
         )
 
     def commit(
         self,
         changes: Sequence[Change],
-        conditions: Conditions | None = None,
+        conditions: Conditions = _UNCONDITIONAL,
         *,
         purge: bool = False,
     ) -> dict[str, Head]:
         """Apply all the changes, one for each key, or none. Returns the new heads."""
-        conditions = conditions or Conditions()
-        keys = {change.key for change in changes} | set(conditions.reads)
-        limits = self.engine.policy.limits
-        if len(keys) > limits.commit_keys:
-            raise limits.exceeded("commit_keys", f"A commit of {len(keys):,} keys")
-        begun = self.fences.reacquired if conditions.reacquired is None else conditions.reacquired
-        reacquired = {key: begun.get(key, 0) for key in keys}
-        with ExitStack() as queue:
-            guess = None if conditions.reads or conditions.listings else self._guess(changes)
+        engine, keys = self.engine, {*map(_key_of, changes), *conditions.reads}
+        if len(keys) > engine.policy.limits.commit_keys:
+            raise engine.policy.limits.exceeded("commit_keys", f"A commit of {len(keys):,} keys")
+        begun = conditions.reacquired
+        if begun is None:
+            begun = self.fences.counts(keys)
+        heads = None if conditions.reads or conditions.listings else self._guess(changes)
+        turn = None
+        try:
             for tries in range(_TRIES):
-                if tries == _TRIES_BEFORE_QUEUEING:  # Losers take turns, so that none starves.
-                    queue.enter_context(self.engine.ledger.locks.hold(keys, purpose="update"))
-                heads, guess = guess or self.engine.keyspace.heads(keys), None
-                verdicts = [judge(self.engine, change, heads[change.key]) for change in changes]
-                writes = [
-                    _write(change, verdict, heads[change.key])
-                    for change, verdict in zip(changes, verdicts, strict=True)
-                ]
-                if conflict := self._conflict(verdicts, conditions, reacquired, heads):
-                    self.refuse(conflict, writes)
+                if turn is None and not heads and engine.queue.is_due(keys, tries):
+                    turn = engine.queue.join(keys)
+                heads, began = heads or engine.keyspace.heads(keys), time.monotonic()
+                judged = self._judge(changes, conditions, begun, heads)
                 try:
-                    after = self._commit(changes, verdicts, writes, conditions)
+                    after = self._commit(judged, conditions)
                     break
                 except Moved:
-                    if tries > _TRIES_BEFORE_QUEUEING:
-                        time.sleep(_jitter.uniform(0, 0.001 * tries))
+                    heads = None
+                    engine.queue.lost(keys, tries, time.monotonic() - began)
             else:
-                self.refuse(_too_busy(self.engine, next(iter(keys), "")), writes)
-        self._observe(changes, verdicts, writes)
-        if purge or self.engine.policy.purge_on_forget:
+                self.refuse(_too_busy(engine, next(iter(keys), "")), [j.write for j in judged])
+        finally:
+            if turn:
+                turn.close()
+        for change, verdict, write in judged:
+            whole = not (change.derive or verdict.merged or change.op == SUPERSEDE)
+            draft = change.payload if verdict.merged else None
+            self.observations.wrote(
+                write.key, write.over.version, write.version, whole=whole, draft=draft
+            )
+            if self.report:
+                self.report(write.key, None)
+        if purge or engine.policy.purge_on_forget:
             gone = {key: head.version for key, head in after.items() if not head.payload.exists}
             if any(gone.values()) or (purge and gone):
                 self._purge(gone)
@@ -135,20 +151,32 @@ class Writer:
                     return {head.key: head}
         return None
 
-    def _conflict(
+    def _judge(
         self,
-        verdicts: Sequence[Verdict],
+        changes: Sequence[Change],
         conditions: Conditions,
-        reacquired: Mapping[str, int],
+        begun: Mapping[str, int],
         heads: Mapping[str, Head],
-    ) -> Conflict | None:
-        for key, count in reacquired.items():
-            if self.fences.reacquired[key] != count:
+    ) -> list[_Judged]:
+        """Raises the first `Conflict`, with all the values kept."""
+        judged, conflict = [], None
+        for change in changes:
+            head = heads[change.key]
+            verdict = judge(self.engine, change, head)
+            judged.append(_Judged(change, verdict, _write(change, verdict, head)))
+            conflict = conflict or verdict.conflict
+        for key, count in self.fences.counts(heads).items():
+            if count != begun.get(key, 0):
                 why = "was reacquired after this write began. Start again from the fresh value."
-                return fenced(self.engine, heads[key], why)
-        for verdict in verdicts:
-            if verdict.conflict:
-                return verdict.conflict
+                conflict = fenced(self.engine, heads[key], why)
+                break
+        if conflict is None and (conditions.reads or conditions.listings):
+            conflict = self._unmet(conditions, heads)
+        if conflict is not None:
+            self.refuse(conflict, [one.write for one in judged])
+        return judged
+
+    def _unmet(self, conditions: Conditions, heads: Mapping[str, Head]) -> Conflict | None:
         for key, version in conditions.reads.items():
             if heads[key].version != version:
                 return stale(self.engine, version, heads[key])
@@ -161,56 +189,17 @@ class Writer:
                 )
         return None
 
-    def _commit(
-        self,
-        changes: Sequence[Change],
-        verdicts: Sequence[Verdict],
-        writes: Sequence[Write],
-        conditions: Conditions,
-    ) -> dict[str, Head]:
-        if not writes and not conditions.listings:
+    def _commit(self, judged: Sequence[_Judged], conditions: Conditions) -> dict[str, Head]:
+        if not judged and not conditions.listings:
             return {}  # The heads were one consistent cut, and all that was read still held.
-        commit = Commit(
-            self.author,
-            writes,
-            conditions.reads,
-            conditions.listings,
-            {change.key: change.lease for change in changes if change.lease},
-            list(map(self._event, changes, verdicts, writes)),
-        )
+        writes, leases, events = [], {}, []
+        for change, verdict, write in judged:
+            writes.append(write)
+            events.append(_event(self.author, change, verdict, write))
+            if change.lease:
+                leases[change.key] = change.lease
+        commit = Commit(self.author, writes, conditions.reads, conditions.listings, leases, events)
         return self.engine.keyspace.commit(commit)
-
-    def _event(self, change: Change, verdict: Verdict, write: Write) -> Event:
-        marks = {
-            "blind": write.rested_on is None,
-            "forced": change.force,
-            "stale": bool(verdict.overlooked) or (change.force and _is_behind(write)),
-            "merged": verdict.merged,
-            "unchanged": not write.changes,
-        }
-        kind = "write" if write.payload.exists else "forget"
-        detail: dict[str, object] = {name: True for name, applies in marks.items() if applies}
-        if marks["stale"]:
-            detail["over"] = write.over.version
-        if write.standing != CURRENT:
-            detail["role"], detail["superseded_by"] = write.standing
-        return event(
-            kind, self.author, write.key, write.version, write.rested_on, op=change.op, **detail
-        )
-
-    def _observe(
-        self, changes: Sequence[Change], verdicts: Sequence[Verdict], writes: Sequence[Write]
-    ) -> None:
-        for change, verdict, write in zip(changes, verdicts, writes, strict=True):
-            self.observations.wrote(
-                write.key,
-                write.over.version,
-                write.version,
-                whole=not (change.derive or verdict.merged or change.op == SUPERSEDE),
-                draft=change.payload if verdict.merged else None,
-            )
-            if self.report:
-                self.report(write.key, None)
 
     def object_to(self, conflict: Conflict, writes: Sequence[Write] = ()) -> None:
         """`refuse`, unless the core only observes: then trace it, and let the caller go on."""
@@ -240,8 +229,22 @@ class Writer:
         raise conflict
 
 
-def _is_behind(write: Write) -> bool:
-    return write.rested_on not in (None, write.over.version)
+def _event(author: Author, change: Change, verdict: Verdict, write: Write) -> Event:
+    detail: dict[str, object] = {"op": change.op}
+    if write.rested_on is None:
+        detail["blind"] = True
+    if change.force:
+        detail["forced"] = True
+    if verdict.overlooked or (change.force and write.rested_on not in (None, write.over.version)):
+        detail |= {"stale": True, "over": write.over.version}
+    if verdict.merged:
+        detail["merged"] = True
+    if not write.changes:
+        detail["unchanged"] = True
+    if write.standing != CURRENT:
+        detail["role"], detail["superseded_by"] = write.standing
+    kind = "write" if write.payload.digest else "forget"
+    return event(kind, author, write.key, write.version, write.rested_on, **detail)
 
 
 def _write(change: Change, verdict: Verdict, head: Head) -> Write:

@@ -357,7 +357,7 @@ async def test_wrapping_twice_is_harmless_but_two_ledgers_are_not(core):
     assert coherent(coherent(session, core=core)) is session
     await coherent(compacting(session)).add_items([said("a")])
     assert changes(core) == [("application", "append")]
-    with pytest.raises(InvalidInput, match="already guarded"):
+    with pytest.raises(InvalidInput, match="Two ledgers would miss"):
         coherent(session, core=CoherenceAdapterCore("memory://"))
 
 

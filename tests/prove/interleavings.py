@@ -14,7 +14,7 @@ from tests.prove.model import FAILED, UNKNOWN, Call, explainable
 from tests.prove.scheduler import Actor, Killed, pause, schedules
 from tests.prove.stage import LEDGER, Stage, StoreDown
 
-KEYS = {"a": "key/a", "b": "key/b", "x": "ccs:store/x", "y": "ccs:store/y"}
+KEYS = {"a": "key/a", "b": "key/b", "x": "ccs:shop/x", "y": "ccs:shop/y"}
 _NAMES = {key: name for name, key in KEYS.items()}
 
 

@@ -10,6 +10,7 @@ from pkgutil import resolve_name
 from typing import NamedTuple
 from unittest import mock
 
+from ccs_core.ledger.model import Write
 from ccs_core.protocol.seen import Seen
 
 SQLITE_HISTORY, POSTGRES_HISTORY = "a history on SQLite", "a history on PostgreSQL"
@@ -53,8 +54,11 @@ def skip_the_version_check(judge, engine, change, head):
 @_plant("ledger.ledger.Ledger.commit", "keys: three appenders", SQLITE_HISTORY)
 def commit_over_whatever_is_there(commit_, ledger, commit):
     heads = ledger.heads([write.key for write in commit.writes])
-    writes = [write._replace(over=heads[write.key]) for write in commit.writes]
-    return commit_(ledger, replace(commit, writes=writes))
+    writes = [
+        Write(heads[w.key], w.payload, w.op, w.rested_on, w.ttl, w.held, w.standing)
+        for w in commit.writes
+    ]
+    return commit_(ledger, commit._replace(writes=writes))
 
 
 @_plant("views.writer.judge", "keys: equal increments")
@@ -102,12 +106,12 @@ def count_an_append_as_a_read(after_write, seen, previous, version, *, whole):
 
 @_plant("ledger.ledger.Ledger.commit", "keys: write skew", SQLITE_HISTORY)
 def leave_reads_out_of_the_commit(commit_, ledger, commit):
-    return commit_(ledger, replace(commit, reads={}))
+    return commit_(ledger, commit._replace(reads={}))
 
 
 @_plant("ledger.ledger.Ledger.commit", "keys: phantom")
 def leave_listings_out_of_the_commit(commit_, ledger, commit):
-    return commit_(ledger, replace(commit, listings={}))
+    return commit_(ledger, commit._replace(listings={}))
 
 
 @_plant("ledger.ledger.Ledger.heads", "keys: publish and snapshot", SQLITE_HISTORY)

@@ -65,6 +65,8 @@ class Process:
         ledger = self.core.engine.ledger
         # What happens by the wall clock or by chance would make a schedule unrepeatable.
         ledger.trace.add = ledger.sweeper.tick = lambda _: None
+        lost = self.core.engine.queue.lost
+        self.core.engine.queue.lost = lambda keys, tries, _seconds: lost(keys, tries, 0)
         # All actors share one thread. The database's lock keeps them apart instead.
         ledger.locks._among_threads = lambda _: nullcontext()
 
@@ -72,6 +74,7 @@ class Process:
         self.database.away = self.database.loses_reply = False
         self.store.reset()
         self.core.engine.ledger._recent.clear()
+        self.core.engine.queue._busy.clear()
         self.core.engine.ledger.sweeper._long.clear()
 
 
@@ -123,7 +126,7 @@ class _Database(Sqlite):
 
 class Store(Source):
     def __init__(self, stage):
-        super().__init__("store")
+        super().__init__("shop")
         self._stage = stage
         self.reset()
 

@@ -1,6 +1,5 @@
 """Any memory but the canvas: `query` is a read, `add` an append and `clear` a forget."""
 
-import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -26,6 +25,7 @@ from ccs_core.calls import Guard, GuardedAgent
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
+from ccs_core.log import log
 from ccs_core.protocol.records import Version
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import MISSING
@@ -33,8 +33,6 @@ from ccs_core.views.current import acting
 from ccs_core.views.judge import stale
 from ccs_core.views.view import observe, trace_search, writer_of
 from ccs_core.views.writer import Writer
-
-log = logging.getLogger("ccs")
 
 _LOOKS_KEPT = 8
 _DONT_RESTORE = "This entry repeats a fact that was cleared. Do not bring it back."

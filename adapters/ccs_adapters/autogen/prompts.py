@@ -1,8 +1,8 @@
 """What the model gets: its conversation, one current snapshot of each memory, and any notice."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from autogen_core.memory import MemoryQueryResult
 from autogen_core.model_context import ChatCompletionContext
@@ -17,10 +17,9 @@ from ccs_adapters.autogen.guarded import GuardedMemory, Heads, versions
 from ccs_core import LedgerError
 from ccs_core.calls import GuardedAgent
 from ccs_core.concurrency import offload
+from ccs_core.log import log
 from ccs_core.views.engine import Engine
 from ccs_core.views.view import writer_of
-
-log = logging.getLogger("ccs")
 
 SOURCE = "memory"
 """The sender of the user messages that we add."""
@@ -101,11 +100,28 @@ class Prompts(ChatCompletionContext):
         return None if messages is None else Snapshot(memory, heads, messages, reads), found
 
     async def get_messages(self) -> list[LLMMessage]:
+        messages, shown = await self._with_snapshots()
+        system, history = _texts(self.system_messages), seams.untruncated(self._context)
+        notice = await self._agent.abefore_model_call(
+            system + _texts(messages),
+            history=() if history == messages else _texts(history),
+            fresh=system + _texts(shown) if shown else system,
+        )
+
+        if notice:
+            messages.append(UserMessage(content=notice, source=SOURCE))
+            await self._context.add_message(messages[-1])
+        return messages
+
+    async def _with_snapshots(self) -> tuple[list[LLMMessage], list[LLMMessage]]:
+        """The prompt, and those of its messages that are snapshots."""
+        if not self._snapshots:
+            return list(await self._context.get_messages()), []
         fresh = self._just_taken or await self._refresh()
         self._just_taken = False
         shown = self._snapshots
         messages = list(await seams.leaving_room(self._context, _joined(shown)).get_messages())
-        if shown and not messages and (messages := list(await self._context.get_messages())):
+        if not messages and (messages := list(await self._context.get_messages())):
             log.warning("%r's memory doesn't fit its token limit.", self._agent.author.name)
             shown = []
         if fresh:
@@ -114,15 +130,7 @@ class Prompts(ChatCompletionContext):
         messages[place:place] = self._acceptable(_joined(shown), messages)
         if shown:
             await offload(self._count_as_read, shown)
-        notice = await self._agent.abefore_model_call(
-            _texts([*self.system_messages, *messages]),
-            history=_texts(seams.untruncated(self._context)),
-            fresh=_texts([*self.system_messages, *_joined(shown)]),
-        )
-        if notice:
-            messages.append(UserMessage(content=notice, source=SOURCE))
-            await self._context.add_message(messages[-1])
-        return messages
+        return messages, _joined(shown)
 
     async def _refresh(self) -> bool:
         """Retake the snapshots of memories that have changed. True if any reads differently."""
@@ -177,11 +185,12 @@ def _joined(snapshots: Sequence[Snapshot]) -> list[LLMMessage]:
 def _texts(messages: Sequence[LLMMessage]) -> list[str]:
     texts = []
     for message in messages:
-        if isinstance(message.content, str):
-            texts.append(message.content)
+        content: Any = message.content
+        if isinstance(content, str):
+            texts.append(content)
         elif message.type == "FunctionExecutionResultMessage":
-            texts += [result.content for result in message.content]
+            texts += [result.content for result in content]
         else:
-            parts = [getattr(part, "arguments", part) for part in message.content]
+            parts = [getattr(part, "arguments", part) for part in content]
             texts.append("\n".join([part for part in parts if isinstance(part, str)]))
     return texts

@@ -44,7 +44,7 @@ class Turn:
         # A tool in another process, such as an MCP server's, can only refuse in words.
         if call.refusal or (result.is_error and REFUSED in result.to_text()):
             self._refused = True
-        elif not result.is_error:
+        elif self._recovering and not result.is_error:
             unread = (fork.outcome(delivered=False) for _, fork in call.forks())
             self._progressed |= call.name in self.agent.effects or any(unread)
 

@@ -1,7 +1,12 @@
 """The hook's command. It runs after every turn, so it skips the `ccs` command's imports."""
 
+import gc
 import sys
 
-from ccs_adapters.claude_code.hook import main
+gc.disable()  # The process is too short for a collection to pay.
 
-sys.exit(main())
+from ccs_adapters.claude_code.hook import main  # noqa: E402
+
+status = main()
+gc.freeze()  # Or the interpreter makes one as it exits.
+sys.exit(status)

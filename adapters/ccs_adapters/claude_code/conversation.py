@@ -4,7 +4,7 @@ import hashlib
 
 from ccs_adapters.claude_code.tools import FileCall
 from ccs_core.calls import Guard
-from ccs_core.calls.volume_tools import file_news
+from ccs_core.calls.file_news import file_news
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.diff import diff
 from ccs_core.protocol.errors import InvalidInput

@@ -4,7 +4,6 @@ An answer denies a call or adds context. It never allows one, which would skip t
 """
 
 import json
-import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ccs_adapters.claude_code.config import CONFIG, guarded_roots, read_object
 from ccs_adapters.claude_code.tools import FileCall, file_call
 from ccs_core.ledger import FOLDER
+from ccs_core.log import keep_off_stderr
 from ccs_core.protocol.errors import CoherenceError, Conflict, InvalidInput
 from ccs_core.protocol.wording import NOTICE, REFUSED
 from ccs_core.sources.paths import Patterns, Root
@@ -30,7 +30,7 @@ class _Found(NamedTuple):
 
 def main() -> int:
     """Exits with 1 on a failure, which Claude Code shows to the user and carries on from."""
-    logging.getLogger("ccs").addHandler(logging.NullHandler())
+    keep_off_stderr()
     try:
         event = json.loads(sys.stdin.buffer.read())
         if not isinstance(event, dict):

@@ -1,6 +1,5 @@
 """The public functions."""
 
-import logging
 from typing import Any, TypeVar, Unpack
 
 from crewai import Agent, Crew, Flow
@@ -28,9 +27,8 @@ from ccs_adapters.crewai.storage import guard_memory, require_same_ledger, store
 from ccs_adapters.crewai.store import Store
 from ccs_core import CoherenceAdapterCore, InvalidInput, calls
 from ccs_core.calls import Guard, GuardOptions
+from ccs_core.log import log
 from ccs_core.protocol.values import check_label
-
-log = logging.getLogger("ccs")
 
 AnyMemory = Memory | MemoryScope | MemorySlice
 T = TypeVar("T", bound="Crew | Flow[Any] | Agent | LiteAgent | AnyMemory")

@@ -23,10 +23,18 @@ def flow_run(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
     return original(flow, *args, **kwargs)
 
 
-async def flow_step(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
+def flow_step(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Not a coroutine itself: CrewAI's executors take many such steps, which pass straight on."""
     guard = None if seams.is_internal(flow) and not own_guard(flow) else guard_here(flow)
     if guard is None:
-        return await original(flow, *args, **kwargs)
+        return original(flow, *args, **kwargs)
+    return _guarded_step(guard, original, flow, *args, **kwargs)
+
+
+async def _guarded_step(
+    guard: Guard, original: Any, flow: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+
     if not (run := seams.note_on(flow, "run")):
         seams.put_note(flow, "run", run := _own_code(guard, flow))
         for memory in seams.memories(flow):

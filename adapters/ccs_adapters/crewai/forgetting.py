@@ -4,7 +4,6 @@ The log is what lets a queued save, in any process, learn that it has been overt
 lets a forget be undone. It holds ids and criteria, never a record's text.
 """
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,9 +14,8 @@ from ccs_adapters.crewai.scopes import report_miss
 from ccs_adapters.crewai.store import Store
 from ccs_core import InvalidInput
 from ccs_core.ledger.model import Write, new_id
+from ccs_core.log import log
 from ccs_core.views.judge import judge
-
-log = logging.getLogger("ccs")
 
 _EMBEDDED_AT_ONCE = 256
 

@@ -1,6 +1,5 @@
 """Background saves, kept in the ledger from the moment they are queued until they are stored."""
 
-import logging
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -10,8 +9,7 @@ from ccs_adapters.crewai.backends import as_json
 from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import LedgerError
 from ccs_core.ledger.model import new_id
-
-log = logging.getLogger("ccs")
+from ccs_core.log import log
 
 
 @dataclass(frozen=True)

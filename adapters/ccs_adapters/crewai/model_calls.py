@@ -1,7 +1,6 @@
 """Before each model call: begin the agent's turn, and add its notice to the prompt."""
 
 import copy
-import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -42,7 +41,7 @@ def planned_step(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> 
 def model_call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (run := running.get()) is None:
         return original(*args, **kwargs)
-    given = inspect.signature(original).bind(*args, **kwargs).arguments
+    given = seams.signature(original).bind(*args, **kwargs).arguments
     given["llm"] = BriefedModel(given["llm"], run, _texts(given["messages"]))
     return original(**given)
 
@@ -82,7 +81,7 @@ class BriefedModel:
         run = self._run
         run.has_asked_model = True
         run.undelivered += [notice] if notice and notice not in run.undelivered else []
-        present = _texts(messages)
+        present = _texts(messages) if run.undelivered else []
         for text in run.undelivered:
             if text == notice or text not in present:
                 messages.append({"role": "user", "content": text})

@@ -127,7 +127,7 @@ def _observe(
     for record in found:
         head = heads[record.id]
         if head.payload.exists:
-            value = observe(caller.view, head).value
+            value = observe(caller.view, head).value()
             store.records.keep_in_mind(head)
             same = store.records.holds(head, record)
             current[record.id] = record if same else MemoryRecord(id=record.id, **value)

@@ -5,7 +5,6 @@ thinking, the save is planned again. If it is the *caller's recall*, planning ag
 launder the stale fact, so the save is refused and the caller told.
 """
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -29,14 +28,13 @@ from ccs_core.calls import ToolCall
 from ccs_core.concurrency import caller as running_caller
 from ccs_core.concurrency import on_behalf_of, setting
 from ccs_core.ledger.model import Head, Write
+from ccs_core.log import log
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.views.current import acting
 from ccs_core.views.observations import Observations
 from ccs_core.views.writer import Writer
-
-log = logging.getLogger("ccs")
 
 PLANS = 8
 """How often in a row a save is planned before it gives up."""

@@ -1,11 +1,8 @@
 """Reports a scope that finds nothing because the records are under another spelling of it."""
 
-import logging
-
 from ccs_adapters.crewai.backends import within
 from ccs_adapters.crewai.store import Caller, Store
-
-log = logging.getLogger("ccs")
+from ccs_core.log import log
 
 
 def report_miss(store: Store, caller: Caller, scope: str | None) -> None:

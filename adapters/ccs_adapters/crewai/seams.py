@@ -140,12 +140,12 @@ def _replace(place: str, original: Any, around: Around) -> None:
         setattr(home, name, awrapper if inspect.iscoroutinefunction(original) else wrapper)
 
 
-_signature = cache(inspect.signature)
+signature = cache(inspect.signature)
 
 
 def arguments(original: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
     """A method call's arguments by name, with the defaults and without `self`."""
-    bound = _signature(original).bind(None, *args, **kwargs)
+    bound = signature(original).bind(None, *args, **kwargs)
     bound.apply_defaults()
     return dict(list(bound.arguments.items())[1:])
 

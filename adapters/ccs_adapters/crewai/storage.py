@@ -1,6 +1,5 @@
 """The `StorageBackend` that a guarded `Memory` sits on."""
 
-import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,10 +19,9 @@ from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard
 from ccs_core.concurrency import Uncopied, offload, setting
 from ccs_core.core import require_one_ledger
+from ccs_core.log import log
 from ccs_core.sources.marker import claim, marker_path
 from ccs_core.sources.source import in_memory_name
-
-log = logging.getLogger("ccs")
 
 _READS = {"get_record", "list_records", "get_scope_info", "list_scopes", "list_categories", "count"}
 

@@ -7,7 +7,7 @@ import asyncio
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from crewai.utilities.string_utils import sanitize_tool_name
@@ -22,6 +22,9 @@ _OWN_ENTRIES = "coherent:"
 """Keeps us from cache entries that were made unguarded, which may hold shared memory."""
 
 
+_sanitized = lru_cache(maxsize=256)(sanitize_tool_name)
+
+
 def _run_to_guard() -> Run | None:
     """None also inside a tool, where a call to another tool is part of the same call."""
     run, call = running.get(), acting.get()
@@ -31,6 +34,8 @@ def _run_to_guard() -> Run | None:
 def _declared_name(run: Run, name: str, tool: Any) -> str:
     """The options may name a tool as the model, its author or its MCP server does."""
     declared = [*run.agent.effects, *(its for files in run.agent.files for its in files.uses)]
+    if not declared:
+        return _sanitized(name)
     by_spelling = {sanitize_tool_name(given): given for given in declared}
     spellings = map(sanitize_tool_name, filter(None, (name, seams.name_on_server(tool))))
     return next((by_spelling[s] for s in spellings if s in by_spelling), sanitize_tool_name(name))

@@ -1,7 +1,7 @@
 """Guard a compiled graph: its store, and each of its nodes, tool calls and subgraphs."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakSet
@@ -36,7 +36,7 @@ class Wrapping:
         self.guard = Guard(**options)
         self._supplied: tuple[BaseStore, GuardedStore] | None = None
 
-    def with_guarded_store(self, config: seams.Config) -> Any:
+    def with_guarded_store(self, config: Any) -> Any:
         """A parent graph or LangGraph Server may supply a store that we weren't given."""
         store, supplied = seams.store_in(config), self._supplied
         if store is None or isinstance(store, GuardedStore):
@@ -111,8 +111,11 @@ class GuardedNode(Runnable[Any, Any]):
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         task = self._task(config)
         try:
-            with self._running(task, config) as guarded:
-                return self._inner.invoke(input, guarded, **kwargs)
+            with acting_as(self.wrapping.guard, task):
+                return self._inner.invoke(input, self.wrapping.with_guarded_store(config), **kwargs)
+        except Conflict as conflict:
+            _note_cure(task, conflict)
+            raise
         except GraphInterrupt:
             task.pause()
             raise
@@ -135,21 +138,19 @@ class GuardedNode(Runnable[Any, Any]):
             raise seams.unsupported("a task id in a node's config")
         return task
 
-    @contextmanager
-    def _running(self, task: Task, config: Any) -> Iterator[RunnableConfig]:
-        try:
-            with acting_as(self.wrapping.guard, task):
-                yield self.wrapping.with_guarded_store(config)
-        except Conflict as conflict:
-            (_curable.add if task.has_read(conflict.key) else _curable.discard)(conflict)
-            raise
-
     @asynccontextmanager
     async def _arunning(self, config: RunnableConfig | None) -> AsyncIterator[RunnableConfig]:
         task = self._task(config)
         try:
-            with self._running(task, config) as guarded:
-                yield guarded
+            with acting_as(self.wrapping.guard, task):
+                yield self.wrapping.with_guarded_store(config)
+        except Conflict as conflict:
+            _note_cure(task, conflict)
+            raise
         except GraphInterrupt:
             await offload(task.pause)
             raise
+
+
+def _note_cure(task: Task, conflict: Conflict) -> None:
+    (_curable.add if task.has_read(conflict.key) else _curable.discard)(conflict)

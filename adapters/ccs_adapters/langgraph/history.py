@@ -1,6 +1,5 @@
 """What the nodes and tool calls of one run have seen on one ledger, and what each inherits."""
 
-import logging
 import threading
 import time
 from collections.abc import Mapping
@@ -8,10 +7,9 @@ from typing import NamedTuple
 
 from ccs_adapters.langgraph.positions import Order, Position, order
 from ccs_core.ledger.saved_views import SavedViews
+from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.seen import Seen
-
-log = logging.getLogger("ccs")
 
 _THREAD = "tools"
 

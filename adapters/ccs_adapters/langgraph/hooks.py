@@ -1,7 +1,7 @@
 """Around a model call and around a tool call, for the middleware and for `coherent(graph)`."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Unpack
 
@@ -44,29 +44,29 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
         guard = self._guard_for(request.runtime.store)
-        with _briefing(guard) as task:
-            if task is not None:
-                conversation = task.graph.conversation(guard, hooked=True)
-                conversation.begin_turn(task, _engines(task, request, conversation.agent.saved))
-                notice = conversation.agent.before_model_call(**_texts(request))
-                request = _with_notice(request, task, notice)
+        if (task := _unbriefed(guard)) is None:
             return handler(request)
+        with setting(_briefed, task):
+            conversation = task.graph.conversation(guard, hooked=True)
+            conversation.begin_turn(task, _engines(task, request, conversation.agent.saved))
+            notice = conversation.agent.before_model_call(**_texts(request))
+            return handler(_with_notice(request, task, notice))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
         guard = self._guard_for(request.runtime.store)
-        with _briefing(guard) as task:
-            if task is not None:
-                conversation = task.graph.conversation(guard, hooked=True)
-                engines = _engines(task, request, conversation.agent.saved)
-                if conversation.agent.saved:
-                    await offload(conversation.begin_turn, task, engines)
-                else:
-                    conversation.begin_turn(task, engines)
-                notice = await conversation.agent.abefore_model_call(**_texts(request))
-                request = _with_notice(request, task, notice)
+        if (task := _unbriefed(guard)) is None:
             return await handler(request)
+        with setting(_briefed, task):
+            conversation = task.graph.conversation(guard, hooked=True)
+            engines = _engines(task, request, conversation.agent.saved)
+            if conversation.agent.saved:
+                await offload(conversation.begin_turn, task, engines)
+            else:
+                conversation.begin_turn(task, engines)
+            notice = await conversation.agent.abefore_model_call(**_texts(request))
+            return await handler(_with_notice(request, task, notice))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
         guard = self._guard_for(request.runtime.store)
@@ -80,7 +80,8 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
         except BaseException as raised:
             error = raised
         call.finish(error or _failure(call, result))
-        call.settle(result, failed=error is not None)
+        if call.touched_memory:
+            call.settle(result, failed=error is not None)
         return _reply(call, result, error)
 
     async def awrap_tool_call(
@@ -106,15 +107,10 @@ def acting_as(guard: Guard, place: Task | Call) -> AbstractContextManager[None]:
     return setting(acting, Here(guard, place))
 
 
-@contextmanager
-def _briefing(guard: Guard) -> Iterator[Task | None]:
+def _unbriefed(guard: Guard) -> Task | None:
     """The model call's task; None if an outer hook of ours has it, or if no graph is running."""
-    task, outer = task_of(seams.running_config(), guard), _briefed.get()
-    token = _briefed.set(task)
-    try:
-        yield None if task is outer else task
-    finally:
-        _briefed.reset(token)
+    task = task_of(seams.running_config(), guard)
+    return None if task is _briefed.get() else task
 
 
 def _engines(task: Task, request: ModelRequest[Any], saved: bool) -> list[Engine]:
@@ -126,9 +122,10 @@ def _engines(task: Task, request: ModelRequest[Any], saved: bool) -> list[Engine
 
 def _texts(request: ModelRequest[Any]) -> dict[str, Any]:
     system = [_text(request.system_message)] if request.system_message else []
+    whole = request.state["messages"]
     return {
         "prompt": [*system, *map(_text, request.messages)],
-        "history": [*system, *map(_text, request.state["messages"])],
+        "history": () if whole is request.messages else [*system, *map(_text, whole)],
         "fresh": system,
         "lasting": False,
     }

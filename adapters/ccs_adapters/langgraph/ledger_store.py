@@ -1,6 +1,7 @@
 """`CCSStore`: a LangGraph store that keeps its items in the ledger."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, Literal
 
 from langgraph.store.base import (
@@ -60,12 +61,11 @@ class CCSStore(GuardedStore):
 
     def _get(self, view: View, key: str, op: GetOp) -> Item | None:
         head = self._engine.keyspace.head(key)
-        record = observe(view, head)
-        if not record.exists:
+        if not observe(view, head).exists:
             return None
         if head.ttl and op.refresh_ttl:
             self._engine.ledger.refresh([key])
-        return Item(value=record.value, key=op.key, namespace=op.namespace, **times_of(head))
+        return item_of(head, op)
 
     def _search(self, view: View, op: SearchOp) -> tuple[list[SearchItem], bool]:
         ledger = self._engine.ledger
@@ -87,7 +87,11 @@ class CCSStore(GuardedStore):
         if op.refresh_ttl and (expiring := [head.key for head in found if head.ttl]):
             ledger.refresh(expiring)
         hits = [
-            SearchItem(*self._split(head.key), observe(view, head).value, **times_of(head))
+            SearchItem(
+                *self._split(head.key),
+                observe(view, head).value(),
+                *_times(head.created_at, head.at),
+            )
             for head in found
         ]
         return hits, len(heads) < len(live)
@@ -106,8 +110,13 @@ class CCSStore(GuardedStore):
         return split_name(key.removeprefix(self._prefix))
 
 
-def times_of(head: Head) -> dict[str, Any]:
-    updated = datetime.fromtimestamp(head.at or 0, UTC)
-    same = head.created_at in (None, head.at)
-    created = updated if same else datetime.fromtimestamp(head.created_at or 0, UTC)
-    return {"created_at": created, "updated_at": updated}
+def item_of(head: Head, op: GetOp) -> Item:
+    value, (created, updated) = head.payload.value(), _times(head.created_at, head.at)
+    return Item(
+        value=value, key=op.key, namespace=op.namespace, created_at=created, updated_at=updated
+    )
+
+
+@lru_cache(maxsize=512)
+def _times(created_at: float | None, at: float | None) -> tuple[datetime, datetime]:
+    return datetime.fromtimestamp(created_at or at or 0, UTC), datetime.fromtimestamp(at or 0, UTC)

@@ -5,8 +5,7 @@ from functools import partial
 
 from ccs_adapters.langgraph.history import History
 from ccs_adapters.langgraph.positions import Position
-from ccs_core.concurrency import if_cancelled
-from ccs_core.protocol.seen import Seen, after_read
+from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import Payload
 from ccs_core.views.observations import Observations
 
@@ -46,11 +45,8 @@ class NodeObservations(Observations):
         return self._tool.behind(key) if self._tool else None
 
     def read(self, versions: Mapping[str, int]) -> None:
-        before = {key: self._seen.get(key) for key in versions}
-        after = {key: after_read(before[key], version) for key, version in versions.items()}
-        self._set(after)
+        super().read(versions)
         self._read.update(versions)
-        if_cancelled(partial(self._unread, before, after))
         if self._tool:
             self._tool.read(versions)
 

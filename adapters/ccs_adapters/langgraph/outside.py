@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, ref
 from ccs_core.concurrency import caller
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.records import Author
-from ccs_core.protocol.seen import Seen
+from ccs_core.protocol.seen import Seen, after_read
 from ccs_core.views.engine import Engine
 from ccs_core.views.observations import Observations
 from ccs_core.views.view import View
@@ -34,6 +34,13 @@ class CallerObservations(Observations):
             if seen is None and (theirs := scope.observations.get(self._store())):
                 seen = theirs.newest(key)
         return seen
+
+    def read(self, versions: Mapping[str, int]) -> None:
+        for key, version in versions.items():
+            seen = self._table.get(key)
+            if seen != after_read(seen, version) or len(self._table) > REMEMBERED_KEYS // 2:
+                super().read(versions)  # Which also makes them the last keys to be dropped.
+                return
 
     def move(self, key: str, seen: Seen) -> None:
         self._set({key: seen})

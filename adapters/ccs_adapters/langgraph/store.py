@@ -40,7 +40,7 @@ from ccs_core.views.view import View, observe, trace_search, writer_of
 from ccs_core.views.writer import Writer
 
 _forced: ContextVar[bool | None] = ContextVar("ccs_langgraph_forced", default=None)
-"""None unless `get`, `search`, `put` or `delete` is on its way to `batch`."""
+"""None unless `search`, `put` or `delete` is on its way to `batch`."""
 
 
 class _Noted:
@@ -92,6 +92,15 @@ class GuardedStore(BaseStore, Uncopied):
 
     def abatch(self, ops: Iterable[Op]) -> Coroutine[Any, Any, list[Result]]:
         return offload(self._run, list(ops))
+
+    def get(
+        self, namespace: Namespace, key: str, *, refresh_ttl: bool | None = None
+    ) -> Item | None:
+        if refresh_ttl is None:
+            refresh_ttl = not self.ttl_config or self.ttl_config.get("refresh_on_read", True)
+        found: Any = self._run((GetOp(namespace, str(key), refresh_ttl),))
+        item: Item | None = found[0]
+        return item
 
     def _run(self, ops: Iterable[Op]) -> list[Result]:
         ops = list(ops)
@@ -248,9 +257,9 @@ def _model_is_told(place: object) -> bool:
     return place is not None and not isinstance(place, Task) and getattr(place, "hooked", True)
 
 
+for _name in ("search", "put", "delete"):
+    setattr(GuardedStore, _name, _through_batch(getattr(BaseStore, _name)))
 for _name in ("get", "search", "put", "delete"):
-    _method = _through_batch(getattr(BaseStore, _name))
-    setattr(GuardedStore, _name, _Noted(_method))
-    setattr(GuardedStore, f"a{_name}", _Noted(twin(_method)))
-for _name in ("batch", "abatch"):
+    setattr(GuardedStore, f"a{_name}", _Noted(twin(getattr(GuardedStore, _name))))
+for _name in ("get", "search", "put", "delete", "batch", "abatch"):
     setattr(GuardedStore, _name, _Noted(getattr(GuardedStore, _name)))

@@ -1,6 +1,5 @@
 """`coherent`: the one line."""
 
-import logging
 from typing import Any, TypeVar, Unpack, overload
 
 from langgraph.graph import StateGraph
@@ -13,9 +12,8 @@ from ccs_adapters.langgraph.store import GuardedStore
 from ccs_adapters.langgraph.wrapped_store import WrappedStore
 from ccs_core.calls import Guard, GuardOptions
 from ccs_core.core import CoherenceAdapterCore, check_core
+from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput
-
-log = logging.getLogger("ccs")
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 

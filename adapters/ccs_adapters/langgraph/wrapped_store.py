@@ -22,7 +22,7 @@ from langgraph.store.base import (
 from langgraph.store.memory import InMemoryStore
 
 from ccs_adapters.langgraph import queries, seams
-from ccs_adapters.langgraph.ledger_store import times_of
+from ccs_adapters.langgraph.ledger_store import item_of
 from ccs_adapters.langgraph.names import Namespace, item_name, split_name
 from ccs_adapters.langgraph.storage import as_sqlite, identify
 from ccs_adapters.langgraph.store import GuardedStore
@@ -147,11 +147,10 @@ class WrappedStore(GuardedStore):
             head = self._engine.keyspace.head(key)
             item = self._source.ask(op)
         agree = self._agree(head, item)
-        value = observe(view, head).value
-        if not head.payload.exists:
+        if not observe(view, head).exists:
             return None
         if item is None or not agree:
-            return Item(value=value, key=op.key, namespace=op.namespace, **times_of(head))
+            return item_of(head, op)
         return deepcopy(item)
 
     def _search(self, view: View, op: SearchOp) -> tuple[list[SearchItem], bool]:

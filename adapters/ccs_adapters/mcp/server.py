@@ -8,7 +8,8 @@ from typing import Any
 from ccs_adapters.mcp import seams
 from ccs_core import CoherenceError, CoherentVolume, LedgerError
 from ccs_core.calls import Guard, MemoryTool, ToolCall
-from ccs_core.calls.volume_tools import file_news, volume_tools
+from ccs_core.calls.file_news import file_news
+from ccs_core.calls.volume_tools import volume_tools
 from ccs_core.concurrency import offload
 from ccs_core.sources.volume import files_of
 

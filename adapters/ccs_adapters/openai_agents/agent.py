@@ -1,5 +1,6 @@
 """Guarding an agent: its model calls through its hooks, and its tools as each turn lists them."""
 
+from itertools import islice
 from typing import Any
 
 from agents import Agent, AgentHooks, ModelResponse, RunContextWrapper, Tool
@@ -84,10 +85,10 @@ class _Hooks(AgentHooks[Any]):
     ) -> None:
         """`input_items` is the very list that the model gets. The runner doesn't save it."""
         run = run_of(context)
-        calls = [item for item in input_items if items.is_call(item)][-LOOKBACK:]
-        labels = [items.label_of(call) for call in reversed(calls)]
-        member = await run.member(agent, self._guard, labels)
-        if labels and run.speaking is not None and run.speaking is not member:
+        last = next(filter(items.is_call, reversed(input_items)), None)
+        calls = islice(filter(items.is_call, reversed(input_items)), LOOKBACK)
+        member = await run.member(agent, self._guard, map(items.label_of, calls))
+        if last and run.speaking is not None and run.speaking is not member:
             await offload(member.inherit, run.speaking)
         run.speaking = member
         hidden: list[str] = []
@@ -102,7 +103,8 @@ class _Hooks(AgentHooks[Any]):
             fresh + said, lasting=False, history=before_limit, fresh=fresh
         ):
             input_items.append({"role": "user", "content": notice})
-        await member.checkpoint(set(labels[:1]) - set(member.labels))
+        if last and member.needs_checkpoints:
+            await member.checkpoint_under(last)
         if self.theirs is not None:
             await self.theirs.on_llm_start(context, agent, system_prompt, input_items)
 
@@ -113,9 +115,9 @@ class _Hooks(AgentHooks[Any]):
         member = await run.member(agent, self._guard, ())
         calls = [item for item in response.output if items.is_call(item)]
         pausing = [call for call in calls if _tool_name(call) in run.pausing_tools]
-        member.labels = list(dict.fromkeys(map(items.label_of, pausing + calls[-1:])))
+        member.calls = pausing + calls[-1:]
         if pausing:
-            await member.checkpoint(member.labels)
+            await member.checkpoint()
             for history in run.histories.values():
                 await offload(history.save, items.field(pausing[-1], "call_id"))
         if self.theirs is not None:

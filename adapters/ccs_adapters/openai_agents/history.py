@@ -1,6 +1,5 @@
 """One run's hold on one session: what it read, and what it has to be told."""
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +8,9 @@ from ccs_adapters.openai_agents import items
 from ccs_adapters.openai_agents.runs import LOOKBACK
 from ccs_core.concurrency import offload
 from ccs_core.ledger.trace import event
+from ccs_core.log import log
 from ccs_core.protocol.wording import NOTICE, quoted_block
 from ccs_core.sources.sequence import ItemSequence, Reader
-
-log = logging.getLogger("ccs")
 
 _SAVED_AS = "session"
 _CLEARED = (

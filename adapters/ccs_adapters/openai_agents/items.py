@@ -3,9 +3,10 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
-from ccs_core.protocol.diff import clip
+from ccs_core.protocol.wording import clip
 
 _QUOTED_CHARS = 2000
 _CHARS_PER_ITEM = 600
@@ -19,9 +20,10 @@ def field(item: object, name: str) -> Any:
 
 def text_of(item: object) -> str:
     """The words of a message or a tool result, or a call's name and arguments."""
-    if field(item, "type") == "function_call":
-        return f"{field(item, 'name')}({field(item, 'arguments')})"
-    body = field(item, "content") or field(item, "output") or ""
+    get = item.get if isinstance(item, dict) else partial(field, item)
+    if get("type") == "function_call":
+        return f"{get('name')}({get('arguments')})"
+    body = get("content") or get("output") or ""
     if isinstance(body, list):
         return "\n".join(field(part, "text") or field(part, "stdout") or "" for part in body)
     return str(body)

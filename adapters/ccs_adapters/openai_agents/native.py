@@ -67,7 +67,7 @@ def _around(
             if not call.refusal:
                 result = execute(request, *more)
                 result = await result if inspect.isawaitable(result) else result
-        await member.checkpoint(member.labels)
+        await member.checkpoint()
         return refused(call.with_refusal(result)) if call.refusal else result
 
     return guarded_execute

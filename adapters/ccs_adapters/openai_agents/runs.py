@@ -5,14 +5,14 @@ that outlives its process, but its tool calls have. So views are saved under tho
 run that finds the calls again, in a `RunState` or in its history, starts from what was saved.
 """
 
-import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from agents import Agent, RunContextWrapper
+from agents import Agent, FunctionTool, RunContextWrapper
 
+from ccs_adapters.openai_agents import items
 from ccs_core.calls import Guard, GuardedAgent
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import new_id
@@ -32,13 +32,22 @@ class Member:
     view: GuardedAgent
     saved_by_user: bool
     """`session=` was given, so the view is saved as it changes and needs no checkpoints."""
-    labels: Sequence[str] = ()
-    """The calls of the current turn under which the view is kept up to date."""
+    calls: Sequence[object] = ()
+    """Those of the current turn under which the view is kept up to date."""
 
-    async def checkpoint(self, labels: Iterable[str]) -> None:
-        if not self.saved_by_user and self.view.all_turns():
-            for label in labels:
+    @property
+    def needs_checkpoints(self) -> bool:
+        return not self.saved_by_user and bool(self.view.all_turns())
+
+    async def checkpoint(self) -> None:
+        if self.needs_checkpoints:
+            for label in dict.fromkeys(map(items.label_of, self.calls)):
                 await self.view.acheckpoint(label)
+
+    async def checkpoint_under(self, call: object) -> None:
+        """Save the view under the prompt's last call, unless that one is kept up to date anyway."""
+        if (label := items.label_of(call)) not in map(items.label_of, self.calls):
+            await self.view.acheckpoint(label)
 
     def inherit(self, other: "Member") -> None:
         """After a handoff, the prompt holds what the other agent read.
@@ -51,6 +60,12 @@ class Member:
             mine.show({k: s for k, s in (theirs.shown | theirs.pending).items() if k not in known})
 
 
+class Copy(NamedTuple):
+    parts: list[object]
+    """The original tool and its settings, when it was copied."""
+    twin: FunctionTool
+
+
 @dataclass
 class Run:
     id: str = field(default_factory=new_id)
@@ -60,6 +75,7 @@ class Run:
     """Whose tools were listed last."""
     pausing_tools: set[str] = field(default_factory=set)
     """The tools of the current turn that may stop the run for an approval."""
+    copies: dict[int, Copy] = field(default_factory=dict)
     histories: "dict[str, History]" = field(default_factory=dict)
 
     async def member(self, agent: Agent[Any], guard: Guard, labels: Iterable[str]) -> Member:
@@ -86,10 +102,8 @@ class Run:
         return views[0]  # A store on another ledger may yet have something under it.
 
 
-_mutex = threading.Lock()
 _runs: WeakKeyDictionary[RunContextWrapper[Any], Run] = WeakKeyDictionary()
 
 
 def run_of(wrapper: RunContextWrapper[Any]) -> Run:
-    with _mutex:
-        return _runs.get(wrapper) or _runs.setdefault(wrapper, Run())
+    return _runs.get(wrapper) or _runs.setdefault(wrapper, Run())

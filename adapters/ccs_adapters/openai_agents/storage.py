@@ -9,9 +9,9 @@ from agents.memory import OpenAIConversationsSession
 from ccs_adapters.openai_agents import seams
 from ccs_core import CoherenceAdapterCore
 from ccs_core.core import check_core, default_core
-from ccs_core.protocol.values import RESERVED, check_label
+from ccs_core.protocol.values import check_label
 from ccs_core.sources.marker import claim, marker_path
-from ccs_core.sources.source import in_memory_name
+from ccs_core.sources.source import in_memory_name, prefix_for
 
 METHODS = ("get_items", "add_items", "pop_item", "clear_session")
 _KIND = "session"
@@ -54,7 +54,7 @@ def locate(storage: Any, core: CoherenceAdapterCore | None, name: str | None) ->
         core, name = claim(marker_path(where), _KIND, core)
     else:
         name = where or in_memory_name(_KIND)
-    key = f"{RESERVED}{quote(name, safe='~:@')}/{quote(table, safe='')}/{quote(session_id)}"
+    key = f"{prefix_for(name)}{quote(table, safe='')}/{quote(session_id)}"
     return Place(core or default_core(), key, f"session {session_id}".strip())
 
 

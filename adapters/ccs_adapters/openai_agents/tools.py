@@ -5,6 +5,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, wraps
+from operator import is_
 from typing import Any
 
 from agents import (
@@ -20,7 +21,7 @@ from agents import (
 )
 
 from ccs_adapters.openai_agents import items, native, seams
-from ccs_adapters.openai_agents.runs import Member, Run, run_of
+from ccs_adapters.openai_agents.runs import Copy, Member, Run, run_of
 from ccs_core import CoherenceError
 from ccs_core.calls import Guard, ToolCall
 from ccs_core.calls.tool_call import conflict_in
@@ -50,8 +51,11 @@ def guarded(
     run.turn = agent, guard
     pausing = filter(seams.may_pause, tools)
     run.pausing_tools = {name for tool in pausing for name in (tool.name, _kind(tool))}
+    earlier, run.copies = run.copies, {}
     return [
-        _copy_of(tool, run) if isinstance(tool, FunctionTool) else native.guarded(tool, guard, run)
+        _lasting_copy(tool, run, earlier.get(id(tool)))
+        if isinstance(tool, FunctionTool)
+        else native.guarded(tool, guard, run)
         for tool in tools
     ]
 
@@ -60,11 +64,22 @@ async def finish(context: object) -> None:
     """Join a function tool's fork, once the user's guardrails have had their say."""
     if opened := _take(context):
         await opened.call.afinish(opened.error if opened.delivered else opened.error or _UNSEEN)
-        await opened.member.checkpoint(opened.member.labels)
+        await opened.member.checkpoint()
 
 
 def _kind(tool: Tool) -> str:
     return getattr(tool, "type", tool.name)
+
+
+def _lasting_copy(tool: FunctionTool, run: Run, last: Copy | None) -> FunctionTool:
+    """That of the last turn, unless the tool has changed: a copy checks its whole schema again."""
+    guardrails = (*(tool.tool_input_guardrails or ()), *(tool.tool_output_guardrails or ()))
+    parts = [tool, *vars(tool).values(), *guardrails]
+    if last is None or len(parts) != len(last.parts) or not all(map(is_, parts, last.parts)):
+        last = Copy(parts, _copy_of(tool, run))
+        last.twin.params_json_schema = tool.params_json_schema
+    run.copies[id(tool)] = last
+    return last.twin
 
 
 def _copy_of(tool: FunctionTool, run: Run) -> FunctionTool:
@@ -83,9 +98,14 @@ def _copy_of(tool: FunctionTool, run: Run) -> FunctionTool:
 
 async def _begin(run: Run, name: str, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
     context = data.context
-    label = items.label(context.tool_call_id, context.tool_name, context.tool_arguments)
-    member = await run.caller([label])
-    member.labels = member.labels or [label]  # The run has been resumed for this call.
+    asked = {
+        "type": "function_call",
+        "call_id": context.tool_call_id,
+        "name": context.tool_name,
+        "arguments": context.tool_arguments,
+    }
+    member = await run.caller(map(items.label_of, [asked]))
+    member.calls = member.calls or [asked]  # The run has been resumed for this call.
     call = await member.view.tool_call(name, context.tool_call_id, context.tool_arguments).abegin()
     if call.refusal:
         return ToolGuardrailFunctionOutput.reject_content(await call.afinish() or "")

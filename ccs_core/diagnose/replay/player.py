@@ -154,12 +154,12 @@ class _Player:
             then = stage.heads.get((key, version), Head(key))
             head = then if then.key == key else head
         view = Observations()
-        record = observe(View(Writer(stage.core.engine, _author(event), view)), head)
+        payload = observe(View(Writer(stage.core.engine, _author(event), view)), head)
         stage.seen[event.agent, event.run, key, version] = (live, view.basis(live))
         self._last_read[event.agent, event.run, key] = head
         if key not in self._found.get(_author(event), ((),))[0]:
             detail = {name: value for name, value in event.detail.items() if name != "miss"}
-            detail |= {} if record.exists else {"miss": True}
+            detail |= {} if payload.exists else {"miss": True}
             self._note(
                 event, event._replace(key=live, version=head.version, detail=detail), "rerun"
             )

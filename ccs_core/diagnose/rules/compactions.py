@@ -7,10 +7,9 @@ from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.facts import Passages, dropped_facts, lines_of, plain
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
-from ccs_core.protocol.diff import clip
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import NOTICE, REFUSED, quote
+from ccs_core.protocol.wording import NOTICE, REFUSED, clip, quote
 
 _OUR_WORDS = (NOTICE, REFUSED, "Not run:", "Not read:", 'Saved "')
 _PIN = "Pin what must stay with core.pin(key), or have the summary keep it."

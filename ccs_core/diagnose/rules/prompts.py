@@ -8,9 +8,8 @@ from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.facts import lines_of, plain
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
-from ccs_core.protocol.diff import clip
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import quote
+from ccs_core.protocol.wording import clip, quote
 from ccs_core.sources.source import source_prefix
 
 _OPEN_PROMPTS = 10_000

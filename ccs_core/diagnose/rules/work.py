@@ -10,10 +10,9 @@ from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.facts import lines_in, stems
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import Handlers, Rule, Settings
-from ccs_core.protocol.diff import clip
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.values import Payload
-from ccs_core.protocol.wording import quote
+from ccs_core.protocol.wording import clip, quote
 
 _DONE = "done|completed|finished"
 _OPEN = "to ?do|pending|planned|proposed|proposal|next(?: step)?"

@@ -6,9 +6,9 @@ from collections import Counter
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
-from ccs_core.protocol.diff import clip, render
+from ccs_core.protocol.diff import render
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import quote
+from ccs_core.protocol.wording import clip, quote
 
 _ENFORCE = "Turn observe_only off: the guard then refuses this, and has the agent read again."
 _UNFORCE = "Drop force=True, or use update(), append() or edit(), which build on the current value."

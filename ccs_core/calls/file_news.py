@@ -1,0 +1,15 @@
+"""Notices for a model whose calls we see, but never its prompt: over MCP, or in a hook."""
+
+from ccs_core.calls.agent import GuardedAgent
+from ccs_core.calls.briefing import brief
+from ccs_core.sources.managed import ManagedFiles
+
+
+def file_news(agent: GuardedAgent, files: ManagedFiles) -> str | None:
+    """Begin a turn and return its notice."""
+    turns = agent.turns_on(files.engine)
+    turns.begin()
+    if files.engine.policy.observe_only:
+        return None
+    files.catch_up(turns.starting_point())
+    return "\n".join(brief([turns], agent.author, eager=False, lasting=True)) or None
