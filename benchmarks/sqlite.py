@@ -31,18 +31,51 @@ def _bare(connection: sqlite3.Connection) -> Operation:
     return swap
 
 
+def _with_history(connection: sqlite3.Connection) -> Operation:
+    """The least that a history and a trace cost: their rows in plain SQL, and nothing else."""
+    connection.executescript(
+        """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+        CREATE TABLE heads (key TEXT PRIMARY KEY, version INTEGER) WITHOUT ROWID;
+        CREATE TABLE versions (key TEXT, version INTEGER, value TEXT, PRIMARY KEY (key, version));
+        CREATE TABLE trace (seq INTEGER PRIMARY KEY, kind TEXT, key TEXT, version INTEGER);
+        INSERT INTO heads VALUES ('key', 1)"""
+    )
+    connection.execute("INSERT INTO versions VALUES ('key', 1, ?)", (value(),))
+
+    def swap() -> None:
+        query = """SELECT version, value FROM heads CROSS JOIN versions USING (key, version)
+            WHERE key = ?"""
+        ((old, text),) = connection.execute(query, ("key",)).fetchall()
+        connection.execute("BEGIN IMMEDIATE")
+        query = "UPDATE heads SET version = version + 1 WHERE key = ? AND version = ?"
+        assert connection.execute(query, ("key", old)).rowcount == 1
+        connection.execute("INSERT INTO versions VALUES (?, ?, ?)", ("key", old + 1, bumped(text)))
+        events = [("read", "key", old), ("write", "key", old + 1)]
+        connection.executemany("INSERT INTO trace VALUES (NULL, ?, ?, ?)", events)
+        connection.execute("COMMIT")
+
+    return swap
+
+
 def run(bench: Bench) -> list[Row]:
     with (
         CoherenceAdapterCore(f"sqlite:///{bench.folder}/ledger.db") as core,
         closing(sqlite3.connect(bench.folder / "bare.db", isolation_level=None)) as connection,
+        closing(sqlite3.connect(bench.folder / "floor.db", isolation_level=None)) as another,
     ):
         ours = Local(guarded(core))
-        mine, bare = interleave(bench, ours, Local(_bare(connection)), batch=50, batches=20)
+        others = Local(_bare(connection)), Local(_with_history(another))
+        mine, bare, floor = interleave(bench, ours, *others, batch=50, batches=20)
+        baseline = Side("bare compare-and-swap", bare)
         row = compare(
             "Read-modify-write, SQLite",
             mine,
-            Side("bare compare-and-swap", bare),
+            baseline,
             at_most=1.5,
             durability="Both: WAL, `synchronous=FULL`",
         )
-        return [row.explained(partial(ours.profile, bench.profiled))]
+        work = "For scale: plain SQL that keeps a history and a trace"
+        return [
+            row.explained(partial(ours.profile, bench.profiled)),
+            compare(work, floor, baseline, durability=row.durability),
+        ]

@@ -19,6 +19,7 @@ from ccs_core import CoherentVolume
 
 _HOOK = ("-P", "-m", "ccs_adapters.claude_code")
 _IMPORT = ("-c", "from ccs_core import CoherenceAdapterCore, CoherentVolume")
+_STANDARD = "import dataclasses, difflib, hashlib, json, pathlib, sqlite3, threading, typing"
 _EVENTS = 6
 
 
@@ -84,16 +85,23 @@ def run(bench: Bench) -> list[Row]:
         return [not_run("Start-up", peer.ABSENT)]
 
     commands = {
+        "A process that runs `import ccs_core`": (("-c", "import ccs_core"), None),
         "A process that imports the core and the volume": (_IMPORT, None),
         "A Claude Code hook call, on a memory file": (_HOOK, events),
         "A Claude Code hook call, on another file": (_HOOK, _elsewhere(project)),
     }
-    others = [(("-c", peer.IMPORT), None), (("-c", ""), None)]
+    others = [(("-c", peer.IMPORT), None), (("-c", _STANDARD), None), (("-c", ""), None)]
     contenders = [Local(partial(_python, *command)) for command in (*commands.values(), *others)]
-    *ours, theirs, empty = interleave(bench, *contenders, batch=1, batches=_EVENTS, rounds=5)
+    *ours, theirs, standard, empty = interleave(
+        bench, *contenders, batch=1, batches=_EVENTS, rounds=5
+    )
     baseline, rows = Side("the peer's import", theirs), []
     for (work, command), mine in zip(commands.items(), ours, strict=True):
         durability = "Ours commits to the ledger, `synchronous=FULL`" * (command[1] is events)
         row = compare(work, mine, baseline, at_most=0.3, durability=durability)
         rows.append(row.explained(partial(_imports, *command), "Time to import each package"))
-    return [*rows, compare("A process that imports nothing", empty, baseline)]
+    return [
+        *rows,
+        compare("For scale: only the standard modules that the core imports", standard, baseline),
+        compare("For scale: a process that imports nothing", empty, baseline),
+    ]

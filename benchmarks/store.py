@@ -1,15 +1,16 @@
 """`CCSStore` against LangGraph's own `SqliteStore`."""
 
 from functools import partial
+from itertools import cycle
 from typing import Any, TypedDict
 
 from langgraph.config import get_store
 from langgraph.graph import START, StateGraph
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, PutOp
 from langgraph.store.sqlite import SqliteStore
 
 from benchmarks.rows import Profile, Row, Side, compare
-from benchmarks.timing import Bench, Local, bumped, interleave, value
+from benchmarks.timing import Bench, Local, Operation, bumped, interleave, value
 from ccs_adapters.langgraph import CCSStore, coherent
 from ccs_core import CoherenceAdapterCore
 
@@ -21,6 +22,14 @@ def _get_and_put(store: BaseStore) -> None:
     item = store.get(*_ITEM)
     assert item is not None
     store.put(*_ITEM, {"text": bumped(item.value["text"])})
+
+
+def _getting_many(bench: Bench, store: BaseStore) -> Operation:
+    """Goes round more items than our ledger remembers the heads of."""
+    names = [f"item-{number}" for number in range(bench.count(2000))]
+    store.batch([PutOp(("team", "many"), name, {"text": value()}) for name in names])
+    turns = cycle(names)
+    return lambda: store.get(("team", "many"), next(turns))
 
 
 class _State(TypedDict):
@@ -59,7 +68,12 @@ def run(bench: Bench) -> list[Row]:
         rows = []
         outside = Local(lambda: ours.get(*_ITEM)), Local(lambda: theirs.get(*_ITEM))
         inside = _InGraph(ours, core), _InGraph(theirs)
-        for where, pair in (("outside a graph", outside), ("inside a graph", inside)):
+        in_turn = Local(_getting_many(bench, ours)), Local(_getting_many(bench, theirs))
+        for where, pair in (
+            ("outside a graph", outside),
+            ("inside a graph", inside),
+            ("of an item not read lately", in_turn),
+        ):
             mine, plain = interleave(bench, *pair, batch=200, batches=20)
             baseline = Side("`SqliteStore.get`", plain)
             row = compare(f"`CCSStore.get`, {where}", mine, baseline, at_most=1, durability=_READS)

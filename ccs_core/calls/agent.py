@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any, Literal
 
 from ccs_core.calls.arrivals import Arrivals
@@ -18,6 +20,7 @@ from ccs_core.concurrency import Uncopied, offload, twin
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.texts import KeptText
 from ccs_core.ledger.trace import event
+from ccs_core.log import log
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import after_read
 from ccs_core.protocol.wording import NOTICE
@@ -26,6 +29,7 @@ from ccs_core.views.engine import Engine
 PIN_TOKENS = 500
 
 _WAITING_WORDS = 8
+_ALIKE = 0.85
 
 
 class GuardedAgent(Uncopied):
@@ -190,7 +194,13 @@ class GuardedAgent(Uncopied):
 
         `arguments` are the model's, parsed or as JSON text.
         """
+        if self.effects or self.files:
+            _warn_of_a_typo(name, self.declared_tools())
         return ToolCall(self, name, call_id, arguments)
+
+    def declared_tools(self) -> tuple[str, ...]:
+        """The tools that `effects=` and `files=` name."""
+        return (*self.effects, *(name for tools in self.files for name in tools.uses))
 
     def background(self, name: str) -> ToolCall:
         """Like `tool_call`, for work that the model gets no result of, such as an automatic save.
@@ -229,3 +239,13 @@ class GuardedAgent(Uncopied):
             turns.checkpoint(label)
 
     acheckpoint = twin(checkpoint)
+
+
+@lru_cache(maxsize=256)  # Which also says it once.
+def _warn_of_a_typo(called: str, declared: tuple[str, ...]) -> None:
+    """No framework tells us all its tools in advance, so a wrong name shows only now."""
+    if called not in declared and (near := get_close_matches(called, declared, 1, _ALIKE)):
+        log.warning(
+            "The tool %r ran unguarded, while effects= or files= names %r. Is that a typo?",
+            *(called, near[0]),
+        )

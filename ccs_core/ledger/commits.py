@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from ccs_core.ledger.database import Shortcut, Sql
 from ccs_core.ledger.model import Commit, Head, Moved, Write
@@ -9,18 +10,13 @@ from ccs_core.ledger.prefixes import live_keys
 from ccs_core.ledger.trace import EVENT_COLUMNS, event_row, insert_events
 from ccs_core.protocol.records import Event
 
-# The WHERE clause is the whole of a write's condition.
-_ADVANCE = """UPDATE {ccs}heads SET version = ?, top = ?, digest = ?, held = COALESCE(?, held),
-    created_at = ?, ttl = ?, expires_at = {now} + ?
-    WHERE key = ? AND version = ? AND top = ? AND COALESCE(expires_at <= {now}, FALSE) = ?
-    AND (? OR CASE WHEN lease_until > {now} THEN lease ELSE '' END = ?)"""
 _NEW_HEAD = "INSERT INTO {ccs}heads (key) VALUES (?) ON CONFLICT (key) DO NOTHING"
-_INTO_VERSIONS = """INSERT INTO {ccs}versions (at, key, version, op, writer, run, rested_on,
-    commit_id, role, superseded_by, kind, digest, data)"""
-_VERSION = "?, ?, ?, ?, ?, ?::bigint, ?, ?, ?, ?, ?, ?"
-_ADD_VERSION = f"{_INTO_VERSIONS} VALUES (?, {_VERSION.replace('::bigint', '')})"
-_ALL_IN_ONE = f"""WITH head AS ({_ADVANCE} RETURNING {{now}} AS at),
-    version AS ({_INTO_VERSIONS} SELECT at, {_VERSION} FROM head),
+_INTO_VERSIONS = """INSERT INTO {ccs}versions (at, key, version, digest, rested_on, op, writer, run,
+    commit_id, kind, data, role, superseded_by)"""
+_ADD_VERSION = f"{_INTO_VERSIONS} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULLIF(?, ''))"
+_AND_THE_REST = f"""RETURNING {{now}} AS at, key, version, digest),
+    version AS ({_INTO_VERSIONS}
+        SELECT *, ?::bigint, ?, ?, ?, ?, ?, ?, ?, NULLIF(?, '') FROM head),
     events AS (INSERT INTO {{ccs}}trace ({EVENT_COLUMNS})
         SELECT (e->>0)::float8, e->>1, e->>2, e->>3, e->>4, (e->>5)::bigint, (e->>6)::bigint, e->>7
         FROM head, jsonb_array_elements(?::jsonb) e)
@@ -41,10 +37,12 @@ def apply(sql: Sql, commit: Commit, id_: str, events: Sequence[Event]) -> float:
     for write in commit.writes:
         if not write.over.top:
             sql.change(_NEW_HEAD, write.key)
-        if not sql.change(_ADVANCE, *_advance(commit, write, now)):
+        statement, parameters = _advance(commit, write, now)
+        if not sql.change(statement, *parameters):
             raise Moved
         if write.changes:
-            sql.change(_ADD_VERSION, now, *_version(commit, id_, write))
+            head = (now, write.key, write.version, write.payload.digest)
+            sql.change(_ADD_VERSION, *head, *_version(commit, id_, write))
     insert_events(sql, events)
     return now
 
@@ -59,9 +57,14 @@ def shortcut(commit: Commit, id_: str, events: Sequence[Event]) -> Shortcut | No
     (write,) = commit.writes
     if not (write.changes and write.payload.exists and write.over.payload.exists):
         return None
-    trace = json.dumps(list(map(event_row, events)))
-    parameters = (*_advance(commit, write, None), *_version(commit, id_, write), trace)
-    return Shortcut(_ALL_IN_ONE, parameters)
+    statement, parameters = _advance(commit, write, None)
+    parameters += (*_version(commit, id_, write), json.dumps(list(map(event_row, events))))
+    return Shortcut(_all_in_one(statement), parameters)
+
+
+@cache
+def _all_in_one(advance: str) -> str:
+    return f"WITH head AS ({advance} {_AND_THE_REST}"
 
 
 def head_after(write: Write, writer: str, at: float) -> Head:
@@ -74,18 +77,39 @@ def head_after(write: Write, writer: str, at: float) -> Head:
     return Head._make((*new, held, created_at, write.ttl, False, old.lease, old.lease_holder))
 
 
-def _advance(commit: Commit, write: Write, now: float | None) -> tuple[object, ...]:
-    old, version, ttl = write.over, write.version, write.ttl
-    created_at = old.created_at if old.payload.digest else now
-    new = (version, max(version, old.top), write.payload.digest, write.held, created_at, ttl, ttl)
-    lease = (commit.leases is None, commit.leases.get(old.key, "") if commit.leases else "")
-    return (*new, old.key, old.version, old.top, old.expired, *lease)
+def _advance(commit: Commit, write: Write, now: float | None) -> tuple[str, list[object]]:
+    """The statement that moves a head. Its WHERE clause is the whole of a write's condition.
+
+    It names only what applies, since each parameter costs about a hundredth of the commit.
+    """
+    old, version = write.over, write.version
+    sql = "UPDATE {ccs}heads SET version = ?, top = ?, digest = ?"
+    parameters: list[object] = [version, max(version, old.top), write.payload.digest]
+    if write.held is not None:
+        sql += ", held = ?"
+        parameters.append(write.held)
+    if not old.payload.digest:
+        sql += ", created_at = ?"
+        parameters.append(now)
+    if write.ttl is None:
+        sql += ", ttl = NULL, expires_at = NULL"
+    else:
+        sql += ", ttl = ?, expires_at = {now} + ?"
+        parameters += (write.ttl, write.ttl)
+    sql += " WHERE key = ? AND version = ? AND top = ?"
+    parameters += (old.key, old.version, old.top)
+    sql += " AND expires_at <= {now}" if old.expired else " AND (expires_at <= {now}) IS NOT TRUE"
+    if commit.leases and old.key in commit.leases:
+        sql += " AND lease_until > {now} AND lease = ?"
+        parameters.append(commit.leases[old.key])
+    elif commit.leases is not None:
+        sql += " AND (lease_until > {now}) IS NOT TRUE"
+    return sql, parameters
 
 
 def _version(commit: Commit, id_: str, write: Write) -> tuple[object, ...]:
-    kind, data, digest = write.payload
-    who = (write.op, *commit.author, write.rested_on, id_)
-    return (write.key, write.version, *who, *write.standing, kind, digest, data)
+    (kind, data, _), (role, successor) = write.payload, write.standing
+    return (write.rested_on, write.op, *commit.author, id_, kind, data, role, successor or "")
 
 
 def _check_reads(sql: Sql, reads: Mapping[str, int]) -> None:

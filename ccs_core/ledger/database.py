@@ -14,7 +14,7 @@ class Sql(Protocol):
 
     `{ccs}` before a table; `{now}` for the database's clock; `{among}` after a column, to test
     it against one parameter that is a JSON array of text; `{with_version}` after `heads h`, to
-    join each head's version as `v`.
+    join each head's version as `v`; `{unfinished}` to test whether `h` is.
     """
 
     again: bool

@@ -132,7 +132,7 @@ class Ledger:
         return [_status(row) for row in self._select(_STATUS, keys)] if keys else []
 
     def statuses_under(self, prefix: str, *, unfinished: bool = False) -> list[Status]:
-        only = "h.held <> h.digest" if unfinished else "h.version > 0"
+        only = "{unfinished}" if unfinished else "h.version > 0"
         query = f"{_STATUS} WHERE {UNDER} AND {only} ORDER BY h.key"
         rows = self.database.rows(query, *span(prefix))
         return [_status(row) for row in rows]

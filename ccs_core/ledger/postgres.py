@@ -30,6 +30,10 @@ _DIALECT = {
     # Given a plain join, the planner may go through all of a key's versions to find one.
     "with_version": """LEFT JOIN LATERAL (SELECT * FROM {ccs}versions
         WHERE key = h.key AND version = h.version LIMIT 1) v ON true""",
+    # An index that named `digest` itself would keep every update of a head from staying in place.
+    "unfinished": "h.unfinished",
+    "unfinished_row": "unfinished",
+    "derived": ", unfinished BOOLEAN GENERATED ALWAYS AS (held <> digest) STORED",
     "key": 'TEXT COLLATE "C"',
     "time": "DOUBLE PRECISION",
     "bytes": "BYTEA",

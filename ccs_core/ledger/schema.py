@@ -21,7 +21,7 @@ TABLES = {
         expires_at {time},
         lease TEXT,
         lease_holder TEXT,
-        lease_until {time}
+        lease_until {time}{derived}
     ){clustered}""",
     "versions": """(
         key {key} NOT NULL,
@@ -86,7 +86,7 @@ TABLES = {
 
 STATEMENTS = (
     *(f"CREATE TABLE {{ccs}}{name} {columns}" for name, columns in TABLES.items()),
-    "CREATE INDEX heads_unfinished ON {ccs}heads (key) WHERE held <> digest",
+    "CREATE INDEX heads_unfinished ON {ccs}heads (key) WHERE {unfinished_row}",
     "CREATE INDEX refused_by_key ON {ccs}refused (key)",
     "CREATE INDEX views_by_key ON {ccs}views (key, version)",
 )

@@ -20,6 +20,9 @@ _DIALECT = {
     "now": "((julianday('now') - 2440587.5) * 86400.0)",
     "among": "IN (SELECT value FROM json_each(?))",
     "with_version": "LEFT JOIN versions v ON v.key = h.key AND v.version = h.version",
+    "unfinished": "h.held <> h.digest",
+    "unfinished_row": "held <> digest",
+    "derived": "",
     "key": "TEXT",
     "time": "REAL",
     "bytes": "BLOB",
@@ -28,6 +31,7 @@ _DIALECT = {
 }
 _APPLICATION_ID = int.from_bytes(b"CCSL")
 _IDLE_CONNECTIONS = 8
+_LOCK_PAUSE = 0.03  # Waiters that look more often only slow the holder down.
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "is locked by another process",
     sqlite3.SQLITE_CANTOPEN: "can't be opened; check its path and its folder's permissions",
@@ -203,7 +207,7 @@ class Sqlite(Database):
         with ExitStack() as stack:
             if file := self._lock_file:
                 for slot in slots:
-                    if not any(file.try_lock(slot) for _ in _tries(self.timeout)):
+                    if not any(file.try_lock(slot) for _ in _tries(self.timeout, _LOCK_PAUSE)):
                         raise lock_timeout(self)
                     stack.callback(file.unlock, slot)
             yield
@@ -234,12 +238,12 @@ class Sqlite(Database):
             connection.close()
 
 
-def _tries(patience: float) -> Iterator[bool]:
-    """Yield at once, and then after short random pauses until `patience` has run out."""
+def _tries(patience: float, longest: float = 0.002) -> Iterator[bool]:
+    """Yield at once, and then after random pauses that grow, until `patience` has run out."""
     yield True
     start = time.monotonic()
     while (waited := time.monotonic() - start) < patience:
-        time.sleep(jitter(0.0002, 0.002 + waited / 100))
+        time.sleep(jitter(0.0002, min(0.002 + waited, longest + waited / 100)))
         yield True
 
 

@@ -29,8 +29,9 @@ class Limits:
         for limit in fields(self):
             require_positive(f"Limits.{limit.name}", getattr(self, limit.name))
 
-    def exceeded(self, name: str, what: str) -> LimitExceeded:
-        return LimitExceeded(f"{what} is past the limit {name}={getattr(self, name):,}.")
+
+def past_limit(limits: Limits, name: str, what: str) -> LimitExceeded:
+    return LimitExceeded(f"{what} is past the limit {name}={getattr(limits, name):,}.")
 
 
 class Payload(NamedTuple):
@@ -91,7 +92,7 @@ def check_key(key: object, limits: Limits, *, prefix: bool = False) -> None:
     except UnicodeEncodeError:
         raise InvalidInput(f"The key {key[:80]!a} is not valid Unicode.") from None
     if size > limits.key_bytes:
-        raise limits.exceeded("key_bytes", f"The key {key[:40]!r}…")
+        raise past_limit(limits, "key_bytes", f"The key {key[:40]!r}…")
     if "\0" in key:
         raise InvalidInput(f"The key {key[:80]!r} has a NUL character.")
 
@@ -132,7 +133,7 @@ def _utf8(text: str) -> bytes:
 
 def _check_size(size: int, limits: Limits) -> None:
     if size > limits.value_bytes:
-        raise limits.exceeded("value_bytes", "The value's size")
+        raise past_limit(limits, "value_bytes", "The value's size")
 
 
 def _payload(kind: str, data: bytes, limits: Limits, content: bytes | None = None) -> Payload:
@@ -168,7 +169,7 @@ def _check_json(value: object, limits: Limits) -> None:
         if not below:
             return
         level = below
-    raise limits.exceeded("nesting", "The value's depth (does it contain itself?)")
+    raise past_limit(limits, "nesting", "The value's depth (does it contain itself?)")
 
 
 def _is_model(cls: object) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ccs_core.protocol.values import Limits
+from ccs_core.protocol.values import Limits, past_limit
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.paths import DRAFT
 
@@ -20,7 +20,7 @@ def read_file(path: Path, limits: Limits) -> bytes | None:
         if not stat.S_ISREG(status.st_mode):
             return None
         if status.st_size > limits.value_bytes:
-            raise limits.exceeded("value_bytes", f"The size of {quote(path.name)}")
+            raise past_limit(limits, "value_bytes", f"The size of {quote(path.name)}")
         with open(path, "rb", buffering=0) as file:
             return file.readall()
     except (FileNotFoundError, NotADirectoryError):

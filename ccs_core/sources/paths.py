@@ -24,6 +24,7 @@ DRAFT = ".ccs-draft"
 
 _OURS = re.compile(r"\.ccs|\..*\.ccs(-\w+)?", re.IGNORECASE | re.DOTALL)
 _PLAIN_DEPTH = 16
+_REMEMBERED = 1024
 _UNFIT = re.compile("[\0\ud800-\udfff]")
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -41,6 +42,8 @@ class Root:
     def __init__(self, path: AnyPath, ledger: Path | None = None) -> None:
         self.path = Path(_real(Path(spelled(path)).expanduser()))
         self._inside = os.path.join(self.path, "")
+        self._exact: set[str] = set()
+        """Names that were met on a disk that tells upper case from lower."""
         self._ledger = None if ledger is None else str(ledger)
 
     def find(self, path: AnyPath) -> str | None:
@@ -59,11 +62,18 @@ class Root:
         """Whether a file's name is already its real one. It spares most calls the slow way."""
         if os.sep != "/":
             return False
-        for path in _steps(self._inside, name):
-            status = _stat(path)
-            if status is None or stat.S_ISLNK(status.st_mode):
+        steps = _steps(self._inside, name)
+        try:
+            if not steps or any(stat.S_ISLNK(os.lstat(path).st_mode) for path in steps):
                 return False
-        return bool(_steps(self._inside, name)) and not _ignores_spelling(self._inside + name)
+        except OSError:
+            return False
+        if name not in self._exact:
+            if _ignores_spelling(steps[-1]):
+                return False
+            if len(self._exact) < _REMEMBERED:
+                self._exact.add(name)
+        return True
 
     def name(self, path: AnyPath) -> str:
         name = self.find(path)

@@ -16,7 +16,7 @@ from ccs_core.protocol.errors import (
     VersionConflict,
 )
 from ccs_core.protocol.records import CURRENT, Notice, Record, Role, Standing, State, Version
-from ccs_core.protocol.values import Payload, check_key, encode
+from ccs_core.protocol.values import Payload, check_key, encode, past_limit
 from ccs_core.sources.source import MISSING
 from ccs_core.views.judge import SUPERSEDE
 from ccs_core.views.lease import Lease, Opening
@@ -188,7 +188,7 @@ class View:
         """Write all the keys or, if one is refused, none."""
         limits = self._engine.policy.limits
         if len(values) > limits.commit_keys:
-            raise limits.exceeded("commit_keys", f"A commit of {len(values):,} keys")
+            raise past_limit(limits, "commit_keys", f"A commit of {len(values):,} keys")
         changes = [self._writer.change(k, "write", v, force=force) for k, v in values.items()]
         return {key: head.record() for key, head in self._writer.commit(changes).items()}
 

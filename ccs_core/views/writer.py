@@ -17,7 +17,7 @@ from ccs_core.protocol.errors import (
     VersionConflict,
 )
 from ccs_core.protocol.records import CURRENT, Author, Event, Standing, Version
-from ccs_core.protocol.values import ABSENT, check_key, require_positive
+from ccs_core.protocol.values import ABSENT, check_key, past_limit, require_positive
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.sources.source import MISSING
 from ccs_core.views.engine import Engine
@@ -91,7 +91,7 @@ class Writer:
         """Apply all the changes, one for each key, or none. Returns the new heads."""
         engine, keys = self.engine, {*map(_key_of, changes), *conditions.reads}
         if len(keys) > engine.policy.limits.commit_keys:
-            raise engine.policy.limits.exceeded("commit_keys", f"A commit of {len(keys):,} keys")
+            raise past_limit(engine.policy.limits, "commit_keys", f"A commit of {len(keys):,} keys")
         begun = conditions.reacquired
         if begun is None:
             begun = self.fences.counts(keys)

@@ -27,6 +27,12 @@ def ben(root):
         yield client
 
 
+@pytest.fixture(autouse=True)
+def _no_news_from_other_tests(request):
+    for name in {"ana", "ben"}.intersection(request.fixturenames):
+        request.getfixturevalue(name).call("memory_list")
+
+
 def test_the_tools_are_the_ready_made_ones_with_paths_and_three_more(ana):
     tools = ana.tools()
     assert {name: list(tool["inputSchema"]["properties"]) for name, tool in tools.items()} == {

@@ -313,3 +313,13 @@ async def test_a_tool_that_fails_the_run_lets_go_of_its_file(core):
         await run(coherent(agent, core=core, files=files))
     await volume.aappend("notes.md", " and more")
     assert Path("notes.md").read_text() == "first and more", kept_alive
+
+
+@on_a_loop
+async def test_a_guardrail_that_a_tool_gains_between_turns_applies(core):
+    tool = function_tool(lambda: "secret", name_override="peek")
+    tool.tool_output_guardrails = []
+    hide = ToolOutputGuardrail(lambda _: ToolGuardrailFunctionOutput.reject_content("hidden"))
+    steps = [lambda: tool.tool_output_guardrails.append(hide), call("peek"), call("peek")]
+    found = await results(core, tool, call("peek"), *steps)
+    assert (found[0], found[-1]) == ("secret", "hidden")

@@ -282,3 +282,12 @@ def test_the_gate_as_a_decorator(model, ana, bob):
 def test_a_bad_option_is_named(options):
     with pytest.raises(InvalidInput, match=next(iter(options))):
         Guard(**options)
+
+
+def test_a_tool_whose_name_is_nearly_a_declared_one_is_logged_once(core, caplog):
+    agent = Guard(core=core, effects={f"send_emial_{id(core)}": None}).agent("ana")
+    for name in (f"send_email_{id(core)}", f"send_email_{id(core)}", "look_up"):
+        agent.tool_call(name).finish()
+    (record,) = caplog.records
+    assert "send_emial" in record.message
+    assert "ran unguarded" in record.message

@@ -264,3 +264,12 @@ def test_naming_another_ledger_is_an_error_until_the_ledger_is_copied_there(tmp_
     assert claim(marker, "folder", new).name == name
     with pytest.raises(InvalidInput, match=r"guarded by the ledger .*new\.db"):
         claim(marker, "folder", old)
+
+
+@pytest.mark.parametrize("name", ["store", "pins", "health"])
+def test_a_store_may_have_the_name_of_one_of_our_own(core, ana, bob, tmp_path, name):
+    store = core.engine.attach(FolderStore(tmp_path / name, name))
+    ana.write(store.key("plan"), "the user's")
+    bob.write(f"ccs:{name}/plan", "ours")
+    assert store.load("plan") == ana.read(store.key("plan")).value == "the user's"
+    assert bob.read(f"ccs:{name}/plan").value == "ours"

@@ -135,3 +135,13 @@ def test_unmanaged_paths_pass_through(root, notes):
     assert volume.core.trace() == []
     with pytest.raises(InvalidInput, match="not among the managed"):
         volume.atomic_publish({"memory/a": "a", "notes.md": "b"})
+
+
+def test_a_folder_that_becomes_a_link_after_its_first_use_leads_nowhere(root, tmp_path, ana):
+    ana.write("memory/deep/notes.md", "inside")
+    ana.read("memory/deep/notes.md")
+    (root / "memory/deep").rename(tmp_path / "outside")
+    (root / "memory/deep").symlink_to(tmp_path / "outside")
+    with pytest.raises(InvalidInput, match="leads outside"):
+        ana.write("memory/deep/notes.md", "escaped")
+    assert (tmp_path / "outside/notes.md").read_text() == "inside"

@@ -33,7 +33,7 @@ def _run_to_guard() -> Run | None:
 
 def _declared_name(run: Run, name: str, tool: Any) -> str:
     """The options may name a tool as the model, its author or its MCP server does."""
-    declared = [*run.agent.effects, *(its for files in run.agent.files for its in files.uses)]
+    declared = run.agent.declared_tools()
     if not declared:
         return _sanitized(name)
     by_spelling = {sanitize_tool_name(given): given for given in declared}
