@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from weakref import WeakValueDictionary, finalize
 
 from ccs_core.ledger.database import Database
@@ -62,7 +63,7 @@ class KeyLocks:
             return Hold(names, stack.pop_all())
 
     def _take(self, stack: ExitStack, keys: Iterable[str], purpose: str) -> set[_Name]:
-        names = {(self._ledger_id, self._slot(purpose, key)) for key in keys}
+        names = {(self._ledger_id, _slot(key, purpose, self._database.lock_slots)) for key in keys}
         names.difference_update(*_holds.get())
         for name in sorted(names):
             stack.enter_context(self._among_threads(name))
@@ -70,11 +71,6 @@ class KeyLocks:
             stack.enter_context(self._database.lock(sorted(slot for _, slot in names)))
         stack.callback(names.clear)
         return names
-
-    def _slot(self, purpose: str, key: str) -> int:
-        """Updaters take even slots and sources odd ones, so that the two never wait in a circle."""
-        number = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())
-        return number % (self._database.lock_slots // 2) * 2 + (purpose == "source")
 
     @contextmanager
     def _among_threads(self, name: _Name) -> Iterator[None]:
@@ -86,6 +82,13 @@ class KeyLocks:
             yield
         finally:
             entry.lock.release()
+
+
+@lru_cache(maxsize=256)
+def _slot(key: str, purpose: str, slots: int) -> int:
+    """Updaters take even slots and sources odd ones, so that the two never wait in a circle."""
+    number = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())
+    return number % (slots // 2) * 2 + (purpose == "source")
 
 
 class LockTimeout(LedgerError):

@@ -207,7 +207,8 @@ class Sqlite(Database):
         with ExitStack() as stack:
             if file := self._lock_file:
                 for slot in slots:
-                    if not any(file.try_lock(slot) for _ in _tries(self.timeout, _LOCK_PAUSE)):
+                    tries = _tries(self.timeout, _LOCK_PAUSE)
+                    if not file.try_lock(slot) and not any(file.try_lock(slot) for _ in tries):
                         raise lock_timeout(self)
                     stack.callback(file.unlock, slot)
             yield

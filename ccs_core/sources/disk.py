@@ -12,6 +12,8 @@ from ccs_core.protocol.values import Limits, past_limit
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.paths import DRAFT
 
+_BINARY = getattr(os, "O_BINARY", 0)
+
 
 def read_file(path: Path, limits: Limits) -> bytes | None:
     """None unless there is a regular file: a pipe or a device could keep us waiting for ever."""
@@ -21,10 +23,16 @@ def read_file(path: Path, limits: Limits) -> bytes | None:
             return None
         if status.st_size > limits.value_bytes:
             raise past_limit(limits, "value_bytes", f"The size of {quote(path.name)}")
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        descriptor = os.open(path, os.O_RDONLY | _BINARY)
     except (FileNotFoundError, NotADirectoryError):
         return None
+    try:
+        parts = [os.read(descriptor, status.st_size + 1)]
+        while part := os.read(descriptor, 65_536):  # It may be growing.
+            parts.append(part)
+        return b"".join(parts)
+    finally:
+        os.close(descriptor)
 
 
 def replace_file(
@@ -69,7 +77,7 @@ def remove_file(path: Path) -> None:
 
 
 def _create(draft: str, mode: int) -> int:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
     try:
         return os.open(draft, flags, mode)
     except FileExistsError:

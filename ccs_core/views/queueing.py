@@ -12,7 +12,7 @@ from ccs_core.sources.source import source_prefix
 
 _FREE_TRIES = 2
 _QUICK = 0.1
-_TURNS = 64
+_TURNS = 256
 _KEYS = 256
 
 

@@ -150,7 +150,9 @@ def _overlay(thing: T, **attributes: object) -> T:
 
 @cache
 def _with_slots(kind: type, *names: str) -> Any:
-    body = {"__slots__": names, "__module__": kind.__module__, "__del__": lambda self: None}
+    body: dict[str, object] = {"__slots__": names, "__module__": kind.__module__}
+    if hasattr(kind, "__del__"):  # The original lives on.
+        body["__del__"] = lambda self: None
     return type(kind.__name__, (kind,), body)
 
 

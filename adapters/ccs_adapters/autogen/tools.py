@@ -81,17 +81,21 @@ class GuardedWorkbench(StaticStreamWorkbench):
         try:
             async with call:
                 if not call.refusal:
-                    async for item in self._run(
-                        seams.for_this_call(self._workbench, errors),
-                        name=name,
-                        arguments=arguments,
-                        cancellation_token=cancellation_token,
-                        call_id=call_id,
-                    ):
-                        if isinstance(item, ToolResult):
-                            result = item
-                        else:
-                            yield item
+                    workbench = seams.for_this_call(self._workbench, errors)
+                    request: dict[str, Any] = {
+                        "name": name,
+                        "arguments": arguments,
+                        "cancellation_token": cancellation_token,
+                        "call_id": call_id,
+                    }
+                    if isinstance(workbench, StaticStreamWorkbench):
+                        async for item in workbench.call_tool_stream(**request):
+                            if isinstance(item, ToolResult):
+                                result = item
+                            else:
+                                yield item
+                    else:
+                        result = await workbench.call_tool(**request)
                 if result and result.is_error:  # The call must end as the tool did.
                     raise _Failed from (errors[-1] if errors else None)
         except _Failed:
@@ -102,14 +106,6 @@ class GuardedWorkbench(StaticStreamWorkbench):
             result = _error(name, call.with_refusal(result and result.to_text()))
         self._ended(call, result)
         yield result
-
-    @staticmethod
-    async def _run(workbench: Workbench, **request: Any) -> AsyncGenerator[Any, None]:
-        if isinstance(workbench, StaticStreamWorkbench):
-            async for item in workbench.call_tool_stream(**request):
-                yield item
-        else:
-            yield await workbench.call_tool(**request)
 
 
 class _Failed(Exception):

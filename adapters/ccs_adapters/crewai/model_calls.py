@@ -41,7 +41,7 @@ def planned_step(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> 
 def model_call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (run := running.get()) is None:
         return original(*args, **kwargs)
-    given = seams.signature(original).bind(*args, **kwargs).arguments
+    given = seams.signature(original).bind(*args, **kwargs).arguments if args else kwargs
     given["llm"] = BriefedModel(given["llm"], run, _texts(given["messages"]))
     return original(**given)
 
@@ -94,6 +94,7 @@ def _texts(messages: list[Any]) -> list[str]:
     texts = []
     for message in messages:
         content = message.get("content") or ""
-        parts = [content] if isinstance(content, str) else content
-        texts.append("\n".join(p if isinstance(p, str) else p.get("text", "") for p in parts))
+        if not isinstance(content, str):
+            content = "\n".join(p if isinstance(p, str) else p.get("text", "") for p in content)
+        texts.append(content)
     return texts

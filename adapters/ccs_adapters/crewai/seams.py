@@ -136,8 +136,10 @@ def _replace(place: str, original: Any, around: Around) -> None:
     else:  # A function is also bound in each module that has imported it.
         loaded = [m for n, m in list(sys.modules.items()) if n.startswith("crewai.") and m]
         homes = [module for module in loaded if vars(module).get(name) is original]
+    # Only CrewAI calls a private coroutine function, and it never asks what kind that is.
+    is_async = inspect.iscoroutinefunction(original) and not name.startswith("_")
     for home in homes:
-        setattr(home, name, awrapper if inspect.iscoroutinefunction(original) else wrapper)
+        setattr(home, name, awrapper if is_async else wrapper)
 
 
 signature = cache(inspect.signature)
@@ -187,7 +189,8 @@ def memories_in_run(agent: Any) -> list[Memory]:
 
 def is_internal(flow: Any) -> bool:
     """CrewAI runs its own executors and memory pipelines as flows."""
-    return bool(getattr(flow, "_skip_auto_memory", False))
+    private = getattr(flow, "__pydantic_private__", None) or {}  # Pydantic's own way is slow.
+    return bool(private.get("_skip_auto_memory") or getattr(flow, "_skip_auto_memory", False))
 
 
 def allow_repeat(agent: Any) -> None:

@@ -125,7 +125,7 @@ def _texts(request: ModelRequest[Any]) -> dict[str, Any]:
     whole = request.state["messages"]
     return {
         "prompt": [*system, *map(_text, request.messages)],
-        "history": () if whole is request.messages else [*system, *map(_text, whole)],
+        "history": () if whole == request.messages else [*system, *map(_text, whole)],
         "fresh": system,
         "lasting": False,
     }
