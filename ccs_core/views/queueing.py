@@ -11,12 +11,14 @@ from ccs_core.ledger.locks import KeyLocks, LockTimeout, holds_a_lock, jitter
 from ccs_core.sources.source import source_prefix
 
 _FREE_TRIES = 2
-_QUICK = 0.1
 _TURNS = 256
 _KEYS = 256
 
 
 class Queue:
+    slow = 0.5
+    """Seconds. Work that takes longer holds others up, so it queues only as a last resort."""
+
     def __init__(self, locks: KeyLocks) -> None:
         self._locks = locks
         self._busy: dict[str, int] = {}
@@ -34,13 +36,19 @@ class Queue:
             if (left := self._busy.pop(key, 0) - 1) > 0:
                 self._busy[key] = left
         turn = ExitStack()
+        turn.callback(self._leave, keys, time.monotonic())
         with suppress(LockTimeout):
             turn.enter_context(self._locks.hold(keys, purpose="update"))
         return turn
 
+    def _leave(self, keys: Collection[str], joined_at: float) -> None:
+        if time.monotonic() - joined_at > self.slow:
+            for key in keys:
+                self._busy.pop(key, None)
+
     def lost(self, keys: Collection[str], tries: int, seconds: float) -> None:
         """A try that took so many seconds met a newer version."""
-        if seconds < _QUICK:  # A slow one would keep the others waiting.
+        if seconds < self.slow:
             if len(self._busy) > _KEYS:
                 self._busy.clear()
             self._busy |= dict.fromkeys(filter(source_prefix, keys), _TURNS)

@@ -103,9 +103,14 @@ def test_copy_moves_every_row_to_postgresql(ccs, url, core, ana, postgres_url):
     core.trace()
     assert ccs("copy", url, postgres_url, "--json")["rows"]["versions"] == 5
 
+    source = core.engine.ledger.database
+
     def rows(core, table):
-        query = f"SELECT * FROM {{ccs}}{table} ORDER BY 1, 2"
-        return core.engine.ledger.database.read(lambda sql: sql.rows(query))
+        found = source.rows("SELECT name FROM pragma_table_info(?)", table)
+        columns = ", ".join(name for (name,) in found)
+        return core.engine.ledger.database.rows(
+            f"SELECT {columns} FROM {{ccs}}{table} ORDER BY 1, 2"
+        )
 
     with CoherenceAdapterCore(postgres_url) as copied:
         for table in set(schema.TABLES) - {"meta"}:

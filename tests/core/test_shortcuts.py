@@ -73,8 +73,8 @@ def test_a_loser_waits_only_so_long_for_its_turn(open_core):
     assert (tries, ana.read("count").value) == ([None, 1, 2], "ana's")
 
 
-def test_after_a_lost_race_on_a_stores_key_updates_take_turns(core, tmp_path, monkeypatch):
-    monkeypatch.setattr("ccs_core.views.queueing._QUICK", float("inf"))
+def test_after_a_lost_race_on_a_stores_key_updates_take_turns(core, tmp_path):
+    core.engine.queue.slow = float("inf")
     key = (store := core.engine.attach(FolderStore(tmp_path / "folder"))).key("count")
     together, calls = threading.Barrier(2, timeout=60), []
 
@@ -92,6 +92,19 @@ def test_after_a_lost_race_on_a_stores_key_updates_take_turns(core, tmp_path, mo
         list(pool.map(updates, ("ana", "bob")))
     assert store.load("count") == 20
     assert len(calls) <= 22  # The first race, and one with an update that was already under way.
+
+
+def test_slow_work_does_not_go_on_queueing(core):
+    queue, keys = core.engine.queue, ["ccs:folder/count"]
+    queue.lost(keys, tries=0, seconds=2 * queue.slow)
+    assert not queue.is_due(keys, tries=0)
+    queue.lost(keys, tries=0, seconds=0)
+    assert queue.is_due(keys, tries=0)
+    with core.engine.ledger.locks.hold(keys):
+        assert not queue.is_due(keys, tries=0)
+    queue.slow = -1
+    queue.join(keys).close()
+    assert not queue.is_due(keys, tries=0)
 
 
 def test_what_a_thread_saw_goes_with_the_thread():

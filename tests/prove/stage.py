@@ -65,8 +65,7 @@ class Process:
         ledger = self.core.engine.ledger
         # What happens by the wall clock or by chance would make a schedule unrepeatable.
         ledger.trace.add = ledger.sweeper.tick = lambda _: None
-        lost = self.core.engine.queue.lost
-        self.core.engine.queue.lost = lambda keys, tries, _seconds: lost(keys, tries, 0)
+        self.core.engine.queue.slow = float("inf")
         # All actors share one thread. The database's lock keeps them apart instead.
         ledger.locks._among_threads = lambda _: nullcontext()
 
