@@ -41,15 +41,21 @@ class Applies:
         doubt = self._database.doubt
         return bool(doubt and self._database.rows(query, key, content.digest, doubt))
 
-    def abort(self, writes: Sequence[Write]) -> None:
+    def taken_over(self, writes: Sequence[Write]) -> bool:
+        """Whether their writer has lost its lock to a peer, who may have read them since."""
+        return any(self._taken_over(self._database, write) for write in writes)
+
+    def abort(self, writes: Sequence[Write]) -> bool:
         """Take back writes that their source would not accept. Their version numbers stay spent.
 
         The source may hold either value now, so each key is left as an unfinished write of
-        the old one.
+        the old one. Returns False, and takes back none of them, if they have been taken over.
         """
 
-        def work(sql: Sql) -> None:
+        def work(sql: Sql) -> bool:
             sql.lock_heads([write.key for write in writes])
+            if any(self._taken_over(sql, write) for write in writes):
+                return False
             for write in writes:
                 old = write.over
                 if sql.change(
@@ -60,5 +66,12 @@ class Applies:
                 ):
                     query = "DELETE FROM {ccs}versions WHERE key = ? AND version = ?"
                     sql.change(query, write.key, write.version)
+            return True
 
-        self._database.write(work)
+        return self._database.write(work)
+
+    def _taken_over(self, sql: Sql | Database, write: Write) -> bool:
+        query = """SELECT 1 FROM {ccs}versions v JOIN {ccs}heads h ON h.key = v.key
+            WHERE v.key = ? AND v.version = ?
+            AND (h.version > v.version OR h.held = v.digest OR v.retried_at IS NOT NULL)"""
+        return bool(self._database.doubt and sql.rows(query, write.key, write.version))

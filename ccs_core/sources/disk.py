@@ -1,6 +1,7 @@
 """Reading and replacing one file, so that a crash or a full disk leaves it whole."""
 
 import errno
+import hashlib
 import os
 import stat
 import sys
@@ -13,6 +14,7 @@ from ccs_core.protocol.wording import quote
 from ccs_core.sources.paths import DRAFT
 
 _BINARY = getattr(os, "O_BINARY", 0)
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
 
 
 def read_file(path: Path, limits: Limits) -> bytes | None:
@@ -35,12 +37,10 @@ def read_file(path: Path, limits: Limits) -> bytes | None:
         os.close(descriptor)
 
 
-def replace_file(
-    path: Path, data: bytes, tag: str, last_check: Callable[[], object] = lambda: None
-) -> None:
+def replace_file(path: Path, data: bytes, last_check: Callable[[], object] = lambda: None) -> None:
     """Write a draft beside the file and rename it into place.
 
-    `tag` names the draft. A write with the same tag clears away what a killed writer left.
+    No two drafts share a name, or a writer that had lost its lock could rename a peer's, half done.
     """
     target, folder = os.fspath(path), os.path.dirname(path) or "."
     try:
@@ -50,9 +50,9 @@ def replace_file(
         _make_folder(path.parent)
     if old and not os.access(target, os.W_OK):  # A rename would ignore that.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), target)
-    draft = os.path.join(folder, f".{tag}{DRAFT}")
+    draft = os.path.join(folder, f"{_draft_prefix(path)}{os.urandom(8).hex()}{DRAFT}")
     try:
-        descriptor = _create(draft, 0o600 if old else 0o666)
+        descriptor = os.open(draft, _CREATE, 0o600 if old else 0o666)
         try:
             left = memoryview(data)
             while left:
@@ -76,13 +76,15 @@ def remove_file(path: Path) -> None:
     _sync_folder(path.parent)
 
 
-def _create(draft: str, mode: int) -> int:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
-    try:
-        return os.open(draft, flags, mode)
-    except FileExistsError:
-        os.unlink(draft)
-        return os.open(draft, flags, mode)
+def remove_drafts(path: Path) -> None:
+    """Clear away what killed writers of this file have left."""
+    for draft in path.parent.glob(f"{_draft_prefix(path)}*{DRAFT}"):
+        draft.unlink(missing_ok=True)
+
+
+def _draft_prefix(path: Path) -> str:
+    """The file's own name may leave no room for more."""
+    return f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}-"
 
 
 def _copy_permissions(original: str, status: os.stat_result, draft: str) -> None:

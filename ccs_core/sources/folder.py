@@ -6,18 +6,17 @@ import threading
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from ccs_core.concurrency import setting
 from ccs_core.ledger import FOLDER
-from ccs_core.ledger.model import Moved, new_id
+from ccs_core.ledger.model import Moved
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.values import Limits
 from ccs_core.protocol.wording import quote
 from ccs_core.sources import text
-from ccs_core.sources.disk import read_file, remove_file, replace_file
+from ccs_core.sources.disk import read_file, remove_drafts, remove_file, replace_file
 from ccs_core.sources.paths import Root
 from ccs_core.sources.source import MISSING, Source
 
@@ -53,11 +52,16 @@ class Folder(Source):
     def store(self, item: str, value: Any) -> None:
         path, given = self._path(item), (_given.get() or {}).get(item)
         data = text.rendered(text.normalised(item, value), read_file(path, self._limits), given)
-        replace_file(path, data, _short_hash(self.key(item)), lambda: self._check_untouched(item))
+        replace_file(path, data, lambda: self._check_untouched(item))
 
     def rewritten(self, item: str, value: Any) -> None:
         if self.bytes_for(item, value) != self._raw(item):
+            self.tidy(item)  # This makes no version, so a kill in it goes unnoticed.
             self.store(item, value)
+
+    def tidy(self, item: str) -> None:
+        with suppress(OSError, InvalidInput):
+            remove_drafts(self._path(item))
 
     def remove(self, item: str) -> None:
         self._check_untouched(item)
@@ -117,13 +121,12 @@ def marker_in(root: Path) -> Path:
                 original = first / FOLDER / marker.name if first else marker
                 if not original.samefile(marker) and original.read_bytes() == marker.read_bytes():
                     return own
-            replace_file(private / ".gitignore", b"*\n", new_id())
-            replace_file(home, os.fsencode(root), new_id())
+            replace_file(private / ".gitignore", b"*\n")
+            replace_file(home, os.fsencode(root))
     except OSError as error:
         raise InvalidInput(f"{root} can't be a volume's root: {error.strerror}.") from error
     return marker
 
 
-@lru_cache(maxsize=256)
 def _short_hash(name: str) -> str:
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ccs_core.core import CoherenceAdapterCore
-from ccs_core.ledger.model import Head, new_id
+from ccs_core.ledger.model import Head
 from ccs_core.ledger.urls import sqlite_path
 from ccs_core.protocol.errors import InvalidInput, LimitExceeded
 from ccs_core.protocol.records import Record, Version
@@ -125,7 +125,7 @@ class ManagedFiles:
             remove_file(self.path(key))
             return Record(name, None, 0, False, None, None)
         value = self._unguarded.normalise(name, content)
-        replace_file(self.path(key), self._unguarded.bytes_for(name, value), new_id())
+        replace_file(self.path(key), self._unguarded.bytes_for(name, value))
         return Record(name, value, 0, True, None, None)
 
     def text_of(self, version: Version) -> str | None:

@@ -7,7 +7,7 @@ apply, mark. `WriteThrough` can't do that for us, since it compares and stores w
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from ccs_core.ledger.model import Commit, Head, Write
 from ccs_core.ledger.trace import event
@@ -20,8 +20,6 @@ from ccs_core.protocol.seen import Seen, after_read, after_write, peer_steps
 from ccs_core.protocol.values import check_key, encode
 from ccs_core.views.engine import Engine
 from ccs_core.views.writer import Writer
-
-T = TypeVar("T")
 
 _CHANGES_TOLD = 32
 
@@ -180,19 +178,20 @@ class OpenSequence:
         op: str,
         items: list[Any],
         after: Shape,
-        apply: Callable[[], T],
+        apply: Callable[[], Any],
         old: list[Any] | None = None,
-    ) -> T:
+    ) -> Any:
         before = reader.seen
         write = self._commit(reader, op, items, after, applied=False)
         try:
             result = apply()
         except Exception:
-            reader.seen = before
-            self._abort(reader.author, write, old)
-            raise
-        self._ledger.applies.mark([self._head])
-        if items and op != "pop" and not self._tail_matches():
+            if self._abort(reader.author, write, old):
+                reader.seen = before
+                raise
+            return items[0] if op == "pop" else None
+        current = self._ledger.applies.mark([self._head])
+        if current and items and op != "pop" and not self._tail_matches():
             # Some stores add ids or drop fields. That is no peer's doing, but an extra item is.
             found = Shape.of(self._store.load())
             if found.length <= after.length:
@@ -216,8 +215,13 @@ class OpenSequence:
         reader.seen = after_write(seen, over.version, write.version, whole=seen is None)
         return write
 
-    def _abort(self, author: Author, write: Write, old: list[Any] | None) -> None:
-        """The store raised. `old` is what it held, if the change may have emptied it on the way."""
+    def _abort(self, author: Author, write: Write, old: list[Any] | None) -> bool:
+        """The store raised. `old` is what it held, if the change may have emptied it on the way.
+
+        Returns False if the change stands, since we have lost the lock and a peer has finished it.
+        """
+        if self._ledger.applies.taken_over([write]):
+            return False
         log.error("The store failed to save %r. The change is kept.", self._key)
         self._ledger.trace.add(event("failed-save", author, self._key, write.version))
         kept = encode(self._last.items, self._engine.policy.limits)
@@ -229,12 +233,15 @@ class OpenSequence:
                 if self._store.load() != old:
                     self._put(old)
             except Exception:
-                return  # It stays unfinished, so that the next access completes it.
-        self._ledger.applies.abort([write])
+                return True  # It stays unfinished, so that the next access completes it.
+        if not self._ledger.applies.abort([write]):
+            return False
         self._ledger.applies.mark([write.over])
         self._move_to(self._ledger.head(self._key))
+        return True
 
     def _finish(self) -> None:
+        self._ledger.applies.note_retry(self._head)
         change, found = self._last, self._store.load()
         op, items = change.op, change.items
         start = change.before.length if op == "append" else 0

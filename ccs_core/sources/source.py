@@ -74,6 +74,9 @@ class Source(ABC):
     def rewritten(self, item: str, value: Any) -> None:  # noqa: B027
         """The item was written again with the same content, for which `store` is not called."""
 
+    def tidy(self, item: str) -> None:  # noqa: B027
+        """A write of the item was interrupted. Clear away what it left, without raising."""
+
     def label(self, item: str) -> str:
         """What to call the item when speaking to a model."""
         return item

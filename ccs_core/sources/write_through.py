@@ -7,6 +7,7 @@ content alone, whether to apply the write, mark it, or record an outside edit.
 
 On a server a writer can lose its lock and live, and its apply can then land on top of a newer one.
 So a version that is applied a second time is noted, and for a while its content is no outside edit.
+Nor can its writer take it back any more.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -124,18 +125,18 @@ class WriteThrough:
                     write.held = ""  # The source has had nothing from us yet.
             heads = self._ledger.commit(commit)
             sourced = [key for key in sourced if self.sources[source_prefix(key)].writable]
+            applied = [heads[w.key] for w in commit.writes if w.changes and w.key in sourced]
             try:
                 for write in commit.writes:
                     if write.key in sourced:
                         self._apply(write.key, write.payload, again=not write.changes)
             except Exception as error:
-                if not self._take_back(commit, error):
-                    return heads
-                raise
-            applied = [heads[write.key] for write in commit.writes if write.changes]
-            applied = [head for head in applied if head.key in sourced]
-            kept_lock = self._mark(applied)
-        if not kept_lock:
+                if self._take_back(commit, error):
+                    raise
+                marked = False
+            else:
+                marked = self._mark(applied)
+        if not marked:
             try:
                 self._undo_late_apply(applied)
             except LedgerError as error:  # The write stands, so its caller must not hear "failed".
@@ -174,6 +175,8 @@ class WriteThrough:
                 else:
                     op = "external" if head.version else "adopt"
                     outside.append(Write(head, found, op, held=found.digest))
+                if head.unfinished:
+                    source.tidy(source.item(head.key))
             if applied and not self._ledger.applies.mark(applied):
                 continue  # We have lost the lock, and may have applied over a newer write.
             try:
@@ -227,16 +230,20 @@ class WriteThrough:
         """Undo a commit that a source would not apply, unless peers may already have seen it.
 
         They may if it changed a key that has no source, and so no lock. Then it stands, and the
-        source gets its part at the next access. `Moved` means that an outside edit got in first.
+        source gets its part at the next access. They may too if we have lost the lock, and then
+        they finish it. `Moved` means that they, or an outside edit, got in first.
         """
         changed = [write for write in commit.writes if write.changes]
         sourced = [write.key for write in changed if self.source_of(write.key)]
         unseen, failed = len(sourced) == len(changed), not isinstance(error, Moved)
         if unseen:
             try:
+                if self._ledger.applies.taken_over(changed):
+                    log.warning("A write of %r lost its lock. A peer has taken it over.", sourced)
+                    return False
                 if failed:
                     self._ledger.refusals.keep(commit.author, "source_failed", changed)
-                self._ledger.applies.abort(changed)
+                unseen = self._ledger.applies.abort(changed)
             except LedgerError:
                 raise OutcomeUnknown(
                     f"The store did not save a write, and the ledger {self._ledger.url} could not "

@@ -2,9 +2,11 @@
 
 import pytest
 
-from ccs_core import LimitExceeded
+from ccs_core import CoherenceAdapterCore, LimitExceeded
 from ccs_core.protocol.records import Author
 from ccs_core.sources.sequence import ItemSequence, Reader
+from tests.support.postgres import drop_connections
+from tests.support.processes import in_thread
 
 
 class Killed(BaseException):
@@ -101,3 +103,28 @@ def test_an_item_past_the_limit_changes_nothing(sequence):
     with pytest.raises(LimitExceeded, match="value_bytes"), sequence.open(store) as opened:
         opened.append(Reader(Author("ana", "run")), ["x" * 2**24])
     assert store.items == OLD
+
+
+@pytest.mark.parametrize("op", CHANGES)
+def test_a_change_that_a_peer_has_finished_is_not_taken_back(postgres_url, op):
+    with CoherenceAdapterCore(postgres_url) as slow, CoherenceAdapterCore(postgres_url) as peer:
+        peer.engine.ledger.locks._ledger_id = "as if in another process"
+        mine, peers = (ItemSequence(c.engine, "ccs:test/list", "the list") for c in (slow, peer))
+        store, (change, changed, _) = Store(OLD), CHANGES[op]
+
+        def overtake():
+            with peers.open(store) as opened:
+                opened.append(Reader(Author("bob", "run")), ["bob's"])
+
+        def stall_and_fail():
+            del store._step
+            assert drop_connections(postgres_url, "state = 'idle in transaction'") == 1
+            in_thread(overtake)
+            raise TimeoutError
+
+        store._step = stall_and_fail
+        with mine.open(store) as opened:
+            result = change(opened, Reader(Author("ana", "run")))
+        assert store.items == [*changed, "bob's"]
+        assert result == ("same" if op == "pop" else None)
+        assert not slow.refused()

@@ -5,7 +5,6 @@ import random
 import traceback
 from contextlib import closing, suppress
 
-import psycopg
 import pytest
 
 from ccs_core import (
@@ -16,7 +15,7 @@ from ccs_core import (
     LedgerError,
     OutcomeUnknown,
 )
-from tests.support.postgres import PASSWORD, PostgresServer
+from tests.support.postgres import PASSWORD, PostgresServer, drop_connections
 from tests.support.processes import SPAWN, in_thread, until
 from tests.support.proxy import CuttingProxy
 from tests.support.stores import FolderStore
@@ -26,14 +25,6 @@ from tests.support.stores import FolderStore
 def proxy(postgres):
     with closing(CuttingProxy(postgres.port)) as proxy:
         yield proxy
-
-
-def drop_connections(url, only="true"):
-    with psycopg.connect(url, autocommit=True) as admin:
-        return admin.execute(
-            f"""SELECT COUNT(pg_terminate_backend(pid, 10000)) FROM pg_stat_activity
-            WHERE datname = current_database() AND pid <> pg_backend_pid() AND {only}"""
-        ).fetchone()[0]
 
 
 @pytest.mark.parametrize("cut", ["before", "after"])

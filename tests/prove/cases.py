@@ -163,6 +163,7 @@ def _on_a_store():
         "lost lock, then two writes": Case(
             {**appends, "bob": [*appends["bob"], ("append", "x", "again;")]}, one, (LOSE_LOCK,)
         ),
+        "lost lock, store fails": Case(appends, one, (LOSE_LOCK,), store_fails=down),
         "lost lock, then killed": Case(appends, one, (LOSE_LOCK, KILL)),
     }
 

@@ -145,7 +145,12 @@ def mark_an_interrupted_write_without_applying_it(_, __, head):
 
 @_plant("ledger.applies.Applies.abort", "store: store fails before")
 def keep_a_write_that_the_store_refused(*_):
-    pass
+    return True
+
+
+@_plant("ledger.applies.Applies._taken_over", "store: lost lock, store fails")
+def take_back_a_write_that_a_peer_has_finished(*_):
+    return False
 
 
 @_plant("ledger.ledger.Ledger.purge", "keys: purge")

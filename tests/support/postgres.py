@@ -21,6 +21,14 @@ def find_binaries():
     return found and Path(found).resolve().parent
 
 
+def drop_connections(url, only="true"):
+    with psycopg.connect(url, autocommit=True) as admin:
+        return admin.execute(
+            f"""SELECT COUNT(pg_terminate_backend(pid, 10000)) FROM pg_stat_activity
+            WHERE datname = current_database() AND pid <> pg_backend_pid() AND {only}"""
+        ).fetchone()[0]
+
+
 class PostgresServer:
     def __init__(self):
         self.binaries = find_binaries()

@@ -9,7 +9,6 @@ from typing import Any
 
 from ccs_adapters.claude_code.config import CONFIG, DEFAULT_PATTERNS, guarded_roots, read_object
 from ccs_adapters.claude_code.tools import USES
-from ccs_core.ledger.model import new_id
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.sources import text
 from ccs_core.sources.disk import replace_file
@@ -93,7 +92,7 @@ def _save(contents: dict[Path, dict[str, Any]]) -> list[Path]:
             indent = re.search(r"\n([ \t]+)\S", str(text.content_of(old)))
             new = json.dumps(contents[path], indent=indent[1] if indent else 2, ensure_ascii=False)
             new = new.encode(errors="backslashreplace").decode()
-            replace_file(path.resolve(), text.rendered(new + "\n", old), new_id())
+            replace_file(path.resolve(), text.rendered(new + "\n", old))
         except OSError as error:
             raise InvalidInput(f"{path} can't be written: {error.strerror}.") from error
     return changed
