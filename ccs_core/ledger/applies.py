@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from ccs_core.ledger.database import Database, Sql
-from ccs_core.ledger.model import Head, Write
+from ccs_core.ledger.model import Head, Moved, Write
 from ccs_core.protocol.values import Payload
 
 
@@ -29,10 +29,22 @@ class Applies:
         )
 
     def note_retry(self, head: Head) -> None:
-        """Say that this version is about to be applied again, while its writer may be alive."""
-        if self._database.doubt:  # Otherwise a lock is lost only by dying.
-            query = "UPDATE {ccs}versions SET retried_at = {now} WHERE key = ? AND version = ?"
-            self._database.write(lambda sql: sql.change(query, head.key, head.version))
+        """Say that this version is about to be applied again, while its writer may be alive.
+
+        Raises `Moved` if it is no longer current: that writer may just have taken it back.
+        """
+
+        def work(sql: Sql) -> bool:
+            sql.lock_heads([head.key])
+            query = "SELECT 1 FROM {ccs}heads WHERE key = ? AND version = ?"
+            if current := bool(sql.rows(query, head.key, head.version)):
+                query = "UPDATE {ccs}versions SET retried_at = {now} WHERE key = ? AND version = ?"
+                sql.change(query, head.key, head.version)
+            return current
+
+        # Without doubt, a lock is lost only by dying.
+        if self._database.doubt and not self._database.write(work):
+            raise Moved
 
     def may_land_late(self, key: str, content: Payload) -> bool:
         """Whether someone who has lost the key's lock may have been applying this just now."""

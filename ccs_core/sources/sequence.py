@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from ccs_core.ledger.model import Commit, Head, Write
+from ccs_core.ledger.model import Commit, Head, Moved, Write
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
 from ccs_core.protocol import wording
@@ -241,7 +241,11 @@ class OpenSequence:
         return True
 
     def _finish(self) -> None:
-        self._ledger.applies.note_retry(self._head)
+        try:
+            self._ledger.applies.note_retry(self._head)
+        except Moved:
+            self._move_to(self._ledger.head(self._key))
+            return
         change, found = self._last, self._store.load()
         op, items = change.op, change.items
         start = change.before.length if op == "append" else 0

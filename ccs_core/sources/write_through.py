@@ -11,6 +11,7 @@ Nor can its writer take it back any more.
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from ccs_core.ledger.ledger import Ledger
@@ -156,39 +157,40 @@ class WriteThrough:
 
         Returns the sources in which a write had been interrupted.
         """
-        interrupted = set()
+        interrupted: set[Source] = set()
         for _ in range(_ROUNDS):
-            heads = self._ledger.heads(keys).values()
-            expired = [self._expiry(head) for head in heads if head.expired]
-            outside, applied = [], []
-            for head in heads:
-                if head.expired or (source := self.source_of(head.key)) is None:
-                    continue
-                found = self.load(head.key)
-                if head.unfinished:
-                    interrupted.add(source)
-                if found.digest == head.payload.digest:
-                    if head.unfinished or (head.version and head.held is None):
-                        applied.append(head)
-                elif self._is_our_doing(source, head, found):
-                    applied += self._finish_one(head)
-                else:
-                    op = "external" if head.version else "adopt"
-                    outside.append(Write(head, found, op, held=found.digest))
-                if head.unfinished:
-                    source.tidy(source.item(head.key))
-            if applied and not self._ledger.applies.mark(applied):
-                continue  # We have lost the lock, and may have applied over a newer write.
-            try:
-                self._record(EXTERNAL, outside)
-                self._record(EXPIRY, expired)
-            except Moved:
-                continue
-            if not expired:
-                return interrupted
-            if self._purge_on_forget:
-                self._ledger.purge({write.key: write.version for write in expired})
+            with suppress(Moved):
+                if self._reconcile_once(keys, interrupted):
+                    return interrupted
         raise LedgerError(f"Keys such as {next(iter(keys))!r} keep changing outside their lock.")
+
+    def _reconcile_once(self, keys: Collection[str], interrupted: set[Source]) -> bool:
+        """Returns False if there is more to do."""
+        heads = self._ledger.heads(keys).values()
+        expired = [self._expiry(head) for head in heads if head.expired]
+        outside, applied = [], []
+        for head in heads:
+            if head.expired or (source := self.source_of(head.key)) is None:
+                continue
+            found = self.load(head.key)
+            if found.digest == head.payload.digest:
+                if head.unfinished or (head.version and head.held is None):
+                    applied.append(head)
+            elif self._is_our_doing(source, head, found):
+                applied += self._finish_one(head)
+            else:
+                op = "external" if head.version else "adopt"
+                outside.append(Write(head, found, op, held=found.digest))
+            if head.unfinished:
+                interrupted.add(source)
+                source.tidy(source.item(head.key))
+        if applied and not self._ledger.applies.mark(applied):
+            return False  # We have lost the lock, and may have applied over a newer write.
+        self._record(EXTERNAL, outside)
+        self._record(EXPIRY, expired)
+        if expired and self._purge_on_forget:
+            self._ledger.purge({write.key: write.version for write in expired})
+        return not expired
 
     def _is_our_doing(self, source: Source, head: Head, found: Payload) -> bool:
         """Whether content other than the head's is down to a write of ours, and no outside edit."""
@@ -279,9 +281,12 @@ class WriteThrough:
         for mine in applied:
             with self._ledger.locks.hold([mine.key]):
                 head = self._ledger.head(mine.key)
-                if head.version <= mine.version or self.load(mine.key) != mine.payload:
+                source = self.sources[source_prefix(mine.key)]
+                if not source.replaces_atomically and not self.load(mine.key).exists:
+                    self._ledger.applies.mark([head], {mine.key: ""})  # Only our delete landed.
+                elif head.version <= mine.version or self.load(mine.key) != mine.payload:
                     continue
-                if head.writer == EXTERNAL.name and head.payload == mine.payload:
+                elif head.writer == EXTERNAL.name and head.payload == mine.payload:
                     # A reader has already taken it for an outside edit.
                     newer = self._ledger.history(mine.key)[-2].payload
                     self._record(EXTERNAL, [Write(head, newer, "repair")])

@@ -111,6 +111,24 @@ def test_a_writer_that_lost_its_lock_does_not_leave_its_older_value(
         assert peers.load("plan") == peer.agent("bob").read(key).value == "newer"
 
 
+def test_a_writer_that_lost_its_lock_puts_back_what_its_store_deleted(postgres_url, tmp_path):
+    with CoherenceAdapterCore(postgres_url) as slow, CoherenceAdapterCore(postgres_url) as peer:
+        store, peers = (c.engine.attach(FolderStore(tmp_path / "store")) for c in (slow, peer))
+        key, store.replaces_atomically = store.key("plan"), False
+
+        def delete_late_and_fail(item):
+            store.before_store = lambda _: None
+            assert drop_connections(postgres_url, "state = 'idle in transaction'") == 1
+            in_thread(lambda: peer.agent("bob").write(key, "newer"))
+            store.remove(item)
+            raise TimeoutError
+
+        peer.engine.ledger.locks._ledger_id = "as if in another process"
+        store.before_store = delete_late_and_fail
+        assert slow.agent("ana").write(key, "older").version == 1
+        assert peers.load("plan") == peer.agent("bob").read(key).value == "newer"
+
+
 @pytest.mark.parametrize(
     "url",
     [

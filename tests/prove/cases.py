@@ -163,7 +163,12 @@ def _on_a_store():
         "lost lock, then two writes": Case(
             {**appends, "bob": [*appends["bob"], ("append", "x", "again;")]}, one, (LOSE_LOCK,)
         ),
-        "lost lock, store fails": Case(appends, one, (LOSE_LOCK,), store_fails=down),
+        **{
+            f"lost lock, store fails {when}": Case(
+                {**appends, "bob": [("read", "x")]}, one, (LOSE_LOCK,), store_fails={"x": when}
+            )
+            for when in ("before", "after")
+        },
         "lost lock, then killed": Case(appends, one, (LOSE_LOCK, KILL)),
     }
 
@@ -184,6 +189,8 @@ LARGE = {
     "store: lease and a writer",
     "store: ledger goes away from a saved view",
     "store: lost lock in a forget",
+    "store: lost lock, store fails after",
+    "store: lost lock, store fails before",
     "store: lost lock, then killed",
     "store: lost lock, then two writes",
     "store: outside edit and appends",

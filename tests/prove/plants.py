@@ -148,7 +148,7 @@ def keep_a_write_that_the_store_refused(*_):
     return True
 
 
-@_plant("ledger.applies.Applies._taken_over", "store: lost lock, store fails")
+@_plant("ledger.applies.Applies._taken_over", "store: lost lock, store fails before")
 def take_back_a_write_that_a_peer_has_finished(*_):
     return False
 
