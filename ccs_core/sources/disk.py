@@ -82,9 +82,13 @@ def remove_drafts(path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
+def short_hash(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+
+
 def _draft_prefix(path: Path) -> str:
     """The file's own name may leave no room for more."""
-    return f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}-"
+    return f".{short_hash(path.name)}-"
 
 
 def _copy_permissions(original: str, status: os.stat_result, draft: str) -> None:

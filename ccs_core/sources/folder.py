@@ -1,6 +1,5 @@
 """A folder of plain files as a source."""
 
-import hashlib
 import os
 import threading
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.values import Limits
 from ccs_core.protocol.wording import quote
 from ccs_core.sources import text
-from ccs_core.sources.disk import read_file, remove_drafts, remove_file, replace_file
+from ccs_core.sources.disk import read_file, remove_drafts, remove_file, replace_file, short_hash
 from ccs_core.sources.paths import Root
 from ccs_core.sources.source import MISSING, Source
 
@@ -109,7 +108,7 @@ def marker_in(root: Path) -> Path:
     """The folder's marker. A copy of a folder gets its own, though it came with the original's."""
     private = root / FOLDER
     marker, home = private / "volume", private / "volume-home"
-    own = private / f"volume-{_short_hash(str(root))}"
+    own = private / f"volume-{short_hash(str(root))}"
     if own.exists():
         return own
     try:
@@ -126,7 +125,3 @@ def marker_in(root: Path) -> Path:
     except OSError as error:
         raise InvalidInput(f"{root} can't be a volume's root: {error.strerror}.") from error
     return marker
-
-
-def _short_hash(name: str) -> str:
-    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]

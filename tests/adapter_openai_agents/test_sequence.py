@@ -2,10 +2,10 @@
 
 import pytest
 
-from ccs_core import CoherenceAdapterCore, LimitExceeded
+from ccs_core import LimitExceeded
 from ccs_core.protocol.records import Author
 from ccs_core.sources.sequence import ItemSequence, Reader
-from tests.support.postgres import drop_connections
+from tests.support.postgres import drop_connections, two_processes
 from tests.support.processes import in_thread
 
 
@@ -107,8 +107,7 @@ def test_an_item_past_the_limit_changes_nothing(sequence):
 
 @pytest.mark.parametrize("op", CHANGES)
 def test_a_change_that_a_peer_has_finished_is_not_taken_back(postgres_url, op):
-    with CoherenceAdapterCore(postgres_url) as slow, CoherenceAdapterCore(postgres_url) as peer:
-        peer.engine.ledger.locks._ledger_id = "as if in another process"
+    with two_processes(postgres_url) as (slow, peer):
         mine, peers = (ItemSequence(c.engine, "ccs:test/list", "the list") for c in (slow, peer))
         store, (change, changed, _) = Store(OLD), CHANGES[op]
 

@@ -15,7 +15,7 @@ from ccs_core import (
     LedgerError,
     OutcomeUnknown,
 )
-from tests.support.postgres import PASSWORD, PostgresServer, drop_connections
+from tests.support.postgres import PASSWORD, PostgresServer, drop_connections, two_processes
 from tests.support.processes import SPAWN, in_thread, until
 from tests.support.proxy import CuttingProxy
 from tests.support.stores import FolderStore
@@ -90,7 +90,7 @@ def test_a_writer_is_not_held_up_by_one_of_another_key(postgres_url):
 def test_a_writer_that_lost_its_lock_does_not_leave_its_older_value(
     postgres_url, tmp_path, seen_by_a_reader
 ):
-    with CoherenceAdapterCore(postgres_url) as slow, CoherenceAdapterCore(postgres_url) as peer:
+    with two_processes(postgres_url) as (slow, peer):
         store, peers = (c.engine.attach(FolderStore(tmp_path / "store")) for c in (slow, peer))
         key = store.key("plan")
 
@@ -103,7 +103,6 @@ def test_a_writer_that_lost_its_lock_does_not_leave_its_older_value(
             store.after_store = lambda _: None
             in_thread(lambda: peer.agent("cy").read(key))
 
-        peer.engine.ledger.locks._ledger_id = "as if in another process"
         store.before_store = overtake
         if seen_by_a_reader:
             store.after_store = read
@@ -112,7 +111,7 @@ def test_a_writer_that_lost_its_lock_does_not_leave_its_older_value(
 
 
 def test_a_writer_that_lost_its_lock_puts_back_what_its_store_deleted(postgres_url, tmp_path):
-    with CoherenceAdapterCore(postgres_url) as slow, CoherenceAdapterCore(postgres_url) as peer:
+    with two_processes(postgres_url) as (slow, peer):
         store, peers = (c.engine.attach(FolderStore(tmp_path / "store")) for c in (slow, peer))
         key, store.replaces_atomically = store.key("plan"), False
 
@@ -123,7 +122,6 @@ def test_a_writer_that_lost_its_lock_puts_back_what_its_store_deleted(postgres_u
             store.remove(item)
             raise TimeoutError
 
-        peer.engine.ledger.locks._ledger_id = "as if in another process"
         store.before_store = delete_late_and_fail
         assert slow.agent("ana").write(key, "older").version == 1
         assert peers.load("plan") == peer.agent("bob").read(key).value == "newer"

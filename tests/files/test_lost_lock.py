@@ -6,15 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ccs_core import CoherenceAdapterCore, CoherentVolume
-from tests.support.postgres import drop_connections
+from ccs_core import CoherentVolume
+from tests.support.postgres import drop_connections, two_processes
 from tests.support.processes import in_thread
 
 
 @pytest.fixture
 def volumes(root, notes, postgres_url):
-    with CoherenceAdapterCore(postgres_url) as slow, CoherenceAdapterCore(postgres_url) as peer:
-        peer.engine.ledger.locks._ledger_id = "as if in another process"
+    with two_processes(postgres_url) as (slow, peer):
         yield CoherentVolume(root, core=slow, name="ana"), CoherentVolume(root, core=peer)
 
 

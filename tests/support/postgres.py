@@ -7,9 +7,12 @@ import socket
 import subprocess
 import tempfile
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
+
+from ccs_core import CoherenceAdapterCore
 
 PASSWORD = "hunter2-in-the-url"
 
@@ -27,6 +30,14 @@ def drop_connections(url, only="true"):
             f"""SELECT COUNT(pg_terminate_backend(pid, 10000)) FROM pg_stat_activity
             WHERE datname = current_database() AND pid <> pg_backend_pid() AND {only}"""
         ).fetchone()[0]
+
+
+@contextmanager
+def two_processes(url):
+    """Two cores that, like processes, wait for each other only through the server's locks."""
+    with CoherenceAdapterCore(url) as one, CoherenceAdapterCore(url) as other:
+        other.engine.ledger.locks._ledger_id = "as if in another process"
+        yield one, other
 
 
 class PostgresServer:

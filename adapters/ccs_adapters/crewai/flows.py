@@ -34,7 +34,6 @@ def flow_step(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
 async def _guarded_step(
     guard: Guard, original: Any, flow: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-
     if not (run := seams.note_on(flow, "run")):
         seams.put_note(flow, "run", run := _own_code(guard, flow))
         for memory in seams.memories(flow):

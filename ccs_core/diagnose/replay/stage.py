@@ -11,6 +11,7 @@ from ccs_core.diagnose.incident import Content, Incident, refused_in
 from ccs_core.diagnose.timeline import COMMITS, makes_version
 from ccs_core.ledger.model import Commit, Head, Write
 from ccs_core.ledger.retention import KEEP_ALL
+from ccs_core.ledger.trace import EVENT_COLUMNS
 from ccs_core.protocol.records import Author, Event, Standing
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import ABSENT, Payload, encode
@@ -87,8 +88,7 @@ class Stage:
 
     def latest(self, count: int) -> list[Event]:
         """The events of the commit that was just made."""
-        query = """SELECT at, kind, agent, run, key, version, rested_on, detail
-            FROM {ccs}trace ORDER BY seq DESC LIMIT ?"""
+        query = f"SELECT {EVENT_COLUMNS} FROM {{ccs}}trace ORDER BY seq DESC LIMIT ?"
         rows = self.ledger.database.rows(query, count)
         return [Event._make((*row[:-1], json.loads(row[-1] or "{}"))) for row in rows]
 
