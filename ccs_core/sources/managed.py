@@ -5,6 +5,7 @@ It is what a volume shares with the watcher, the declared tools and the adapters
 
 import errno
 import os
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -69,9 +70,10 @@ class ManagedFiles:
         name = self.root.name(path)
         key, file = self.folder.key(name), f"{self.root.path}/{name}"
         check_key(key, self.limits)
-        if not os.path.isfile(file) and os.path.lexists(file):
-            what = "a folder" if os.path.isdir(file) else "not a regular file"
-            raise InvalidInput(f"{quote(name)} is {what}.")
+        with suppress(OSError):  # One look only: a peer may be creating or deleting it.
+            if not stat.S_ISREG(mode := os.lstat(file).st_mode):
+                what = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
+                raise InvalidInput(f"{quote(name)} is {what}.")
         return key, self.patterns.cover(path, name)
 
     def key(self, path: AnyPath) -> str:

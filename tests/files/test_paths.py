@@ -4,6 +4,7 @@ import pytest
 
 from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput, StaleView
 from ccs_core.sources import paths
+from ccs_core.sources.volume import files_of
 
 
 @pytest.mark.parametrize(
@@ -145,3 +146,29 @@ def test_a_folder_that_becomes_a_link_after_its_first_use_leads_nowhere(root, tm
     with pytest.raises(InvalidInput, match="leads outside"):
         ana.write("memory/deep/notes.md", "escaped")
     assert (tmp_path / "outside/notes.md").read_text() == "inside"
+
+
+@pytest.mark.parametrize("existed", [False, True])
+@pytest.mark.parametrize("looks", range(1, 7))
+def test_a_file_that_comes_or_goes_meanwhile_is_no_bad_path(root, ana, monkeypatch, existed, looks):
+    file, files, made = root / "notes.md", files_of(ana), []
+    if existed:
+        file.touch()
+
+    def watched(look):
+        def look_and_change(path, **options):
+            try:
+                return look(path, **options)
+            finally:
+                if os.fspath(path) == str(file):
+                    made.append(path)
+                    if len(made) == looks:
+                        os.unlink(file) if existed else file.write_bytes(b"")
+
+        return look_and_change
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", watched(os.stat))
+        patch.setattr(os, "lstat", watched(os.lstat))
+        located = files.locate("notes.md")
+    assert located == (files.folder.key("notes.md"), True)
