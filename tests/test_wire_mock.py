@@ -35,8 +35,10 @@ def post(wire, path, messages, **extra):
         connection.close()
 
 
-def complaint(path, messages, script=("fine",)):
-    with pytest.raises(AssertionError, match="rejected requests"), WireServer(script) as wire:
+def complaint(path, messages, script=("fine",), earlier=(), **options):
+    wire = WireServer(script, **options)
+    with pytest.raises(AssertionError, match="rejected requests"), wire:  # noqa: PT012
+        assert not earlier or post(wire, path, earlier)[0] == 200
         status, text = post(wire, path, messages)
     assert status == 400
     return json.loads(text)["error"]["message"]
@@ -45,7 +47,7 @@ def complaint(path, messages, script=("fine",)):
 @every_api
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_well_formed_conversation_is_answered_and_recorded(path, stream):
-    messages = [USER, CALL[path], RESULT[path], {"role": "user", "content": "plan changed"}]
+    messages = [USER, CALL[path], RESULT[path], SAID, {"role": "user", "content": "plan changed"}]
     with WireServer([Reply("looking", [Call("read_plan", {"key": "roadmap"})])]) as wire:
         status, text = post(wire, path, messages, stream=stream)
     assert status == 200
@@ -97,3 +99,39 @@ def test_responses_remembers_the_call_that_a_later_request_answers():
 def test_a_script_that_runs_out_or_breaks_fails_the_test():
     assert "no reply left" in complaint(CHAT, [USER], script=[])
     assert "ZeroDivisionError" in complaint(CHAT, [USER], script=lambda request: 1 / 0)
+
+
+@every_api
+def test_a_notice_may_not_follow_a_tool_result(path):
+    notice = {"role": "user", "content": "[memory] plan changed"}
+    messages = [USER, CALL[path], RESULT[path], notice]
+    assert "not inside it" in complaint(path, messages, user_after_result=True)
+
+
+def test_on_the_chat_api_nobody_but_the_assistant_follows_a_tool_result():
+    messages = [USER, CALL[CHAT], RESULT[CHAT], USER]
+    assert "unexpected role 'user'" in complaint(CHAT, messages)
+    with WireServer(["fine"], user_after_result=True) as wire:
+        assert post(wire, CHAT, messages)[0] == 200
+
+
+@every_api
+def test_a_conversation_only_grows_at_its_end(path):
+    pin, script = {"role": "user", "content": "a pin"}, ["hello", "fine"]
+    assert "'a pin'" in complaint(path, [USER, SAID, USER, pin], script, earlier=[USER, pin])
+    with WireServer(script) as wire:
+        assert post(wire, path, [USER, pin])[0] == 200
+        assert post(wire, path, [USER, pin, SAID, USER])[0] == 200
+    with WireServer(script, replaceable=lambda role, text: text == "a pin") as wire:
+        assert post(wire, path, [USER, pin])[0] == 200
+        assert post(wire, path, [USER, SAID, USER])[0] == 200
+
+
+@every_api
+def test_a_conversation_is_known_by_its_tool_call_too(path):
+    asked = json.dumps([CALL[path], RESULT[path]])
+    asked = asked.replace("c1", "toolu_1" if path == ANTHROPIC else "call_1")
+    asked = asked.replace("call_1", "call_2") if path == RESPONSES else asked
+    messages = [{"role": "user", "content": "reworded"}, *json.loads(asked)]
+    script = [Reply(calls=[Call("read")]), "fine"]
+    assert "'reworded'" in complaint(path, messages, script, earlier=[USER])

@@ -7,7 +7,9 @@ It speaks OpenAI chat completions, OpenAI Responses and Anthropic messages, plai
         ...
     assert "plan changed" in wire.requests[-1].text
 
-A request with messages out of order, or with a tool call and its result unpaired, gets a 400.
+A request gets a 400 if its messages are out of order, if a tool call and its result are unpaired,
+or if it goes on from an earlier reply and doesn't begin with the request that got that reply:
+providers cache prefixes and sign thinking blocks, so a conversation may only grow at its end.
 Frameworks swallow errors, so leaving the `with` block also fails if any request was rejected.
 """
 
@@ -17,6 +19,8 @@ import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from ccs_core.protocol.wording import NOTICE
 
 APIS = {
     "/v1/chat/completions": "chat",
@@ -145,6 +149,51 @@ def check_anthropic(messages):
     _require(turns[-1][0] == "user", "the last message is not the user's")
 
 
+def parts_of(request):
+    """The prompt as (role, content) pairs: one for each text, tool call and tool result."""
+    system = request.body.get("system") or request.body.get("instructions")
+    parts = []
+    for message in [{"role": "system", "content": system}, *request.messages]:
+        role, content = message.get("role"), message.get("content") or []
+        if role == "tool" or message.get("type") == "function_call_output":
+            parts.append(("tool", _text_of(message.get("output", content))))
+        elif role is None:
+            parts.append(("assistant", message.get("call_id") or json.dumps(message)))
+        else:
+            for block in [{"text": content}] if isinstance(content, str) else content:
+                speaker = "tool" if block.get("type") == "tool_result" else role
+                parts.append((speaker, block.get("id") or _text_of([block])))
+            parts += [(role, call["id"]) for call in message.get("tool_calls") or []]
+    return parts
+
+
+def _text_of(content):
+    if isinstance(content, str):
+        return content
+    return "".join(_text_of(part.get("text", part.get("content", ""))) for part in content)
+
+
+def check_after_results(parts, *, strict):
+    """Mistral's chat API takes only the assistant's turn after a tool's result."""
+    for (before, _), (role, text) in itertools.pairwise(parts):
+        if before == "tool" and role not in ("tool", "assistant"):
+            _require(NOTICE not in text, "a notice follows a tool result, and is not inside it")
+            _require(not strict, f"unexpected role {role!r} after role 'tool'")
+
+
+def check_only_grew(parts, answered, replaceable):
+    """`answered` has, for each reply's text or call id, the prompts that got that reply."""
+    last = next((text for role, text in reversed(parts) if role == "assistant"), None)
+    now, *earlier = (
+        [part for part in prompt if not replaceable(*part)]
+        for prompt in (parts, *answered.get(last, ()))
+    )
+    if earlier and not any(now[: len(sent)] == sent for sent in earlier):
+        pairs = itertools.zip_longest(earlier[-1], now)
+        old, new = next(pair for pair in pairs if pair[0] != pair[1])
+        raise Rejected(f"what was sent as {old!r} is now {new!r}")
+
+
 # Each renderer returns the whole answer, and the same answer as a stream of events.
 
 
@@ -258,9 +307,16 @@ class WireServer:
 
     A string stands for a text reply. A function runs on the request's own thread, so it may
     wait on a barrier or commit a peer's write.
+
+    `replaceable(role, text)` says which parts of a prompt may change or go, such as memory that
+    has been replaced, or what the app itself compacts. `user_after_result` lets the app or its
+    framework speak straight after a tool's result. Our notices never may.
     """
 
-    def __init__(self, script):
+    def __init__(self, script, *, replaceable=lambda role, text: False, user_after_result=False):
+        self._replaceable = replaceable
+        self._user_after_result = user_after_result
+        self._answered = {}
         self.requests = []
         self.rejections = []
         self._script = script if callable(script) else _in_order(script)
@@ -292,9 +348,16 @@ class WireServer:
         else:
             history = self._kept.get(thread, []) + history
             check_responses(history)
+        parts = parts_of(Request(request.api, {**body, "messages": history}))
+        check_after_results(parts, strict=request.api == "chat" and not self._user_after_result)
+        if request.api != "compact":
+            check_only_grew(parts, self._answered, self._replaceable)
         reply = self._script(request)
         reply = Reply(reply) if isinstance(reply, str) else reply
         whole, events = _RENDER[request.api](reply, body.get("model"), self._new_id)
+        call_ids = [text for text in _strings(whole) if re.fullmatch(r"(call|toolu)_\d+", text)]
+        for said in call_ids or [reply.text]:
+            self._answered.setdefault(said, []).append(parts)
         if request.api == "responses":
             self._kept[body.get("conversation") or whole["id"]] = history + whole["output"]
         return whole, events
