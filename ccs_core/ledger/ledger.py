@@ -107,7 +107,7 @@ class Ledger:
     def _remember(self, head: Head) -> Head:
         if len(self._recent) >= _RECENT:
             self._recent.clear()
-        if len(head.payload.data) <= _RECENT_BYTES:
+        if len(head.payload.data) <= _RECENT_BYTES and head.payload.kept:
             self._recent[head.key] = head
         return head
 
@@ -150,13 +150,13 @@ class Ledger:
         return [_version(row) for row in rows]
 
     def payload(self, key: str, version: int) -> Payload | None:
-        """An old value, or None if it was purged or is past its retention."""
+        """An old value, or None if it was purged, was never kept or is past its retention."""
         if version == 0:
             return ABSENT
         query = f"{_VERSIONS} AND version = ?"
         rows = self.database.rows(query, key, version)
         payload = _version(rows[0]).payload if rows else PURGED
-        return None if payload == PURGED else payload
+        return None if payload == PURGED or not payload.kept else payload
 
     def tombstones(self, key: str, *, after: int) -> list[Version]:
         query = f"{_VERSIONS} AND version > ? AND kind = 'absent' ORDER BY version"

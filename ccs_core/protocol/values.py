@@ -13,6 +13,10 @@ RESERVED = "ccs:"
 """Starts the keys that stand for records of a framework's store. Plain listings omit them."""
 
 _MODEL = "model:"
+UNKEPT = f"{_MODEL}unkept"
+"""The kind of the note that stands for a value known by its hash. Any release reads it as JSON."""
+
+USE_JSON = "Use text, bytes, JSON data or one pydantic model."
 _written_models: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
@@ -44,6 +48,11 @@ class Payload(NamedTuple):
     @property
     def exists(self) -> bool:
         return bool(self.digest)
+
+    @property
+    def kept(self) -> bool:
+        """False if the ledger has only the value's hash, and a note. See `unkept`."""
+        return self.kind != UNKEPT
 
     @property
     def structured(self) -> bool:
@@ -109,7 +118,7 @@ def encode(value: object, limits: Limits) -> Payload:
     """Copy a value into a payload, or say why it would not come back as it was given."""
     if isinstance(value, str):
         _check_size(len(value), limits)
-        return _payload("text", _utf8(value), limits)
+        return _payload("text", utf8(value), limits)
     if isinstance(value, bytes | bytearray | memoryview):
         return _payload("bytes", bytes(value), limits)
     kind = "json"
@@ -117,7 +126,7 @@ def encode(value: object, limits: Limits) -> Payload:
         kind, value = _dump_model(value)
     _check_json(value, limits)
     try:
-        return _payload(kind, _utf8(_compact(value)), limits, _utf8(canonical(value)))
+        return _payload(kind, utf8(_compact(value)), limits, utf8(canonical(value)))
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"The value can't be stored as JSON: {error}.") from None
 
@@ -127,7 +136,7 @@ _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 canonical = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 
 
-def _utf8(text: str) -> bytes:
+def utf8(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
@@ -138,9 +147,13 @@ def _check_size(size: int, limits: Limits) -> None:
 
 def _payload(kind: str, data: bytes, limits: Limits, content: bytes | None = None) -> Payload:
     _check_size(len(data), limits)
+    return Payload(kind, data, digest_of(kind, data if content is None else content))
+
+
+def digest_of(kind: str, content: bytes) -> str:
     digest = hashlib.sha256(kind.encode() + b"\0")
-    digest.update(data if content is None else content)
-    return Payload(kind, data, digest.hexdigest()[:32])
+    digest.update(content)
+    return digest.hexdigest()[:32]
 
 
 def _check_json(value: object, limits: Limits) -> None:
@@ -162,8 +175,7 @@ def _check_json(value: object, limits: Limits) -> None:
                 below.extend(item)
             elif item is not None and not isinstance(item, int | float):
                 raise InvalidInput(
-                    f"A value of type {type(item).__name__} can't be stored. "
-                    "Use text, bytes, JSON data or one pydantic model."
+                    f"A value of type {type(item).__name__} can't be stored. {USE_JSON}"
                 )
             _check_size(size, limits)
         if not below:

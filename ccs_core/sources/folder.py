@@ -11,8 +11,9 @@ from typing import Any
 from ccs_core.concurrency import setting
 from ccs_core.ledger import FOLDER
 from ccs_core.ledger.model import Moved
-from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.values import Limits
+from ccs_core.protocol.errors import InvalidInput, LimitExceeded
+from ccs_core.protocol.unkept import Unread
+from ccs_core.protocol.values import ABSENT, Limits, Payload, encode, past_limit
 from ccs_core.protocol.wording import quote
 from ccs_core.sources import text
 from ccs_core.sources.disk import read_file, remove_drafts, remove_file, replace_file, short_hash
@@ -43,10 +44,28 @@ class Folder(Source):
         self._limits = limits
         self._loaded = _Loaded()
 
+    def key(self, item: str) -> str:
+        """Never shortened: a path past the limit is refused."""
+        return self.prefix + item
+
     def load(self, item: str) -> Any:
         raw = self._raw(item)
         self._loaded.hashes[item] = hash(raw)
         return MISSING if raw is None else text.content_of(raw)
+
+    def encode(self, item: str, value: Any, limits: Limits) -> Payload:
+        """Content past the limit is refused, and so is replacing it, since no copy is kept."""
+        if self._stamp(item)[0] > limits.value_bytes:
+            raise past_limit(limits, "value_bytes", f"The size of {quote(Path(item).name)}")
+        return encode(self.normalise(item, value), limits)
+
+    def payload(self, item: str, limits: Limits) -> Payload:
+        try:
+            content = self.load(item)
+            return ABSENT if content is MISSING else encode(content, limits)
+        except LimitExceeded as why:
+            self._loaded.hashes[item] = self._hash(item)
+            return Unread.of(self._stamp(item), why)
 
     def store(self, item: str, value: Any) -> None:
         path, given = self._path(item), (_given.get() or {}).get(item)
@@ -92,8 +111,22 @@ class Folder(Source):
 
     def _check_untouched(self, item: str) -> None:
         """Editors take no lock, and one may have saved while the ledger was committing."""
-        if self._loaded.hashes.pop(item, None) not in (None, hash(self._raw(item))):
+        if self._loaded.hashes.pop(item, None) not in (None, self._hash(item)):
             raise Moved
+
+    def _hash(self, item: str) -> int:
+        try:
+            return hash(self._raw(item))
+        except LimitExceeded:
+            return hash(self._stamp(item))
+
+    def _stamp(self, item: str) -> tuple[int, int]:
+        """A file too large to read goes by its size and the time of its last change."""
+        try:
+            status = os.stat(f"{self.root.path}/{item}")
+        except (OSError, ValueError):
+            return 0, 0
+        return status.st_size, status.st_mtime_ns
 
 
 def reopen(name: str, address: Mapping[str, str]) -> Folder:

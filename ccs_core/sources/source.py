@@ -1,12 +1,16 @@
 """What the write-through needs from a user's store."""
 
+import re
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, Literal
 from urllib.parse import quote
 
 from ccs_core.ledger.model import new_id
-from ccs_core.protocol.values import RESERVED
+from ccs_core.log import log
+from ccs_core.protocol.unkept import Unkept, encode_any
+from ccs_core.protocol.values import ABSENT, RESERVED, Limits, Payload, digest_of, utf8
 from ccs_core.protocol.wording import READ_AGAIN
 
 MISSING: Final = object()
@@ -17,6 +21,11 @@ OWN_STORE: Final = f"{RESERVED}store/"
 
 
 _OUR_NAMES = ("store", "pins", "health")
+_DEFAULT_LIMITS = Limits()
+_CUT = "…#"
+_SHORTENED = re.compile(f"(.*){_CUT}([0-9a-f]{{32}})", re.DOTALL)
+_UNFIT = re.compile("[\0\ud800-\udfff]")
+_LONG_NAMES = 2 * _DEFAULT_LIMITS.commit_keys
 
 
 class Source(ABC):
@@ -41,16 +50,78 @@ class Source(ABC):
     writable: bool = True
     """False if this process can only look. Writes then wait in the ledger for one that can."""
 
-    def __init__(self, name: str) -> None:
-        """`name` identifies the physical storage: all who share the storage must share it."""
+    def __init__(self, name: str, limits: Limits = _DEFAULT_LIMITS) -> None:
+        """`name` identifies the physical storage: all who share the storage must share it.
+
+        `limits` are the core's. They decide which names `key` shortens.
+        """
         self.name = name
         self.prefix = prefix_for(name)
+        self._key_bytes = limits.key_bytes
+        self._long_names: OrderedDict[str, str] = OrderedDict()
+        self._warned = False
 
     def key(self, item: str) -> str:
-        return self.prefix + item
+        """A name that no key could hold is cut short, and ends in its hash: `start…#9f2c…`."""
+        key = self.prefix + item
+        if key.isascii() and len(key) <= self._key_bytes and "\0" not in key:
+            return key
+        if len(utf8(key)) <= self._key_bytes and not _UNFIT.search(key):
+            return key
+        ending = _CUT + _name_hash(item)
+        room = max(0, self._key_bytes - len(utf8(self.prefix + ending)))
+        start = utf8(_UNFIT.split(item[:room])[0])[:room].decode(errors="ignore")
+        return self.prefix + self._remember(start + ending, item)
 
     def item(self, key: str) -> str:
-        return key.removeprefix(self.prefix)
+        """A shortened name that this process hasn't met is looked for in the store.
+
+        If the store has no such item the name stays short, and `knows` is False.
+        """
+        name = key.removeprefix(self.prefix)
+        if _CUT not in name or not (short := _SHORTENED.fullmatch(name)):
+            return name
+        if (item := self._long_names.get(name)) is not None:
+            return item
+        for item in self.items(short[1]):
+            if _name_hash(item) == short[2]:
+                self._remember(name, item)
+                return item
+        return name
+
+    def knows(self, key: str) -> bool:
+        """Whether `item` has the key's whole name, without which it can't be stored."""
+        return _CUT not in key or not _SHORTENED.fullmatch(self.item(key))
+
+    def _remember(self, short: str, item: str) -> str:
+        self._long_names[short] = item
+        self._long_names.move_to_end(short)
+        if len(self._long_names) > _LONG_NAMES:
+            self._long_names.popitem(last=False)
+        return short
+
+    def encode(self, item: str, value: Any, limits: Limits) -> Payload:
+        """A value on its way into the store. One that the ledger can't keep is hashed."""
+        return self._encode(item, self.normalise(item, value), limits)
+
+    def payload(self, item: str, limits: Limits) -> Payload:
+        """What `load` finds, encoded."""
+        found = self._encode(item, self.load(item), limits)
+        if isinstance(found, Unkept) and found != self._encode(item, self.load(item), limits):
+            # No two loads agree, as with a running clock. Each would pass for an outside edit.
+            return Unkept.of(found.original, "0" * 32, "The value differs each time it is loaded")
+        return found
+
+    def _encode(self, item: str, value: Any, limits: Limits) -> Payload:
+        payload = ABSENT if value is MISSING else encode_any(value, limits)
+        if not (payload.kept or self._warned):
+            self._warned = True
+            log.warning(
+                "%r in %r is versioned by its hash, as any like it will be: stale writes are "
+                "refused, but it has no history and is never merged. %s",
+                *(item[:80], self.name, payload.plain()["not kept"]),
+            )
+        return payload
 
     @abstractmethod
     def load(self, item: str) -> Any:
@@ -80,6 +151,10 @@ class Source(ABC):
     def label(self, item: str) -> str:
         """What to call the item when speaking to a model."""
         return item
+
+
+def _name_hash(item: str) -> str:
+    return digest_of("name", utf8(item))
 
 
 def prefix_for(name: str) -> str:

@@ -8,6 +8,9 @@ content alone, whether to apply the write, mark it, or record an outside edit.
 On a server a writer can lose its lock and live, and its apply can then land on top of a newer one.
 So a version that is applied a second time is noted, and for a while its content is no outside edit.
 Nor can its writer take it back any more.
+
+A value that the ledger doesn't keep (see `unkept`) can be applied by its own writer only. If that
+writer dies first, the write was never acknowledged, and what the source still holds stands.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -18,12 +21,15 @@ from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Commit, Head, Moved, Write
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
-from ccs_core.protocol.errors import LedgerError, OutcomeUnknown
+from ccs_core.protocol.errors import InvalidInput, LedgerError, OutcomeUnknown
 from ccs_core.protocol.records import EXPIRY, EXTERNAL, Author
+from ccs_core.protocol.unkept import Unkept
 from ccs_core.protocol.values import ABSENT, RESERVED, Limits, Payload, encode
-from ccs_core.sources.source import MISSING, OWN_STORE, Source, source_prefix
+from ccs_core.sources.source import OWN_STORE, Source, source_prefix
 
 _ROUNDS = 100
+_WRITER_ONLY = "?"
+"""A head's `held` while an unkept value is applied. It matches no content, so nobody retries."""
 
 
 class WriteThrough:
@@ -50,19 +56,23 @@ class WriteThrough:
         return source.label(source.item(key)) if source else key.removeprefix(OWN_STORE)
 
     def encode(self, key: str, value: object) -> Payload:
-        source = self.source_of(key)
-        return encode(source.normalise(source.item(key), value) if source else value, self._limits)
+        if source := self.source_of(key):
+            return source.encode(source.item(key), value, self._limits)
+        return encode(value, self._limits)
 
     def load(self, key: str) -> Payload:
         """What the key's source holds."""
         source = self.sources[source_prefix(key)]
-        value = source.load(source.item(key))
-        return ABSENT if value is MISSING else encode(value, self._limits)
+        return source.payload(source.item(key), self._limits) if source.knows(key) else ABSENT
 
     def heads(self, keys: Collection[str]) -> dict[str, Head]:
-        """One consistent cut of current values."""
+        """One consistent cut of current values. An unkept one is fetched from its source."""
         heads = self._ledger.heads(keys)
-        if all(map(self._in_step, heads.values())):
+        for key, head in heads.items():
+            if (current := self._in_step(head)) is None:
+                break
+            heads[key] = current
+        else:
             return heads
         with self._ledger.locks.hold(filter(self.source_of, keys)):
             interrupted = self._reconcile(keys)
@@ -70,25 +80,31 @@ class WriteThrough:
             while any(head.expired for head in heads.values()):  # A TTL ran out just now.
                 interrupted |= self._reconcile(keys)
                 heads = self._ledger.heads(keys)
+            for key, head in heads.items():
+                if not head.payload.kept and self.source_of(key):
+                    heads[key] = head._replace(payload=self.load(key))
         for source in interrupted:  # The same commit may have had other keys.
             self.finish(source)
         return heads
 
     def head(self, key: str) -> Head:
-        head = self._ledger.head(key)
-        return head if self._in_step(head) else self.heads((key,))[key]
+        return self._in_step(self._ledger.head(key)) or self.heads((key,))[key]
 
     def heads_under(self, prefix: str) -> dict[str, Head]:
         """One consistent cut of a prefix, tombstones included."""
+        shortened = {}  # A key that was cut short may have lost the end of the prefix.
         if source := self.source_of(prefix):
             items = map(source.key, source.items(source.item(prefix)))
-            self.heads({*items, *self._ledger.keys(prefix)})
+            listed = self.heads({*items, *self._ledger.keys(prefix)})
+            shortened = {key: head for key, head in listed.items() if not key.startswith(prefix)}
         for _ in range(_ROUNDS):
             heads = {head.key: head for head in self._ledger.heads_under(prefix)}
-            behind = [key for key, head in heads.items() if head.expired or head.unfinished]
+            behind = [
+                k for k, h in heads.items() if h.expired or h.unfinished or not h.payload.kept
+            ]
             settled = self.heads(behind) if behind else {}
             if all(head.version == heads[key].version for key, head in settled.items()):
-                return heads
+                return heads | settled | shortened
         raise LedgerError(f"The keys under {prefix!r} keep expiring while they are read.")
 
     def keys(self, prefix: str) -> list[str]:
@@ -98,11 +114,11 @@ class WriteThrough:
             return self._ledger.keys(prefix)
         if expired := self._ledger.expired_under(prefix):
             self.heads(expired)
-        stuck = self.finish(source)
-        found = set(map(source.key, source.items(source.item(prefix))))
+        stuck, start = self.finish(source), source.item(prefix)
+        found = set(map(source.key, source.items(start)))
         for head in stuck:
             (found.add if head.payload.exists else found.discard)(head.key)
-        return sorted(key for key in found if key.startswith(prefix))
+        return sorted(key for key in found if source.item(key).startswith(start))
 
     def finish(self, source: Source) -> list[Head]:
         """Finish the source's interrupted writes, and return those that it still won't take."""
@@ -117,6 +133,11 @@ class WriteThrough:
     def commit(self, commit: Commit) -> dict[str, Head]:
         """Raises `Moved`, or whatever the source raised after the commit has been taken back."""
         sourced = [write.key for write in commit.writes if self.source_of(write.key)]
+        unkept = [write for write in commit.writes if not write.payload.kept]
+        for write in unkept:
+            source = self.source_of(write.key)
+            if not (isinstance(write.payload, Unkept) and source and source.writable):
+                raise InvalidInput(f"That value of {write.key!r} was not kept, only its hash.")
         if not sourced:
             return self._ledger.commit(commit)
         with self._ledger.locks.hold(sourced):
@@ -124,15 +145,19 @@ class WriteThrough:
             for write in commit.writes:
                 if write.over.held is None and self.source_of(write.key):
                     write.held = ""  # The source has had nothing from us yet.
+                if write.changes and not write.payload.kept:
+                    write.held = _WRITER_ONLY
             heads = self._ledger.commit(commit)
             sourced = [key for key in sourced if self.sources[source_prefix(key)].writable]
             applied = [heads[w.key] for w in commit.writes if w.changes and w.key in sourced]
             try:
                 for write in commit.writes:
                     if write.key in sourced:
-                        self._apply(write.key, write.payload, again=not write.changes)
+                        # A hash can miss a difference, as between two open files.
+                        same = not write.changes and write.payload.kept and write.over.payload.kept
+                        self._apply(write.key, write.payload, again=same)
             except Exception as error:
-                if self._take_back(commit, error):
+                if self._take_back(commit, error) or not self._arrived(unkept):
                     raise
                 marked = False
             else:
@@ -142,15 +167,28 @@ class WriteThrough:
                 self._undo_late_apply(applied)
             except LedgerError as error:  # The write stands, so its caller must not hear "failed".
                 log.warning("A late write is put right at the next access: %s", error)
+            if not self._arrived(unkept):
+                raise OutcomeUnknown(
+                    f"A write of {unkept[0].key!r} lost its lock, and the store no longer shows "
+                    "it. Read the key before you write again."
+                )
         return heads
 
-    def _in_step(self, head: Head) -> bool:
+    def _arrived(self, writes: Iterable[Write]) -> bool:
+        return all(self.load(write.key).digest == write.payload.digest for write in writes)
+
+    def _in_step(self, head: Head) -> Head | None:
+        """The head with its value, or None if it must first be reconciled."""
         if head.expired:
-            return False
+            return None
         if self.source_of(head.key) is None:
-            return True
-        adopted = head.held is not None or head.version == 0
-        return adopted and not head.unfinished and self.load(head.key).digest == head.payload.digest
+            return head
+        if head.unfinished or (head.version and head.held is None):
+            return None
+        found = self.load(head.key)
+        if found.digest != head.payload.digest:
+            return None
+        return head if head.payload.kept else head._replace(payload=found)
 
     def _reconcile(self, keys: Collection[str]) -> set[Source]:
         """Under the keys' locks, bring ledger and source together.
@@ -168,7 +206,7 @@ class WriteThrough:
         """Returns False if there is more to do."""
         heads = self._ledger.heads(keys).values()
         expired = [self._expiry(head) for head in heads if head.expired]
-        outside, applied = [], []
+        outside, applied, repairs = [], [], []
         for head in heads:
             if head.expired or (source := self.source_of(head.key)) is None:
                 continue
@@ -176,8 +214,10 @@ class WriteThrough:
             if found.digest == head.payload.digest:
                 if head.unfinished or (head.version and head.held is None):
                     applied.append(head)
-            elif self._is_our_doing(source, head, found):
+            elif head.payload.kept and self._is_our_doing(source, head, found):
                 applied += self._finish_one(head)
+            elif earlier := self._half_replaced(source, head, found):
+                repairs.append(Write(head, earlier, "repair", held=""))
             else:
                 op = "external" if head.version else "adopt"
                 outside.append(Write(head, found, op, held=found.digest))
@@ -186,17 +226,24 @@ class WriteThrough:
                 source.tidy(source.item(head.key))
         if applied and not self._ledger.applies.mark(applied):
             return False  # We have lost the lock, and may have applied over a newer write.
-        self._record(EXTERNAL, outside)
+        self._record(EXTERNAL, [*outside, *repairs])
         self._record(EXPIRY, expired)
         if expired and self._purge_on_forget:
             self._ledger.purge({write.key: write.version for write in expired})
-        return not expired
+        return not (expired or repairs)
 
     def _is_our_doing(self, source: Source, head: Head, found: Payload) -> bool:
         """Whether content other than the head's is down to a write of ours, and no outside edit."""
         half_replaced = head.unfinished and not found.exists and not source.replaces_atomically
         not_applied = found.digest == (head.held or "")
         return not_applied or half_replaced or self._ledger.applies.may_land_late(head.key, found)
+
+    def _half_replaced(self, source: Source, head: Head, found: Payload) -> Payload | None:
+        """The value that an unkept write had deleted, and not yet replaced, when it died."""
+        if head.held != _WRITER_ONLY or found.exists or source.replaces_atomically:
+            return None
+        earlier = [version.payload for version in self._ledger.history(head.key)[-2:-1]]
+        return next((payload for payload in earlier if payload.exists and payload.kept), None)
 
     def _expiry(self, head: Head) -> Write:
         """If its writer died before the mark, the value must not pass for an outside edit later."""
@@ -224,8 +271,11 @@ class WriteThrough:
     def _apply(self, key: str, payload: Payload, *, again: bool = False) -> None:
         source = self.sources[source_prefix(key)]
         if payload.exists:
-            (source.rewritten if again else source.store)(source.item(key), payload.value())
-        elif not again:
+            if not source.knows(key):
+                raise InvalidInput(f"{key!r} is cut short. Use the item by its whole name.")
+            value = payload.original if isinstance(payload, Unkept) else payload.value()
+            (source.rewritten if again else source.store)(source.item(key), value)
+        elif not again and source.knows(key):
             source.remove(source.item(key))
 
     def _take_back(self, commit: Commit, error: Exception) -> bool:
@@ -255,11 +305,16 @@ class WriteThrough:
             fate = "The value is kept as refused." if unseen else "It will be tried again."
             for write in changed:
                 if write.key in sourced:
-                    log.error("The store failed to save %r. %s", write.key, fate)
+                    said = fate if write.payload.kept else "The ledger can't keep the value."
+                    log.error("The store failed to save %r. %s", write.key, said)
                     failure = event("failed-save", commit.author, write.key, write.version)
                     self._ledger.trace.add(failure)
             self._ledger.trace.flush()
         try:
+            for write in changed if unseen else ():  # Only we still have an unkept old value.
+                old, ours = write.over.payload, ("", write.payload.digest)
+                if isinstance(old, Unkept) and self.load(write.key).digest in ours:
+                    self._apply(write.key, old)
             if failed:  # A store that updates by delete-then-add may have lost the old value.
                 lost = [self._ledger.head(key) for key in sourced if not self.load(key).exists]
                 self._ledger.applies.mark(lost, {head.key: "" for head in lost})
