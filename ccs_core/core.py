@@ -20,6 +20,7 @@ from ccs_core.sources.write_through import WriteThrough
 from ccs_core.views.current import acting
 from ccs_core.views.engine import Engine
 from ccs_core.views.observations import Observations
+from ccs_core.views.open_refusals import OpenRefusals, all_unsaved
 from ccs_core.views.policy import OnStale, Policy
 from ccs_core.views.queueing import Queue
 from ccs_core.views.view import View
@@ -65,12 +66,13 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
         )
         sibling = partial(CoherenceAdapterCore, retention=retention, **vars(policy))
         keyspace = WriteThrough(ledger, limits, purge_on_forget=purge_on_forget)
+        refusals = OpenRefusals(ledger)
         self.engine = Engine(
-            ledger, keyspace, policy, url is not None, sibling, Queue(ledger.locks)
+            ledger, keyspace, policy, url is not None, sibling, Queue(ledger.locks), refusals
         )
         """For this package's adapters and commands. It may change in any release."""
         # Tied to the engine, since views outlive the core that made them.
-        self._close = finalize(self.engine, Ledger.close, ledger)
+        self._close = finalize(self.engine, _close, ledger, refusals)
 
     @property
     def url(self) -> str:
@@ -113,6 +115,12 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
             check_key(key, self.engine.policy.limits)
         return self.engine.ledger.refusals.of(key)
 
+    def unsaved(self) -> list[Refusal]:
+        """The refused writes whose change has not reached memory, oldest first."""
+        ledger = self.engine.ledger
+        found = (ledger.refusals.find(write.id) for write in all_unsaved(ledger))
+        return [refusal for refusal, _ in filter(None, found)]
+
     def trace(self, key: str | None = None) -> list[Event]:
         """What happened to one key, or to all, in the order in which it was saved."""
         if key is not None:
@@ -125,6 +133,7 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
     aagent = twin(agent)
     ahistory = twin(history)
     arefused = twin(refused)
+    aunsaved = twin(unsaved)
     atrace = twin(trace)
     aclose = twin(close)
 
@@ -136,6 +145,11 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
 
     def __repr__(self) -> str:
         return f"<CoherenceAdapterCore on {self.url}>"
+
+
+def _close(ledger: Ledger, refusals: OpenRefusals) -> None:
+    refusals.end()
+    ledger.close()
 
 
 def check_core(core: object) -> None:

@@ -14,6 +14,7 @@ from ccs_core.calls.context import ModelContext
 from ccs_core.calls.effects import Effects
 from ccs_core.calls.file_tools import FileTools
 from ccs_core.calls.pinned import Pinned
+from ccs_core.calls.remarks import Remarks
 from ccs_core.calls.tool_call import ToolCall
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import Uncopied, offload, twin
@@ -25,6 +26,8 @@ from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import after_read
 from ccs_core.protocol.wording import NOTICE
 from ccs_core.views.engine import Engine
+from ccs_core.views.open_refusals import OpenRefusals
+from ccs_core.views.policy import StalePolicy
 
 PIN_TOKENS = 500
 
@@ -46,11 +49,16 @@ class GuardedAgent(Uncopied):
         *,
         gate: Literal["warn", "raise"] | None = None,
         pin_tokens: int = PIN_TOKENS,
+        on_stale_write: StalePolicy | None = None,
     ) -> None:
         self.engine = engine
         self.author = author
         self.effects = effects or {}
         self.files = files
+        self.on_stale_write = on_stale_write
+        self.remarks = Remarks()
+        self.open_refusals = {engine.open_refusals}
+        """Those of each core that the agent has written through."""
         self.context = ModelContext()
         self.private = False
         """Set it to keep all of this agent's prompt text out of the ledger."""
@@ -68,6 +76,7 @@ class GuardedAgent(Uncopied):
     def turns_on(self, engine: Engine) -> Turns:
         """The agent has one view for each ledger, however many cores have that ledger open."""
         with self._mutex:
+            self.open_refusals.add(engine.open_refusals)
             turns = self._turns.get(engine.ledger.id)
             if turns is None:
                 turns = Turns(engine, self.author.name, self._session, self._resume)
@@ -82,6 +91,23 @@ class GuardedAgent(Uncopied):
             self.turns_on(self.engine)
         return list(self._turns.values())
 
+    def begin_run(self) -> None:
+        """The agent has a new input. Only one that outlives its runs needs to be told."""
+        for turns in list(self._turns.values()):
+            turns.begin_run()
+
+    def end_run(self) -> None:
+        """The agent has stopped, however that came about. Logs the changes that it left unsaved."""
+        for refusals in self._with_open_refusals():
+            refusals.end(self.author)
+
+    async def aend_run(self) -> None:
+        if self._with_open_refusals():
+            await offload(self.end_run)
+
+    def _with_open_refusals(self) -> list[OpenRefusals]:
+        return [found for found in list(self.open_refusals) if found.of(self.author)]
+
     def before_model_call(
         self,
         prompt: Iterable[str] = (),
@@ -90,7 +116,9 @@ class GuardedAgent(Uncopied):
         history: Iterable[str] = (),
         fresh: Iterable[str] = (),
     ) -> str | None:
-        """Begin a turn, and return the notice to add to the prompt as a user message, if any.
+        """Begin a turn, and return the notice to add to the end of the prompt, if any.
+
+        It goes inside the last message if that is a tool's result, and else in a user message.
 
         `prompt` is the text of each message that the model will get, after any truncation.
         `history` is the same before truncation, where the framework shows it. `fresh` names those
@@ -133,6 +161,7 @@ class GuardedAgent(Uncopied):
         self.arrivals.look(self._chat, shift)
         with self._mutex:
             paragraphs, self._words = self._words, []
+        paragraphs += self.remarks.take()
         paragraphs += self._ask_to_read_again(self.context.advance(prompt))
         if engine.policy.observe_only:
             withhold(turns, self.author)

@@ -12,4 +12,5 @@ def file_news(agent: GuardedAgent, files: ManagedFiles) -> str | None:
     if files.engine.policy.observe_only:
         return None
     files.catch_up(turns.starting_point())
-    return "\n".join(brief([turns], agent.author, eager=False, lasting=True)) or None
+    changed = brief([turns], agent.author, eager=False, lasting=True)
+    return "\n".join([*agent.remarks.take(), *changed]) or None

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from pathlib import Path, PurePath
 from typing import Any, Literal, TypeAlias
@@ -10,14 +11,17 @@ from typing import Any, Literal, TypeAlias
 from ccs_core.calls.effects import NOT_RUN
 from ccs_core.concurrency import Uncopied, if_cancelled
 from ccs_core.ledger.locks import Hold
+from ccs_core.ledger.model import Head
 from ccs_core.log import log
 from ccs_core.protocol.errors import Conflict, InvalidInput, LedgerError, LimitExceeded
+from ccs_core.protocol.values import Payload
 from ccs_core.protocol.wording import quote
-from ccs_core.sources.in_place import check_write, record_write
+from ccs_core.sources.in_place import check_write, merge_write, record_write
 from ccs_core.sources.managed import ManagedFiles, MissingFile
 from ccs_core.sources.paths import AnyPath, spelled
 from ccs_core.views.engine import Engine
 from ccs_core.views.view import View, observe, writer_of
+from ccs_core.views.writer import Writer
 
 Arguments: TypeAlias = str | PurePath | Sequence[str | PurePath]
 """The name of the argument that holds a path or a list of paths; a `Path` for a fixed file."""
@@ -99,7 +103,7 @@ class HeldFiles:
         self._declared = declared
         self._tool = tool
         self._holds: list[Hold] = []
-        self._written: list[tuple[View, str, _Use]] = []
+        self._written: list[tuple[View, str, _Use | Literal["merge"]]] = []
         self.missing: set[str] = set()
         """The files that the tool was to read, and that don't exist."""
 
@@ -135,10 +139,9 @@ class HeldFiles:
                 named = {name for _, name in tools.uses[self._tool]}
                 op, content = _proposal(uses[key], arguments, named)
                 writer = writer_of(view)
-                check_write(
-                    writer, head, writer.change(key, op, content, force=uses[key] == "edit")
-                )
-                self._written.append((view, key, uses[key]))
+                change = writer.change(key, op, content, force=uses[key] == "edit")
+                merges = check_write(writer, head, change)
+                self._written.append((view, key, "merge" if merges else uses[key]))
 
     def share(self) -> None:
         """Let the tool's own code use a volume on the files that are held for it."""
@@ -153,11 +156,19 @@ class HeldFiles:
                 try:
                     head = writer.engine.ledger.head(key)
                     found = writer.engine.keyspace.load(key)
-                    record_write(writer, head, found, whole=use == "write" and not failed)
+                    if use == "merge" and found != head.payload:
+                        copy_context().run(self._merge, writer, head, found)
+                    else:
+                        record_write(writer, head, found, whole=use == "write" and not failed)
                 except (LedgerError, LimitExceeded, OSError) as error:
                     log.error("%r's write of %r is not recorded yet: %s", self._tool, key, error)
         finally:
             self._release()
+
+    def _merge(self, writer: Writer, head: Head, found: Payload) -> None:
+        self.share()
+        with suppress(Conflict):  # The tool wrote more than it was given. Its call has been told.
+            merge_write(writer, head, found)
 
     def _release(self) -> None:
         self._written = []

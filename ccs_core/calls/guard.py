@@ -13,7 +13,7 @@ from ccs_core.ledger.model import new_id
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.values import check_label, require_positive
-from ccs_core.views.policy import require_one_of
+from ccs_core.views.policy import StalePolicy, check_stale_policy, require_one_of
 
 
 class GuardOptions(TypedDict, total=False):
@@ -30,6 +30,8 @@ class GuardOptions(TypedDict, total=False):
     """Check memory's health before each agent's first model call."""
     pin_tokens: int | None
     """How much of one prompt the pins that are put back may take."""
+    on_stale_write: StalePolicy | None
+    """As the core's option, for these agents' writes. "merge" saves a clean merge at once."""
 
 
 class Guard(Uncopied):
@@ -49,6 +51,9 @@ class Guard(Uncopied):
         require_one_of("health", options.get("health"), "warn", "raise", None)
         if options.get("pin_tokens") is not None:
             require_positive("pin_tokens", options["pin_tokens"])
+        self.on_stale_write = options.get("on_stale_write")
+        if self.on_stale_write is not None:
+            check_stale_policy(self.on_stale_write)
         self.core = self.given_core or default_core()
 
     def combined(self, later: "Guard") -> "Guard":
@@ -66,6 +71,7 @@ class Guard(Uncopied):
         }
         both.options = self.options | given
         both.session, both.effects, both.files = later.session or self.session, effects, files
+        both.on_stale_write = both.options.get("on_stale_write")
         return both
 
     def agent(
@@ -92,6 +98,7 @@ class Guard(Uncopied):
             self.files,
             gate=self.options.get("health"),
             pin_tokens=self.options.get("pin_tokens") or PIN_TOKENS,
+            on_stale_write=self.on_stale_write,
         )
 
 

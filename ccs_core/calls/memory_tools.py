@@ -15,10 +15,10 @@ from ccs_core.core import CoherenceAdapterCore
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.prefixes import listed
 from ccs_core.protocol.diff import diff, render
-from ccs_core.protocol.edits import appended
+from ccs_core.protocol.edits import appended, edited
 from ccs_core.protocol.errors import CoherenceError, Conflict, InvalidInput
 from ccs_core.protocol.records import Record, Version
-from ccs_core.protocol.values import RESERVED, Payload, check_key
+from ccs_core.protocol.values import RESERVED, Payload, check_key, encode
 from ccs_core.protocol.wording import quote, quoted_block
 from ccs_core.views.current import acting
 from ccs_core.views.view import View, observe, writer_of
@@ -71,11 +71,14 @@ def _tool(method: Callable[..., str], confined: str) -> MemoryTool:
     @wraps(method)
     def run(*args: Any, **kwargs: Any) -> str:
         try:
-            return method(*args, **kwargs)
+            answer = method(*args, **kwargs)
         except Conflict:
             raise
         except CoherenceError as error:
             return f"Failed: {error}"
+        call = acting.get()
+        remarks = call.take_remarks() if isinstance(call, ToolCall) else None
+        return f"{answer}\n{remarks}" if remarks else answer
 
     @wraps(method)
     async def arun(*args: Any, **kwargs: Any) -> str:
@@ -169,7 +172,20 @@ class Tools:
 
     def edit(self, key: str, old: str, new: str) -> str:
         """Replace one exact piece of a key's text, and keep the rest."""
-        return saved(self._view(key).edit(key, old, new))
+
+        def replace_in(current: Version) -> Any:
+            if not current.payload.structured:
+                return edited(current, old, new, label=label)
+            shown = current._replace(payload=encode(render(current.payload), limits))
+            try:  # It was shown as JSON, so that is the text to edit.
+                return json.loads(edited(shown, old, new, label=label))
+            except (ValueError, RecursionError) as error:
+                raise InvalidInput(f"That edit would not leave valid JSON: {error}.") from None
+
+        writer = writer_of(self._view(key))
+        label, limits = writer.engine.keyspace.label(key), writer.engine.policy.limits
+        change = writer.change(key, "edit", new, derive=replace_in)
+        return saved(writer.commit([change])[key].record())
 
     def forget(self, key: str) -> str:
         """Delete a key."""

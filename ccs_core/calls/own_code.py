@@ -27,7 +27,9 @@ class OwnCode(Uncopied):
         if engine.ledger.id not in self._seen:
             seen = Observations(turns.starting_point(), turns.show)  # type: ignore[arg-type]
             self._seen.setdefault(engine.ledger.id, seen)
-        return View(Writer(engine, self.agent.author, self._seen[engine.ledger.id], turns.fences))
+        agent, seen = self.agent, self._seen[engine.ledger.id]
+        choice = agent.on_stale_write
+        return View(Writer(engine, agent.author, seen, turns.fences, on_stale_write=choice))
 
     def views(self) -> list[View]:
         return [self.view_on(turns.engine) for turns in self.agent.all_turns()]

@@ -106,7 +106,26 @@ class ToolCall:
                 self._forks[engine.ledger.id] = turns, Fork(turns.starting_point())
             turns, fork = self._forks[engine.ledger.id]
         report, on_read = (partial(f, engine.ledger.id) for f in (self._on_write, self._on_read))
-        return View(Writer(engine, self.agent.author, fork, turns.fences, report, on_read))
+        agent, tool = self.agent, None if self._silent else self
+        return View(
+            Writer(
+                engine,
+                agent.author,
+                fork,
+                turns.fences,
+                report,
+                on_read,
+                agent.on_stale_write,
+                tool,
+            )
+        )
+
+    def remark(self, words: str) -> None:
+        self.agent.remarks.add(self, words)
+
+    def take_remarks(self) -> str | None:
+        """Words for the result, about a write that did pass. Any left go in the next notice."""
+        return "\n".join(self.agent.remarks.take(self)) or None
 
     def _on_read(self, ledger: str, head: Head) -> None:
         if len(self._reads) < _KEPT_READS:

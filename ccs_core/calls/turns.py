@@ -31,8 +31,15 @@ class Turns:
         if start := resume or session:
             self.shown = engine.ledger.saved_views.load(start, name)
             self.pending = engine.ledger.saved_views.load(start, name + PENDING)
+            self.begin_run()
             if resume and session:
                 self.checkpoint(session)
+
+    def begin_run(self) -> None:
+        with self._mutex:
+            for table in (self.shown, self.pending):
+                unread = [key for key, seen in table.items() if not seen.looked]
+                table.update({key: table[key]._replace(earlier_run=True) for key in unread})
 
     def starting_point(self) -> dict[str, Seen]:
         with self._mutex:
@@ -57,18 +64,30 @@ class Turns:
         """The model is about to see the results of its calls."""
         with self._mutex:
             self._lent = {}
-            self._change("", {k: s._replace(refused=False) for k, s in self.pending.items()})
+            heard = {key: seen._replace(refused=False) for key, seen in self.pending.items()}
+            self._change("", self._with_repairs(heard))
             self._change(PENDING, dict.fromkeys(self.pending))
 
     def show(self, changes: Mapping[str, Seen], *, lasting: bool = True) -> None:
         """The model sees this in its coming prompt: for good, or in that prompt only."""
         with self._mutex:
             if not lasting:
-                self._lent.update(changes)
+                self._lent.update(self._with_repairs(changes))
                 return
             # Being shown a key supersedes what earlier calls saw of it.
+            changes = self._with_repairs(changes)
             self._change(PENDING, dict.fromkeys(self.pending.keys() & changes))
             self._change("", changes)
+
+    def _with_repairs(self, changes: Mapping[str, Seen]) -> dict[str, Seen]:
+        """Only a write settles a refusal, so it outlasts each way of being shown the key."""
+        kept = dict(changes)
+        for key, seen in changes.items():
+            waiting = self.pending.get(key)
+            old = waiting if waiting and (waiting.repair or waiting.wrote) else self.shown.get(key)
+            if old and old.repair and not (seen.repair or seen.wrote):
+                kept[key] = seen._replace(repair=old.repair)
+        return kept
 
     def checkpoint(self, label: str) -> None:
         with self._mutex:

@@ -71,7 +71,7 @@ class _VolumeTools(Tools):
         return listing(self._volume.list(prefix)) or "No files."
 
     def reacquire(self, key: str) -> str:
-        """Read a file afresh after a refusal, so that you can write it again."""
+        """Read a file afresh after a refusal, to redo your change on what it holds now."""
         return self._read(key, afresh=True)
 
     def history(self, key: str, version: int = 0) -> str:

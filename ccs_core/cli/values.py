@@ -1,5 +1,6 @@
 """`ccs history`, `show`, `diff`, `refused` and `restore`."""
 
+import shlex
 import sys
 from dataclasses import fields
 from typing import Any
@@ -113,20 +114,22 @@ def diff(
 
 @click.command()
 @click.argument("key", required=False)
+@click.option("--unsaved", "only_unsaved", is_flag=True, help="Only those never made good.")
 @json_option
 @with_core
-def refused(core: CoherenceAdapterCore, key: str | None, as_json: bool) -> None:
+def refused(core: CoherenceAdapterCore, key: str | None, only_unsaved: bool, as_json: bool) -> None:
     """List the refused writes of a key, or of all keys, oldest first."""
     refusals = core.refused(None if key is None else find_key(core, key))
+    unsaved = {refusal.id for refusal in core.unsaved()}
+    refusals = [r for r in refusals if r.id in unsaved or not only_unsaved]
     if as_json:
-        say_json({"refused": list(map(_as_dict, refusals))})
+        say_json({"refused": [_as_dict(r) | {"unsaved": r.id in unsaved} for r in refusals]})
         return
     rows = []
     for r in refusals:
         value = _preview(r.value, purged=r.purged, exists=r.op != "forget")
-        rows.append(
-            (r.id, when(r.at), r.key, r.writer, r.code, r.rested_on, r.current_version, value)
-        )
+        why = f"{r.code}, unsaved" if r.id in unsaved else r.code
+        rows.append((r.id, when(r.at), r.key, r.writer, why, r.rested_on, r.current_version, value))
     say_table("Refused", ("id", "when", "key", "writer", "why", "saw", "found", "value"), rows)
 
 
@@ -139,12 +142,26 @@ def refused(core: CoherenceAdapterCore, key: str | None, as_json: bool) -> None:
 def restore(
     core: CoherenceAdapterCore, key: str, version: int | None, refusal: str | None, as_json: bool
 ) -> None:
-    """Write an old version or a refused write again, as a new version."""
+    """Write an old version again as a new one, or merge a refused write into the current one."""
     key = find_key(core, key)
-    head = restoring.restore(core.engine, key, version, refusal)
+    head, how, over = restoring.restore(core.engine, key, version, refusal)
+    replaced = undo = None
+    if how == "replaced" and over:
+        replaced = diffs.diff(over.payload, head.payload, max_chars=None).text
+        elsewhere = click.get_current_context().params.get("url")
+        ledger = ["--url", core.url] if elsewhere else []
+        undo = shlex.join(["ccs", "restore", *ledger, "--", key, str(over.version)])
     if as_json:
-        say_json({"key": key, "version": head.version, "applied": not head.unfinished})
+        done = {"key": key, "version": head.version, "applied": not head.unfinished}
+        say_json(done | {"how": how, "replaced": replaced, "undo": undo})
         return
-    say(f"{key!r} is restored as version {head.version}.")
+    if how == "already there":
+        say(f"{key!r} has that change already, in version {head.version}.")
+    else:
+        merged = ", merged with what had changed since" if how == "merged" else ""
+        say(f"{key!r} is restored as version {head.version}{merged}.")
+    if undo and over:
+        say(f"The changes don't merge, so it replaced version {over.version}, by {over.writer!r}:")
+        say(f"{replaced or '(no line differs)'}\nTo undo that: {undo}")
     if head.unfinished:
         say("Its store can't be reached from here, and gets the value at its next guarded use.")

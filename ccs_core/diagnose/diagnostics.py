@@ -50,11 +50,14 @@ class Diagnostics:
     def restore(
         self, key: str, version: int | None = None, *, refused: str | None = None
     ) -> Record:
-        """Write an old version again as a new one; or, by its `id`, a refused write."""
+        """Write an old version again as a new one; or, by its `id`, a refused write.
+
+        A refused change is merged into the current value, and replaces it only if they clash.
+        """
         from ccs_core.diagnose.restore import restore
 
         check_key(key, self.engine.policy.limits)
-        return restore(self.engine, key, version, refused).record()
+        return restore(self.engine, key, version, refused).head.record()
 
     def audit(self, *, repair: bool = False) -> "Audit":
         """Compare each acknowledged write with what its wrapped store holds."""

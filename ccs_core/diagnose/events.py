@@ -7,7 +7,7 @@ from ccs_core.protocol.records import EXTERNAL, Event
 Component: TypeAlias = Literal["model", "harness", "memory", "tool", "environment"]
 
 KINDS: dict[Component, tuple[str, ...]] = {
-    "model": ("model-call",),
+    "model": ("model-call", "overrode"),
     "tool": ("tool-call", "overwrote"),
     "harness": (
         "compaction",
@@ -37,6 +37,7 @@ KINDS: dict[Component, tuple[str, ...]] = {
         "replan",
         "scope-mismatch",
         "search",
+        "settled",
         "stale-read",
         "would-refuse",
         "write",

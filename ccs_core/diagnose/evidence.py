@@ -1,13 +1,15 @@
 """All that a diagnosis may look at. A ledger provides it, and so does an exported incident."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from ccs_core.ledger.database import Row
-from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.texts import KeptText
+from ccs_core.protocol.outcomes import RefusedWrite
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.values import Payload
+from ccs_core.views.open_refusals import LedgerPast
+from ccs_core.views.unsaved import Past
 
 SEARCHED_BYTES = 256 * 1024
 """Larger values are left out of `Evidence.values` and `Evidence.refused`."""
@@ -28,7 +30,7 @@ class Refused(NamedTuple):
     payload: Payload
 
 
-class Evidence(Protocol):
+class Evidence(Past, Protocol):
     """Read-only. Each method may be called more than once, and all but `events` may be empty."""
 
     def events(self) -> Iterable[Event]:
@@ -43,19 +45,19 @@ class Evidence(Protocol):
     def refused(self) -> Iterable[Refused]:
         """The refused writes whose values are known, oldest first."""
 
+    def refused_writes(self, *, skip: Container[object]) -> Iterable[RefusedWrite]:
+        """The same in full, whatever their size, but for those whose id is in `skip`."""
+
     def texts(self) -> Iterable[KeptText]:
         """Oldest first."""
 
 
-class LedgerEvidence:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-
+class LedgerEvidence(LedgerPast):
     def events(self) -> Iterable[Event]:
         return self._ledger.trace.events(shared=True)
 
-    def payload(self, key: str, version: int) -> Payload | None:
-        return self._ledger.payload(key, version)
+    def refused_writes(self, *, skip: Container[object]) -> Iterable[RefusedWrite]:
+        return self._ledger.refusals.writes(skip=skip)
 
     def values(self) -> Iterator[Stored]:
         query = """SELECT key, version, kind, data, digest FROM {ccs}versions

@@ -8,6 +8,7 @@ from ccs_core.diagnose.events import Component
 
 Kind: TypeAlias = Literal[
     "lost-update",
+    "unsaved-write",
     "lost-under-tombstone",
     "failed-save",
     "dead-hook",

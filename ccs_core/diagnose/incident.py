@@ -2,17 +2,19 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from ccs_core.diagnose.evidence import SEARCHED_BYTES, LedgerEvidence, Refused, Stored
-from ccs_core.diagnose.timeline import OBJECTIONS
+from ccs_core.diagnose.timeline import AUTHORED, OBJECTIONS
 from ccs_core.ledger.database import Row
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.records import Event, Role
+from ccs_core.protocol.outcomes import RefusedWrite
+from ccs_core.protocol.records import Author, Event, Role
 from ccs_core.protocol.values import ABSENT, Payload
 
 _SCOPED = ("list", "search")
@@ -80,6 +82,26 @@ class Incident:
         for kept in self.refusals:
             if (payload := kept.content.known) and len(payload.data) <= SEARCHED_BYTES:
                 yield Refused(kept.key, kept.id, kept.code, payload)
+
+    def refused_writes(self, *, skip: Container[object]) -> Iterator[RefusedWrite]:
+        for id_, key, op, code, writer, run, at, rested_on, current, content in self.refusals:
+            if content.known and id_ not in skip and (self.has_values or content.kind != "absent"):
+                author = Author(writer, run)
+                yield RefusedWrite(
+                    id_, key, op, code, author, at, rested_on, current, content.known
+                )
+
+    def steps(self, key: str, *, after: int) -> list[tuple[int, Author, bool]]:
+        return [step for step in self._steps.get(key, ()) if step[0] > after]
+
+    @cached_property
+    def _steps(self) -> dict[str, list[tuple[int, Author, bool]]]:
+        runs = {(e.key, e.version, e.agent): e.run for e in self.trace if e.kind in AUTHORED}
+        steps = defaultdict(list)
+        for (key, version), kept in sorted(self.versions.items()):
+            author = Author(kept.writer, runs.get((key, version, kept.writer), ""))
+            steps[key].append((version, author, kept.content.kind != "absent"))
+        return steps
 
     def texts(self) -> Iterable[KeptText]:
         return self.kept_texts

@@ -1,14 +1,29 @@
 """Bring back an old version or a refused write, as a new version."""
 
 from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
 
 from ccs_core.ledger.model import Head, new_id
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.records import Author
+from ccs_core.protocol.item_changes import Change
+from ccs_core.protocol.outcomes import RefusedWrite
+from ccs_core.protocol.records import Author, Version
 from ccs_core.protocol.values import PURGED, Payload
 from ccs_core.sources.addresses import reaching
 from ccs_core.views.engine import Engine
+from ccs_core.views.open_refusals import LedgerPast
+from ccs_core.views.stale import repair_of
+from ccs_core.views.unsaved import change_of
 from ccs_core.views.writer import Writer
+
+How: TypeAlias = Literal["written", "merged", "replaced", "already there"]
+
+
+class Restored(NamedTuple):
+    head: Head
+    how: How = "written"
+    over: Version | None = None
+    """What a refused write met."""
 
 
 def old_payload(engine: Engine, key: str, version: int | None, refused: str | None) -> Payload:
@@ -31,16 +46,45 @@ def old_payload(engine: Engine, key: str, version: int | None, refused: str | No
     return payload
 
 
-def restore(engine: Engine, key: str, version: int | None, refused: str | None) -> Head:
+def restore(engine: Engine, key: str, version: int | None, refused: str | None) -> Restored:
     """If the key's store can't be reached, the write is left for its next user to finish."""
     payload = old_payload(engine, key, version, refused)
-    found = engine.ledger.refusals.find(refused) if refused else None
-    if found and (found[0].code == "edit_mismatch" or found[0].op == "call"):
+    write = engine.ledger.refusals.write(refused) if refused else None
+    if write is None:
+        return Restored(put_back(engine, key, payload, "restore"))
+    if not write.is_whole:
         raise InvalidInput(
             "That refusal holds an edit's new text or a tool's arguments, not a whole value. "
             "See it with `ccs show`."
         )
-    return put_back(engine, key, payload, "restore")
+    restored = _restore_refused(engine, write)
+    engine.open_refusals.settle(Author("restore", ""), [write.id], restored.head.version)
+    return restored
+
+
+def _restore_refused(engine: Engine, write: RefusedWrite) -> Restored:
+    """Like an `update`, so that a peer who writes meanwhile is merged with as well."""
+    outcome: list[Restored] = []
+
+    def derive(current: Version) -> Payload:
+        payload, how = _onto(engine, write, Head(*current))
+        outcome.append(Restored(Head(write.key), how, current))
+        return payload
+
+    writer = Writer(engine, Author("restore", new_id()))
+    with reaching(engine, write.key):
+        writer.commit([writer.change(write.key, "restore", derive=derive)])
+    return outcome[-1]._replace(head=engine.ledger.head(write.key))
+
+
+def _onto(engine: Engine, write: RefusedWrite, head: Head) -> tuple[Payload, How]:
+    base, now = engine.ledger.payload(write.key, write.rested_on or 0), head.payload
+    if not now.exists or base == now or Change.parse(head.version, now):
+        return write.payload, "written"
+    if change_of(LedgerPast(engine.ledger), write).is_exactly_in(now):
+        return now, "already there"
+    merged = repair_of(engine, base, head, write.payload)
+    return (merged, "merged") if merged else (write.payload, "replaced")
 
 
 def put_back(engine: Engine, key: str, payload: Payload, op: str, over: int | None = None) -> Head:

@@ -1,21 +1,25 @@
 """Refused writes, kept with their values so that a refusal loses nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from ccs_core.ledger.database import Database, Row, Sql
 from ccs_core.ledger.model import Write, new_id
+from ccs_core.protocol.outcomes import RefusedWrite
 from ccs_core.protocol.records import Author, Refusal
 from ccs_core.protocol.values import PURGED, Payload
 
 _SELECT = """SELECT id, key, op, code, writer, rested_on, current_version, at, kind, data, digest
     FROM {ccs}refused"""
+_WRITE = """SELECT id, key, op, code, writer, run, at, rested_on, current_version, kind, data,
+    digest FROM {ccs}refused WHERE id = ?"""
 
 
 class Refusals:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def keep(self, author: Author, code: str, writes: Sequence[Write]) -> None:
+    def keep(self, author: Author, code: str, writes: Sequence[Write]) -> list[str]:
+        """Returns their ids."""
         ids = [new_id() for _ in writes]
 
         def work(sql: Sql) -> None:
@@ -33,6 +37,7 @@ class Refusals:
                 )
 
         self._database.write(work)
+        return ids
 
     def of(self, key: str | None) -> list[Refusal]:
         """One key's refusals, or everyone's, oldest first."""
@@ -43,6 +48,23 @@ class Refusals:
     def find(self, id_: str) -> tuple[Refusal, Payload] | None:
         rows = self._database.rows(f"{_SELECT} WHERE id = ?", id_)
         return _refusal(rows[0]) if rows else None
+
+    def write(self, id_: str) -> RefusedWrite | None:
+        for row in self._database.rows(_WRITE, id_):
+            return RefusedWrite._make((*row[:4], Author(*row[4:6]), *row[6:9], Payload(*row[9:])))
+        return None
+
+    def writes(self, *, skip: Container[object] = ()) -> Iterator[RefusedWrite]:
+        """Oldest first, with one value in memory at a time."""
+        ids = self._database.rows("SELECT id FROM {ccs}refused ORDER BY seq")
+        return filter(None, (self.write(id_) for (id_,) in ids if id_ not in skip))
+
+    def versions_since(self, key: str, after: int) -> list[tuple[int, Author, bool]]:
+        """What became of a key: each later version, its writer, and whether it is no tombstone."""
+        query = """SELECT version, writer, run, kind <> 'absent' FROM {ccs}versions
+            WHERE key = ? AND version > ? ORDER BY version"""
+        rows = self._database.rows(query, key, after)
+        return [(version, Author(name, run), bool(kept)) for version, name, run, kept in rows]
 
 
 def _refusal(row: Row) -> tuple[Refusal, Payload]:

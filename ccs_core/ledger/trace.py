@@ -4,7 +4,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from weakref import WeakSet
 
@@ -95,20 +95,25 @@ class Trace:
         if self._waiting:
             log.warning("%d trace events were not saved before closing.", len(self._waiting))
 
-    def events(self, key: str | None = None, *, shared: bool = False) -> Iterator[Event]:
+    def events(
+        self, key: str | None = None, *, kind: str | None = None, shared: bool = False
+    ) -> Iterator[Event]:
         """In the order in which they were saved. With `shared`, equal details are one object."""
         self.flush()
         parse = lru_cache(maxsize=4096)(_detail) if shared else _detail
-        rows = self._page(key, after=0)
+        wanted = {
+            name: value for name, value in (("key", key), ("kind", kind)) if value is not None
+        }
+        rows = self._page(wanted, after=0)
         while rows:
-            for _, at, kind, agent, run, its_key, version, rested_on, detail in rows:
-                yield _event((at, kind, agent, run, its_key, version, rested_on, parse(detail)))
-            rows = self._page(key, after=rows[-1][0])
+            for row in rows:
+                yield _event((*row[1:-1], parse(row[-1])))
+            rows = self._page(wanted, after=rows[-1][0])
 
-    def _page(self, key: str | None, after: int) -> list[Row]:
-        only, keys = ("", ()) if key is None else ("AND key = ?", (key,))
+    def _page(self, wanted: Mapping[str, str], after: int) -> list[Row]:
+        only = " ".join(f"AND {column} = ?" for column in wanted)
         query = f"SELECT * FROM {{ccs}}trace WHERE seq > ? {only} ORDER BY seq LIMIT {_PAGE}"
-        return self._database.rows(query, after, *keys)
+        return self._database.rows(query, after, *wanted.values())
 
 
 _event: Callable[[Row], Event] = partial(tuple.__new__, Event)

@@ -5,13 +5,21 @@ that retrying can't cure. They stay clear of `ValueError`, `OSError` and `Runtim
 frameworks catch and drop.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 class CoherenceError(Exception):
     """The base of all our errors. `code` is stable; the message is not."""
 
     code: ClassVar[str] = "coherence_error"
+
+
+class Offer:
+    """A conflict's merged value, and whether its catcher has looked at it."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.taken = False
 
 
 class Conflict(CoherenceError):
@@ -28,6 +36,7 @@ class Conflict(CoherenceError):
         current_version: int | None = None,
         writer: str | None = None,
         diff: str = "",
+        merged: Any = None,
     ) -> None:
         super().__init__(message)
         self.key = key
@@ -35,6 +44,13 @@ class Conflict(CoherenceError):
         self.current_version = current_version
         self.writer = writer
         self.diff = diff
+        self._offer = Offer(merged)
+
+    @property
+    def merged(self) -> Any:
+        """The value that keeps both changes, or None if they don't merge."""
+        self._offer.taken = True
+        return self._offer.value
 
 
 class StaleView(Conflict):

@@ -1,8 +1,12 @@
 """Three-way merge: by line for text, by field for JSON.
 
-It errs towards a conflict. Changes that touch or overlap conflict even when they are the same
-change, because two agents that both turn 5 into 6 meant 7. The one exception is two different
-additions at one place: both are kept, the peer's first.
+It errs towards a conflict. Changes that overlap conflict even when they are the same change,
+because two agents that both turn 5 into 6 meant 7. The one exception is two different additions
+at one place: both are kept, the peer's first.
+
+A plain merge is saved with nobody looking, so changes that merely touch conflict too. A `close`
+merge is shown to a writer first. It also joins changes on neighbouring lines, and in different
+sentences of one line: "Likes tea. Has a dog." and "Likes tea. Lives in Oslo."
 """
 
 import json
@@ -12,10 +16,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ccs_core.protocol.diff import Hunk, TooCostly, check_lines, hunks
+from ccs_core.protocol.statements import CLAUSE_END, is_stamp, shape_of
 from ccs_core.protocol.values import canonical
 
 _MISSING: Any = object()
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_BEFORE_CLAUSE_END = re.compile(rf"(?=\n|{CLAUSE_END})")
 
 
 class Unmergeable(Exception):
@@ -28,39 +34,41 @@ class _Edit(NamedTuple):
     lines: Sequence[str]
 
 
-def merge(base: Any, theirs: Any, mine: Any) -> Any:
+def merge(base: Any, theirs: Any, mine: Any, *, close: bool = False) -> Any:
     """Merge plain values. `base` is None when both sides created the key."""
     if base is None and isinstance(mine, str | list | dict):
         base = type(mine)()
     try:
         if all(isinstance(side, str) for side in (base, theirs, mine)):
-            return _merge_text(base, theirs, mine)
+            return _merge_text(base, theirs, mine, close)
         if any(isinstance(side, bytes) for side in (base, theirs, mine)):
             raise Unmergeable
-        return _merge_json(base, theirs, mine)
+        return _merge_json(base, theirs, mine, close)
     except TooCostly:
         raise Unmergeable from None
 
 
-def _merge_json(base: Any, theirs: Any, mine: Any) -> Any:
+def _merge_json(base: Any, theirs: Any, mine: Any, close: bool, name: str = "") -> Any:
     if _same(base, mine):
         return theirs
     if _same(base, theirs):
         return mine
+    if is_stamp(name, theirs) and is_stamp(name, mine) and type(theirs) is type(mine):
+        return (min if "creat" in name.lower() else max)(theirs, mine)
     if base is _MISSING and isinstance(mine, list | dict):
         base = type(mine)()
     sides = (base, theirs, mine)
     if all(isinstance(side, dict) for side in sides):
-        merged = {
-            name: _merge_json(*(side.get(name, _MISSING) for side in sides))
-            for name in {**theirs, **mine, **base}
-        }
-        return {name: value for name, value in merged.items() if value is not _MISSING}
+        merged = {}
+        for field in {**theirs, **mine, **base}:
+            was, their, my = (side.get(field, _MISSING) for side in sides)
+            merged[field] = _merge_json(was, their, my, close, field)
+        return {field: value for field, value in merged.items() if value is not _MISSING}
     if all(isinstance(side, list) for side in sides):
-        items = _merge_lines(*([canonical(item) for item in side] for side in sides))
+        items = _merge_lines([[canonical(item) for item in side] for side in sides], close)
         return [json.loads(item) for item in items]
-    if all(isinstance(side, str) for side in sides) and "\n" in base:
-        return _merge_text(*sides)
+    if all(isinstance(side, str) for side in sides) and (close or "\n" in base):
+        return _merge_text(base, theirs, mine, close)
     raise Unmergeable
 
 
@@ -70,24 +78,46 @@ def _same(first: Any, second: Any) -> bool:
     return canonical(first) == canonical(second)  # Unlike ==, tells 1 from True.
 
 
-def _merge_text(base: str, theirs: str, mine: str) -> str:
+def _merge_text(base: str, theirs: str, mine: str, close: bool) -> str:
     sides = (base, theirs, mine)
     check_lines(*sides)
-    if all(side and not side.endswith("\n") for side in sides):
+    unended = [bool(side) and not side.endswith("\n") for side in sides]
+    # "Paris" and "Rome", where there was nothing, are two answers and not two lines.
+    has_lines = bool(base) or "\n" in theirs or "\n" in mine
+    if all(unended) or (close and any(unended) and has_lines):
         # Adding a line after an unterminated one is not a change to that line.
-        return _merge_text(*(side + "\n" for side in sides)).removesuffix("\n")
-    lines = _merge_lines(*(_LINE.findall(side) for side in sides))
+        base, theirs, ended = (s + "\n" if u else s for s, u in zip(sides, unended, strict=True))
+        merged = _merge_text(base, theirs, ended, close)
+        return merged.removesuffix("\n") if unended[1] and unended[2] else merged
+    try:
+        lines = _merge_lines([_LINE.findall(side) for side in sides], close)
+    except Unmergeable:
+        if not (close and base):
+            raise
+        return _merge_clauses(sides)
     if not all(line.endswith("\n") for line in lines[:-1]):
         raise Unmergeable  # Two lines would be glued into one that nobody wrote.
     return "".join(lines)
 
 
-def _merge_lines(base: Sequence[str], theirs: Sequence[str], mine: Sequence[str]) -> list[str]:
-    edits = sorted(_edits(base, theirs) + _edits(base, mine), key=lambda edit: edit[:2])
+def _merge_clauses(sides: Sequence[str]) -> str:
+    """Each piece starts with the mark before it: "a, b." is "a", ", b" and "."."""
+    merged = "".join(_merge_lines([_BEFORE_CLAUSE_END.split(side) for side in sides], True))
+    for junction in set(re.findall(r"[.!?;,]{2}", merged)):
+        if not any(junction in side for side in sides):
+            raise Unmergeable
+    return merged
+
+
+def _merge_lines(sides: Sequence[Sequence[str]], close: bool) -> list[str]:
+    base, theirs, mine = sides
+    their_edits, my_edits = _edits(base, theirs), _edits(base, mine)
+    if close and (_shifts(base, their_edits, my_edits) or _shifts(base, my_edits, their_edits)):
+        raise Unmergeable
     merged: list[str] = []
     last = None
-    for edit in edits:
-        if last is not None and edit.start <= last.end and not _separate_additions(last, edit):
+    for edit in sorted(their_edits + my_edits, key=lambda edit: edit[:2]):
+        if last is not None and edit.start <= last.end and not _separate(last, edit, close):
             raise Unmergeable
         merged += base[last.end if last else 0 : edit.start]
         merged += edit.lines
@@ -95,10 +125,31 @@ def _merge_lines(base: Sequence[str], theirs: Sequence[str], mine: Sequence[str]
     return [*merged, *base[last.end if last else 0 :]]
 
 
-def _separate_additions(first: _Edit, second: _Edit) -> bool:
-    at_one_place = first.start == first.end == second.start == second.end
+def _separate(first: _Edit, second: _Edit, close: bool) -> bool:
+    """Whether two edits that meet are still about different things."""
     shared = set(first.lines) & set(second.lines)
-    return at_one_place and first.lines != second.lines and not any(map(str.strip, shared))
+    if first.lines == second.lines != [] or any(line.strip().strip("." * close) for line in shared):
+        return False
+    if first.start == first.end == second.start == second.end:
+        return True
+    goes_on = "".join(second.lines[:1]).startswith((",", ";"))  # It adds to what the other changed.
+    return close and first.end == second.start and not goes_on
+
+
+def _shifts(base: Sequence[str], edits: Sequence[_Edit], others: Sequence[_Edit]) -> bool:
+    """Whether a diff may have mistaken counters for one another, while the other side moved one.
+
+    [1, 2, 3] → [2, 3, 4] reads as "drop 1, add 4", but it may be three increments.
+    """
+    balances: dict[str, set[bool]] = {}
+    for start, end, lines in edits:
+        balance = Counter(map(shape_of, lines))
+        balance.subtract(map(shape_of, base[start:end]))
+        for shape, gain in balance.items():
+            if gain and "#" in shape:
+                balances.setdefault(shape, set()).add(gain > 0)
+    changed = (shape_of(line) for start, end, _ in others for line in base[start:end])
+    return any(len(balances.get(shape, ())) == 2 for shape in changed)
 
 
 def _edits(base: Sequence[str], side: Sequence[str]) -> list[_Edit]:

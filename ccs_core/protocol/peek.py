@@ -1,32 +1,16 @@
 """Whether a write that follows a tool's own re-read keeps a change the model hasn't seen.
 
-Such a write is current by version, yet may carry the model's stale text. So here, and only here,
-content decides. A value is broken into facts: one for each line of text (inside JSON strings
-too) and each other JSON scalar, together with its path.
+Such a write is current by version, yet may carry the model's stale text. So here content
+decides, line by line.
 """
 
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Iterable
 
-from ccs_core.protocol.values import Payload, canonical
-
-_NUMBER = re.compile(r"-?\d+(?:[-.:T]\d+)*")
-_QUANTITY = re.compile(r"[-+]?\d[-+.:\d TZe]*")
-_ITEM = "\0item"
-_MAX_FACTS = 500_000
-
-
-class _Fact(NamedTuple):
-    path: tuple[str, ...]
-    text: str
-
-    @property
-    def shape(self) -> "_Fact":
-        return _Fact(self.path, _NUMBER.sub("#", self.text))
+from ccs_core.protocol.statements import ITEM, MAX_STATEMENTS, Statement, lines
+from ccs_core.protocol.values import Payload
 
 
 def keeps_peer_changes(
@@ -34,10 +18,10 @@ def keeps_peer_changes(
 ) -> bool:
     """`steps` are the (before, after) values of each stretch that peers wrote."""
     steps = list(steps)
-    sides = {payload: _facts(payload) for step in (*steps, (current, mine)) for payload in step}
-    if any(facts.total() > _MAX_FACTS for facts in sides.values()):
+    sides = {payload: lines(payload) for step in (*steps, (current, mine)) for payload in step}
+    if any(facts.total() > MAX_STATEMENTS for facts in sides.values()):
         return False
-    change: Counter[_Fact] = Counter()
+    change: Counter[Statement] = Counter()
     for before, after in steps:
         change.update(sides[after])
         change.subtract(sides[before])
@@ -56,8 +40,8 @@ def keeps_peer_changes(
     lines_at = Counter(fact.path for fact in now.elements())
     new_shapes = Counter(fact.shape for fact in new.elements())
     for fact in (added & (now - written)).elements():
-        counter = lines_at[fact.path] == 1 and _ITEM not in fact.path
-        if fact.shape in replaced or (counter and _QUANTITY.fullmatch(fact.text)):
+        counter = lines_at[fact.path] == 1 and ITEM not in fact.path
+        if fact.shape in replaced or (counter and fact.is_quantity):
             new_shapes[fact.shape] -= 1
             if new_shapes[fact.shape] >= 0:
                 continue  # A number or a timestamp moved on to a third value.
@@ -70,7 +54,7 @@ def keeps_peer_changes(
     )
 
 
-def _continued(fact: _Fact, facts_in_order: list[_Fact]) -> bool:
+def _continued(fact: Statement, facts_in_order: list[Statement]) -> bool:
     """Whether one of the facts is this line with more words after it."""
     start = bisect_left(facts_in_order, fact)
     for path, text in facts_in_order[start : start + 8]:
@@ -78,31 +62,3 @@ def _continued(fact: _Fact, facts_in_order: list[_Fact]) -> bool:
         if path == fact.path and rest != text and re.match(r"[\s,;]|\.\s", rest):
             return True
     return False
-
-
-def _facts(payload: Payload) -> Counter[_Fact]:
-    if not payload.exists:
-        return Counter()
-    value = payload.plain()
-    if isinstance(value, bytes):
-        value = value.decode("utf-8", "surrogateescape")
-    return Counter(islice(_walk(value, ()), _MAX_FACTS + 1))
-
-
-def _walk(value: Any, path: tuple[str, ...]) -> Iterator[_Fact]:
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _walk(item, (*path, name))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _walk(item, (*path, _ITEM, _identity(item)))
-    elif isinstance(value, str):
-        yield from (_Fact(path, line.strip()) for line in value.splitlines() if line.strip())
-    else:
-        yield _Fact(path, canonical(value))
-
-
-def _identity(item: Any) -> str:
-    """A list's record goes by its id, so that one row's value can't pass for another's."""
-    names = [name for name in ("id", "key", "name") if isinstance(item, dict) and name in item]
-    return canonical(item[names[0]]) if names else ""

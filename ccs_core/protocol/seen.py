@@ -12,6 +12,21 @@ from ccs_core.protocol.values import Payload
 _OWN_KEPT = 32
 
 
+class Repair(NamedTuple):
+    """A refusal that its writer has heard of, and not yet answered with a write that passed."""
+
+    refusal: str
+    """The id under which the refused value is kept."""
+    since: int
+    """The writer had seen this version, and missed what peers did from there…"""
+    over: int
+    """…up to this one."""
+    offered: bool
+    """The changes merged, and the refusal gave the result."""
+    warned: bool = False
+    """A further write that dropped the peers' change has been refused too."""
+
+
 class Seen(NamedTuple):
     version: int
     looked: bool = False
@@ -26,11 +41,15 @@ class Seen(NamedTuple):
     """The view's own (from, to) steps since `version`, made on top of changes it hasn't seen."""
     draft: Payload | None = None
     """What the view last wrote before it was merged: the base of its next merge."""
+    repair: Repair | None = None
+    """The refusal that the view's model has yet to settle."""
+    earlier_run: bool = False
+    """The view has not touched the key since its agent's last input."""
 
 
 def after_read(seen: Seen | None, version: int) -> Seen:
     still_mine = seen is not None and seen.wrote and seen.version == version
-    return Seen(version, True, still_mine)
+    return Seen(version, True, still_mine, repair=seen.repair if seen else None)
 
 
 def after_write(seen: Seen | None, previous: int, version: int, *, whole: bool) -> Seen | None:
@@ -58,6 +77,7 @@ def join(first: Seen | None, second: Seen) -> Seen:
     winner = max(second, first, key=lambda seen: (seen.refused, seen.version))
     return winner._replace(
         looked=first.looked or second.looked,
+        repair=winner.repair or (None if winner.wrote else first.repair or second.repair),
         told=max(first.told, second.told),
         own=tuple(sorted(step for step in {*first.own, *second.own} if step[1] > winner.version)),
     )

@@ -9,27 +9,45 @@ from ccs_core.views.judge import Change, judge
 from ccs_core.views.writer import Writer
 
 
-def check_write(writer: Writer, head: Head, change: Change) -> None:
-    """Raise the `Conflict` that `change` would meet, and keep its value. Nothing is written."""
-    # The tool will write what it was given, so a merge is of no use.
+def check_write(writer: Writer, head: Head, change: Change) -> bool:
+    """Raise the `Conflict` that `change` would meet, and keep its value. Nothing is written.
+
+    Returns True if it passes only as a merge, which `merge_write` must make once the tool has run.
+    The file lacks the peer's change until then, so only the adapter's own option asks for that.
+    """
     policy = replace(writer.engine.policy, on_stale_write="raise")
+    if change.op != "write":
+        change = replace(change, on_stale_write=None)
     verdict = judge(replace(writer.engine, policy=policy), change, head)
     if conflict := verdict.conflict or verdict.overlooked:
         seen = change.basis.version if change.basis else None
-        writer.object_to(conflict, [Write(head, change.payload, change.op, seen)])
+        rested_on = seen if verdict.rested_on is None else verdict.rested_on
+        writer.object_to(
+            conflict, [Write(head, change.payload, change.op, rested_on)], verdict.repair
+        )
+    return verdict.merged
+
+
+def merge_write(writer: Writer, head: Head, payload: Payload) -> None:
+    """Under the key's lock, take back what the tool wrote, and write it as a view would."""
+    writer.engine.ledger.applies.mark([head], {head.key: payload.digest})
+    writer.commit([replace(writer.change(head.key, "write"), payload=payload)])
 
 
 def record_write(writer: Writer, head: Head, payload: Payload, *, whole: bool) -> Head:
     """Under the key's lock, make what the tool wrote a version of the writer's."""
     seen = writer.observations.basis(head.key)
-    rested_on = (seen.version if seen else None) if whole else head.version
+    repairs = seen and seen.repair and seen.repair.over == head.version
+    rested_on = (seen.version if seen else None) if whole and not repairs else head.version
     op = "write" if whole else "edit"
     write = Write(head, payload, op if payload.exists else "forget", rested_on, held=payload.digest)
-    if not write.changes:
-        return head
-    kind = "write" if payload.exists else "forget"
-    blind = {"blind": True} if rested_on is None else {}
-    trace = event(kind, writer.author, head.key, write.version, rested_on, op=write.op, **blind)
-    after = writer.engine.ledger.commit(Commit(writer.author, [write], leases=None, events=[trace]))
-    writer.observations.wrote(head.key, head.version, write.version, whole=whole)
-    return after[head.key]
+    if write.changes:
+        kind = "write" if payload.exists else "forget"
+        blind = {"blind": True} if rested_on is None else {}
+        trace = event(kind, writer.author, head.key, write.version, rested_on, op=write.op, **blind)
+        commit = Commit(writer.author, [write], leases=None, events=[trace])
+        head = writer.engine.ledger.commit(commit)[head.key]
+        writer.observations.wrote(head.key, write.over.version, write.version, whole=whole)
+    if write.changes or whole:
+        writer.follow_up(write, seen)
+    return head

@@ -16,17 +16,17 @@ from ccs_core.core import CoherenceAdapterCore
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.urls import sqlite_path
 from ccs_core.protocol.errors import InvalidInput, LimitExceeded
+from ccs_core.protocol.json_text import merge_json_text
 from ccs_core.protocol.records import Record, Version
 from ccs_core.protocol.values import ABSENT, Limits, check_key, encode
 from ccs_core.protocol.wording import quote
 from ccs_core.sources import text
 from ccs_core.sources.disk import remove_file, replace_file
 from ccs_core.sources.folder import Folder, marker_in
-from ccs_core.sources.json_files import merge_json_text
 from ccs_core.sources.marker import claim
 from ccs_core.sources.paths import AnyPath, Patterns, Root
 from ccs_core.sources.source import MISSING
-from ccs_core.views.policy import OnStale, Policy
+from ccs_core.views.policy import OnStale, Policy, StalePolicy
 from ccs_core.views.view import View, observe
 
 _NO_LIMITS = Limits(value_bytes=10**14)
@@ -34,8 +34,8 @@ _NO_LIMITS = Limits(value_bytes=10**14)
 
 
 class _FilePolicy(Policy):
-    def on_stale(self, label: str) -> OnStale:
-        choice = super().on_stale(label)
+    def on_stale(self, label: str, override: StalePolicy | None = None) -> OnStale:
+        choice = super().on_stale(label, override)
         return merge_json_text if choice == "merge" and label.lower().endswith(".json") else choice
 
 

@@ -9,6 +9,7 @@ from ccs_core.ledger.ledger import Ledger
 from ccs_core.sources import addresses
 from ccs_core.sources.source import Source
 from ccs_core.sources.write_through import WriteThrough
+from ccs_core.views.open_refusals import OpenRefusals
 from ccs_core.views.policy import Policy
 from ccs_core.views.queueing import Queue
 
@@ -29,6 +30,7 @@ class Engine:
     sibling: Callable[[str], "CoherenceAdapterCore"]
     """Opens a core with the same settings on another URL."""
     queue: Queue
+    open_refusals: OpenRefusals
     pins: PinCache = field(default_factory=PinCache)
     watching: "dict[str, Vitals]" = field(default_factory=dict)
     """Holds `vitals` from their first use. Copies of the engine share it."""

@@ -4,28 +4,42 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ccs_core.ledger.model import Head
-from ccs_core.protocol import wording
-from ccs_core.protocol.diff import diff
+from ccs_core.ledger.model import Head, Write
+from ccs_core.protocol.changes import Delta
 from ccs_core.protocol.errors import (
     Conflict,
     EditMismatch,
     Fenced,
-    InvalidInput,
     LeaseUnavailable,
     StaleView,
     VersionConflict,
 )
-from ccs_core.protocol.merge import Unmergeable, merge
+from ccs_core.protocol.json_text import merge_json_text
+from ccs_core.protocol.merge import Unmergeable
 from ccs_core.protocol.peek import keeps_peer_changes
 from ccs_core.protocol.records import CURRENT, Standing, Version
-from ccs_core.protocol.seen import Seen, peer_steps
+from ccs_core.protocol.repair import dropped, is_repair
+from ccs_core.protocol.seen import Repair, Seen, peer_steps
+from ccs_core.protocol.statements import clauses
 from ccs_core.protocol.values import ABSENT, Payload
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.views.engine import Engine
+from ccs_core.views.policy import StalePolicy
+from ccs_core.views.stale import (
+    Asked,
+    advice_for,
+    base_of,
+    merged_unseen,
+    repair_of,
+    with_repair,
+)
+from ccs_core.views.stale import stale as stale
 
 SUPERSEDE = "supersede"
 """The op that keeps a key's value and marks it historical."""
+
+_NO_READ_TOOL = "If you have no way to read it, and mean to replace it, write it again."
+_BY_CODE = Asked()
 
 
 @dataclass(slots=True)
@@ -36,7 +50,7 @@ class Change:
     op: str
     payload: Payload = ABSENT
     derive: Callable[[Version], Any] | None = None
-    """Works out the value from the current one, so that the change can't be stale."""
+    """Works out the value or its `Payload` from the current one, so that it is never stale."""
     expected: int | None = None
     force: bool = False
     ttl: float | None = None
@@ -45,6 +59,11 @@ class Change:
     behind: Seen | None = None
     """What the model saw, if `basis` is a tool's own later peek."""
     lease: str | None = None
+    caught: Repair | None = None
+    """A refusal that the calling code has caught. One that reached a model is in `basis`."""
+    on_stale_write: StalePolicy | None = None
+    """Comes before the core's."""
+    asked: Asked = _BY_CODE
 
 
 class Verdict(NamedTuple):
@@ -53,6 +72,12 @@ class Verdict(NamedTuple):
     merged: bool = False
     overlooked: Conflict | None = None
     """What would have refused the change, if the core did more than observe."""
+    repair: Repair | None = None
+    """With a stale refusal: what its writer is to remember. The id is not yet filled in."""
+    rested_on: int | None = None
+    """The version that the write builds on, where a refusal has shown more than was read."""
+    upsert: bool = False
+    """It passes as if its writer had never seen the key."""
 
 
 def judge(engine: Engine, change: Change, head: Head) -> Verdict:
@@ -66,80 +91,170 @@ def _judge(engine: Engine, change: Change, head: Head) -> Verdict:
     payload = head.payload if change.op == SUPERSEDE else change.payload
     if change.derive is not None:
         try:
-            payload = engine.keyspace.encode(head.key, change.derive(head.current))
+            made = change.derive(head.current)
+            payload = made if isinstance(made, Payload) else engine.keyspace.encode(head.key, made)
         except EditMismatch as mismatch:
             return Verdict(payload, mismatch)
     if change.lease != head.lease:
         return Verdict(payload, _lease_conflict(engine, change, head))
-    if (
-        change.force
-        or (change.op == SUPERSEDE and change.basis is None)
-        or change.derive is not None
-    ):
+    basis = change.basis
+    if change.force or (change.op == SUPERSEDE and basis is None) or change.derive is not None:
         return Verdict(payload)
     if change.expected is not None:
         matches = change.expected == head.version or not (change.expected or head.payload.exists)
         if not matches:
-            return Verdict(payload, _version_conflict(engine, change.expected, head))
-    elif change.basis is None:
+            return Verdict(payload, _version_conflict(engine, change.expected, head, payload))
+    elif basis is None:
         return Verdict(payload, _blind_conflict(engine, head))
-    elif change.basis.version != head.version:
+    elif basis.version != head.version:
         if not (payload.exists or head.payload.exists):
             return Verdict(payload)  # Forgetting what is already gone loses nothing.
-        try:
-            if change.op == SUPERSEDE:
-                raise Unmergeable
-            return Verdict(_merged(engine, change.basis, head, payload), merged=True)
-        except Unmergeable as error:
-            conflict = stale(engine, change.basis.version, head)
-            conflict.__cause__ = error.__cause__
-            return Verdict(payload, conflict)
-    if (
-        change.behind
-        and change.op != SUPERSEDE
-        and not _keeps_peer_changes(engine, change.behind, head, payload)
-    ):
-        return Verdict(payload, stale(engine, change.behind.version, head))
+        if change.op == SUPERSEDE:
+            return Verdict(payload, stale(engine, basis.version, head))
+        return _judge_stale(engine, change, basis, head)
+    if change.op == SUPERSEDE:
+        return Verdict(payload)
+    if change.behind:
+        if not _keeps_peer_changes(engine, change.behind, head, payload):
+            return _judge_stale(engine, change, change.behind, head)
+    elif basis and basis.repair and change.expected is None:
+        return _judge_after_reading(engine, change, basis.repair, head)
     return Verdict(payload)
 
 
-def stale(
-    engine: Engine,
-    seen: int,
-    head: Head,
-    *,
-    lead: str = REFUSED,
-    advice: str | None = None,
-    error: type[Conflict] = StaleView,
-) -> Conflict:
-    label = engine.keyspace.label(head.key)
-    moved = wording.moved(label, seen, head.version, head.writer, exists=head.payload.exists)
-    # A diff across a tombstone would put the forgotten text back into the prompt.
-    forgotten = engine.ledger.tombstones(head.key, after=seen)
-    before = ABSENT if forgotten else engine.ledger.payload(head.key, seen)
-    changes = diff(before, head.payload).text if before else ""
-    if advice is None:
-        advice = _advice(engine, head.key)
-        if not head.payload.exists:
-            advice = f"Do not bring back what it held. {advice}"
-    return error(
-        f"{lead} {moved} {advice}" + (changes and wording.quoted_block("What changed", changes)),
-        key=head.key,
-        seen_version=seen,
-        current_version=head.version,
-        writer=head.writer,
-        diff=changes,
+def _judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verdict:
+    """The write rests on `seen`, and the key has moved on."""
+    mine, open_ = change.payload, change.caught or seen.repair
+    since, lack = seen.version, None
+    then = _as_refused(engine, head.key, open_) if open_ else None
+    if open_ and then and open_.since == since:
+        if _is_repair(engine, then, mine):
+            if open_.over == head.version:
+                return Verdict(mine, rested_on=head.version)
+            seen = Seen(open_.over, seen.looked)  # A second peer has written since.
+        else:
+            lack = dropped(then.seen, then.theirs, head.payload, then.refused, mine)
+    base = base_of(engine, head.key, seen)
+    cause = None
+    try:
+        merged = merged_unseen(engine, change.on_stale_write, base, head, mine)
+        if not (change.behind and merged.digest == head.payload.digest):
+            return Verdict(merged, merged=True)
+    except Unmergeable as error:
+        cause = error.__cause__
+    repair = None if _has_own_merge(engine, change) else repair_of(engine, base, head, mine)
+    if (
+        repair is None and lack and then
+    ):  # It has lost its own change too, so offer the first again.
+        repair = repair_of(engine, base, head, then.refused)
+    unread = _never_read(engine, seen, head)
+    if unread and _may_replace(seen, base, head, mine, repair):
+        return Verdict(mine, upsert=True)
+    if repair:
+        conflict = with_repair(engine, seen.version, head, mine, repair, change.asked, lack)
+    else:
+        to_model = unread and change.asked.tool is not None
+        advice = f"{advice_for(engine, head.key)} {_NO_READ_TOOL}" if to_model else None
+        conflict = stale(engine, seen.version, head, advice=advice)
+    conflict.__cause__ = cause
+    opened = Repair("", since, head.version, repair is not None, warned=bool(lack))
+    return Verdict(mine, conflict, repair=opened, rested_on=seen.version)
+
+
+def _judge_after_reading(engine: Engine, change: Change, open_: Repair, head: Head) -> Verdict:
+    """A model has read the key since its refusal. Small ones then send their old value again."""
+    mine = change.payload
+    then = None if open_.warned or not mine.exists else _as_refused(engine, head.key, open_)
+    if then is None:
+        return Verdict(mine)
+    lack = dropped(then.seen, then.theirs, head.payload, then.refused, mine)
+    if not lack or engine.ledger.tombstones(head.key, after=open_.since):
+        return Verdict(mine)
+    repairs = (repair_of(engine, then.seen, head, value) for value in (mine, then.refused))
+    repair = next(filter(None, repairs), None)
+    conflict = with_repair(engine, open_.since, head, mine, repair, change.asked, lack)
+    opened = Repair("", open_.since, head.version, repair is not None, warned=True)
+    return Verdict(mine, conflict, repair=opened, rested_on=open_.since)
+
+
+class _Refused(NamedTuple):
+    """The values of an earlier refusal that gave a repair."""
+
+    seen: Payload
+    theirs: Payload
+    refused: Payload
+    base: Payload
+    """What `refused` was made from: `seen`, or else the repair of a still earlier refusal."""
+    over: Head
+
+
+def _as_refused(engine: Engine, key: str, open_: Repair) -> _Refused | None:
+    """None also if one of the values is purged, or past its retention."""
+    ledger = engine.ledger
+    kept = ledger.refusals.write(open_.refusal) if open_.offered else None
+    if kept is None or not kept.payload.exists:
+        return None
+    versions = (open_.since, open_.over, kept.rested_on or 0)
+    seen, theirs, base = (ledger.payload(key, version) for version in versions)
+    if seen is None or theirs is None or base is None:
+        return None
+    return _Refused(seen, theirs, kept.payload, base, Head(key, open_.over, theirs))
+
+
+def undoes_peers(engine: Engine, open_: Repair, write: Write) -> bool:
+    """Whether a write that was let through drops what its writer was warned not to."""
+    then = _as_refused(engine, write.key, open_._replace(offered=True))
+    if then is None or not write.payload.exists:
+        return False
+    return bool(dropped(then.seen, then.theirs, write.over.payload, then.refused, write.payload))
+
+
+def peers_counted(engine: Engine, key: str, open_: Repair) -> bool:
+    """Whether the change that a writer missed may have been an increment."""
+    seen, theirs = (engine.ledger.payload(key, version) for version in (open_.since, open_.over))
+    return seen is None or theirs is None or bool(Delta(seen, theirs).counts)
+
+
+def _is_repair(engine: Engine, then: _Refused, write: Payload) -> bool:
+    if is_repair(then.seen, then.theirs, then.refused, write):
+        return True
+    offered = repair_of(engine, then.base, then.over, then.refused)
+    return offered is not None and offered.digest == write.digest != then.refused.digest
+
+
+def _has_own_merge(engine: Engine, change: Change) -> bool:
+    """The user's function has said that these don't merge, and it knows the data best."""
+    choice = engine.policy.on_stale(engine.keyspace.label(change.key), change.on_stale_write)
+    return callable(choice) and choice is not merge_json_text
+
+
+def _never_read(engine: Engine, seen: Seen, head: Head) -> bool:
+    """Whether the write is stale only by its writer's own earlier one, with no forget between."""
+    return (
+        seen.wrote
+        and not seen.looked
+        and _blind_conflict(engine, head) is None
+        and not engine.ledger.tombstones(head.key, after=seen.version)
     )
+
+
+def _may_replace(
+    seen: Seen, base: Payload | None, head: Head, mine: Payload, repair: Payload | None
+) -> bool:
+    """An agent may have only a tool that saves, and then could never read its way out.
+
+    What it wrote in an earlier run binds it only if it now builds on that, and can be given a
+    repair. Otherwise it is refused until it has been told all that there is to tell.
+    """
+    told = seen.repair
+    if told and told.over == head.version:
+        return told.warned or not told.offered
+    return seen.earlier_run and not (repair and base and clauses(base) & clauses(mine))
 
 
 def fenced(engine: Engine, head: Head, why: str) -> Conflict:
     message = f"{REFUSED} {quote(engine.keyspace.label(head.key))} {why}"
     return Fenced(message, key=head.key, current_version=head.version, writer=head.writer)
-
-
-def _advice(engine: Engine, key: str) -> str:
-    source = engine.keyspace.source_of(key)
-    return source.advice if source else wording.READ_AGAIN
 
 
 def _lease_conflict(engine: Engine, change: Change, head: Head) -> Conflict:
@@ -155,12 +270,14 @@ def _lease_conflict(engine: Engine, change: Change, head: Head) -> Conflict:
     )
 
 
-def _version_conflict(engine: Engine, expected: int, head: Head) -> Conflict:
+def _version_conflict(engine: Engine, expected: int, head: Head, mine: Payload) -> Conflict:
     if expected < head.version:
-        return stale(engine, expected, head, error=VersionConflict)
+        repair = repair_of(engine, base_of(engine, head.key, Seen(expected)), head, mine)
+        merged = repair.value() if repair else None
+        return stale(engine, expected, head, error=VersionConflict, merged=merged)
     return VersionConflict(
         f"{REFUSED} {quote(engine.keyspace.label(head.key))} is at version {head.version}, "
-        f"not {expected}. {_advice(engine, head.key)}",
+        f"not {expected}. {advice_for(engine, head.key)}",
         key=head.key,
         seen_version=expected,
         current_version=head.version,
@@ -175,38 +292,11 @@ def _blind_conflict(engine: Engine, head: Head) -> Conflict | None:
         return None
     return StaleView(
         f"{REFUSED} {quote(engine.keyspace.label(head.key))} exists (version {head.version}, by "
-        f"{quote(head.writer)}) and you have not read it. {_advice(engine, head.key)}",
+        f"{quote(head.writer)}) and you have not read it. {advice_for(engine, head.key)}",
         key=head.key,
         current_version=head.version,
         writer=head.writer,
     )
-
-
-def _merged(engine: Engine, basis: Seen, head: Head, mine: Payload) -> Payload:
-    choice = engine.policy.on_stale(engine.keyspace.label(head.key))
-    if choice == "raise" or not (mine.exists and head.payload.exists):
-        raise Unmergeable
-    base = basis.draft or engine.ledger.payload(head.key, basis.version)
-    if base is None or engine.ledger.tombstones(head.key, after=basis.version):
-        raise Unmergeable
-    if callable(choice):
-        try:
-            value = choice(base.value(), head.payload.value(), mine.value())
-        except Exception as error:
-            raise Unmergeable from error
-        if value is None:
-            raise Unmergeable
-    elif mine.kind != head.payload.kind:
-        raise Unmergeable
-    else:
-        value = merge(base.plain(), head.payload.plain(), mine.plain())
-    try:
-        merged = engine.keyspace.encode(head.key, value)
-        if mine.kind.startswith("model:") and not callable(choice):
-            return engine.keyspace.encode(head.key, mine.value().model_validate_json(merged.data))
-    except (InvalidInput, ValueError) as error:
-        raise Unmergeable from error
-    return merged
 
 
 def _keeps_peer_changes(engine: Engine, model: Seen, head: Head, mine: Payload) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 from ccs_core.concurrency import PerCaller, if_cancelled
 from ccs_core.log import log
-from ccs_core.protocol.errors import LedgerError
-from ccs_core.protocol.seen import Seen, after_read, after_write
+from ccs_core.protocol.errors import LedgerError, Offer
+from ccs_core.protocol.seen import Repair, Seen, after_read, after_write
 from ccs_core.protocol.values import Payload
 
 Save = Callable[[Mapping[str, Seen | None]], None]
@@ -19,6 +19,7 @@ class Observations:
         self._seen = PerCaller(dict(initial or {}))
         self._save = save
         self._mutex = threading.RLock()
+        self._caught: PerCaller[tuple[Repair, Offer | None]] | None = None
 
     def all(self) -> dict[str, Seen]:
         return self._seen.shared.copy()
@@ -33,6 +34,26 @@ class Observations:
     def behind(self, key: str) -> Seen | None:
         """What the model saw, if the basis is only a tool's own peek at a newer version."""
         return None
+
+    def peeked(self, key: str) -> bool:
+        """Whether the running tool call has read the key by itself."""
+        return False
+
+    def caught(self, key: str, basis: Seen | None) -> Repair | None:
+        """The repair that the running thread or task was given, if it has not read since."""
+        repair, offer = (self._caught and self._caught.get(key)) or (None, None)
+        if repair and basis and basis.version == repair.since and (offer is None or offer.taken):
+            return repair
+        return None
+
+    def offer(self, key: str, repair: Repair, once_taken: Offer | None) -> None:
+        """The running thread or task is about to get a refusal with its repair.
+
+        With `once_taken`, it counts only once the code has looked at it. That is for a peer's
+        increment, which code that swallowed the error might just be making again.
+        """
+        self._caught = self._caught or PerCaller()
+        self._caught.own()[key] = repair, once_taken
 
     def decided_on(self, key: str) -> Seen | None:
         """What a decision rests on: for a tool, what its model saw, whatever the tool has since."""
@@ -60,7 +81,8 @@ class Observations:
         if seen is not None:
             self._set({key: seen._replace(draft=draft) if draft else seen}, committed=True)
 
-    def refused(self, key: str, current: int) -> None:
+    def refused(self, key: str, current: int, repair: Repair | None = None) -> None:
+        """`repair` is for a model to remember. Plain code has been given it by `offer`."""
         self.told({key: current})
 
     def told(self, versions: Mapping[str, int]) -> None:
@@ -122,6 +144,9 @@ class Fork(Observations):
         model, basis = self._model.get(key), self.basis(key)
         return model if model and basis and model.looked and model.version < basis.version else None
 
+    def peeked(self, key: str) -> bool:
+        return key in self._read
+
     def read(self, versions: Mapping[str, int]) -> None:
         super().read(versions)
         self._read.update(versions)
@@ -136,12 +161,16 @@ class Fork(Observations):
             self._model[key] = seen and seen._replace(refused=False, draft=draft or seen.draft)
             self._touched.add(key)
 
-    def refused(self, key: str, current: int) -> None:
+    def refused(self, key: str, current: int, repair: Repair | None = None) -> None:
         with self._mutex:
             seen = self._model.get(key)
             if seen is None and key in self._read and self._read[key] != current:
                 seen = Seen(self._read[key])
-            self._model[key] = seen and seen._replace(refused=True, told=current)
+            if seen and repair and seen.version not in (repair.since, repair.over):
+                repair = None  # It is about the tool's own peek, which the model never saw.
+            self._model[key] = seen and seen._replace(
+                refused=True, told=current, repair=repair or seen.repair
+            )
             self._touched.add(key)
 
     def outcome(self, *, delivered: bool = True) -> dict[str, Seen]:

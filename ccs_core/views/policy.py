@@ -13,11 +13,14 @@ MergeFunction: TypeAlias = Callable[[Any, Any, Any], Any]
 
 OnStale: TypeAlias = Literal["raise", "merge"] | MergeFunction
 
+StalePolicy: TypeAlias = OnStale | Mapping[str, OnStale]
+"""One choice for all keys, or one for each glob pattern."""
+
 
 @dataclass(frozen=True)
 class Policy:
     strategy: Literal["lazy", "eager"]
-    on_stale_write: OnStale | Mapping[str, OnStale]
+    on_stale_write: StalePolicy
     on_blind_write: Literal["allow", "raise"] | None
     purge_on_forget: bool
     observe_only: bool
@@ -29,20 +32,26 @@ class Policy:
         require_one_of("strategy", self.strategy, "lazy", "eager")
         require_one_of("on_blind_write", self.on_blind_write, "allow", "raise", None)
         require_positive("timeout", self.timeout)
-        for choice in self._by_pattern().values():
-            if not callable(choice):
-                require_one_of("on_stale_write", choice, "raise", "merge")
+        check_stale_policy(self.on_stale_write)
 
-    def _by_pattern(self) -> Mapping[str, OnStale]:
-        choice = self.on_stale_write
-        return choice if isinstance(choice, Mapping) else {"*": choice}
-
-    def on_stale(self, label: str) -> OnStale:
-        """The first pattern that matches decides."""
-        for pattern, choice in self._by_pattern().items():
-            if fnmatchcase(label, pattern) and not self.observe_only:
-                return choice
+    def on_stale(self, label: str, override: StalePolicy | None = None) -> OnStale:
+        """The first pattern that matches decides. Those of `override` come before our own."""
+        if not self.observe_only:
+            for policy in filter(None, (override, self.on_stale_write)):
+                for pattern, choice in _by_pattern(policy).items():
+                    if fnmatchcase(label, pattern):
+                        return choice
         return "raise"
+
+
+def check_stale_policy(policy: StalePolicy) -> None:
+    for choice in _by_pattern(policy).values():
+        if not callable(choice):
+            require_one_of("on_stale_write", choice, "raise", "merge")
+
+
+def _by_pattern(policy: StalePolicy) -> Mapping[str, OnStale]:
+    return policy if isinstance(policy, Mapping) else {"*": policy}
 
 
 def require_one_of(name: str, value: object, *choices: object) -> None:

@@ -17,13 +17,24 @@ from ccs_core.protocol.errors import (
     VersionConflict,
 )
 from ccs_core.protocol.records import CURRENT, Author, Event, Standing, Version
+from ccs_core.protocol.seen import Repair, Seen
 from ccs_core.protocol.values import ABSENT, check_key, past_limit, require_positive
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.sources.source import MISSING
 from ccs_core.views.engine import Engine
-from ccs_core.views.judge import SUPERSEDE, Change, Verdict, fenced, judge, stale
+from ccs_core.views.judge import (
+    SUPERSEDE,
+    Change,
+    Verdict,
+    fenced,
+    judge,
+    peers_counted,
+    undoes_peers,
+)
 from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
+from ccs_core.views.policy import StalePolicy
+from ccs_core.views.stale import Asked, Tool, lacking_remark, merged_remark, stale
 
 _TRIES = 100
 _key_of = attrgetter("key")
@@ -56,6 +67,9 @@ class Writer:
     report: Callable[[str, Conflict | None], None] | None = None
     """Hears how each key's write ended, even if the caller swallows the error."""
     on_read: Callable[[Head], None] | None = None
+    on_stale_write: StalePolicy | None = None
+    """The adapter's choice, which comes before the core's."""
+    tool: Tool | None = None
 
     def change(
         self,
@@ -77,9 +91,14 @@ class Writer:
         basis, behind = self.observations.basis(key), self.observations.behind(key)
         lease = self.fences.lease_on(key)
         token = lease._token if lease else None
-        return Change(
+        change = Change(
             key, op, payload, derive, expected, force, ttl, standing, basis, behind, token
         )
+        change.caught = self.observations.caught(key, basis)
+        change.on_stale_write = self.on_stale_write
+        if self.tool:
+            change.asked = Asked(self.tool, not behind and self.observations.peeked(key))
+        return change
 
     def commit(
         self,
@@ -122,11 +141,31 @@ class Writer:
             )
             if self.report:
                 self.report(write.key, None)
+            if verdict.merged and self.tool:
+                self.tool.remark(merged_remark(engine, write.over))
+            if engine.open_refusals or (change.basis and change.basis.repair):
+                self.follow_up(write, change.basis)
         if purge or engine.policy.purge_on_forget:
             gone = {key: head.version for key, head in after.items() if not head.payload.exists}
             if any(gone.values()) or (purge and gone):
                 self._purge(gone)
         return after
+
+    def follow_up(self, write: Write, basis: Seen | None) -> None:
+        """After a write: settle its writer's refusals, and tell of a change that it left out."""
+        engine, told = self.engine, basis.repair if basis else None
+        if told:  # It may have been refused in another process, or in another run.
+            engine.open_refusals.add(self.author, write.key, told.refusal)
+        lacks_own, resent = engine.open_refusals.wrote(self.author, write)
+        if lacks_own and self.tool:
+            self.tool.remark(lacking_remark(engine, write.key, lacks_own))
+        if resent:
+            lost = (resent.current_version, resent.rested_on)
+        elif told and told.warned and write.changes and undoes_peers(engine, told, write):
+            lost = (told.over, told.since)
+        else:
+            return
+        engine.ledger.trace.add(event("overrode", self.author, write.key, *lost, by=write.version))
 
     def _purge(self, tombstones: Mapping[str, int]) -> None:
         try:
@@ -145,7 +184,8 @@ class Writer:
             (change,) = changes
             head = self.engine.ledger.last_known(change.key)
             plain = change.op == "write" and change.expected is None and not change.behind
-            if plain and head and change.basis and change.basis.version == head.version:
+            basis = change.basis
+            if plain and head and basis and basis.version == head.version and not basis.repair:
                 unleased = change.lease is None and head.lease is None
                 if unleased and not head.expired and change.payload.digest != head.payload.digest:
                     return {head.key: head}
@@ -159,21 +199,22 @@ class Writer:
         heads: Mapping[str, Head],
     ) -> list[_Judged]:
         """Raises the first `Conflict`, with all the values kept."""
-        judged, conflict = [], None
+        judged, conflict, repair = [], None, None
         for change in changes:
             head = heads[change.key]
             verdict = judge(self.engine, change, head)
             judged.append(_Judged(change, verdict, _write(change, verdict, head)))
-            conflict = conflict or verdict.conflict
+            if conflict is None:
+                conflict, repair = verdict.conflict, verdict.repair
         for key, count in self.fences.counts(heads).items():
             if count != begun.get(key, 0):
                 why = "was reacquired after this write began. Start again from the fresh value."
-                conflict = fenced(self.engine, heads[key], why)
+                conflict, repair = fenced(self.engine, heads[key], why), None
                 break
         if conflict is None and (conditions.reads or conditions.listings):
             conflict = self._unmet(conditions, heads)
         if conflict is not None:
-            self.refuse(conflict, [one.write for one in judged])
+            self.refuse(conflict, [one.write for one in judged], repair)
         return judged
 
     def _unmet(self, conditions: Conditions, heads: Mapping[str, Head]) -> Conflict | None:
@@ -201,16 +242,20 @@ class Writer:
         commit = Commit(self.author, writes, conditions.reads, conditions.listings, leases, events)
         return self.engine.keyspace.commit(commit)
 
-    def object_to(self, conflict: Conflict, writes: Sequence[Write] = ()) -> None:
+    def object_to(
+        self, conflict: Conflict, writes: Sequence[Write] = (), repair: Repair | None = None
+    ) -> None:
         """`refuse`, unless the core only observes: then trace it, and let the caller go on."""
         if not self.engine.policy.observe_only:
-            self.refuse(conflict, writes)
+            self.refuse(conflict, writes, repair)
         versions = (conflict.current_version, conflict.seen_version)
         self.engine.ledger.trace.add(
             event("would-refuse", self.author, conflict.key, *versions, code=conflict.code)
         )
 
-    def refuse(self, conflict: Conflict, writes: Sequence[Write] = ()) -> NoReturn:
+    def refuse(
+        self, conflict: Conflict, writes: Sequence[Write] = (), repair: Repair | None = None
+    ) -> NoReturn:
         """Keep the values, then log, trace and raise the refusal."""
         ledger, key = self.engine.ledger, conflict.key
         seen, current = conflict.seen_version, conflict.current_version
@@ -220,12 +265,18 @@ class Writer:
         )
         if self.report:
             self.report(key, conflict)
-        if writes:
-            ledger.refusals.keep(self.author, conflict.code, writes)
+        ids = ledger.refusals.keep(self.author, conflict.code, writes) if writes else []
+        for id_, write in zip(ids, writes, strict=True):
+            self.engine.open_refusals.add(self.author, write.key, id_)
+            if repair and write.key == key:
+                repair = repair._replace(refusal=id_)
+        if repair and repair.offered:
+            counted = peers_counted(self.engine, key, repair)
+            self.observations.offer(key, repair, conflict._offer if counted else None)
         ledger.trace.add(event("refusal", self.author, key, current, seen, code=conflict.code))
         ledger.trace.flush()
         if current is not None:
-            self.observations.refused(key, current)
+            self.observations.refused(key, current, repair)
         raise conflict
 
 
@@ -251,8 +302,9 @@ def _write(change: Change, verdict: Verdict, head: Head) -> Write:
     if change.derive is not None:
         standing = head.standing if change.standing == CURRENT else change.standing
         return Write(head, verdict.payload, change.op, head.version, head.ttl, standing=standing)
-    seen = change.behind or change.basis
-    rested_on = change.expected if change.expected is not None else seen.version if seen else None
+    seen = None if verdict.upsert else change.behind or change.basis
+    known = (change.expected, verdict.rested_on, seen.version if seen else None)
+    rested_on = next((version for version in known if version is not None), None)
     ttl = head.ttl if change.op == SUPERSEDE else change.ttl
     return Write(head, verdict.payload, change.op, rested_on, ttl, standing=change.standing)
 

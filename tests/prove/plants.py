@@ -95,7 +95,7 @@ def let_a_twin_thread_vouch(_, observations, key):
 
 
 @_plant("views.observations.Observations.refused", "keys: bare retry")
-def count_a_refusal_as_a_read(_, observations, key, current):
+def count_a_refusal_as_a_read(_, observations, key, current, repair):
     observations.read({key: current})
 
 

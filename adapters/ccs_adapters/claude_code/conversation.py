@@ -9,7 +9,7 @@ from ccs_core.ledger.trace import event
 from ccs_core.protocol.diff import diff
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import EXTERNAL, Version
-from ccs_core.protocol.seen import Seen, after_read
+from ccs_core.protocol.seen import Repair, Seen, after_read
 from ccs_core.protocol.values import ABSENT, Payload, encode
 from ccs_core.protocol.wording import NOTICE, quote, quoted_block
 from ccs_core.sources.in_place import check_write, record_write
@@ -19,6 +19,13 @@ from ccs_core.views.writer import Writer
 
 _LEASE_SECONDS = 30
 _BATCHES = "batches"
+
+
+class _ModelObservations(Observations):
+    def refused(self, key: str, current: int, repair: Repair | None = None) -> None:
+        super().refused(key, current)
+        if repair and (seen := self.newest(key)):
+            self._set({key: seen._replace(repair=repair)})
 
 
 class Conversation:
@@ -46,14 +53,16 @@ class Conversation:
                 self._read(key, head.version, miss=True)
             return
         with self._ledger.locks.hold([key]):
-            head, writer = self._engine.keyspace.head(key), self._writer()
+            head, writer = self._engine.keyspace.head(key), self._writer(call)
             if head.unfinished:
                 raise InvalidInput(f"An interrupted write of {call.path} can't be finished yet.")
             seen = writer.observations.basis(key)
-            basis = (seen and self._ledger.payload(key, seen.version)) or head.payload
+            read = None if _may_repair(seen, head.version) else seen
+            basis = (read and self._ledger.payload(key, read.version)) or head.payload
             op, content = call.proposal(basis.plain())
             # An edit of a file that was never read rests on nothing that could be out of date.
             change = writer.change(key, op, content, force=call.use == "edit" and seen is None)
+            change.asked = change.asked._replace(rereads=call.use == "edit")
             # No lock outlives this process, so a lease keeps peers off until the tool has run.
             self._note({key: Seen(head.version, wrote=True)})
             other = self._ledger.leases.take(key, self._token, writer.author.name, _LEASE_SECONDS)
@@ -67,14 +76,15 @@ class Conversation:
                 self._keep(writer, key)
 
     def after(self, key: str, call: FileCall) -> str | None:
-        """Record what the call did. Returns words for the model if it replaced a peer's change."""
+        """Record what the call did. Returns words for the model if it left out a change."""
         begun = self._notes.get(key)
         try:
             if call.use == "read":
                 self._read(key, (begun or self._engine.keyspace.head(key)).version)
                 return None
             with self._ledger.locks.hold([key]):
-                return self._record(key, call, begun.version if begun else None)
+                warning = self._record(key, call, begun.version if begun else None)
+            return "\n".join(filter(None, [warning, *self._agent.remarks.take()])) or None
         finally:
             self._end_call(key)
 
@@ -93,7 +103,7 @@ class Conversation:
         self._ledger.trace.add(event("read", self._agent.author, key, version, None, **detail))
 
     def _record(self, key: str, call: FileCall, begun: int | None) -> str | None:
-        head, writer = self._ledger.head(key), self._writer()
+        head, writer = self._ledger.head(key), self._writer(call)
         begun = head.version if begun is None else begun
         found = self._engine.keyspace.load(key)
         meant = call.result((self._ledger.payload(key, begun) or ABSENT).plain())
@@ -109,7 +119,8 @@ class Conversation:
             previous = peers[-1].version if peers else begun
             writer.observations.wrote(key, previous, early.version, whole=whole and not peers)
         elif not peers:  # If a formatter or the user changed it further, that is the next version.
-            record_write(writer, head, mine, whole=whole)
+            repaired = _may_repair(writer.observations.basis(key), head.version)
+            record_write(writer, head, mine, whole=whole or repaired)
         elif not head.unfinished:
             record_write(writer, head, found, whole=False)
         self._engine.keyspace.head(key)
@@ -128,16 +139,20 @@ class Conversation:
             "the history). Read the file again and put the change back."
         ) + quoted_block("The change", changes)
 
-    def _writer(self) -> Writer:
-        observations = Observations(self._turns.starting_point())
-        return Writer(self._engine, self._agent.author, observations)
+    def _writer(self, call: FileCall) -> Writer:
+        observations = _ModelObservations(self._turns.starting_point())
+        tool = self._agent.tool_call(call.tool, None, call.inputs)
+        return Writer(self._engine, self._agent.author, observations, tool=tool)
 
     def _keep(self, writer: Writer, key: str) -> None:
         """At once: Claude Code runs a batch's writes in order, and each may build on the last."""
         seen = writer.observations.newest(key)
         if seen is None or seen == self._turns.shown.get(key):
             return
-        waiting = self._turns.pending.get(key)
+        waiting, shown = self._turns.pending.get(key), self._turns.shown.get(key)
+        if _BATCHES in self._notes and shown and seen.repair not in (None, shown.repair):
+            self._turns.collect({key: seen})  # The model hears of a refusal when the batch ends.
+            return
         self._turns.show({key: seen})
         if waiting and waiting.version > seen.version:
             self._turns.collect({key: waiting})
@@ -151,6 +166,11 @@ class Conversation:
     def _note(self, changes: dict[str, Seen | None]) -> None:
         self._ledger.saved_views.save(self._session, self._notes_name, changes)
         self._notes = {k: v for k, v in (self._notes | changes).items() if v is not None}
+
+
+def _may_repair(seen: Seen | None, version: int) -> bool:
+    """Whether a refusal has shown the model how its change goes into this version."""
+    return bool(seen and seen.repair and seen.repair.offered and seen.repair.over == version)
 
 
 def _same_text(meant: Payload, found: Payload) -> bool:

@@ -21,6 +21,7 @@ class FileCall(NamedTuple):
     use: Literal["read", "write", "edit"]
     path: Path
     inputs: Mapping[str, Any]
+    tool: str
 
     def result(self, before: object) -> str | None:
         """What the file will hold if it held `before`, or None if there is no telling."""
@@ -50,5 +51,5 @@ def file_call(event: object, cwd: Path) -> FileCall | None:
             "tool_name": str(tool),
             "tool_input": {"file_path": str(path)} | {"notebook_path": str(path)} as inputs,
         } if tool in USES and path:
-            return FileCall(USES[tool], (cwd / os.path.expanduser(path)).absolute(), inputs)
+            return FileCall(USES[tool], (cwd / os.path.expanduser(path)).absolute(), inputs, tool)
     return None

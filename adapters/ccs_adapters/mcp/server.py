@@ -15,8 +15,8 @@ from ccs_core.sources.volume import files_of
 
 _INSTRUCTIONS = (
     "Memory files that other agents and people edit too. Paths start from the memory's folder. "
-    "Read a file before you replace it. If a write is refused, read the file again and redo your "
-    "change on what it holds now."
+    "Read a file before you replace it. If a write is refused, do what the refusal says, so "
+    "that your change and the other one are both kept."
 )
 _WRITERS = {"memory_write", "memory_append", "memory_edit", "memory_forget"}
 

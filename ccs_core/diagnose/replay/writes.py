@@ -39,7 +39,7 @@ class Attempt(NamedTuple):
 class _Quiet(Writer):
     """A refusal in a replay is no news for the user's log."""
 
-    def refuse(self, conflict: Conflict, writes: Sequence[Any] = ()) -> Any:
+    def refuse(self, conflict: Conflict, writes: Sequence[Any] = (), repair: Any = None) -> Any:
         if writes:
             self.engine.ledger.refusals.keep(self.author, conflict.code, writes)
         raise conflict

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 
+from ccs_core.diagnose.events import Component
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
@@ -14,6 +15,11 @@ _ENFORCE = "Turn observe_only off: the guard then refuses this, and has the agen
 _UNFORCE = "Drop force=True, or use update(), append() or edit(), which build on the current value."
 _WRAP = "Have whatever wrote there go through the wrapped store, or read again before it writes."
 
+_AT_FAULT: dict[str, Component] = {
+    "external": "environment",
+    "overwrote": "tool",
+    "overrode": "model",
+}
 _COMPARED_PER_KEY = 100
 
 
@@ -35,6 +41,7 @@ class Writes(Rule):
             "expire": self._note,
             "external": self._external,
             "overwrote": self._overwrote,
+            "overrode": self._overwrote,
             "would-refuse": self._would_refuse,
             "failed-save": self._failed_save,
             "lost-under-tombstone": self._lost_under_tombstone,
@@ -166,7 +173,7 @@ class Writes(Rule):
     def _judge_overwrite(self, event: Event, base: int, lost: int, peer: str) -> None:
         key = event.key or ""
         latest = max(self._latest.get(key, (0,))[0], event.version or 0)
-        after = latest if event.kind == "overwrote" else event.version or 0
+        after = latest if event.kind in ("overwrote", "overrode") else event.version or 0
         was, theirs, mine, now = (self._lines(key, v) for v in (base, lost, after, latest))
         gone: list[str] = []
         if was is None or theirs is None or mine is None or now is None:
@@ -180,10 +187,11 @@ class Writes(Rule):
         else:
             return
         name = shlex.quote(key)
+        knew = "had been told of it" if event.kind == "overrode" else "had not seen it"
         finding = Finding(
             kind="lost-update",
-            component={"external": "environment", "overwrote": "tool"}.get(event.kind, "memory"),  # type: ignore[arg-type]
-            summary=f"A change to {quote(key)} was overwritten by a writer that had not seen it.",
+            component=_AT_FAULT.get(event.kind, "memory"),
+            summary=f"A change to {quote(key)} was overwritten by a writer that {knew}.",
             evidence=(
                 f"Version {lost}, by {peer}, was overwritten by {quote(event.agent)}, who had "
                 f"started from version {base}. {how}",

@@ -1,4 +1,4 @@
-"""Merging a JSON file by field, in the layout that it has."""
+"""Merging JSON that is kept as text, such as a file, by field, in the layout that it has."""
 
 import json
 import re
@@ -9,11 +9,20 @@ from ccs_core.protocol.merge import Unmergeable, merge
 from ccs_core.protocol.values import canonical
 
 
-def merge_json_text(base: str | None, theirs: str, mine: str) -> str:
+def is_json(value: object) -> bool:
+    """Whether it is text that spells a JSON object or array."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value) is not None
+    return False
+
+
+def merge_json_text(base: str | None, theirs: str, mine: str, *, close: bool = False) -> str:
     """Raises `Unmergeable`, or `ValueError` for text that would not survive being parsed."""
-    merged = merge(_parse(base) if base and base.strip() else None, _parse(theirs), _parse(mine))
+    was = _parse(base) if base and base.strip() else None
+    merged = merge(was, _parse(theirs), _parse(mine), close=close)
     with suppress(Unmergeable, ValueError):
-        by_line: str = merge(base, theirs, mine)
+        by_line: str = merge(base, theirs, mine, close=close)
         if canonical(_parse(by_line)) == canonical(merged):
             return by_line  # It disturbs nobody's layout.
     indent = re.search(r"\n([ \t]*)\S", theirs)

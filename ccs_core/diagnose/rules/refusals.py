@@ -1,0 +1,44 @@
+"""Refusals that ended in a loss: the refused change never reached memory."""
+
+from ccs_core.diagnose.evidence import Evidence
+from ccs_core.diagnose.findings import Finding
+from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
+from ccs_core.protocol.records import Event
+from ccs_core.protocol.wording import clip, quote
+from ccs_core.views.unsaved import SETTLED, change_of, unsaved, way_back
+
+
+class Refusals(Rule):
+    def __init__(self, evidence: Evidence, settings: Settings) -> None:
+        super().__init__(evidence, settings)
+        self._settled: set[object] = set()
+
+    def handlers(self) -> Handlers:
+        return {SETTLED: self._note}
+
+    def _note(self, event: Event) -> None:
+        self._settled.add(event.detail.get("refusal"))
+
+    def conclude(self) -> None:
+        evidence = self.evidence
+        for write in unsaved(evidence, evidence.refused_writes(skip=self._settled)):
+            if write.code == "source_failed":
+                continue  # That is a failed-save.
+            found = evidence.payload(write.key, write.current_version)
+            missing = change_of(evidence, write).lacking(found).missing if found else []
+            finding = Finding(
+                kind="unsaved-write",
+                component="model",
+                summary=f"A refused change to {quote(write.key)} never reached memory.",
+                evidence=(
+                    f"A write by {quote(write.author.name)} was refused at version "
+                    f"{write.current_version} ({write.code}), and no later version has its change.",
+                ),
+                fix=way_back(write),
+                at=write.at,
+                key=write.key,
+                agent=write.author.name,
+                quotes=tuple(clip(str(one), 200) for one in missing[:SHOWN]),
+                details={"refusal": write.id},
+            )
+            self.report(finding, write.id)

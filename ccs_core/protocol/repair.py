@@ -1,0 +1,57 @@
+"""A refusal's repair: the value that keeps both changes, and whether a later write is that repair.
+
+Ana read "milk". Bob made it "milk, eggs". Ana's "milk, tea" is refused, and the repair is
+"milk, eggs, tea". Her next write passes with no read if it keeps Bob's "eggs".
+"""
+
+from typing import Any
+
+from ccs_core.protocol.changes import Delta, Lack
+from ccs_core.protocol.json_text import is_json, merge_json_text
+from ccs_core.protocol.merge import Unmergeable, merge
+from ccs_core.protocol.statements import clauses, is_comparable
+from ccs_core.protocol.values import Payload
+
+_MAY_DROP = 2
+
+
+def propose(base: Payload, theirs: Payload, mine: Payload) -> Any:
+    """The plain value that holds both changes. Raises `Unmergeable`."""
+    sides = (base, theirs, mine)
+    if mine.kind != theirs.kind or not mine.exists or not all(map(is_comparable, sides)):
+        raise Unmergeable
+    was, their, my = (side.plain() for side in sides)
+    if not (is_json(their) and is_json(my)):
+        return merge(was, their, my, close=True)
+    try:
+        return merge_json_text(was, their, my, close=True)
+    except (ValueError, AttributeError) as error:
+        raise Unmergeable from error
+
+
+def is_repair(seen: Payload, theirs: Payload, refused: Payload, write: Payload) -> bool:
+    """Whether `write` may go over `theirs`, which its writer knows only from the refusal.
+
+    It must hold the peers' change to the letter, and most of what neither side touched: a model
+    that was given an edit may send just that edit as the whole value.
+    """
+    if write.digest == refused.digest or not write.exists or not is_comparable(write):
+        return False
+    peers, value = Delta(seen, theirs), clauses(write)
+    if not peers or peers.lacking_exactly(value):  # A change of layout can't be checked like this.
+        return False
+    untouched = peers.after & clauses(refused)
+    return (untouched - value).total() <= max(_MAY_DROP, untouched.total() // 2)
+
+
+def dropped(
+    seen: Payload, theirs: Payload, head: Payload, refused: Payload, write: Payload
+) -> Lack:
+    """What `write` would undo of the peers' change, as far as `head` still holds that change."""
+    if not all(map(is_comparable, (seen, theirs, head, refused, write))):
+        return Lack([], [])
+    peers, own = Delta(seen, theirs), Delta(seen, refused)
+    after, before = peers.lacking(clauses(write), own), peers.lacking_exactly(clauses(head))
+    return Lack(
+        *([one for one in now if one not in then] for now, then in zip(after, before, strict=True))
+    )
