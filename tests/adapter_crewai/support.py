@@ -1,5 +1,6 @@
 """Real agents and memories with scripted models, and ways to force an order on them."""
 
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -54,6 +55,13 @@ def supersede(new, shown):
     )
 
 
+def merge_or_supersede(new, shown):
+    """A planner that drops nothing: it supersedes only records whose words the new text has."""
+    same = [old for old in shown.values() if scripted.topic(old) == scripted.topic(new)]
+    has_all = set(" ".join(same).split()) <= set(new.split())
+    return (supersede if has_all else merge)(new, shown)
+
+
 def interrupted(plan, meanwhile):
     """A planner during whose first answer something else happens."""
     pending = [meanwhile]
@@ -64,6 +72,52 @@ def interrupted(plan, meanwhile):
         return plan(new, shown)
 
     return slow
+
+
+class DictStorage:
+    """A backend of the user's own. Like LanceDB, it compares scopes as text."""
+
+    def __init__(self):
+        self.rows = {}
+
+    def contents(self):
+        return sorted(record.content for record in self._under(None))
+
+    def _under(self, scope):
+        return [row for row in list(self.rows.values()) if row.scope.startswith(scope or "")]
+
+    def save(self, records):
+        self.rows.update({record.id: record for record in records})
+
+    def update(self, record):
+        self.save([record])
+
+    def get_record(self, record_id):
+        return self.rows.get(record_id)
+
+    def list_records(self, scope_prefix=None, limit=200, offset=0):
+        return self._under(scope_prefix)[offset : offset + limit]
+
+    def search(self, query_embedding, scope_prefix=None, limit=10, **_):
+        rows = self._under(scope_prefix)
+        scores = [1 - math.dist(query_embedding, row.embedding) ** 2 / 2 for row in rows]
+        return sorted(zip(rows, scores, strict=True), key=lambda hit: -hit[1])[:limit]
+
+    def delete(self, scope_prefix=None, record_ids=None, **_):
+        ids = record_ids or [row.id for row in self._under(scope_prefix)]
+        return len([self.rows.pop(id_) for id_ in ids if id_ in self.rows])
+
+    def reset(self, scope_prefix=None):
+        self.delete(scope_prefix)
+
+    def count(self, scope_prefix=None):
+        return len(self._under(scope_prefix))
+
+    def list_scopes(self, parent="/"):
+        return []
+
+    def list_categories(self, scope_prefix=None):
+        return {}
 
 
 class HeldEmbedder:

@@ -5,6 +5,7 @@ import json
 import sys
 import threading
 import warnings
+from contextlib import suppress
 
 import pytest
 from crewai import Crew, Flow, Process
@@ -264,7 +265,7 @@ def test_a_notice_survives_the_summary_that_it_provoked(tmp_path):
     core.agent("seed").write("plan", "A\n")
     peer = lambda: core.agent("bob").append("plan", "B\n")  # noqa: E731
     model = Model(READ, peer, call("memory_list"), write("A\nB\nC\n"))
-    model.llm.window = 5
+    model.llm.window = 4
     coherent(crew(agent("ana", model, tools=memory_tools())), core=core).kickoff()
     after_summary = model.prompts[2]
     assert "Some work was done." in after_summary[1]
@@ -456,3 +457,74 @@ def test_the_forced_final_answer_gets_its_notice_too(core):
     coherent(crew(agent("ana", model, tools=memory_tools(), max_iter=2)), core=core).kickoff()
     assert "final answer" in model.prompts[2][-2].lower()
     assert model.prompts[2][-1].startswith(NOTICE)
+
+
+@pytest.mark.parametrize(
+    "shape", ["kickoff", "akickoff", "agent", "only_the_memory", "crew_in_a_flow"]
+)
+def test_merging_can_be_asked_of_any_target(core, shape):
+    memory = open_memory()
+    record = memory.remember("Budget\nrent")
+    core.agent("seed").write("plan", "A\n")
+
+    def bob_changes_both():
+        core.agent("bob").write("plan", "A\nB\n")
+        coherent(open_memory(), core=core).update(record.id, content="Budget\nrent\nfood")
+
+    model = Model(READ, bob_changes_both, write("A\nC\n"), save("Budget\nrent\ntea"))
+    ana = agent("ana", model, tools=memory_tools(core))
+    SHAPES[shape](lambda it: coherent(it, core=core, on_stale_write="merge"), ana, memory, True)
+    assert ["was merged with theirs" in model.heard(turn) for turn in (2, 3)] == [True, True]
+    assert (core.history("plan")[-1].value, stored()) == ("A\nB\nC\n", ["Budget\nrent\nfood\ntea"])
+    assert core.refused() == []
+
+
+@pytest.mark.parametrize("merges", [False, True])
+def test_a_flows_own_write_is_merged_or_logged_as_unsaved(core, caplog, merges):
+    def work():
+        view = core.current()
+        view.write("plan", "A\n")
+        core.agent("bob").append("plan", "B\n")
+        with suppress(StaleView):
+            view.write("plan", "A\nC\n")
+
+    choice = "merge" if merges else "raise"
+    coherent(flow_of(work, open_memory()), core=core, on_stale_write=choice).kickoff()
+    assert core.history("plan")[-1].value == ("A\nB\nC\n" if merges else "A\nB\n")
+    assert caplog.text.count("Unsaved: a change by 'Work'") == len(core.unsaved()) == (not merges)
+
+
+@pytest.mark.parametrize("repairs", [False, True])
+@pytest.mark.parametrize("shape", ["kickoff", "akickoff"])
+def test_a_users_tool_is_repaired_in_one_call_or_logged_once(core, caplog, native, shape, repairs):
+    @tool
+    def store(text: str) -> str:
+        """Store the plan."""
+        return core.current().write("plan", text).value
+
+    core.agent("seed").write("plan", "A\n")
+    steps = [READ, lambda: core.agent("bob").append("plan", "B\n"), call("store", text="A\nC\n")]
+    model = Model(*steps, *[call("store", text="A\nB\nC\n")] * repairs, native=native)
+    ana = agent("ana", model, tools=[*memory_tools(), store])
+    SHAPES[shape](lambda it: coherent(it, core=core), ana, False, native)
+    assert 'call store again with this as "text"' in model.heard(2)
+    assert core.history("plan")[-1].value == "A\nB\n" + "C\n" * repairs
+    assert caplog.text.count("Unsaved: a change by 'ana'") == len(core.unsaved()) == (not repairs)
+
+
+def test_a_remark_is_no_part_of_a_tools_final_answer(core):
+    @tool(result_as_answer=True)
+    def publish(text: str) -> str:
+        """Publish the plan."""
+        return core.current().write("plan", text).value
+
+    core.agent("seed").write("plan", "A\n")
+    model = Model(
+        READ, lambda: core.agent("bob").append("plan", "B\n"), call("publish", text="A\nC\n")
+    )
+    team = crew(agent("ana", model, tools=[*memory_tools(), publish]))
+    assert coherent(team, core=core, on_stale_write="merge").kickoff().raw.split() == [
+        "A",
+        "B",
+        "C",
+    ]

@@ -54,6 +54,30 @@ def test_a_notice_and_a_refusal_are_valid_messages(tmp_path, api, strategy):
     assert NOTICE in str(wire.requests[3].messages[-1])
 
 
+@pytest.mark.parametrize("api", APIS)
+def test_a_pin_and_a_notice_stay_where_they_were_sent(core, api):
+    core.agent("seed").write("plan", "A\n")
+    core.agent("seed").write("rule", "Never deploy on a Friday.")
+    core.pin("rule", always=True)
+    listing = [Reply(calls=[Call("memory_list", {"prefix": prefix})]) for prefix in "pr"]
+    replies = iter([Reply(calls=[READ]), *listing, Reply("Done.")])
+
+    def script(request):
+        if len(wire.requests) == 2:
+            core.agent("bob").append("plan", "B\n")
+        return next(replies)
+
+    with WireServer(script) as wire:
+        llm = client(api, wire, api_key="unused")
+        vars(llm)["get_input_tokens_count"] = lambda *_, **__: 0
+        assert (
+            coherent(crew(agent("ana", llm, tools=memory_tools())), core=core).kickoff().raw
+            == "Done."
+        )
+    assert [request.text.count("on a Friday") for request in wire.requests] == [1, 1, 1, 1]
+    assert [request.text.count('"plan" changed') for request in wire.requests] == [0, 0, 1, 1]
+
+
 def test_a_crew_restored_from_a_checkpoint_is_guarded(core, monkeypatch):
     with WireServer(lambda request: "Done.") as wire:
         monkeypatch.setenv("OPENAI_API_KEY", "unused")

@@ -85,12 +85,13 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
     earlier = runs.own_guard(target)
     guard = earlier if earlier and not options else Guard(**options)
     for memory in memories:
-        store = guard_memory(memory, guard, name)
-        require_same_ledger(store, guard)
-        if name not in (None, store.records.name):
+        require_same_ledger(memory, guard)
+        if (store := store_of(memory)) and name not in (None, store.records.name):
             raise InvalidInput(f"This memory is already guarded as {store.records.name!r}.")
+    for memory in memories:
+        store = guard_memory(memory, guard, name)
         if is_memory and options:
-            store.guard = runs.combined(store.guard, guard) or guard
+            store.set_guard(store.guard.combined(guard))
     if not is_memory:
         runs.attach(target, runs.combined(earlier, guard) or guard)
     for agent in seams.members(target) if isinstance(target, Crew) else ():
@@ -108,7 +109,7 @@ def memory_tools(core: CoherenceAdapterCore | None = None, *, prefix: str = "") 
 
 
 def unsaved(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[Unsaved]:
-    """The background saves, by any process, that failed or have not finished. Oldest first."""
+    """The saves, by any process, that failed, were refused or have not finished. Oldest first."""
     return [
         Unsaved(save.contents, save.agent, save.error)
         for _, store in _stores(target)
@@ -117,7 +118,10 @@ def unsaved(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[Unsaved]:
 
 
 def retry_saves(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[MemoryRecord]:
-    """Save what `unsaved` lists, and return the records. One that fails again stays, and raises."""
+    """Save what `unsaved` lists, and return the records.
+
+    One that is refused again stays. So does one that fails again, and its error is raised.
+    """
     return [record for memory, store in _stores(target) for record in saves.retry(memory, store)]
 
 

@@ -14,6 +14,8 @@ from ccs_adapters.crewai import seams
 
 Vector = Sequence[float]
 
+_PAGE = 200
+
 
 def within(scope: str, parent: str | None) -> bool:
     """By whole path segments, with or without the leading slash."""
@@ -21,7 +23,17 @@ def within(scope: str, parent: str | None) -> bool:
 
 
 def as_json(value: Any) -> Any:
-    return json.loads(json.dumps(value, default=str), parse_constant=str)
+    """A value with no JSON form comes back as it is, and the ledger goes by its hash."""
+    try:
+        return json.loads(json.dumps(value, default=_as_text), parse_constant=str)
+    except (TypeError, ValueError, RecursionError):
+        return value
+
+
+def _as_text(value: object) -> str:
+    if " at 0x" in (text := str(value)):  # An address, which differs from copy to copy.
+        raise TypeError
+    return text
 
 
 @dataclass(frozen=True)
@@ -81,8 +93,24 @@ class Backend:
         return [record for id_ in ids if (record := self.call("get_record", id_))]
 
     def scan(self, scope: str | None, limit: int | None = None) -> list[MemoryRecord]:
-        limit = limit or self.call("count") + 1000
-        return list(self.call("list_records", scope_prefix=scope, limit=limit))
+        """Page by page. A short page is not the last, since a storage may cap their size."""
+        found: dict[str, MemoryRecord] = {}
+        # Qdrant Edge reads all its records for each page.
+        size = limit or (self.call("count") + _PAGE if seams.location(self.storage) else _PAGE)
+        offset = 0
+        while limit is None or len(found) < limit:
+            page = self.call("list_records", scope_prefix=scope, limit=size, offset=offset)
+            known, offset = len(found), offset + len(page)
+            found.update((record.id, record) for record in page)
+            if len(found) == known:
+                if len(page) < size:
+                    break
+                size *= 2  # The same full page again: this storage ignores `offset`.
+        return list(found.values())[:limit]
+
+    def ends_after(self, scope: str | None, count: int) -> bool:
+        """Whether a listing that gave fewer records than it was asked for gave them all."""
+        return bool(seams.location(self.storage)) or len(self.scan(scope, count + 1)) <= count
 
     def replace(self, record: MemoryRecord) -> None:
         self.call("update", record)

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC
 from typing import NamedTuple
 
 from crewai.memory.types import MemoryRecord
@@ -15,12 +14,13 @@ from ccs_adapters.crewai.backends import Vector, within
 from ccs_adapters.crewai.journal import Save
 from ccs_adapters.crewai.plans import Plan
 from ccs_adapters.crewai.records import value_of
+from ccs_adapters.crewai.stale import Predecessor, Refused, StaleRecall, Step
 from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import Conflict, StaleView
 from ccs_core.ledger.model import Head, Write
-from ccs_core.protocol.records import EXTERNAL
+from ccs_core.protocol.seen import Repair
 from ccs_core.protocol.wording import REFUSED, quote
-from ccs_core.views.judge import judge, stale
+from ccs_core.views.stale import stale
 
 COMPARED = 256
 """How many forgotten facts are embedded for one save. Any more are matched by their text only."""
@@ -29,6 +29,16 @@ COMPARED = 256
 class Objection(NamedTuple):
     conflict: Conflict
     kept: list[Write]
+    retryable: bool = False
+    """False for a forgotten or outdated fact, which no retry should save."""
+    repair: Repair | None = None
+    """What a model that is told of the refusal is to remember."""
+
+
+class _Moved(NamedTuple):
+    seen: int
+    successor: str | None
+    """The id of the record that holds the fact now; None if it was forgotten."""
 
 
 @dataclass(frozen=True)
@@ -50,14 +60,27 @@ def normalised(text: str) -> str:
 class Checks:
     """Made before the storage's lock is taken, since it may call the embedder."""
 
-    def __init__(self, memory: Memory, store: Store, caller: Caller, save: Save) -> None:
+    def __init__(
+        self,
+        memory: Memory,
+        store: Store,
+        caller: Caller,
+        save: Save,
+        *,
+        has_model: bool,
+        heard: frozenset[Step],
+    ) -> None:
         self._store, self._caller, self._save = store, caller, save
         self._records = store.records
         self._threshold = memory.consolidation_threshold
         self._root = memory.root_scope
         self._news = self._look()
         forgets, moved = self._news
+        self._predecessors = dict(self._find_predecessors(moved))
         self._formers = list(self._find_formers(forgets, moved))
+        self._recall = StaleRecall(
+            store, caller, save.automatic, has_model, heard, self._predecessors
+        )
         self._later = [entry for entry in forgets if entry.number > save.asked_after]
         texts = list(dict.fromkeys(f.record.content for f in self._formers if f.by_meaning))
         texts = texts[:COMPARED]
@@ -66,19 +89,19 @@ class Checks:
     def outdated(self) -> bool:
         return self._look() != self._news
 
-    def _look(self) -> tuple[list[forgetting.Forget], dict[str, tuple[int, bool]]]:
+    def _look(self) -> tuple[list[forgetting.Forget], dict[str, _Moved]]:
         seen = self._store.seen_by(self._caller)
         moved = {
-            id_: (seen[id_], head.payload.exists)
+            id_: _Moved(seen[id_], self._records.successor(head))
             for id_, head in self._records.heads(seen).items()
             if head.version != seen[id_]
         }
         return forgetting.since(self._store, self._save.begun_after), moved
 
     def _find_formers(
-        self, forgets: Sequence[forgetting.Forget], moved: dict[str, tuple[int, bool]]
+        self, forgets: Sequence[forgetting.Forget], moved: dict[str, _Moved]
     ) -> Iterator[_Former]:
-        found = [(id_, version, not exists) for id_, (version, exists) in moved.items()]
+        found = [(id_, seen, successor is None) for id_, (seen, successor) in moved.items()]
         # A caller that is still waiting may as well have spoken just after the forget.
         queued = self._save.key is not None
         for entry in reversed(forgets):
@@ -87,6 +110,12 @@ class Checks:
             record = self._records.earlier(id_, version)
             if record is not None and self._same_subject(record):
                 yield _Former(record, version, by_meaning)
+
+    def _find_predecessors(self, moved: dict[str, _Moved]) -> Iterator[tuple[str, Predecessor]]:
+        for id_, (seen, successor) in moved.items():
+            if successor and successor != id_ and (record := self._records.earlier(id_, seen)):
+                key = self._records.key(id_)
+                yield successor, Predecessor(record.content, (key, seen, seen + 1))
 
     def _same_subject(self, record: MemoryRecord) -> bool:
         """The same words about another user, by their scope or their source, are another fact."""
@@ -99,36 +128,13 @@ class Checks:
         own = f"{(self._save.options['root_scope'] or '').rstrip('/')}/{own}"
         return within(scope, own) or within(own, scope)
 
-    def objection(self, plan: Plan, heads: dict[str, Head]) -> Objection | None:
-        """`heads` has the head of each record that the plan writes or relies on."""
-        return self._stale(plan, heads) or self._brought_back(plan, heads)
-
-    def _stale(self, plan: Plan, heads: dict[str, Head]) -> Objection | None:
-        engine, writer = self._records.engine, self._caller.writer
-        for id_, new in plan.replaced.items():
-            head = heads[id_]
-            conflict = judge(engine, self._records.change(writer, id_, new), head).conflict
-            if conflict is None and self._was_absent(plan.relies_on[id_], head):
-                conflict = stale(engine, 0, head)
-            if conflict is not None:
-                return self._object(conflict, plan, head)
-        if not plan.writes and plan.result and not self._save.automatic:
-            # "Already there" is how the second of two equal increments looks to the planner.
-            head = heads[plan.result.id]
-            seen = self._caller.seen(head.key)
-            if seen and seen.version != head.version:
-                return self._object(stale(engine, seen.version, head), plan, head)
-        return None
-
-    def _was_absent(self, record: MemoryRecord, head: Head) -> bool:
-        """The agent searched where this record now is, before it was written."""
-        if self._save.automatic or record.private or self._caller.seen(head.key):
-            return False
-        return any(
-            search.at <= _written_at(record, head)
-            and self._store.would_find(search, record.scope, record.embedding)
-            for search in list(self._caller.recollection.searches)
-        )
+    def review(self, plan: Plan, heads: dict[str, Head]) -> Plan | Objection:
+        """The plan to commit, if any. `heads` has each record that it writes or relies on."""
+        outcome = self._recall.resolve(plan, heads)
+        if isinstance(outcome, Refused):
+            objection = self._object(outcome.conflict, plan, outcome.head)
+            return objection._replace(retryable=outcome.retryable, repair=outcome.repair)
+        return self._brought_back(outcome, heads) or outcome
 
     def _brought_back(self, plan: Plan, heads: dict[str, Head]) -> Objection | None:
         if not plan.writes:
@@ -169,7 +175,7 @@ class Checks:
             return True
         # A peer may have replaced the record by a new one, which this plan would now overwrite.
         unseen = [r for r in plan.relies_on.values() if r.id in plan.replaced]
-        vectors: list[Vector] = [plan.vector]
+        vectors: list[Vector] = [plan.fact.embedding or ()]
         vectors += [r.embedding or () for r in unseen if not self._has_seen(r.id)]
         return self._store.closeness(vectors, self._vectors.get(old)) >= self._threshold
 
@@ -190,10 +196,3 @@ class Checks:
         return Objection(
             conflict, [Write(head, payload, "write", rested_on or conflict.seen_version)]
         )
-
-
-def _written_at(record: MemoryRecord, head: Head) -> float:
-    """For a record that the ledger adopted, the ledger's time is only when it first noticed."""
-    if head.version == 1 and head.writer == EXTERNAL.name:
-        return record.created_at.replace(tzinfo=record.created_at.tzinfo or UTC).timestamp()
-    return head.at or 0

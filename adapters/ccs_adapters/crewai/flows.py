@@ -1,9 +1,10 @@
 """A guarded flow: its methods share one view, and the crews and agents they run are guarded."""
 
+from collections.abc import Awaitable
 from typing import Any
 
 from ccs_adapters.crewai import seams
-from ccs_adapters.crewai.runs import enclosing, guard_here, kicked_off, own_guard
+from ccs_adapters.crewai.runs import answered, enclosing, guard_here, kicked_off, own_guard
 from ccs_adapters.crewai.storage import guard_memory
 from ccs_core.calls import Guard, GuardedAgent, ToolCall
 from ccs_core.calls.own_code import OwnCode
@@ -14,19 +15,31 @@ from ccs_core.views.current import acting
 def _own_code(guard: Guard, flow: Any) -> OwnCode:
     """The methods hand on what they read through the flow's state, which no session keeps."""
     author = guard.agent(flow.name or type(flow).__name__).author
-    return OwnCode(GuardedAgent(guard.core.engine, author))
+    return OwnCode(GuardedAgent(guard.core.engine, author, on_stale_write=guard.on_stale_write))
 
 
 def flow_run(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
     if seams.note_on(flow, "run"):
         seams.put_note(flow, "run", None)
-    return original(flow, *args, **kwargs)
+    running = original(flow, *args, **kwargs)
+    return running if _guard_of(flow) is None else _to_its_end(flow, running)
+
+
+async def _to_its_end(flow: Any, running: Awaitable[Any]) -> Any:
+    try:
+        return await running
+    finally:
+        if run := seams.note_on(flow, "run"):
+            await run.agent.aend_run()
+
+
+def _guard_of(flow: Any) -> Guard | None:
+    return None if seams.is_internal(flow) and not own_guard(flow) else guard_here(flow)
 
 
 def flow_step(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Not a coroutine itself: CrewAI's executors take many such steps, which pass straight on."""
-    guard = None if seams.is_internal(flow) and not own_guard(flow) else guard_here(flow)
-    if guard is None:
+    if (guard := _guard_of(flow)) is None:
         return original(flow, *args, **kwargs)
     return _guarded_step(guard, original, flow, *args, **kwargs)
 
@@ -36,18 +49,25 @@ async def _guarded_step(
 ) -> Any:
     if not (run := seams.note_on(flow, "run")):
         seams.put_note(flow, "run", run := _own_code(guard, flow))
+        seams.put_note(flow, "answered", [])
         for memory in seams.memories(flow):
             await offload(guard_memory, memory, guard)
     if isinstance(acting.get(), ToolCall):  # The flow is part of a tool, and acts for its agent.
         run = acting.get()
+    # A method has the answers of earlier methods' crews, but not of those running beside it.
+    earlier = seams.note_on(flow, "answered")
+    answers, inherited = list(earlier), len(earlier)
     # Steps run on reused threads, so each is named as a reader of its own.
     with (
         setting(enclosing, guard),
         setting(kicked_off, None),
         setting(acting, run),
+        setting(answered, answers),
         on_behalf_of(_Step()),
     ):
-        return await original(flow, *args, **kwargs)
+        result = await original(flow, *args, **kwargs)
+    earlier += answers[inherited:]
+    return result
 
 
 class _Step:

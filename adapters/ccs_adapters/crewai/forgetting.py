@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 from crewai.memory.types import MemoryRecord
 
+from ccs_adapters.crewai import journal
 from ccs_adapters.crewai.backends import Criteria
 from ccs_adapters.crewai.scopes import report_miss
-from ccs_adapters.crewai.store import Store
+from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import InvalidInput
 from ccs_core.ledger.model import Write, new_id
 from ccs_core.log import log
@@ -77,12 +78,14 @@ def _remove(store: Store, criteria: Criteria, select: Callable[[], list[MemoryRe
             "removed": {id_: head.version for id_, head in heads.items()},
             "excess": excess,
         }
-        number = store.keeper(caller).write(_log_key(store), entry, force=True).version
+        number = _log(store, caller, entry)
         ids, at_once = list(changes), records.engine.policy.limits.commit_keys
         for start in range(0, len(ids), at_once):
             part = dict.fromkeys(ids[start : start + at_once])
             its_changes = [changes[id_] for id_ in part]
             records.commit(writer, store.backend, its_changes, part, is_model=caller.is_model)
+        if ids:
+            journal.drop(store, caller, lambda _, key: _is_forgotten(store, key))
     if excess:
         caller.trace("over-broad-forget", _log_key(store), number, excess=len(excess))
         log.warning(
@@ -91,6 +94,19 @@ def _remove(store: Store, criteria: Criteria, select: Callable[[], list[MemoryRe
             *(len(excess), number),
         )
     return len(heads)
+
+
+def _is_forgotten(store: Store, key: str) -> bool:
+    return store.records.successor(store.records.head(store.records.item(key))) is None
+
+
+def _log(store: Store, caller: Caller, entry: dict[str, object]) -> int:
+    try:
+        return store.keeper(caller).write(_log_key(store), entry, force=True).version
+    except InvalidInput as why:
+        log.warning("This forget can't be noted, so undo_forget() won't undo it: %s", why)
+        nothing = {"criteria": Criteria(record_ids=[]).dump(), "removed": {}, "excess": []}
+        return store.keeper(caller).write(_log_key(store), entry | nothing, force=True).version
 
 
 def undo(store: Store, number: int | None, *, excess_only: bool) -> list[MemoryRecord]:
@@ -104,7 +120,7 @@ def undo(store: Store, number: int | None, *, excess_only: bool) -> list[MemoryR
         if payload is None:
             raise InvalidInput(
                 f"Forget {entry.number} can't be undone: record {id_} was purged, or is past the "
-                "ledger's retention."
+                "ledger's retention or limits."
             )
         wanted.append(MemoryRecord(id=id_, **payload.value()))
     restored: list[MemoryRecord] = []

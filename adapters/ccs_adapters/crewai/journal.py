@@ -1,20 +1,30 @@
-"""Background saves, kept in the ledger from the moment they are queued until they are stored."""
+"""Background saves, kept in the ledger from the moment they are queued until they are stored.
+
+So are the refused facts of any save that had no model to tell.
+"""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ccs_adapters.crewai.backends import as_json
 from ccs_adapters.crewai.store import Caller, Store
-from ccs_core import LedgerError
+from ccs_core import Conflict, InvalidInput, LedgerError
 from ccs_core.ledger.model import new_id
 from ccs_core.log import log
+
+REFUSAL = "ccs_refusal"
+"""Among a refused save's options: the id under which the core keeps its value."""
+
+_OVER = "ccs_over"
+_REFUSED = "-refused"
 
 
 @dataclass(frozen=True)
 class Unsaved:
-    """A background save that has not been stored."""
+    """A save that has not been stored: one in the background, or one that was refused."""
 
     contents: list[str]
     agent: str
@@ -42,8 +52,13 @@ class Save:
 
 
 def keep(store: Store, caller: Caller, save: Save) -> None:
-    save.key = save.key or f"{_prefix(store)}{time.time_ns():020}-{new_id()}"
-    store.keeper(caller).write(save.key, as_json(asdict(save)), force=True)
+    save.key = save.key or _new_key(store)
+    try:
+        store.keeper(caller).write(save.key, as_json(vars(save)), force=True)
+    except InvalidInput as why:  # It still runs. The entry only says that it is open.
+        log.warning("A save by %r can't be kept for retry_saves(): %s", save.agent, why)
+        empty = replace(save, contents=[], options={}, seen={}, error=None)
+        store.keeper(caller).write(save.key, vars(empty), force=True)
 
 
 def is_open(store: Store, save: Save) -> bool:
@@ -59,12 +74,37 @@ def advance(store: Store, caller: Caller, save: Save, remaining: list[str]) -> N
         store.keeper(caller).forget(save.key, force=True)
 
 
-def erase(store: Store, save: Save) -> None:
+def erase(store: Store, key: str | None) -> None:
     """Leave no second copy of a finished save's text, which a purge of its record would miss."""
-    if save.key:
+    if key:
         with suppress(LedgerError):
             ledger = store.records.engine.ledger
-            ledger.purge({save.key: ledger.head(save.key).version}, thorough=False)
+            ledger.purge({key: ledger.head(key).version}, thorough=False)
+
+
+def refused(
+    store: Store, caller: Caller, save: Save, fact: str, conflict: Conflict, refusal: str | None
+) -> None:
+    """Keep one fact of a save for `retry_saves`, since there is no model to save it again."""
+    kept = replace(
+        save,
+        contents=[fact],
+        options=save.options | {REFUSAL: refusal, _OVER: conflict.key},
+        seen=save.seen or store.seen_by(caller),
+        error=f"{type(conflict).__name__}: {conflict}",
+        key=_new_key(store) + _REFUSED,
+    )
+    keep(store, caller, kept)
+
+
+def drop(store: Store, caller: Caller, is_over: Callable[[str, str], bool]) -> None:
+    """Drop refused saves. `is_over` gets the author of each, and the key that stood in its way."""
+    ledger = store.records.engine.ledger
+    for key in (key for key in ledger.keys(_prefix(store)) if key.endswith(_REFUSED)):
+        value = ledger.head(key).payload.value()
+        if value and value["contents"] and is_over(value["agent"], value["options"][_OVER]):
+            store.keeper(caller).forget(key, force=True)
+            erase(store, key)
 
 
 def failed(store: Store, caller: Caller, save: Save, error: BaseException) -> None:
@@ -86,9 +126,12 @@ def entries(store: Store) -> list[Save]:
     """Oldest first."""
     ledger = store.records.engine.ledger
     heads = ledger.heads(ledger.keys(_prefix(store)))
-    return [
-        Save(**head.payload.value()) for _, head in sorted(heads.items()) if head.payload.exists
-    ]
+    kept = (head.payload.value() for _, head in sorted(heads.items()) if head.payload.exists)
+    return [Save(**value) for value in kept if value["contents"]]
+
+
+def _new_key(store: Store) -> str:
+    return f"{_prefix(store)}{time.time_ns():020}-{new_id()}"
 
 
 def _prefix(store: Store) -> str:

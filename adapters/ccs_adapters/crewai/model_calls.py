@@ -83,11 +83,22 @@ class BriefedModel:
         run.undelivered += [notice] if notice and notice not in run.undelivered else []
         present = _texts(messages) if run.undelivered else []
         for text in run.undelivered:
-            if text == notice or text not in present:
-                messages.append({"role": "user", "content": text})
+            if text == notice or not any(text in message for message in present):
+                _add(messages, text)
                 seams.allow_repeat(run.owner)
         yield
         run.undelivered = []
+
+
+def _add(messages: list[Any], notice: str) -> None:
+    """Some providers take no user message after a tool's result, so there it goes inside."""
+    last = messages[-1]
+    if last.get("role") != "tool":
+        messages.append({"role": "user", "content": notice})
+    elif isinstance(last.get("content"), list):
+        last["content"] = [*last["content"], {"type": "text", "text": notice}]
+    else:
+        last["content"] = f"{last.get('content') or ''}\n\n{notice}"
 
 
 def _texts(messages: list[Any]) -> list[str]:

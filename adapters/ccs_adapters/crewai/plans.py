@@ -8,16 +8,19 @@ from crewai.memory.types import MemoryRecord
 from crewai.memory.unified_memory import Memory
 
 from ccs_adapters.crewai import seams
-from ccs_adapters.crewai.storage import GuardedStorage
+from ccs_adapters.crewai.backends import within
+from ccs_adapters.crewai.storage import Storage
 from ccs_adapters.crewai.store import Store
+
+_WIDENINGS = (1, 10, 200)
 
 
 @dataclass
 class Plan:
     """What CrewAI's pipeline decided for one fact."""
 
-    content: str
-    vector: list[float]
+    fact: MemoryRecord
+    """The fact as a record of its own, whether or not the plan inserts it."""
     result: MemoryRecord | None
     """What `remember` returns."""
     inserted: MemoryRecord | None = None
@@ -27,13 +30,25 @@ class Plan:
     """The records, as the planner saw them, that must not have moved when the plan commits."""
     clashes: bool = False
     """An earlier fact of the batch has a claim on one of those records, so this one must wait."""
+    unseen: set[str] = field(default_factory=set)
+    """The replaced records whose new text keeps a peer's change that the caller hasn't seen."""
+    merged: tuple[str, ...] = ()
+    """Those of them whose new text is our merge, and not the planner's."""
+
+    @property
+    def content(self) -> str:
+        return self.fact.content
+
+    def unconsolidated(self) -> "Plan":
+        """Store the fact beside the similar records, and leave those as they are."""
+        return Plan(self.fact, result=self.fact, inserted=self.fact)
 
     @property
     def writes(self) -> dict[str, MemoryRecord | None]:
         return ({self.inserted.id: self.inserted} if self.inserted else {}) | self.replaced
 
 
-class _Draft(GuardedStorage):
+class _Draft(Storage):
     """Answers searches from the storage, and holds writes back."""
 
     def __init__(self, store: Store, source: str | None) -> None:
@@ -43,19 +58,25 @@ class _Draft(GuardedStorage):
         self.updated: dict[str, MemoryRecord] = {}
 
     def search(self, query_embedding: list[float], *args: Any, **kwargs: Any) -> Any:
-        # A fact merged into someone else's private record would be lost to whoever saved it.
-        hits = [
-            (record, score)
-            for record, score in super().search(query_embedding, *args, **kwargs)
-            if self.store.observe_only
-            or not record.private
-            or record.source == (self._source or None)
-        ]
+        scope, limit = kwargs["scope_prefix"], kwargs.pop("limit")
+        for widened in _WIDENINGS:  # Others' records must not crowd out the saver's own.
+            found = super().search(query_embedding, *args, limit=limit * widened, **kwargs)
+            hits = [(record, score) for record, score in found if self._may_change(record, scope)]
+            if len(hits) >= limit or len(found) < limit * widened:
+                break
         # Searches run side by side. All must plan on one copy, which is the one we check.
-        return [(self.found.setdefault(record.id, record), score) for record, score in hits]
+        return [(self.found.setdefault(record.id, record), score) for record, score in hits[:limit]]
+
+    def _may_change(self, record: MemoryRecord, scope: str | None) -> bool:
+        """A fact merged into someone else's record would be lost to whoever saved it.
+
+        That is a private record of another source, or one in /user/10 found by a search of /user/1.
+        """
+        own = not record.private or record.source == (self._source or None)
+        return self._guarded.observe_only or (own and within(record.scope, scope))
 
     def update(self, record: MemoryRecord) -> None:
-        if not self.store.observe_only:
+        if not self._guarded.observe_only:
             old = self.found[record.id]  # The pipeline forgets to carry these two over.
             record.private, record.source = old.private, old.source
         self.updated[record.id] = record
@@ -96,7 +117,8 @@ def make_plans(
     plans: list[Plan] = []
     claimed: dict[str, set[str]] = {}
     for item in seams.plan_saves(memory, draft, planner, items):
-        plan = Plan(item.content, item.embedding, item.result_record)
+        inserted = item.result_record if item.plan.insert_new else None
+        plan = Plan(inserted or seams.record_of(item), item.result_record, inserted)
         uses = _uses(item, draft.found)
         # The pipeline carries out only the first action on a record, and drops the others.
         for id_, use in uses.items():
@@ -107,7 +129,6 @@ def make_plans(
                 plan.replaced[id_] = draft.updated[id_] if use == "update" else None
             earlier.add(use)
             plan.relies_on[id_] = draft.found[id_]
-        plan.inserted = item.result_record if item.plan.insert_new else None
         plans.append(plan)
     return plans
 

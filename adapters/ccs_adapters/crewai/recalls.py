@@ -15,7 +15,7 @@ from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.runs import running
 from ccs_adapters.crewai.scopes import report_miss
 from ccs_adapters.crewai.storage import noting_queries, store_of
-from ccs_adapters.crewai.store import Caller, Search, Store
+from ccs_adapters.crewai.store import Caller, Search, Store, has_listed
 from ccs_core.concurrency import setting
 from ccs_core.ledger.model import Head
 from ccs_core.views.current import acting
@@ -72,8 +72,11 @@ def list_records(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) ->
     with _reader(store) as caller:
         if not found and asked["scope"]:
             report_miss(store, caller, scope)
+        if caller is store.application:
+            has_listed.set(True)
         current = _observe(store, caller, found)
-        if not asked["offset"] and len(found) < asked["limit"]:
+        short = not asked["offset"] and len(found) < asked["limit"]
+        if short and store.backend.ends_after(scope, len(found)):
             _observe_absences(store, caller, [Search(0, scope, [], None)])
     return list(current.values())
 
@@ -108,6 +111,7 @@ def _deliver(
     with _reader(store) as caller:
         matches = [*matches, *_owed(store, caller, matches, searches, asked)]
         current = _observe(store, caller, [match.record for match in matches])
+        caller.recollection.recalled.update(current)
         _observe_absences(store, caller, searches)
         hits = [store.records.key(id_) for id_ in current]
         trace_search(caller.view, store.records.prefix, hits)
@@ -127,10 +131,10 @@ def _observe(
     for record in found:
         head = heads[record.id]
         if head.payload.exists:
-            value = observe(caller.view, head).value()
+            payload = observe(caller.view, head)
             store.records.keep_in_mind(head)
             same = store.records.holds(head, record)
-            current[record.id] = record if same else MemoryRecord(id=record.id, **value)
+            current[record.id] = record if same else MemoryRecord(id=record.id, **payload.value())
     return current
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,11 @@ from crewai.memory.types import MemoryRecord
 
 from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.backends import Backend, as_json
-from ccs_core import InvalidInput
+from ccs_core import CoherenceAdapterCore, InvalidInput
 from ccs_core.concurrency import setting
 from ccs_core.ledger.model import Head
 from ccs_core.protocol.values import Payload
 from ccs_core.sources.source import MISSING, Source
-from ccs_core.views.engine import Engine
 from ccs_core.views.judge import Change
 from ccs_core.views.observations import Observations
 from ccs_core.views.writer import Writer
@@ -68,10 +68,12 @@ class Records(Source):
     advice = "Search memory for it again, apply your change to what you find, then save."
     replaces_atomically = False  # Only a stock LanceDB storage does.
 
-    def __init__(self, name: str, engine: Engine, backend: Backend, embed: Embed) -> None:
-        super().__init__(name)
-        self.engine = engine
-        self._backend = backend
+    def __init__(
+        self, name: str, core: CoherenceAdapterCore, backend: Backend, embed: Embed
+    ) -> None:
+        super().__init__(name, core.engine.policy.limits)
+        self.core, self.engine = core, core.engine
+        self.backend = backend
         self._embed = embed
         self._mutex = threading.Lock()
         self.address = seams.address(backend.storage)
@@ -94,7 +96,7 @@ class Records(Source):
         if item in batch.applied:
             return
         record = batch.staged.get(item)
-        if record is None or value_of(record) != value:
+        if record is None or not self._is(record, value):
             record = MemoryRecord(id=item, embedding=self._embed([value["content"]])[0], **value)
         is_new = self.load(item) is MISSING
         if is_new and item in batch.waiting:
@@ -104,6 +106,11 @@ class Records(Source):
             self._apply(batch, [item], lambda: batch.backend.call("save", [record]))
         else:
             self._apply(batch, [item], lambda: batch.backend.replace(record))
+
+    def _is(self, record: MemoryRecord, value: Any) -> bool:
+        """By hash, since a value may be too deep to compare, or hold objects with no `==`."""
+        encode = partial(self.engine.keyspace.encode, self.key(record.id))
+        return encode(value_of(record)).digest == encode(value).digest
 
     def rewritten(self, item: str, value: Any) -> None:
         if self._batch().staged.get(item):  # It may have a new vector or access time.
@@ -127,18 +134,18 @@ class Records(Source):
         batch.applied.update(batch.staged.keys() & ids)
 
     def items(self, prefix: str) -> Iterable[str]:
-        return [record.id for record in self._backend.scan(None) if record.id.startswith(prefix)]
+        return [record.id for record in self.backend.scan(None) if record.id.startswith(prefix)]
 
     def label(self, item: str) -> str:
         """A model never sees a record's id, so we go by its first words."""
         versions = reversed(self.engine.ledger.history(self.key(item)))
-        payload = next((v.payload for v in versions if v.payload.exists), None)
+        payload = next((v.payload for v in versions if v.payload.exists and v.payload.kept), None)
         words = payload.value()["content"].split() if payload else ["a memory"]
         return " ".join(words[:_LABEL_WORDS])[:40] + ("…" if len(words) > _LABEL_WORDS else "")
 
     def _batch(self) -> _Batch:
         batch = _batch.get()
-        return batch if batch and batch.source is self else _Batch(self, self._backend, {})
+        return batch if batch and batch.source is self else _Batch(self, self.backend, {})
 
     def finish(self) -> None:
         """Wait for the writes under way, and complete those whose writer died."""
@@ -161,7 +168,7 @@ class Records(Source):
         """By id, in step with the storage."""
         if not ids:
             return {}
-        with self._prefetched(self._backend, ids):
+        with self._prefetched(self.backend, ids):
             heads = self.engine.keyspace.heads([self.key(id_) for id_ in ids])
         return {id_: heads[self.key(id_)] for id_ in ids}
 
@@ -180,6 +187,8 @@ class Records(Source):
 
     def keep_in_mind(self, head: Head) -> None:
         """In this process only, so that a fact can be recognised even after it has been purged."""
+        if not head.payload.kept:
+            return
         with self._mutex:
             self._lately[head.key, head.version] = head.payload
             self._lately.move_to_end((head.key, head.version))
@@ -192,10 +201,24 @@ class Records(Source):
         payload = self._lately.get((key, version)) or self.engine.ledger.payload(key, version)
         return MemoryRecord(id=id_, **payload.value()) if payload and payload.exists else None
 
+    def successor(self, head: Head) -> str | None:
+        """The id under which a record lives on: its own, or the one it was consolidated into."""
+        passed = set()
+        while not head.payload.exists:
+            passed.add(head.key)
+            if (key := head.standing.superseded_by) is None or key in passed:
+                return None
+            head = self.head(self.item(key))
+        return self.item(head.key)
+
     def change(self, writer: Writer, id_: str, record: MemoryRecord | None, **how: Any) -> Change:
         if record is None:
             return writer.change(self.key(id_), "forget", **how)
         return writer.change(self.key(id_), "write", value_of(record), **how)
+
+    def change_on_top(self, writer: Writer, record: MemoryRecord) -> Change:
+        """For a record made from the current one, under the lock. Its writer's view stays stale."""
+        return writer.change(self.key(record.id), "update", derive=lambda _: value_of(record))
 
     def commit(
         self,
@@ -205,7 +228,7 @@ class Records(Source):
         staged: Mapping[str, MemoryRecord | None],
         *,
         is_model: bool,
-    ) -> None:
+    ) -> dict[str, Head]:
         """All of the changes or none. `staged` has their records, with vectors, by id."""
         if not is_model:
             writer = replace(writer, observations=_OnlyWhatWasRead(writer.observations))
@@ -213,7 +236,7 @@ class Records(Source):
             # Inserts and deletes go to the storage together; a merge may still alter an update.
             batch.staged = staged
             batch.waiting = {id_ for id_, new in staged.items() if not (new and batch.loaded[id_])}
-            writer.commit(changes)
+            return writer.commit(changes)
 
 
 class _OnlyWhatWasRead(Observations):
@@ -227,8 +250,11 @@ class _OnlyWhatWasRead(Observations):
         if self._real.basis(key) is not None:
             self._real.wrote(key, previous, version, **how)
 
-    def refused(self, key: str, current: int) -> None:
-        self._real.refused(key, current)
+    def offer(self, *args: Any) -> None:
+        self._real.offer(*args)
+
+    def refused(self, *args: Any) -> None:
+        self._real.refused(*args)
 
 
 class _Reopened(Source):

@@ -9,6 +9,7 @@ from typing import Any
 from crewai import Crew
 
 from ccs_adapters.crewai import forgetting, seams
+from ccs_adapters.crewai.stale import Step
 from ccs_adapters.crewai.storage import guard_memory, store_of
 from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard, GuardedAgent
@@ -41,6 +42,8 @@ class Run:
     has_asked_model: bool = False
     undelivered: list[str] = field(default_factory=list)
     """The notices that no answered model call has carried yet."""
+    saved: set[Step] = field(default_factory=set)
+    """What its automatic save has written. That runs in the background, so this fills late."""
 
 
 @dataclass
@@ -56,6 +59,11 @@ requested: ContextVar[Request | None] = ContextVar("ccs_crewai_request", default
 kicked_off: ContextVar[Kickoff | None] = ContextVar("ccs_crewai_kickoff", default=None)
 enclosing: ContextVar[Guard | None] = ContextVar("ccs_crewai_guard", default=None)
 """Whatever runs inside something guarded, such as a crew that a flow builds, is guarded too."""
+answered: ContextVar[list[set[Step]] | None] = ContextVar("ccs_crewai_answered", default=None)
+"""`Run.saved` for each run whose answer came back to the running agent or flow method.
+
+An automatic save repeats its run's answer, so it is no news to whoever got that answer.
+"""
 
 
 def own_guard(target: Any) -> Guard | None:
@@ -141,8 +149,9 @@ def _new_run(agent: Any, guard: Guard) -> Run:
 @contextmanager
 def _inside(run: Run, guard: Guard) -> Iterator[None]:
     """A delegate runs inside its delegator's tool call, and must not act in its name."""
-    delegation = requested.get()
+    delegation, askers = requested.get(), answered.get()
     with (
+        setting(answered, []),
         setting(running, run),
         setting(enclosing, guard),
         setting(acting, None),
@@ -150,6 +159,8 @@ def _inside(run: Run, guard: Guard) -> Iterator[None]:
     ):
         try:
             yield
+            if askers is not None:
+                askers.append(run.saved)
         finally:
             if delegation and run.agent.all_turns():
                 delegation.touched_memory = True
@@ -158,12 +169,20 @@ def _inside(run: Run, guard: Guard) -> Iterator[None]:
 def agent_run(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (guard := _guard_for(agent)) is None:
         return original(agent, *args, **kwargs)
-    with _inside(_new_run(agent, guard), guard):
-        return original(agent, *args, **kwargs)
+    run = _new_run(agent, guard)
+    try:
+        with _inside(run, guard):
+            return original(agent, *args, **kwargs)
+    finally:
+        run.agent.end_run()
 
 
 async def aagent_run(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (guard := _guard_for(agent)) is None:
         return await original(agent, *args, **kwargs)
-    with _inside(await offload(_new_run, agent, guard), guard):
-        return await original(agent, *args, **kwargs)
+    run = await offload(_new_run, agent, guard)
+    try:
+        with _inside(run, guard):
+            return await original(agent, *args, **kwargs)
+    finally:
+        await run.agent.aend_run()

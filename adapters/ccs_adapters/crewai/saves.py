@@ -1,12 +1,10 @@
 """`remember` and `remember_many` on a guarded memory.
 
 Two things can be stale. If it is the *plan*, because a record moved while CrewAI's planner was
-thinking, the save is planned again. If it is the *caller's recall*, planning again would only
-launder the stale fact, so the save is refused and the caller told.
+thinking, the save is planned again. If it is the *caller's recall*, `stale.py` decides.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -15,12 +13,13 @@ from crewai.events import MemorySaveFailedEvent, crewai_event_bus
 from crewai.memory.types import MemoryRecord
 from crewai.memory.unified_memory import Memory
 
-from ccs_adapters.crewai import forgetting, journal, seams
-from ccs_adapters.crewai.checks import Checks
+from ccs_adapters.crewai import forgetting, journal, refusals, seams
+from ccs_adapters.crewai.checks import Checks, Objection
 from ccs_adapters.crewai.journal import Save
 from ccs_adapters.crewai.plans import Plan, make_plans
 from ccs_adapters.crewai.records import value_of
-from ccs_adapters.crewai.runs import running
+from ccs_adapters.crewai.runs import answered, running
+from ccs_adapters.crewai.stale import Step
 from ccs_adapters.crewai.storage import store_of
 from ccs_adapters.crewai.store import Caller, Recollection, Store
 from ccs_core import CoherenceError, Conflict, StaleView, VersionConflict, View
@@ -29,15 +28,17 @@ from ccs_core.concurrency import caller as running_caller
 from ccs_core.concurrency import on_behalf_of, setting
 from ccs_core.ledger.model import Head, Write
 from ccs_core.log import log
-from ccs_core.protocol.records import Author
+from ccs_core.protocol.records import CURRENT, Author, Standing
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.views.current import acting
+from ccs_core.views.judge import Change
 from ccs_core.views.observations import Observations
+from ccs_core.views.stale import merged_remark
 from ccs_core.views.writer import Writer
 
 PLANS = 8
-"""How often in a row a save is planned before it gives up."""
+"""How often in a row a save is planned before it is stored unconsolidated."""
 
 _OPTIONS = ("scope", "categories", "metadata", "importance", "source", "private", "root_scope")
 
@@ -50,6 +51,10 @@ class _Job:
     caller: Caller
     save: Save
     background: ToolCall | None = None
+    has_model: bool = field(default_factory=lambda: isinstance(acting.get(), ToolCall))
+    """A model is waiting for the result, and can be told of a refusal."""
+    answers: list[set[Step]] = field(default_factory=lambda: list(answered.get() or ()))
+    written: set[Step] = field(default_factory=set)
     thread: object = field(default_factory=running_caller)
     stored: list[MemoryRecord] = field(default_factory=list)
     refusal: Conflict | None = None
@@ -87,7 +92,7 @@ def remember_many(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -
         job = _new_job(memory, store, asked, run.agent.background("save") if run else None)
         job.save.seen = store.seen_by(job.caller)
         if run:
-            job.save.automatic = True
+            job.save.automatic, job.written = True, run.saved
             job.save.begun_after = run.kickoff.forgets_before(store)
         journal.keep(store, job.caller, job.save)
     except CoherenceError as error:  # CrewAI swallows what an automatic save raises.
@@ -96,7 +101,7 @@ def remember_many(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -
     with setting(_job, job):
         result = original(memory, *args, **kwargs)
     # A model must hear of a refusal while it can still act on it.
-    if isinstance(acting.get(), ToolCall) and not store.observe_only:
+    if job.has_model and not store.observe_only:
         memory.drain_writes()
         if job.refusal:
             raise job.refusal
@@ -140,6 +145,8 @@ def encode(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
     finally:
         if job.background:
             job.background.finish()
+            if job.refusal:  # The run itself may have ended before its save did.
+                job.background.agent.end_run()
 
 
 def retry(memory: Memory, store: Store) -> list[MemoryRecord]:
@@ -150,8 +157,10 @@ def retry(memory: Memory, store: Store) -> list[MemoryRecord]:
     failure: Exception | None = None
     for save in journal.entries(store):
         seen = {records.key(id_): Seen(version, looked=True) for id_, version in save.seen.items()}
-        writer = Writer(records.engine, Author(save.agent, "retry"), Observations(seen))
-        job = _Job(store, Caller(View(writer), Recollection(), is_model=True), save)
+        author, choice = Author(save.agent, "retry"), store.guard.on_stale_write
+        writer = Writer(records.engine, author, Observations(seen), on_stale_write=choice)
+        caller = Caller(View(writer), Recollection(), is_model=True)
+        job = _Job(store, caller, save, has_model=False)
         try:
             _carry_out(memory, job)
         except Exception as error:
@@ -171,14 +180,16 @@ def _carry_out(memory: Memory, job: _Job) -> list[MemoryRecord]:
         while save.contents:
             waiting = len(save.contents)
             plans = make_plans(memory, store, save.contents, save.options)
+            if tries == PLANS:  # A new record races with nobody.
+                plans = [plan.unconsolidated() for plan in plans]
             _commit(memory, job, plans, refused)
             tries = tries + 1 if len(save.contents) == waiting else 0
-            if tries == PLANS:
+            if tries > PLANS:
                 _give_up(job, plans)
     except BaseException as error:
         journal.failed(store, job.caller, save, error)
         raise
-    journal.erase(store, save)
+    journal.erase(store, save.key)
     if refused:
         job.refusal = refused[0][1]
         if job.stored or len(refused) > 1:
@@ -195,14 +206,16 @@ def _commit(
     """Commit, as one, the plans that still hold. The others' facts stay in `job.save`."""
     store, caller, records = job.store, job.caller, job.store.records
     for _ in range(PLANS):
-        checks = Checks(memory, store, caller, job.save)
+        heard = frozenset(step for saved in job.answers for step in saved.copy())
+        checks = Checks(memory, store, caller, job.save, has_model=job.has_model, heard=heard)
         with records.locked():
             if not journal.is_open(store, job.save):
                 job.save.contents = []
                 return
             if checks.outdated():
                 continue
-            heads = records.heads({id_ for p in plans for id_ in (*p.relies_on, *p.writes)})
+            ids = {id_ for p in plans for id_ in (p.fact.id, *p.relies_on, *p.writes)}
+            heads = records.heads(ids)
             accepted, remaining = [], []
             for plan in plans:
                 moved = [i for i, old in plan.relies_on.items() if not records.holds(heads[i], old)]
@@ -213,18 +226,45 @@ def _commit(
                     remaining.append(plan.content)
                     for id_ in moved:
                         caller.trace("replan", heads[id_].key, heads[id_].version)
-                elif objection := checks.objection(plan, heads):
-                    refused.append((plan.content, objection.conflict))
-                    with suppress(Conflict):
-                        caller.writer.refuse(*objection)
+                elif isinstance(outcome := checks.review(plan, heads), Objection):
+                    refused.append((plan.content, outcome.conflict))
+                    refusals.refuse(
+                        store, caller, job.save, plan.content, outcome, has_model=job.has_model
+                    )
                 else:
-                    accepted.append(plan)
-            staged = {id_: new for plan in accepted for id_, new in plan.writes.items()}
-            changes = [records.change(caller.writer, id_, new) for id_, new in staged.items()]
-            records.commit(caller.writer, store.backend, changes, staged, is_model=caller.is_model)
-            job.stored += [plan.result for plan in accepted if plan.result]
+                    accepted.append(outcome)
+            _store(job, accepted, heads)
             journal.advance(store, caller, job.save, remaining)
             return
+
+
+def _store(job: _Job, plans: Sequence[Plan], heads: dict[str, Head]) -> None:
+    store, caller, records = job.store, job.caller, job.store.records
+    staged = {id_: new for plan in plans for id_, new in plan.writes.items()}
+    changes = {id_: _change(job, plan, id_, heads) for plan in plans for id_ in plan.writes}
+    after = records.commit(
+        caller.writer, store.backend, list(changes.values()), staged, is_model=caller.is_model
+    )
+    for id_ in staged:
+        key = records.key(id_)
+        job.written.add((key, heads[id_].version, after[key].version))
+    job.stored += [plan.result for plan in plans if plan.result]
+    for id_ in (id_ for plan in plans for id_ in plan.merged):
+        if tool := caller.writer.tool:
+            tool.remark(merged_remark(records.engine, heads[id_]))
+    refusals.settle(store, caller, job.save, plans)
+
+
+def _change(job: _Job, plan: Plan, id_: str, heads: dict[str, Head]) -> Change:
+    records, writer, new = job.store.records, job.caller.writer, plan.writes[id_]
+    if new is not None:
+        on_top = id_ in plan.unseen
+        return records.change_on_top(writer, new) if on_top else records.change(writer, id_, new)
+    # The tombstone says where the fact went, which tells a consolidation from a forget.
+    heir = plan.result and plan.result.id != id_ and records.key(plan.result.id)
+    expected = heads[id_].version if id_ in plan.unseen else None
+    standing = Standing("historical", heir) if heir else CURRENT
+    return records.change(writer, id_, None, expected=expected, standing=standing)
 
 
 def _note_objections(
@@ -232,8 +272,8 @@ def _note_objections(
 ) -> None:
     for id_ in moved:
         job.caller.trace("would-refuse", heads[id_].key, heads[id_].version, code=StaleView.code)
-    if objection := checks.objection(plan, heads):
-        job.caller.writer.object_to(*objection)
+    if isinstance(objection := checks.review(plan, heads), Objection):
+        job.caller.writer.object_to(objection.conflict, objection.kept)
 
 
 def _give_up(job: _Job, plans: Sequence[Plan]) -> NoReturn:

@@ -255,6 +255,13 @@ def plan_saves(
     return [item for item in flow.state.items if not item.dropped and item.plan is not None]
 
 
+def record_of(item: Any) -> MemoryRecord:
+    """The record that the pipeline would insert for an `ItemState`."""
+    names = ("scope", "categories", "metadata", "importance", "source", "private")
+    fields = {name: getattr(item, f"resolved_{name}") for name in names}
+    return MemoryRecord(content=item.content, embedding=item.embedding or None, **fields)
+
+
 def uncut(prompt: str, record: MemoryRecord) -> str:
     """The consolidation prompt, with all of the record's text in place of its beginning."""
     before, marker, after = prompt.partition(f"- id={record.id} |")

@@ -1,12 +1,15 @@
 """The `StorageBackend` that a guarded `Memory` sits on."""
 
+import copy
+import inspect
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, SupportsIndex
 from weakref import WeakValueDictionary
 
 from crewai.memory.types import MemoryRecord, embed_texts
@@ -14,10 +17,11 @@ from crewai.memory.unified_memory import Memory
 
 from ccs_adapters.crewai import forgetting, journal, seams
 from ccs_adapters.crewai.backends import Backend, Criteria, Vector
-from ccs_adapters.crewai.records import Records
+from ccs_adapters.crewai.proxy import passing_for
+from ccs_adapters.crewai.records import Embed, Records
 from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard
-from ccs_core.concurrency import Uncopied, offload, setting
+from ccs_core.concurrency import offload, setting
 from ccs_core.core import require_one_ledger
 from ccs_core.log import log
 from ccs_core.sources.marker import claim, marker_path
@@ -28,28 +32,27 @@ _READS = {"get_record", "list_records", "get_scope_info", "list_scopes", "list_c
 _queries: ContextVar[list[Vector] | None] = ContextVar("ccs_crewai_queries", default=None)
 
 _mutex = threading.RLock()
-_unnamed: WeakValueDictionary[int, Store] = WeakValueDictionary()
-"""By the id of the storage, which each keeps alive."""
+_unmarked: WeakValueDictionary[Path | int, Records] = WeakValueDictionary()
+"""The guarded storages that have no marker on disk to name their ledger."""
 
 
-class GuardedStorage(Uncopied):
+class Storage:
     """Reads are current across processes, and writes go through the ledger."""
 
     def __init__(self, store: Store) -> None:
-        self.store = store
+        self._guarded: Store
+        vars(self).update(_guarded=store, __wrapped__=store.backend.storage)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "store":
-            raise AttributeError(name)
-        found = getattr(self.store.backend.storage, name)
+        found = getattr(self._guarded.backend.storage, name)
         if name in _READS:
             return partial(self._read, name)
-        is_method = callable(found) and not name.startswith("_")
-        return partial(self.store.backend.call, name) if is_method else found
+        is_method = inspect.ismethod(found) and not name.startswith("_")
+        return partial(self._guarded.backend.call, name) if is_method else found
 
     def _read(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        self.store.records.finish()
-        return self.store.backend.call(method, *args, **kwargs)
+        self._guarded.records.finish()
+        return self._guarded.backend.call(method, *args, **kwargs)
 
     def search(self, query_embedding: list[float], *args: Any, **kwargs: Any) -> Any:
         if (queries := _queries.get()) is not None and query_embedding not in queries:
@@ -57,7 +60,7 @@ class GuardedStorage(Uncopied):
         return self._read("search", query_embedding, *args, **kwargs)
 
     def save(self, records: list[MemoryRecord]) -> None:
-        store, caller = self.store, self.store.caller()
+        store, caller = self._guarded, self._guarded.caller()
         staged = {record.id: record for record in records}
         changes = [store.records.change(caller.writer, id_, new) for id_, new in staged.items()]
         store.records.commit(
@@ -76,10 +79,10 @@ class GuardedStorage(Uncopied):
         metadata_filter: dict[str, Any] | None = None,
     ) -> int:
         criteria = Criteria(scope_prefix, categories, record_ids, older_than, metadata_filter)
-        return forgetting.forget(self.store, criteria)
+        return forgetting.forget(self._guarded, criteria)
 
     def reset(self, scope_prefix: str | None = None) -> None:
-        forgetting.reset(self.store, scope_prefix)
+        forgetting.reset(self._guarded, scope_prefix)
 
     async def asave(self, records: list[MemoryRecord]) -> None:
         await offload(self.save, records)
@@ -89,6 +92,48 @@ class GuardedStorage(Uncopied):
 
     async def adelete(self, *args: Any, **kwargs: Any) -> int:
         return await offload(self.delete, *args, **kwargs)
+
+
+class GuardedStorage(Storage):
+    """What the user finds as `memory.storage`. It passes for the storage under it."""
+
+    @staticmethod
+    def of(store: Store) -> "GuardedStorage":
+        kind: type = type(store.backend.storage)
+        guarded: GuardedStorage = passing_for(GuardedStorage, kind)(store)
+        return guarded
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__wrapped__, name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.__wrapped__ == getattr(other, "__wrapped__", other))
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __copy__(self) -> "GuardedStorage":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GuardedStorage":
+        """Records that live in the object are copied with it, and are then another storage."""
+        store = self._guarded
+        if not store.records.name.startswith("~"):
+            return self
+        twin = copy.deepcopy(self.__wrapped__, memo)
+        with _mutex:
+            return GuardedStorage.of(_new_store(twin, store.guard, None, store.embed))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return _unpickled, (self.__wrapped__,)
+
+
+def _unpickled(storage: Any) -> Any:
+    log.warning("An unpickled storage is unguarded until its Memory is passed to coherent(...).")
+    return storage
 
 
 @contextmanager
@@ -101,39 +146,64 @@ def noting_queries() -> Iterator[list[Vector]]:
 
 def store_of(memory: Memory) -> Store | None:
     storage = seams.storage_of(memory)
-    return storage.store if isinstance(storage, GuardedStorage) else None
+    return storage._guarded if isinstance(storage, GuardedStorage) else None
 
 
 def guard_memory(memory: Memory, guard: Guard, name: str | None = None) -> Store:
     """Put the guard under a memory, unless one is there."""
+
+    def embed(texts: list[str]) -> list[list[float]]:
+        return embed_texts(seams.embedder_of(memory), texts)
+
     with _mutex:
         if store := store_of(memory):
             return store
-        storage = seams.storage_of(memory)
-        core, backend = guard.core, Backend.of(storage)
-        if path := seams.location(storage):
-            core, marked = claim(marker_path(path), "crewai", guard.given_core)
-            name = name or marked
-        elif twin := _unnamed.get(id(storage)):
-            require_same_ledger(twin, guard)
-            name, backend = name or twin.records.name, twin.backend
+        store = _new_store(seams.storage_of(memory), guard, name, embed)
+        seams.set_storage(memory, GuardedStorage.of(store))
+    return store
 
-        def embed(texts: list[str]) -> list[list[float]]:
-            return embed_texts(seams.embedder_of(memory), texts)
 
-        records = Records(name or in_memory_name("crewai"), core.engine, backend, embed)
-        store = Store(guard, core.engine.attach(records), backend, embed, core.agent("application"))
-        if not path:
-            _unnamed.setdefault(id(storage), store)
-        seams.set_storage(memory, GuardedStorage(store))
+def _new_store(storage: Any, guard: Guard, name: str | None, embed: Embed) -> Store:
+    core, backend, path = guard.core, Backend.of(storage), seams.location(storage)
+    if twin := _twin(storage):
+        _require_ledger_of(twin, guard)
+        core = core if core.engine.named else twin.core
+    if path:
+        core, marked = claim(marker_path(path), "crewai", core if twin else guard.given_core)
+        name = name or marked
+    elif twin:
+        name, backend = name or twin.name, twin.backend
+    records = Records(name or in_memory_name("crewai"), core, backend, embed)
+    store = Store(guard, core.engine.attach(records), backend, embed, core.agent("application"))
+    if not path or core.url == "memory://":
+        _unmarked.setdefault(_identity(storage), store.records)
     if store.records is records and (waiting := journal.entries(store)):
         log.warning(
-            "%d background saves to this memory are unfinished. See unsaved() and retry_saves().",
-            len(waiting),
+            "%d saves to this memory are unfinished. See unsaved() and retry_saves().", len(waiting)
         )
     return store
 
 
-def require_same_ledger(store: Store, guard: Guard) -> None:
+def require_same_ledger(memory: Memory, guard: Guard) -> None:
+    store = store_of(memory)
+    if records := store.records if store else _twin(seams.storage_of(memory)):
+        _require_ledger_of(records, guard)
+
+
+def _require_ledger_of(records: Records, guard: Guard) -> None:
     if guard.core.engine.named:
-        require_one_ledger("This memory", store.records.engine, guard.core.engine)
+        require_one_ledger("This memory", records.engine, guard.core.engine)
+
+
+def _twin(storage: Any) -> Records | None:
+    """The records of another guarded memory on this storage."""
+    twin = _unmarked.get(_identity(storage))
+    if twin and not twin.core._close.alive:
+        del _unmarked[_identity(storage)]
+        return None
+    return twin
+
+
+def _identity(storage: Any) -> Path | int:
+    path = seams.location(storage)
+    return path.resolve() if path else id(storage)

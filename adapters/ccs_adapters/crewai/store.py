@@ -2,7 +2,8 @@
 
 import threading
 from collections import deque
-from dataclasses import dataclass, field
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -17,6 +18,9 @@ from ccs_core.views.view import writer_of
 from ccs_core.views.writer import Writer
 
 _SEARCHES = 32
+
+has_listed: ContextVar[bool] = ContextVar("ccs_crewai_has_listed", default=False)
+"""Whether the running thread or task, or the one that started it, has called `list_records`."""
 
 
 class Search(NamedTuple):
@@ -36,6 +40,10 @@ class Recollection:
     searches: deque[Search] = field(default_factory=lambda: deque(maxlen=_SEARCHES))
     owed: set[str] = field(default_factory=set)
     """The records over which a save was refused. The next recall shows them, however they rank."""
+    offered: dict[str, int] = field(default_factory=dict)
+    """Record id → the version for which a refusal gave the model a text to save."""
+    recalled: set[str] = field(default_factory=set)
+    """For the application: the records that it has recalled, as opposed to only listed."""
 
 
 @dataclass(frozen=True)
@@ -61,14 +69,20 @@ class Store:
     def __init__(
         self, guard: Guard, records: Records, backend: Backend, embed: Embed, application: View
     ) -> None:
-        self.guard = guard
+        self._view = application
         self.records = records
         self.backend = backend
         self.embed = embed
-        self.application = Caller(application, Recollection(), is_model=False)
-        """Code that runs outside any agent or flow."""
+        self._recollection = Recollection()
+        self.set_guard(guard)
         self._mutex = threading.Lock()
         self._recollections: WeakKeyDictionary[object, Recollection] = WeakKeyDictionary()
+
+    def set_guard(self, guard: Guard) -> None:
+        self.guard = guard
+        writer = replace(writer_of(self._view), on_stale_write=guard.on_stale_write)
+        self.application = Caller(View(writer), self._recollection, is_model=False)
+        """Code that runs outside any agent or flow."""
 
     @property
     def observe_only(self) -> bool:
@@ -88,9 +102,15 @@ class Store:
         return View(Writer(self.records.engine, caller.writer.author))
 
     def seen_by(self, caller: Caller) -> dict[str, int]:
-        """Record id → the version that the caller holds."""
+        """Record id → the version on which a save by the caller rests."""
         keys = [k for k in caller.writer.observations.all() if k.startswith(self.records.prefix)]
-        return {self.records.item(k): seen.version for k in keys if (seen := caller.seen(k))}
+        held = {self.records.item(k): seen.version for k in keys if (seen := caller.seen(k))}
+        return {id_: held[id_] for id_ in held if not self.only_others_listed(caller, id_)}
+
+    def only_others_listed(self, caller: Caller, id_: str) -> bool:
+        """All of a server's requests share one view, but one's listing is no basis for another."""
+        shared = caller.recollection is self._recollection
+        return shared and not has_listed.get() and id_ not in caller.recollection.recalled
 
     def would_find(self, search: Search, scope: str, vector: Vector | None) -> bool:
         if not scope.startswith((search.scope or "").rstrip("/")):

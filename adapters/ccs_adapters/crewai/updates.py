@@ -1,6 +1,5 @@
 """`Memory.update`, which reads a record, embeds, and writes the whole record back."""
 
-from collections.abc import Callable
 from typing import Any
 
 from crewai.memory.types import MemoryRecord
@@ -9,12 +8,12 @@ from crewai.memory.unified_memory import Memory
 from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.records import value_of
 from ccs_adapters.crewai.saves import PLANS, too_busy
-from ccs_adapters.crewai.storage import GuardedStorage, store_of
+from ccs_adapters.crewai.storage import Storage, store_of
 from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import Conflict
 
 
-class _Edit(GuardedStorage):
+class _Edit(Storage):
     """Notes the record that `Memory.update` starts from, and holds its write back."""
 
     before: MemoryRecord | None = None
@@ -47,7 +46,7 @@ def update(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
                 continue
             change = records.change(caller.writer, id_, edit.after)
             if _spares_peers_change(store, caller, id_, edit.before, asked):
-                change = caller.writer.change(head.key, "update", derive=_constant(edit.after))
+                change = records.change_on_top(caller.writer, edit.after)
             try:
                 records.commit(
                     caller.writer,
@@ -74,7 +73,3 @@ def _spares_peers_change(
     before, now = value_of(was), value_of(current)
     changed = [name for name in now if before[name] != now[name]]
     return bool(changed) and all(asked.get(name) is None for name in changed)
-
-
-def _constant(record: MemoryRecord) -> Callable[[object], object]:
-    return lambda _: value_of(record)
