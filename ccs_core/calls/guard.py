@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 from ccs_core.calls.agent import PIN_TOKENS, GuardedAgent
 from ccs_core.calls.effects import Effects, checked_effects
@@ -54,9 +54,13 @@ class Guard(Uncopied):
         self.on_stale_write = options.get("on_stale_write")
         if self.on_stale_write is not None:
             check_stale_policy(self.on_stale_write)
+        self._choose_core()
+
+    def _choose_core(self) -> None:
+        """An adapter that must not block here may put this off."""
         self.core = self.given_core or default_core()
 
-    def combined(self, later: "Guard") -> "Guard":
+    def combined(self, later: Self) -> Self:
         """The options of both, so that wrapping again never drops a gate. `later` wins a tie."""
         given: Any = {name: value for name, value in later.options.items() if value is not None}
         effects = {**self.effects, **later.effects}

@@ -1,9 +1,12 @@
 """A scripted chat model, and a peer who works outside the caller's run."""
 
 import contextvars
+import json
+import re
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -13,6 +16,7 @@ from pydantic import Field
 
 NS, KEY = ("team", "notes"), "plan"
 PATIENCE = 20
+_REPAIR = r'call (\w+) again with (?:the same arguments|this as "(\w+)".*\n(.*))'
 ASK = {"messages": [("user", "go")]}
 
 
@@ -54,6 +58,14 @@ class Scripted(BaseChatModel):
         return [result.status for result in self.results]
 
 
+def notices(model):
+    """For each prompt, our notices in it."""
+    return [
+        [message.text[at:] for message in prompt if (at := message.text.find("[memory]")) >= 0]
+        for prompt in model.prompts
+    ]
+
+
 def script(*turns):
     return Scripted(turns=list(turns))
 
@@ -70,6 +82,17 @@ def after(action, turn):
         return turn(messages) if callable(turn) else turn
 
     return think
+
+
+def repairing(prompt):
+    """A turn that does what the last refusal says, or else ends."""
+    results = takewhile(lambda message: isinstance(message, ToolMessage), reversed(prompt))
+    told = re.search(_REPAIR, "\n".join(result.text for result in results))
+    if told is None:
+        return "done"
+    asked = [one for message in prompt for one in getattr(message, "tool_calls", ())]
+    arguments = next(one["args"] for one in reversed(asked) if one["name"] == told[1])
+    return call(told[1], **arguments | ({told[2]: json.loads(told[3])} if told[2] else {}))
 
 
 def elsewhere(action, *args):

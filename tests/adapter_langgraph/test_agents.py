@@ -13,10 +13,11 @@ from langchain.agents.middleware import (
     ClearToolUsesEdit,
     ContextEditingMiddleware,
     ModelRetryMiddleware,
+    after_agent,
     before_agent,
     before_model,
 )
-from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -38,7 +39,9 @@ from tests.adapter_langgraph.support import (
     elsewhere,
     lines,
     meeting,
+    notices,
     peer_adds,
+    repairing,
     script,
     seeded,
     stored,
@@ -76,19 +79,12 @@ def run(request):
     return lambda agent, *args: asyncio.run(agent.ainvoke(*args))
 
 
-def notices(model):
-    return [
-        [m.text for m in prompt if isinstance(m, HumanMessage) and m.text.startswith("[memory]")]
-        for prompt in model.prompts
-    ]
-
-
 def test_a_model_is_told_once_refused_and_recovers(guarded, run, store):
     redo = call("write_plan", new=["start", "peer", "mine"])
     model = script(READ, after(lambda: peer_adds(store), THINK), WRITE, READ, redo)
     state = run(guarded(model), ASK)
     told = ['[memory] "team.notes/plan" changed; re-read before use.']
-    assert notices(model) == [[], [], told, [], [], []]
+    assert notices(model) == [[], [], told, told, told, told]
     assert model.statuses == ["success", "success", "error", "success", "success"]
     assert model.results[2].text.startswith("Not saved:")
     assert stored(store) == ["start", "peer", "mine"]
@@ -103,6 +99,12 @@ def test_a_bare_stores_refusal_reaches_the_model_too(run, store):
     assert model.results[1].text.startswith("Not saved:")
 
 
+def test_a_bare_stores_repair_passes_too(store):
+    model = script(READ, after(lambda: peer_adds(store), WRITE), call("write_plan", new=BOTH))
+    create_agent(model, TOOLS, store=store).invoke(ASK)
+    assert stored(store) == BOTH
+
+
 def test_the_next_turn_of_a_thread_begins_with_a_notice(guarded, run, store):
     model = script(READ, "read it")
     agent = guarded(model, checkpointer=InMemorySaver())
@@ -110,7 +112,7 @@ def test_the_next_turn_of_a_thread_begins_with_a_notice(guarded, run, store):
     peer_adds(store)
     for name in ("another", "t1", "t1"):
         run(agent, ASK, thread(name))
-    assert list(map(len, notices(model))) == [0, 0, 0, 1, 0]
+    assert list(map(len, notices(model))) == [0, 0, 0, 1, 1]
 
 
 def test_a_retried_model_call_gets_the_notice_again(guarded, store):
@@ -343,11 +345,18 @@ def test_a_later_turns_node_may_write_what_a_tool_once_read(guarded, store):
 
 def test_a_search_that_hides_a_change_is_no_read_of_it_until_a_refusal_has_shown_it(guarded, store):
     count = tool("count", description="Count.")(lambda: f"found {len(get_store().search(NS))}")
-    model = script(
-        READ, after(lambda: peer_adds(store), call("count")), WRITE, call("count"), WRITE
-    )
-    guarded(model, [count]).invoke(ASK)
+    # No repair is offered for two rewrites of one line, so only a read can clear the refusal.
+    peer = after(lambda: elsewhere(store.put, NS, KEY, {"lines": ["begin"]}), call("count"))
+    write = call("write_plan", new=["open"])
+    guarded(model := script(READ, peer, write, call("count"), write), [count]).invoke(ASK)
     assert model.statuses == ["success", "success", "error", "success", "success"]
+
+
+def test_a_search_hit_of_which_nothing_was_shown_binds_no_write(guarded, store):
+    count = tool("count", description="Count.")(lambda: f"found {len(get_store().search(NS))}")
+    model = script(call("count"), after(lambda: peer_adds(store), call("write_plan", new=["new"])))
+    guarded(model, [count]).invoke(ASK)
+    assert stored(store) == ["new"]
 
 
 def test_declared_file_tools_are_guarded_and_let_go_of_their_file(guarded, run, core, tmp_path):
@@ -372,7 +381,99 @@ def test_the_older_prebuilt_agent_is_guarded_too(store):
     assert model.statuses == ["success", "error"]
 
 
+# Repairs.
+
+BOTH = ["start", "peer", "mine"]
+
+
+@tool
+def by_a_graph(new: list[str]) -> str:
+    """Replace the plan."""
+    return builder("node", node=lambda state: put(new)).compile().invoke({}) or "saved"
+
+
+each_writer = pytest.mark.parametrize("name", ["write_plan", "peek_and_write", "by_a_graph"])
+
+
+def stale_model(store, name, *turns):
+    return script(READ, after(lambda: peer_adds(store), call(name, new=["start", "mine"])), *turns)
+
+
+@each_writer
+def test_a_repair_passes_in_one_call(guarded, store, core, name, caplog):
+    guarded(model := stale_model(store, name, repairing), [by_a_graph]).invoke(ASK)
+    assert (model.statuses, stored(store)) == (["success", "error", "success"], BOTH)
+    assert (core.unsaved(), "Unsaved:" in caplog.text) == ([], False)
+
+
+@each_writer
+def test_a_merge_needs_no_model_call_and_is_told(guarded, store, name):
+    model = stale_model(store, name)
+    guarded(model, [by_a_graph], options={"on_stale_write": "merge"}).invoke(ASK)
+    assert (model.statuses, stored(store)) == (["success", "success"], BOTH)
+    assert str(model.prompts[-1]).count("merged with theirs") == 1
+    assert "merged with theirs" in model.results[1].text
+
+
+def test_a_result_that_goes_straight_to_the_app_gets_no_remark(guarded, store):
+    final = tool("final", description="Save.", return_direct=True)(lambda new: put(new) or "{}")
+    agent = guarded(stale_model(store, "final"), [final], options={"on_stale_write": "merge"})
+    assert (agent.invoke(ASK)["messages"][-1].text, stored(store)) == ("{}", BOTH)
+
+
+def test_a_middlewares_node_merges_too(guarded, store):
+    late = after_agent(lambda state, runtime: peer_adds(store) or put(["start", "mine"]))
+    guarded(script(READ), middleware=[late], options={"on_stale_write": "merge"}).invoke(ASK)
+    assert stored(store) == BOTH
+
+
+@pytest.mark.parametrize("ending", ["done", lambda prompt: 1 / 0], ids=["answer", "error"])
+def test_a_change_that_is_given_up_is_listed_and_logged_once(
+    guarded, run, store, core, ending, caplog
+):
+    with suppress(ZeroDivisionError):
+        run(guarded(stale_model(store, "write_plan", WRITE, ending)), ASK)
+    assert [refusal.value for refusal in core.unsaved()] == [{"lines": ["start", "mine"]}]
+    assert caplog.text.count("Unsaved:") == 1
+
+
+def test_a_repair_passes_in_the_threads_next_turn(guarded, store):
+    model = stale_model(store, "write_plan", "later", call("write_plan", new=BOTH))
+    agent = guarded(model, checkpointer=InMemorySaver())
+    for _ in range(2):
+        agent.invoke(ASK, thread())
+    assert stored(store) == BOTH
+
+
+def test_a_save_only_tool_works_after_the_user_has_used_another_chat(guarded, store, core):
+    cities = ["Paris", "Rome", "Oslo", "Bonn"]
+    model = script(*(turn for city in cities for turn in (call("write_plan", new=[city]), "ok")))
+    agent = guarded(model, checkpointer=InMemorySaver())
+    for name, city in zip("1212", cities, strict=True):
+        agent.invoke(ASK, thread(name))
+        assert stored(store) == [city]
+    assert core.refused() == []
+
+
+def test_a_save_only_tool_gets_past_a_peer_within_one_run(guarded, store):
+    oslo = call("write_plan", new=["Oslo"])
+    peer = after(lambda: elsewhere(store.put, NS, KEY, {"lines": ["Rome"]}), oslo)
+    guarded(model := script(call("write_plan", new=["Paris"]), peer, oslo)).invoke(ASK)
+    assert (model.statuses, stored(store)) == (["success", "error", "success"], ["Oslo"])
+
+
 # The ready-made tools.
+
+
+@pytest.mark.parametrize("policy", ["raise", "merge"])
+def test_the_ready_made_write_keeps_both_changes(guarded, core, policy):
+    (ben := core.agent("ben")).write("plan", "start\n")
+    write = call("memory_write", key="plan", content="start\nmine\n")
+    stale = after(lambda: ben.append("plan", "peer\n"), write)
+    model = script(call("memory_read", key="plan"), stale, repairing)
+    guarded(model, memory_tools(), options={"on_stale_write": policy}).invoke(ASK)
+    assert ben.read("plan").value.split() == BOTH
+    assert len(model.results) == (2 if policy == "merge" else 3)
 
 
 def test_the_ready_made_tools(guarded, run, core):
@@ -411,7 +512,7 @@ def test_an_unwrapped_subagent_has_a_view_of_its_own(guarded, core):
     core.agent("ben").write("plan", LONG)
     read, write = call("memory_read", key="plan"), call("memory_write", key="plan", content="new")
     peer = after(lambda: elsewhere(core.agent("ben").append, "plan", "more"), write)
-    inner = script(read, peer, read, write)
+    inner = script(read, peer, read, call("memory_write", key="plan", content="new\nmore"))
     child = create_agent(inner, memory_tools())
     delegate = tool("delegate", description="Ask.")(lambda: child.invoke(ASK) and "done")
     outer = script(read, call("delegate"), write)

@@ -7,7 +7,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
 from ccs_adapters.langgraph import coherent
-from tests.adapter_langgraph.support import ASK, after, call, elsewhere, script, thread
+from tests.adapter_langgraph.support import ASK, after, call, elsewhere, repairing, script, thread
 
 FILE = {"file_path": "/plan.md"}
 READ = call("read_file", **FILE)
@@ -54,6 +54,15 @@ def test_write_file_loses_a_peers_edit_unless_guarded(files):
     files.agent(READ, after(files.peer_edits, WRITE), READ, redo).invoke(ASK)
     assert files.model.statuses == ["success", "error", "success", "success"]
     assert files.text == "start\ntheirs\nmine\n"
+
+
+@pytest.mark.parametrize("policy", ["raise", "merge"])
+def test_write_file_keeps_both_edits_with_no_second_read(core, policy):
+    files = Files(coherent(InMemoryStore(), core=core, on_stale_write=policy), coherent)
+    files.agent(READ, after(files.peer_edits, WRITE), repairing).invoke(ASK)
+    assert files.text == "start\ntheirs\nmine\n"
+    assert files.model.statuses[1:] == (["success"] if policy == "merge" else ["error", "success"])
+    assert core.unsaved() == []
 
 
 def test_write_file_brings_back_a_deleted_file_unless_guarded(files):

@@ -18,7 +18,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import CachePolicy, Command, RetryPolicy, Send, interrupt
 
-from ccs_adapters.langgraph import CCSStore, coherent, seams
+from ccs_adapters.langgraph import CCSStore, CoherenceMiddleware, coherent, seams
 from ccs_core import (
     CoherenceAdapterCore,
     InvalidInput,
@@ -85,6 +85,46 @@ def test_retries_run_only_the_refused_nodes_again(store, nested):
     coherent(graph.compile(store=store), retries=3).invoke(GO)
     assert sorted(stored(store)) == ["branch0", "branch1", "branch2", "branch3", "start"]
     assert len(once) == nested
+
+
+MERGING = {
+    "graph": lambda graph, store: coherent(graph.compile(store=store), on_stale_write="merge"),
+    "store": lambda graph, store: graph.compile(store=coherent(store, on_stale_write="merge")),
+    "subgraph": lambda graph, store: MERGING["graph"](builder("a", a=graph.compile()), store),
+    "invoked": lambda graph, store: MERGING["graph"](
+        builder("a", a=steps(graph.compile().invoke)), store
+    ),
+}
+
+
+@pytest.mark.parametrize("target", MERGING)
+def test_branches_merge_if_asked_and_no_node_runs_again(target):
+    store, runs = seeded(InMemoryStore()), []
+    MERGING[target](appenders(3, runs), store).invoke(GO)
+    assert (sorted(lines(store)), len(runs)) == (["branch0", "branch1", "branch2", "start"], 3)
+
+
+def test_later_nodes_go_on_merging_from_their_copy(store):
+    graph = builder("read > peer > write > write2").compile(store=store)
+    coherent(graph, on_stale_write="merge").invoke(GO)
+    assert sorted(stored(store)) == ["mine", "mine", "peer", "start"]
+
+
+def test_a_node_may_put_the_repair_that_it_catches(store):
+    def save(state):
+        with pytest.raises(StaleView) as refusal:
+            NODES["write"](state)
+        put(refusal.value.merged["lines"])
+
+    coherent(builder("read > peer > save", save=save).compile(store=store)).invoke(GO)
+    assert stored(store) == ["start", "peer", "mine"]
+
+
+@pytest.mark.parametrize("wrap", [coherent, lambda graph: graph], ids=["graph", "store"])
+def test_a_refused_nodes_change_is_listed_and_logged_once(store, core, wrap, caplog):
+    with pytest.raises(StaleView):
+        wrap(builder("read > peer > write").compile(store=store)).invoke(GO)
+    assert (len(core.unsaved()), caplog.text.count("Unsaved:")) == (1, 1)
 
 
 def test_a_bare_store_retries_by_langgraphs_own_policy(store):
@@ -394,6 +434,8 @@ def test_a_guarded_graph_behaves_like_the_plain_one(layers, nest, fan, how):
         (lambda: coherent(builder("read").compile(), retry=1), "Unknown option 'retry'"),
         (lambda: coherent(builder("read").compile(), core="memory://"), "core="),
         (lambda: coherent(InMemoryStore(), effects={}), "not effects="),
+        (lambda: coherent(InMemoryStore(), on_stale_write="marge"), "on_stale_write must be"),
+        (lambda: CoherenceMiddleware(sesion="s"), "Unknown option 'sesion'"),
         (lambda: coherent(InMemoryStore(), name=""), "store's name"),
     ],
 )

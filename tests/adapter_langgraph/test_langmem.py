@@ -3,6 +3,7 @@
 import asyncio
 import re
 import uuid
+from functools import partial
 
 import pytest
 from langchain.agents import create_agent
@@ -16,7 +17,7 @@ from langmem import (
 
 from ccs_adapters.langgraph import coherent
 from ccs_core import StaleView
-from tests.adapter_langgraph.support import ASK, PATIENCE, after, call, elsewhere, script
+from tests.adapter_langgraph.support import ASK, PATIENCE, after, call, elsewhere, repairing, script
 from tests.adapter_langgraph.world import builder
 
 MEMORIES, ID = ("memories",), str(uuid.UUID(int=1))
@@ -60,6 +61,18 @@ def test_manage_memory_undoes_a_peer_unless_guarded(core, peer, evidence, whole_
     assert play(InMemoryStore(), lambda graph: graph) == ("success", False)
     wrap = coherent if whole_graph else lambda graph: graph
     assert play(coherent(InMemoryStore(), core=core), wrap) == ("error", True)
+
+
+@pytest.mark.parametrize("policy", ["raise", "merge"])
+def test_manage_memory_keeps_both_changes_with_no_second_search(core, policy):
+    store = coherent(InMemoryStore(), core=core)
+    elsewhere(store.put, MEMORIES, ID, {"content": "Likes tea.\n"})
+    peer = partial(elsewhere, store.put, MEMORIES, ID, {"content": "Likes tea.\nNo mint.\n"})
+    mine = call("manage_memory", action="update", id=ID, content="Likes tea.\nHas a cat.\n")
+    model = script(SEARCH, after(peer, mine), repairing)
+    coherent(agent(model, store), on_stale_write=policy).invoke(ASK)
+    assert held(store) == str(["Likes tea.\nNo mint.\nHas a cat.\n"])
+    assert model.statuses[1:] == (["success"] if policy == "merge" else ["error", "success"])
 
 
 def test_a_fresh_search_clears_the_refusal(core):
@@ -147,6 +160,15 @@ def test_a_manager_undoes_a_peer_unless_guarded(core, caplog, way, peer, evidenc
     assert [r.value["content"] for r in core.refused()] == [{"content": "green tea"}]
     assert [event.kind for event in core.trace()].count("refusal") == 1
     assert "Refused" in caplog.text
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_manager_merges_if_asked(core, way):
+    store = coherent(InMemoryStore(), core=core, on_stale_write="merge")
+    remember(store, "tea")
+    noted = {"kind": "Memory", "content": {"content": "tea", "note": "no mint"}}
+    WAYS[way](manager(store, lambda: elsewhere(store.put, MEMORIES, ID, noted)), store)
+    assert held(store) == str([{"content": "green tea", "note": "no mint"}])
 
 
 def test_a_manager_that_searches_only_from_its_pool_is_guarded(core):

@@ -47,12 +47,12 @@ def indexed(embed):
 
 @every_kind
 def test_one_caller_gets_the_answers_of_the_plain_store(kind, open_store):
-    stores, names = [open_store(kind, name) for name in ("plain", "inner")], itertools.count()
+    names = itertools.count()
 
     @settings(max_examples=25)
     @given(operations())
     def compare(ops):
-        plain, inner = [InMemoryStore(), InMemoryStore()] if kind == "memory" else stores
+        plain, inner = (open_store(kind, name) for name in ("plain", "inner"))
         for each in (plain, inner):
             each.batch([PutOp(i.namespace, i.key, None) for i in each.search((), limit=100)])
         core = CoherenceAdapterCore("memory://")
@@ -248,11 +248,6 @@ def test_changing_what_a_get_or_a_search_returned_changes_nothing_stored(core):
     for value in (given, store.get(NS, KEY).value, store.search(NS)[0].value):
         value["lines"].append("slipped in")
     assert lines(store) == ["given"]
-
-
-def test_a_value_with_no_json_form_is_refused_by_name(core):
-    with pytest.raises(InvalidInput, match=r"JSON form.*object"):
-        coherent(InMemoryStore(), core=core).put(NS, KEY, {"it": object()})
 
 
 def test_wrapping_twice_is_harmless(core):

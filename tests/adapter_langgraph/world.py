@@ -116,7 +116,7 @@ def tool_loop(model, tools):
     """The agent loop that people write by hand: one task runs all the calls of a turn."""
     graph = StateGraph(MessagesState)
     graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
-    graph.add_node("tools", ToolNode(tools))
+    graph.add_node("tools", tools if callable(tools) else ToolNode(tools))
     graph.add_edge(START, "model")
     graph.add_conditional_edges("model", tools_condition)
     graph.add_edge("tools", "model")

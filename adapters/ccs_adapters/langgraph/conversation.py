@@ -2,14 +2,14 @@
 
 import re
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from langchain_core.messages import ToolMessage
-from langgraph.types import Command
 
 from ccs_adapters.langgraph import seams
+from ccs_adapters.langgraph.messages import tool_messages
 from ccs_adapters.langgraph.positions import Position
 from ccs_core.calls import GuardedAgent, ToolCall
 from ccs_core.calls.turns import Turns
@@ -130,7 +130,7 @@ class Call(ToolCall):
         *,
         hooked: bool,
     ) -> None:
-        """`asked` is the model's tool call, of which an unhooked one has only the id."""
+        """`asked` is the model's tool call, of which an unhooked one may have only the id."""
         super().__init__(
             conversation.agent, asked.get("name", ""), asked["id"], asked.get("args", "")
         )
@@ -180,7 +180,7 @@ class Call(ToolCall):
 
     def answers(self, result: object) -> list[ToolMessage]:
         """The call's own messages in a tool's result, or in a task's writes."""
-        return [message for message in _tool_messages(result) if message.tool_call_id == self.id]
+        return [message for message in tool_messages(result) if message.tool_call_id == self.id]
 
     def admit(self) -> None:
         with self._opening:
@@ -192,6 +192,10 @@ class Call(ToolCall):
         fork = self._fork(turns)
         outcome = fork.outcome(delivered=not (self._failed or self.refusal))
         return {key: seen for key, seen in outcome.items() if key not in self.withheld}
+
+    def own_reads(self, engine: Engine) -> dict[str, Seen]:
+        forks = (fork for turns, fork in self.forks() if turns.engine.ledger.id == engine.ledger.id)
+        return {k: seen for fork in forks for k, seen in fork.outcome().items() if seen.looked}
 
     def _fork(self, turns: Turns) -> Fork:
         return next(fork for its_turns, fork in self.forks() if its_turns is turns)
@@ -205,27 +209,26 @@ class Call(ToolCall):
         erred = any(message.status == "error" for message in messages)
         for turns, fork in self.forks() if messages else ():
             reads = fork.outcome().keys() - fork.outcome(delivered=False).keys()
-            doubtful = reads if erred else reads & (self.found - self.asked_for)
+            hits = self.found - self.asked_for
+            doubtful = reads if erred else reads & hits
             for key in doubtful - self.conversation.refused:
                 model, read = fork.behind(key), fork.newest(key)
+                payload = partial(turns.engine.ledger.payload, key)
                 if model and read:
-                    ledger = turns.engine.ledger
-                    before, after = (ledger.payload(key, s.version) for s in (model, read))
+                    before, after = payload(model.version), payload(read.version)
                     if not _shows(str([m.content for m in messages]), before, after):
                         self.withheld.add(key)
+                elif read and key in hits and _hides(result, payload(read.version)):
+                    self.withheld.add(key)
         self.conversation.publish(self)
 
 
-def _tool_messages(result: object) -> Iterator[ToolMessage]:
-    if isinstance(result, ToolMessage):
-        yield result
-    elif isinstance(result, Command):
-        yield from _tool_messages(result.update)
-    elif isinstance(result, dict):
-        yield from _tool_messages(list(result.values()))
-    elif isinstance(result, list | tuple | deque):
-        for part in result:
-            yield from _tool_messages(part)
+def _hides(result: object, value: Payload | None) -> bool:
+    """Whether a result has not one word of a value that its tool's search came across."""
+    if value is None or not value.exists or not value.data.isascii():  # We know only ASCII words.
+        return False
+    text, words = str(result).lower(), set(_words(value.plain()))
+    return bool(words) and not any(word in text for word in words)
 
 
 def _shows(text: str, before: Payload | None, after: Payload | None) -> bool:

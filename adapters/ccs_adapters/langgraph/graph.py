@@ -1,7 +1,6 @@
 """Guard a compiled graph: its store, and each of its nodes, tool calls and subgraphs."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakSet
@@ -13,15 +12,18 @@ from langgraph.store.base import BaseStore
 from langgraph.types import RetryPolicy
 
 from ccs_adapters.langgraph import seams
-from ccs_adapters.langgraph.hooks import CoherenceMiddleware, acting_as
+from ccs_adapters.langgraph.cache import RunCache
+from ccs_adapters.langgraph.hooks import GraphHooks, acting_as
+from ccs_adapters.langgraph.opening import LazyGuard
 from ccs_adapters.langgraph.runs import Task, task_of
 from ccs_adapters.langgraph.store import GuardedStore
+from ccs_adapters.langgraph.tool_nodes import ToolAnswers
 from ccs_adapters.langgraph.wrapped_store import WrappedStore
-from ccs_core.calls import Guard, GuardOptions
+from ccs_core.calls.tool_call import conflict_in
 from ccs_core.concurrency import offload
-from ccs_core.protocol.errors import Conflict
 
 AnyGraph: TypeAlias = Pregel[Any, Any, Any, Any]
+AnyRunnable: TypeAlias = Runnable[Any, Any]
 
 _curable: WeakSet[BaseException] = WeakSet()
 """Conflicts over what the refused node had read itself, and so would read again."""
@@ -30,10 +32,11 @@ _curable: WeakSet[BaseException] = WeakSet()
 class Wrapping:
     """One graph's `coherent(...)`."""
 
-    def __init__(self, options: GuardOptions, retries: int) -> None:
-        self.options = options
+    def __init__(self, guard: LazyGuard, retries: int, store: GuardedStore | None = None) -> None:
+        self.guard = guard
         self.retries = retries
-        self.guard = Guard(**options)
+        self.store = store
+        """The graph's store, if it was this call that guarded it."""
         self._supplied: tuple[BaseStore, GuardedStore] | None = None
 
     def with_guarded_store(self, config: Any) -> Any:
@@ -61,7 +64,7 @@ def tools_in(graph: AnyGraph) -> Iterator[str]:
 
 
 def guard_graph(graph: AnyGraph, wrapping: Wrapping) -> None:
-    hooks = CoherenceMiddleware(**wrapping.options)
+    hooks = GraphHooks(wrapping.guard)
     rerun = RetryPolicy(
         retry_on=_curable.__contains__,
         max_attempts=wrapping.retries + 1,
@@ -72,7 +75,7 @@ def guard_graph(graph: AnyGraph, wrapping: Wrapping) -> None:
     def guarded(name: str, node: Any) -> Any:
         if isinstance(node.node, GuardedNode):
             node = node.node.original
-        bound = node.bound
+        bound, answers = node.bound, None
         changes: dict[str, Any] = {}
         if isinstance(bound, Pregel):
             bound = _guarded_copy(bound, wrapping)
@@ -81,9 +84,13 @@ def guard_graph(graph: AnyGraph, wrapping: Wrapping) -> None:
             bound = seams.hook_tools(bound, hooks.wrap_tool_call, hooks.awrap_tool_call)
         elif seams.is_agent_model(name, bound):
             bound = seams.hook_model(bound, hooks.wrap_model_call, hooks.awrap_model_call)
-        elif wrapping.retries:
-            changes["retry_policy"] = [rerun, *(node.retry_policy or graph.retry_policy)]
-        return seams.copy_node(node, partial(GuardedNode, wrapping, node), bound=bound, **changes)
+        else:
+            policies = node.retry_policy or graph.retry_policy
+            if wrapping.retries:
+                policies = changes["retry_policy"] = [rerun, *policies]
+            answers = ToolAnswers(graph, node, policies)
+        around = partial(GuardedNode, wrapping, node, answers)
+        return seams.copy_node(node, around, bound=bound, **changes)
 
     graph.nodes = {name: guarded(name, node) for name, node in graph.nodes.items()}
 
@@ -92,8 +99,8 @@ def _guarded_copy(subgraph: AnyGraph, outer: Wrapping) -> AnyGraph:
     """A subgraph that was wrapped by itself keeps its own options, and gains its parent's."""
     wrapping = outer
     if own := wrapping_of(subgraph):
-        options = outer.guard.combined(own.guard).options
-        wrapping = Wrapping(options, own.retries or outer.retries)
+        options = outer.guard.combined(own.guard).options | {"core": own.guard.given_core}
+        wrapping = Wrapping(LazyGuard(own.guard.open, **options), own.retries or outer.retries)
     copy = seams.copy_graph(subgraph)
     guard_graph(copy, wrapping)
     return copy
@@ -102,55 +109,86 @@ def _guarded_copy(subgraph: AnyGraph, outer: Wrapping) -> AnyGraph:
 class GuardedNode(Runnable[Any, Any]):
     """Runs a node with its view current. It adds nothing to traces or streams."""
 
-    def __init__(self, wrapping: Wrapping, original: object, inner: Runnable[Any, Any]) -> None:
+    def __init__(
+        self,
+        wrapping: Wrapping,
+        original: object,
+        answers: ToolAnswers | None,
+        inner: AnyRunnable,
+    ) -> None:
         self.name = inner.name
         self.wrapping = wrapping
         self.original = original
+        self._answers = answers
         self._inner = inner
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        task = self._task(config)
+        task, guarded = self._begin(input, config)
         try:
             with acting_as(self.wrapping.guard, task):
-                return self._inner.invoke(input, self.wrapping.with_guarded_store(config), **kwargs)
-        except Conflict as conflict:
-            _note_cure(task, conflict)
-            raise
+                try:
+                    return self._inner.invoke(input, guarded, **kwargs)
+                except Exception as error:
+                    if (answering := self._after(error, task, guarded)) is None:
+                        raise
+                return answering.invoke(input, guarded, **kwargs)
         except GraphInterrupt:
             task.pause()
             raise
+        finally:
+            task.end()
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        async with self._arunning(config) as guarded:
-            return await self._inner.ainvoke(input, guarded, **kwargs)
+        return await self._arun(input, config, lambda node, its: node.ainvoke(input, its, **kwargs))
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        async with self._arunning(config) as guarded:
-            chunks = [chunk async for chunk in self._inner.astream(input, guarded, **kwargs)]
-        for chunk in chunks:
+        async def chunks(node: AnyRunnable, its: RunnableConfig) -> list[Any]:
+            return [chunk async for chunk in node.astream(input, its, **kwargs)]
+
+        for chunk in await self._arun(input, config, chunks):
             yield chunk
 
-    def _task(self, config: RunnableConfig | None) -> Task:
-        task = task_of(config, self.wrapping.guard, wired=True)
-        if task is None:
-            raise seams.unsupported("a task id in a node's config")
-        return task
-
-    @asynccontextmanager
-    async def _arunning(self, config: RunnableConfig | None) -> AsyncIterator[RunnableConfig]:
-        task = self._task(config)
+    async def _arun(
+        self,
+        input: Any,
+        config: RunnableConfig | None,
+        run: Callable[[AnyRunnable, RunnableConfig], Awaitable[Any]],
+    ) -> Any:
+        await self.wrapping.guard.aopen()
+        task, guarded = self._begin(input, config)
         try:
             with acting_as(self.wrapping.guard, task):
-                yield self.wrapping.with_guarded_store(config)
-        except Conflict as conflict:
-            _note_cure(task, conflict)
-            raise
+                try:
+                    return await run(self._inner, guarded)
+                except Exception as error:
+                    if (answering := self._after(error, task, guarded)) is None:
+                        raise
+                return await run(answering, guarded)
         except GraphInterrupt:
             await offload(task.pause)
             raise
+        finally:
+            await task.aend()
 
+    def _begin(self, input: Any, config: RunnableConfig | None) -> tuple[Task, RunnableConfig]:
+        guard = self.wrapping.guard
+        task = task_of(config, guard, wired=True)
+        if task is None:
+            raise seams.unsupported("a task id in a node's config")
+        if self._answers and not task.open_calls:
+            task.open_calls = self._answers.open_calls(task, input)
+        guarded = self.wrapping.with_guarded_store(config)
+        task.graph.loop.wrap_cache(
+            lambda cache: RunCache(cache, task.graph, guard, seams.store_in(guarded))
+        )
+        return task, guarded
 
-def _note_cure(task: Task, conflict: Conflict) -> None:
-    (_curable.add if task.has_read(conflict.key) else _curable.discard)(conflict)
+    def _after(self, error: Exception, task: Task, config: RunnableConfig) -> AnyRunnable | None:
+        """What to run in place of a node that has failed, if anything."""
+        if (conflict := conflict_in(error)) is None:
+            return None
+        (_curable.add if task.has_read(conflict.key) else _curable.discard)(conflict)
+        answers = self._answers
+        return answers.in_place_of_node(task, config, error, conflict) if answers else None

@@ -9,7 +9,7 @@ from ccs_adapters.langgraph.positions import Order, Position, order
 from ccs_core.ledger.saved_views import SavedViews
 from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
-from ccs_core.protocol.seen import Seen
+from ccs_core.protocol.seen import Repair, Seen
 
 _THREAD = "tools"
 
@@ -48,6 +48,7 @@ class History:
         self._loaded: dict[str, dict[str, Seen]] = {}
         self._saved: dict[str, dict[str, Seen]] = {}
         self._read_by_tools: set[str] = set()
+        self._within: dict[Position, dict[str, Seen]] = {}
 
     def inherited(self, reader: Position, key: str) -> Mark | None:
         """The newest observation upstream of `reader`, or else in any earlier step."""
@@ -84,6 +85,11 @@ class History:
             found = [mark.seen for at, mark in marks.items() if parent in at.chain[:-1]]
         return max(found, key=lambda seen: seen.version, default=None)
 
+    def seen_within(self, cached: Position) -> dict[str, Seen]:
+        """What a task whose result is cached has seen, itself or by its children."""
+        with self._mutex:
+            return self._within.pop(cached, {})
+
     def was_read_by_a_tool(self, key: str) -> bool:
         return key in self._read_by_tools or key in self._load(_THREAD)
 
@@ -99,6 +105,10 @@ class History:
                 if not source.is_call and not all(seen and seen.wrote for seen in changes.values()):
                     raise  # A node's read can still fail. A write or a tool call has happened.
                 log.warning("A run's view was not saved for a resume: %s", error)
+            for position in source.chain:
+                if position.cached:
+                    within = self._within.setdefault(position, {})
+                    within.update((key, seen) for key, seen in changes.items() if seen)
             for key, seen in changes.items():
                 marks = self._marks.setdefault(key, {})
                 marks.pop(source, None)
@@ -158,6 +168,50 @@ class History:
 
     def read_before_pause(self, source: Position) -> Mapping[str, Seen]:
         return self._load(f"paused {source.id}") if source.rerun else {}
+
+    def repair(self, model: str, key: str) -> Repair | None:
+        """The refusal that a hand-written tool node has passed on to this model, if it is open."""
+        seen = self._load(self._repairs_of(model)).get(key)
+        return seen.repair if seen else None
+
+    def keep_repair(self, model: str, key: str, repair: Repair | None) -> None:
+        name, seen = self._repairs_of(model), Seen(repair.since, repair=repair) if repair else None
+        with self._mutex:
+            self._load(name).pop(key, None) if seen is None else self._load(name).update(
+                {key: seen}
+            )
+            self._save_if_possible(name, {key: seen})
+
+    def _repairs_of(self, model: str) -> str:
+        return f"repairs {self._saving.turn if self._saving else ''} {model}"
+
+    def read_before(self, child: str) -> Mapping[str, Seen]:
+        """What a task had read when an earlier run of it started this `@task` or subgraph."""
+        return self._load(f"child {child}")
+
+    def save_read_before(self, child: str, read: Mapping[str, Seen]) -> None:
+        self._save_if_possible(f"child {child}", read)
+
+    def _save_if_possible(self, name: str, changes: Mapping[str, Seen | None]) -> None:
+        try:
+            if self._saving:
+                self._views.save(self._saving.session, name, changes)
+        except LedgerError as error:
+            log.warning("A run's view was not saved for a resume: %s", error)
+
+    def replayed(self, source: Position, key: str) -> Seen | None:
+        """The read behind the results that were replayed to `source`.
+
+        A write that the run made after that read is no peer's change, so it counts in its place.
+        """
+        first = source.replays.made_from(self, key) if source.replays else None
+        if first is None:
+            return None
+        with self._mutex:
+            last = self._before_the_run(source, key)
+        return (
+            last.seen if last and last.seen.wrote and last.seen.version > first.version else first
+        )
 
     def _load(self, name: str) -> dict[str, Seen]:
         """As it was when the run began: what the run adds is in its marks, with positions."""

@@ -6,19 +6,21 @@ from contextvars import ContextVar
 from typing import Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
-from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import ToolException
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from ccs_adapters.langgraph import seams
-from ccs_adapters.langgraph.conversation import Call
+from ccs_adapters.langgraph.conversation import Call, Conversation
+from ccs_adapters.langgraph.messages import with_text
+from ccs_adapters.langgraph.opening import LazyGuard
+from ccs_adapters.langgraph.prompts import Notice, Prompt, keep
 from ccs_adapters.langgraph.runs import Here, Task, task_of
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_core.calls import Guard, GuardOptions
 from ccs_core.calls.tool_call import conflict_in
 from ccs_core.concurrency import offload, setting
 from ccs_core.views.current import acting
-from ccs_core.views.engine import Engine
 
 _briefed: ContextVar[Task | None] = ContextVar("ccs_langgraph_briefed", default=None)
 
@@ -33,14 +35,20 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
     def __init__(self, **options: Unpack[GuardOptions]) -> None:
         super().__init__()
         seams.verify()
-        self._options = options
-        self._guard = Guard(**options) if options.get("core") else None
+        self._guard = LazyGuard(**options)
 
-    def _guard_for(self, store: object) -> Guard:
-        if self._options.get("core") is None and isinstance(store, GuardedStore):
-            return Guard(**self._options | {"core": store.core})
-        self._guard = self._guard or Guard(**self._options)
-        return self._guard
+    def _guard_for(self, store: object) -> LazyGuard:
+        if self._guard.given_core or not isinstance(store, GuardedStore):
+            return self._guard
+        return LazyGuard(**self._guard.options | {"core": store.core})
+
+    async def _aguard_for(self, store: object) -> LazyGuard:
+        """With its ledger open."""
+        if isinstance(store, GuardedStore):
+            await store._aopen()
+        guard = self._guard_for(store)
+        await guard.aopen()
+        return guard
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
         guard = self._guard_for(request.runtime.store)
@@ -48,25 +56,30 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
             return handler(request)
         with setting(_briefed, task):
             conversation = task.graph.conversation(guard, hooked=True)
-            conversation.begin_turn(task, _engines(task, request, conversation.agent.saved))
-            notice = conversation.agent.before_model_call(**_texts(request))
-            return handler(_with_notice(request, task, notice))
+            agent, prompt = conversation.agent, Prompt(request, conversation.agent)
+            _begin_turn(conversation, task, request, prompt)
+            notice = task.notice or Notice(agent.author.name)
+            text = agent.before_model_call(**prompt.texts(notice))
+            task.notice = notice = notice.extended(text, agent)
+            return keep(notice, handler(prompt.request(notice)))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
-        guard = self._guard_for(request.runtime.store)
+        guard = await self._aguard_for(request.runtime.store)
         if (task := _unbriefed(guard)) is None:
             return await handler(request)
         with setting(_briefed, task):
             conversation = task.graph.conversation(guard, hooked=True)
-            engines = _engines(task, request, conversation.agent.saved)
-            if conversation.agent.saved:
-                await offload(conversation.begin_turn, task, engines)
+            agent, prompt = conversation.agent, Prompt(request, conversation.agent)
+            if agent.saved or prompt.quoting:
+                await offload(_begin_turn, conversation, task, request, prompt)
             else:
-                conversation.begin_turn(task, engines)
-            notice = await conversation.agent.abefore_model_call(**_texts(request))
-            return await handler(_with_notice(request, task, notice))
+                _begin_turn(conversation, task, request, prompt)
+            notice = task.notice or Notice(agent.author.name)
+            text = await agent.abefore_model_call(**prompt.texts(notice))
+            task.notice = notice = notice.extended(text, agent)
+            return keep(notice, await handler(prompt.request(notice)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
         guard = self._guard_for(request.runtime.store)
@@ -82,12 +95,12 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
         call.finish(error or _failure(call, result))
         if call.touched_memory:
             call.settle(result, failed=error is not None)
-        return _reply(call, result, error)
+        return _reply(call, request, result, error)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
-        guard = self._guard_for(request.runtime.store)
+        guard = await self._aguard_for(request.runtime.store)
         if (call := _open(guard, request)) is None:
             return await handler(request)
         result, error = None, None
@@ -100,7 +113,17 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
         await call.afinish(error or _failure(call, result))
         if call.touched_memory:
             await offload(call.settle, result, failed=error is not None)
-        return _reply(call, result, error)
+        return _reply(call, request, result, error)
+
+
+class GraphHooks(CoherenceMiddleware):
+    """Those of `coherent(graph)`, whose guard is settled."""
+
+    def __init__(self, guard: LazyGuard) -> None:
+        self._guard = guard
+
+    def _guard_for(self, store: object) -> LazyGuard:
+        return self._guard
 
 
 def acting_as(guard: Guard, place: Task | Call) -> AbstractContextManager[None]:
@@ -113,33 +136,14 @@ def _unbriefed(guard: Guard) -> Task | None:
     return None if task is _briefed.get() else task
 
 
-def _engines(task: Task, request: ModelRequest[Any], saved: bool) -> list[Engine]:
-    """The ledgers on which this run, or an earlier one on its thread, may have seen something."""
-    store = request.runtime.store
+def _begin_turn(
+    conversation: Conversation, task: Task, request: ModelRequest[Any], prompt: Prompt
+) -> None:
+    """On each ledger where this run, or an earlier one on its thread, may have seen something."""
+    store, saved = request.runtime.store, conversation.agent.saved
     earlier = [store.core.engine] if saved and isinstance(store, GuardedStore) else []
-    return [*task.graph.run.engines(), *earlier]
-
-
-def _texts(request: ModelRequest[Any]) -> dict[str, Any]:
-    system = [_text(request.system_message)] if request.system_message else []
-    whole = request.state["messages"]
-    return {
-        "prompt": [*system, *map(_text, request.messages)],
-        "history": () if whole == request.messages else [*system, *map(_text, whole)],
-        "fresh": system,
-        "lasting": False,
-    }
-
-
-def _text(message: BaseMessage) -> str:
-    return message.content if isinstance(message.content, str) else str(message.text)
-
-
-def _with_notice(request: ModelRequest[Any], task: Task, notice: str | None) -> ModelRequest[Any]:
-    task.notice = notice or task.notice
-    if task.notice is None:
-        return request
-    return request.override(messages=[*request.messages, HumanMessage(task.notice)])
+    conversation.begin_turn(task, [*task.graph.run.engines(), *earlier])
+    prompt.withdraw_the_forgotten()
 
 
 def _open(guard: Guard, request: ToolCallRequest) -> Call | None:
@@ -156,11 +160,14 @@ def _failure(call: Call, result: object) -> ToolException | None:
     return ToolException() if any(m.status == "error" for m in call.answers(result)) else None
 
 
-def _reply(call: Call, result: Any, error: BaseException | None) -> Any:
+def _reply(call: Call, request: ToolCallRequest, result: Any, error: BaseException | None) -> Any:
     """The tool's result, with the refusal in it even if the tool hid that."""
     if error is not None and conflict_in(error) is None:
         raise error
     if (refusal := call.refusal) is None:
+        is_final = request.tool is not None and request.tool.return_direct  # The app's, to parse.
+        if not is_final and (answers := call.answers(result)) and (remarks := call.take_remarks()):
+            answers[-1].content = with_text(answers[-1].content, remarks)
         return result
     if result is None:
         return ToolMessage(refusal, name=call.name, tool_call_id=call.id, status="error")
@@ -168,7 +175,7 @@ def _reply(call: Call, result: Any, error: BaseException | None) -> Any:
         call.agent.tell(refusal)
     for message in answers:
         if isinstance(message.content, list):
-            message.content = [*message.content, {"type": "text", "text": refusal}]
+            message.content = with_text(message.content, refusal)
         elif message.status == "error" and repr(refusal) in message.content:
             message.content = refusal  # `handle_tool_errors=True` gives it escaped, on one line.
         else:

@@ -1,7 +1,7 @@
 """`CCSStore`: a LangGraph store that keeps its items in the ledger."""
 
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 from langgraph.store.base import (
@@ -33,6 +33,7 @@ class CCSStore(GuardedStore):
     """
 
     supports_ttl = True
+    _prefix = OWN_STORE
 
     def __init__(
         self,
@@ -49,12 +50,20 @@ class CCSStore(GuardedStore):
                 "coherent(InMemoryStore(index=...))."
             )
         check_core(core)
-        if core is None:
-            core = CoherenceAdapterCore(url, strategy or "lazy", **settings)
-        elif url is not None or settings or strategy not in (None, core.engine.policy.strategy):
+        if core is not None and (
+            url is not None or settings or strategy not in (None, core.engine.policy.strategy)
+        ):
             raise InvalidInput("A core has its own URL and settings. Pass either it or those.")
-        super().__init__(core, OWN_STORE)
+        self._open = partial(CoherenceAdapterCore, url, strategy or "lazy", **settings)
+        self._opened = [core] if core else []
         self.ttl_config = ttl
+        super().__init__()
+
+    @property
+    def core(self) -> CoherenceAdapterCore:
+        if not self._opened:
+            self._opened.append(self._open())
+        return self._opened[0]  # The first, if several threads opened one.
 
     def __repr__(self) -> str:
         return f"<CCSStore on {self.core.url}>"

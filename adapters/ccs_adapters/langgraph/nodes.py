@@ -5,7 +5,7 @@ from functools import partial
 
 from ccs_adapters.langgraph.history import History
 from ccs_adapters.langgraph.positions import Position
-from ccs_core.protocol.seen import Seen
+from ccs_core.protocol.seen import Repair, Seen
 from ccs_core.protocol.values import Payload
 from ccs_core.views.observations import Observations
 
@@ -13,12 +13,18 @@ from ccs_core.views.observations import Observations
 class NodeObservations(Observations):
     """Nothing is copied in, so a node that only reads never pays for the run's past."""
 
-    def __init__(self, history: History, position: Position, tool: Observations | None) -> None:
-        """`tool` is the view of the tool call that invoked the node's graph, if one did."""
+    def __init__(
+        self, history: History, position: Position, tool: Observations | None, model: str | None
+    ) -> None:
+        """`tool` is the view of the tool call that invoked the node's graph, if one did.
+
+        `model` names the model whose tool calls the node answers by hand, if it does.
+        """
         super().__init__(save=partial(history.record, position))
         self._history = history
         self._position = position
         self._tool = tool
+        self._model = model
         self._read: set[str] = set()
 
     def all(self) -> dict[str, Seen]:
@@ -29,19 +35,36 @@ class NodeObservations(Observations):
         own = super().basis(key)
         if own is None:
             mark = self._history.inherited(self._position, key)
-            return mark.seen._replace(refused=False) if mark else None
+            return self._with_repair(key, mark.seen._replace(refused=False)) if mark else None
         below = self._history.below(self._position, key)
-        return below if below and below.wrote and below.version > own.version else own
+        by_a_child = below and below.wrote and below.version > own.version
+        return self._with_repair(key, below if below and by_a_child else own)
+
+    def _with_repair(self, key: str, seen: Seen) -> Seen:
+        """A repair is its model's, so it counts only in a node that writes for that model."""
+        repair = None
+        if self._model:
+            repair = self._history.repair(self._model, key)
+        elif self._tool and (its := self._tool.newest(key)):
+            repair = its.repair
+        return seen if seen.repair == repair else seen._replace(repair=repair)
+
+    def peeked(self, key: str) -> bool:
+        return key in self._read
 
     def behind(self, key: str) -> Seen | None:
-        """A node runs again from its start after `interrupt()`, so its second read is a peek.
+        """A resumed node runs again from its start, so its second read is only a peek.
 
-        The answer that it is resumed with may rest on the first.
+        The answer to its `interrupt()` may rest on the first, and so may a replayed result.
         """
-        shown = self._history.read_before_pause(self._position).get(key)
-        basis = self.basis(key)
-        if shown and basis and shown.version < basis.version and not basis.wrote:
-            return shown
+        history, basis = self._history, self.basis(key)
+        if basis and not basis.wrote:
+            mark = None if super().basis(key) else history.inherited(self._position, key)
+            reader = mark.source if mark else self._position
+            shown = history.read_before_pause(self._position).get(key)
+            earlier = [shown, reader and history.replayed(reader, key)]
+            if older := [seen for seen in earlier if seen and seen.version < basis.version]:
+                return self._with_repair(key, min(older, key=lambda seen: seen.version))
         return self._tool.behind(key) if self._tool else None
 
     def read(self, versions: Mapping[str, int]) -> None:
@@ -54,10 +77,20 @@ class NodeObservations(Observations):
         self, key: str, previous: int, version: int, *, whole: bool, draft: Payload | None = None
     ) -> None:
         super().wrote(key, previous, version, whole=whole, draft=draft)
+        if (
+            self._model
+            and (repair := self._history.repair(self._model, key))
+            and version > repair.over
+        ):
+            self._history.keep_repair(self._model, key, None)
         if self._tool:
             self._tool.wrote(key, previous, version, whole=whole, draft=draft)
 
-    def refused(self, key: str, current: int) -> None:
+    def refused(self, key: str, current: int, repair: Repair | None = None) -> None:
+        if self._model and repair:
+            self._history.keep_repair(self._model, key, repair)
+        elif self._tool:
+            self._tool.refused(key, current, repair)
         if seen := self.basis(key):
             self._history.record(self._position, {key: seen._replace(refused=True, told=current)})
 
@@ -68,6 +101,8 @@ class NodeObservations(Observations):
     def has_read(self, key: str) -> bool:
         return key in self._read or self._history.below(self._position, key) is not None
 
+    def own_reads(self) -> dict[str, Seen]:
+        return {key: seen for key, seen in super().all().items() if key in self._read}
+
     def pause(self) -> None:
-        own = super().all()
-        self._history.pause(self._position, {key: own[key] for key in self._read & own.keys()})
+        self._history.pause(self._position, self.own_reads())

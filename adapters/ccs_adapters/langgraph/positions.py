@@ -6,6 +6,8 @@ from enum import IntEnum
 
 from langgraph.types import Send
 
+from ccs_adapters.langgraph.messages import unanswered
+from ccs_adapters.langgraph.replays import Replays
 from ccs_adapters.langgraph.seams import Scheduled
 
 
@@ -33,6 +35,9 @@ class Position:
     has_children: bool = False
     rerun: bool = False
     """In the step at which a paused run was resumed."""
+    cached: bool = False
+    """Its result will go into the graph's cache."""
+    replays: Replays | None = None
     bit: int = 0
     upstream: int | None = None
     """The bits of the nodes that led to this one. Unknown unless the graph is wrapped."""
@@ -67,6 +72,8 @@ class Wiring:
         self.step: int | None = None
         self.current: dict[str, tuple[int, int]] = {}
         """Task id → its own bit, and the bits of all that led to it."""
+        self.askers: dict[str | None, str] = {}
+        """Tool call id → the node whose model made the call."""
         self._tasks: Sequence[Scheduled] = ()
         self._count = 0
         self._channels: dict[str, int] = {}
@@ -81,6 +88,8 @@ class Wiring:
                     sent[packet] = sent.get(packet, 0) | bit | upstream
                 else:
                     self._channels[channel] = self._channels.get(channel, 0) | bit | upstream
+                    for call in () if task.pushed else unanswered(value):
+                        self.askers.setdefault(call["id"], task.name)
         everything = (1 << self._count) - 1
         self.step, self._tasks, self.current = step, tasks, {}
         for task in tasks:

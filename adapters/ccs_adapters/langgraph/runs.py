@@ -3,7 +3,9 @@
 import hashlib
 import threading
 import time
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,18 +16,46 @@ from ccs_adapters.langgraph.conversation import Call, Conversation
 from ccs_adapters.langgraph.history import History, Saving
 from ccs_adapters.langgraph.nodes import NodeObservations
 from ccs_adapters.langgraph.positions import Position, Wiring
-from ccs_core.calls import Guard
+from ccs_adapters.langgraph.prompts import Notice
+from ccs_adapters.langgraph.replays import Replays
+from ccs_adapters.langgraph.tool_nodes import OpenCalls
+from ccs_core.calls import Guard, GuardedAgent
+from ccs_core.concurrency import offload
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.records import Author
 from ccs_core.views.current import Acting, acting
 from ccs_core.views.engine import Engine
 from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
+from ccs_core.views.open_refusals import OpenRefusals
 from ccs_core.views.view import View, writer_of
 from ccs_core.views.writer import Writer
 
 _mutex = threading.RLock()
 _in_memory_savers: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+
+
+class Authors:
+    """The nodes and agents of a top-level invocation, whose refusals stay open until it ends."""
+
+    def __init__(self) -> None:
+        self.agents: list[GuardedAgent] = []
+        self._nodes: set[tuple[OpenRefusals, Author]] = set()
+
+    def add(self, refusals: OpenRefusals, node: Author) -> None:
+        self._nodes.add((refusals, node))
+
+    def end(self) -> None:
+        for refusals, author in self._refused():
+            refusals.end(author)
+
+    async def aend(self) -> None:
+        if self._refused():
+            await offload(self.end)
+
+    def _refused(self) -> list[tuple[OpenRefusals, Author]]:
+        agents = [(found, one.author) for one in self.agents for found in [*one.open_refusals]]
+        return [(found, who) for found, who in (*self._nodes, *agents) if found and found.of(who)]
 
 
 class Run:
@@ -41,6 +71,9 @@ class Run:
         )
         self.thread: str | None = outer.thread if outer else _thread(loop, guard)
         self.resumed: bool = outer.resumed if outer else loop.resumed
+        self.authors: Authors = outer.authors if outer else Authors()
+        if outer is None:
+            loop.at_end(self.authors.end, self.authors.aend)
         self.conversations: dict[str, Conversation] = {}
         self._histories: dict[str, tuple[Engine, History]] = {}
         self._saving = None
@@ -71,9 +104,12 @@ class Graph:
         self.key = object()
         self.tasks: dict[str, Task] = {}
         self.wiring = Wiring()
+        self.returns: Counter[str] = Counter()
+        """For each hand-written tool node, the refusals that it has handed to the model."""
         self.parent: Position | None = None
         self.path: str = ""
         self.name: str = loop.agent_name or "agent"
+        self.on_stale_write = guard.on_stale_write
         self._conversation: Conversation | None = None
         caller = _place(loop.config, guard) if loop.nested else None
         if caller is None:
@@ -82,6 +118,7 @@ class Graph:
             return
         task = caller if isinstance(caller, Task) else caller.task
         self.name = loop.agent_name or task.name
+        self.on_stale_write = guard.on_stale_write or task.graph.on_stale_write
         self.path = task.path + loop.repeat
         if isinstance(caller, Task):
             self.run, self.parent = task.graph.run, task.position
@@ -118,7 +155,10 @@ class Graph:
                     session=session and session + _label(self.path),
                     resume=new_id() if new and run.thread else None,  # Resume from nothing.
                 )
+                run.authors.agents.append(agent)
                 found = Conversation(agent, hooked=hooked, new=new)
+            elif found is not self._conversation:
+                found.agent.begin_run()
             self._conversation = run.conversations[self.path] = found
             return found
 
@@ -133,7 +173,9 @@ class Task:
         self.runs_tools = facts.runs_tools
         self.path: str = f"{graph.path}/{facts.name}{f':{task_id}' if facts.pushed else ''}"
         self.calls: dict[str | None, Call] = {}
-        self.notice: str | None = None
+        self.open_calls: OpenCalls | None = None
+        """The tool calls that this node answers by hand."""
+        self.notice: Notice | None = None
         """What the model was told in this task, to be told again if its call is retried."""
         self._views: dict[Engine, View] = {}
         self._writers: dict[str, tuple[NodeObservations, Fences]] = {}
@@ -153,15 +195,32 @@ class Task:
             bit=bit,
             upstream=upstream,
         )
+        if graph.run.thread:
+            graph.loop.watch_children(task_id, self._starts)
+
+    def _starts(self, child: seams.Child) -> None:
+        replays = self.position.replays = self.position.replays or Replays()
+        for engine in self.graph.run.engines():
+            node = self._writers.get(engine.ledger.id)
+            read = node[0].own_reads() if node else {}
+            for call in list(self.calls.values()):
+                read |= call.own_reads(engine)
+            replays.starts(child, self.graph.run.history_on(engine), read)
 
     def view_on(self, engine: Engine) -> View:
         view = self._views.get(engine)
         if view is None:
-            run = self.graph.run
-            fresh = NodeObservations(run.history_on(engine), self.position, run.outer_on(engine))
+            graph, run, calls = self.graph, self.graph.run, self.open_calls
+            history, outer = run.history_on(engine), run.outer_on(engine)
+            fresh = NodeObservations(
+                history, self.position, outer, _label(f"{graph.path}/") if calls else None
+            )
             observations, fences = self._writers.setdefault(engine.ledger.id, (fresh, Fences()))
-            report = run.tool.report if isinstance(run.tool, Call) else None
-            writer = Writer(engine, Author(self.name, run.id), observations, fences, report)
+            tool = calls or (run.tool if isinstance(run.tool, Call) else None)
+            author = Author(self.name, run.id)
+            run.authors.add(engine.open_refusals, author)
+            writer = Writer(engine, author, observations, fences, tool.report if tool else None)
+            writer = replace(writer, on_stale_write=graph.on_stale_write, tool=tool)
             view = self._views[engine] = View(writer)
         return view
 
@@ -175,6 +234,16 @@ class Task:
     def pause(self) -> None:
         for view in () if self.runs_tools else self.views():
             self._writers[writer_of(view).engine.ledger.id][0].pause()
+
+    def end(self) -> None:
+        if self.open_calls:
+            self.open_calls.add_our_words(self)
+        if self.position.replays:
+            self.position.replays.settle()
+
+    async def aend(self) -> None:
+        replays = self.position.replays
+        await offload(self.end) if replays and replays.unsettled else self.end()
 
     def call(self, guard: Guard, asked: Mapping[str, Any], *, hooked: bool) -> Call:
         call_id = asked["id"]
@@ -225,6 +294,7 @@ def task_of(config: seams.Config | None, guard: Guard, *, wired: bool = False) -
     graph: Graph | None = seams.kept_on(loop).get("_ccs")
     if graph is None:
         graph = seams.kept_on(loop).setdefault("_ccs", Graph(seams.Loop(loop), guard))
+    graph.on_stale_write = guard.on_stale_write or graph.on_stale_write
     return graph.task(task_id, config, wired=wired)
 
 
@@ -240,7 +310,11 @@ def _place(
     # A graph that a tool invokes inherits that tool call's id.
     if call_id is None or (call_id == task.graph.loop.outer_call and not task.runs_tools):
         return task
-    return task.calls.get(call_id) or task.call(guard, {"id": call_id}, hooked=False)
+    if call := task.calls.get(call_id):
+        return call
+    known_calls = task.open_calls.calls if task.open_calls else ()
+    asked = next((one for one in known_calls if one["id"] == call_id), {"id": call_id})
+    return task.call(guard, asked, hooked=False)
 
 
 def _thread(loop: seams.Loop, guard: Guard) -> str | None:

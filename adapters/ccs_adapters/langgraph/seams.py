@@ -4,19 +4,22 @@ import copy
 import inspect
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from functools import cache, partial, update_wrapper
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import Runnable, RunnableWithFallbacks
+from langchain_core.runnables import Runnable, RunnableLambda, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.cache.base import BaseCache, FullKey
 from langgraph.constants import START
+from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode, tool_node
-from langgraph.pregel import Pregel
+from langgraph.pregel import Pregel, _retry
 from langgraph.store.base import BaseStore
-from langgraph.types import Command
+from langgraph.types import Command, RetryPolicy
 
 from ccs_core.protocol.errors import Conflict, MissingDependency
 
@@ -27,7 +30,8 @@ Hook = Callable[[Any, Callable[[Any], Any]], Any]
 AsyncHook = Callable[[Any, Callable[[Any], Awaitable[Any]]], Awaitable[Any]]
 
 _CALL, _TASK_ID, _RUNTIME = "__pregel_call", "__pregel_task_id", "__pregel_runtime"
-_PUSH = "__pregel_push"
+_PUSH, _SCRATCHPAD = "__pregel_push", "__pregel_scratchpad"
+_RETURN, _NO_WRITES = "__return__", "__no_writes__"
 
 
 def unsupported(seam: str) -> MissingDependency:
@@ -41,6 +45,7 @@ def verify() -> None:
     """Stop now for what can be seen to be missing before anything runs."""
     needed = {
         tool_node: ("ToolInvocationError", "_configs_for_tool_calls"),
+        _retry: ("_should_retry_on",),
         ToolNode: ("_execute_tool_sync", "_execute_tool_async", "_func", "_afunc"),
     }
     for owner, names in needed.items():
@@ -103,6 +108,16 @@ class Scheduled(NamedTuple):
     triggers: Sequence[str]
     input: Any
     writes: Iterable[tuple[str, Any]]
+    pushed: bool
+
+
+class Child(NamedTuple):
+    """A `@task` or a subgraph that a task starts."""
+
+    name: str
+    """The same when the task runs again after a resume."""
+    is_replayed: Callable[[], bool | None]
+    """If an earlier run started it: whether that run's work is reused. None until that is known."""
 
 
 class Loop:
@@ -142,7 +157,9 @@ class Loop:
         """The nodes of the current step."""
         tasks = list(self._live.tasks.values())
         return [
-            Scheduled(task.id, task.name, task.triggers, task.input, task.writes)
+            Scheduled(
+                task.id, task.name, task.triggers, task.input, task.writes, task.path[0] == _PUSH
+            )
             for task in tasks
             if not _is_offshoot(task.path)
         ]
@@ -155,17 +172,77 @@ class Loop:
         task = self._live.tasks.get(task_id)
         return task.config if task else None
 
+    def writes_of(self, task_id: str) -> list[tuple[str, Any]]:
+        """What a running task has written so far."""
+        task = self._live.tasks.get(task_id)
+        return list(task.writes) if task else []
+
+    def at_end(self, end: Callable[[], None], aend: Callable[[], Awaitable[None]]) -> None:
+        """When the loop ends or fails, but not when it pauses."""
+
+        def leave(_kind: object, error: object, _trace: object) -> None:
+            if not isinstance(error, GraphInterrupt):
+                end()
+
+        async def aleave(_kind: object, error: object, _trace: object) -> None:
+            if not isinstance(error, GraphInterrupt):
+                await aend()
+
+        stack = self._live.stack
+        stack.push_async_exit(aleave) if isinstance(stack, AsyncExitStack) else stack.push(leave)
+
+    def watch_children(self, task_id: str, starts: Callable[[Child], None]) -> None:
+        """LangGraph numbers a task's children as they start, to know them again after a resume."""
+        if (task := self._live.tasks.get(task_id)) is None:
+            return
+        pad, path = task.config["configurable"][_SCRATCHPAD], task.path
+
+        @cache
+        def finished_earlier() -> set[str]:
+            pending = self._live.checkpoint_pending_writes if self._live else ()
+            return {writer for writer, channel, _ in pending if channel == _RETURN}
+
+        def has_finished(number: int) -> bool | None:
+            tasks = list(self._live.tasks.values()) if self._live else []
+            found = (one.id for one in reversed(tasks) if one.path == (_PUSH, path, number, True))
+            return next((child in finished_earlier() for child in found), None)
+
+        def watch(counter: str, is_replayed: Callable[[int], bool | None]) -> None:
+            count = getattr(pad, counter)
+
+            def counted() -> int:
+                finished_earlier()  # Noted before any child of this run can finish.
+                number: int = count()
+                starts(Child(f"{task_id} {counter} {number}", partial(is_replayed, number)))
+                return number
+
+            object.__setattr__(pad, counter, counted)
+
+        watch("call_counter", has_finished)
+        watch("subgraph_counter", lambda number: True)  # It goes on from its own checkpoint.
+
+    def wrap_cache(self, wrap: Callable[[Any], object]) -> None:
+        """For this loop only, and once."""
+        loop = self._live
+        if isinstance(loop.cache, BaseCache):
+            loop.cache = wrap(loop.cache)
+
+    def tasks_cached_as(self, keys: Sequence[FullKey]) -> dict[FullKey, tuple[str, Config]]:
+        waiting = (t for t in list(self._live.tasks.values()) if t.cache_key and not t.writes)
+        found = {(t.cache_key.ns, t.cache_key.key): (t.id, t.config) for t in waiting}
+        return {key: found[key] for key in keys if key in found}
+
     def facts(self, task_id: str, config: Config) -> TaskFacts:
         """From the config, since background work may use it long after the task's step."""
         try:
             configurable = config["configurable"]
-            info, scratchpad = configurable[_RUNTIME].execution_info, "__pregel_scratchpad"
+            info = configurable[_RUNTIME].execution_info
             *outer, own = configurable["checkpoint_ns"].split("|")
             task, name = self._live.tasks.get(task_id), own.partition(":")[0]
             path = task.path if task else config["metadata"]["langgraph_path"]
             return TaskFacts(
                 name,
-                configurable[scratchpad].step,
+                configurable[_SCRATCHPAD].step,
                 info.checkpoint_id,
                 info.node_first_attempt_time,
                 outer[-1].partition(":")[2] if _is_offshoot(path) else None,
@@ -202,6 +279,20 @@ def _has_replies(given: object) -> bool:
     )
 
 
+# A note in a cache entry, as a write to the channel that every run loop ignores.
+
+
+def with_note(writes: Iterable[Any], note: Mapping[str, Any]) -> list[Any]:
+    return [*writes, (_NO_WRITES, {"ccs": note})]
+
+
+def without_note(writes: Iterable[Any]) -> tuple[list[Any], Any]:
+    writes = list(writes)
+    if writes and writes[-1][0] == _NO_WRITES and isinstance(writes[-1][1], dict):
+        return writes[:-1], writes[-1][1]["ccs"]
+    return writes, {}
+
+
 # Refusals that an unguarded `ToolNode` hands to the model.
 
 
@@ -230,6 +321,20 @@ def copy_node(node: Any, around: Callable[[Runnable[Any, Any]], Any], **changes:
     if copied.node is not None:
         vars(copied)["node"] = around(copied.node)
     return copied
+
+
+def returning(node: Any, output: object, *, edges: bool) -> Runnable[Any, Any]:
+    """What the node's task would run if its function returned `output`."""
+    writers = node.writers if edges else node.writers[:1]
+    bound: Runnable[Any, Any] = RunnableLambda(lambda _: output, name="refusal")
+    runnable: Runnable[Any, Any] = node.copy({"bound": bound, "writers": writers}).node
+    return runnable
+
+
+def will_retry(policies: Iterable[RetryPolicy], config: Config, error: Exception) -> bool:
+    attempt: int = config["configurable"][_RUNTIME].execution_info.node_attempt
+    policy = next((policy for policy in policies if _retry._should_retry_on(policy, error)), None)
+    return policy is not None and attempt < policy.max_attempts
 
 
 def store_in(config: Config) -> BaseStore | None:

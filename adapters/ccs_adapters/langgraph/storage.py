@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import finalize
 
 from langgraph.store.base import BaseStore
 from pydantic_core import to_jsonable_python
@@ -13,11 +13,11 @@ from pydantic_core import to_jsonable_python
 from ccs_core.concurrency import wait_for
 from ccs_core.core import CoherenceAdapterCore, default_core, require_one_ledger
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.values import check_label
 from ccs_core.sources.marker import claim, marker_path
 from ccs_core.sources.source import in_memory_name
 
-_in_memory: WeakKeyDictionary[BaseStore, tuple[str, CoherenceAdapterCore]] = WeakKeyDictionary()
+_claimed: dict[int, "Storage"] = {}
+"""By the id of each store object that has been guarded, while it lives. It may be unhashable."""
 
 
 class Storage(NamedTuple):
@@ -28,27 +28,32 @@ class Storage(NamedTuple):
     address: Mapping[str, str] | None = None
 
 
+def may_be_a_file(store: BaseStore) -> bool:
+    """Then it takes I/O to identify it."""
+    return _is_a("sqlite", store)
+
+
+def _is_a(kind: str, store: BaseStore) -> bool:
+    return any(f"langgraph.store.{kind}" in base.__module__ for base in type(store).__mro__)
+
+
 def identify(store: BaseStore, core: CoherenceAdapterCore | None, name: str | None) -> Storage:
-    modules = " ".join(kind.__module__ for kind in type(store).__mro__)
-    sqlite, postgres = (f"langgraph.store.{kind}" in modules for kind in ("sqlite", "postgres"))
+    sqlite, postgres = _is_a("sqlite", store), _is_a("postgres", store)
     as_json = as_sqlite if sqlite else _as_jsonb if postgres else _as_json
-    if name is not None:
-        check_label("A store's name", name)
     if sqlite and (path := _sqlite_file(store)):
         core, marked = claim(marker_path(path), "langgraph", core)
         address = {"kind": "langgraph-sqlite", "path": str(path)}
         if getattr(store, "index_config", None) or (store.ttl_config or {}).get("default_ttl"):
             address["writes"] = "by the application"  # Only it has the embedder and the TTL.
         return Storage(core, name or marked, as_json, address)
-    if name or postgres:
-        return Storage(core or default_core(), name or _address(store), as_json)
-    if store not in _in_memory:
-        _in_memory[store] = in_memory_name("langgraph"), core or default_core()
-    name, first = _in_memory[store]
-    if core is not None:
-        require_one_ledger("This store", first.engine, core.engine)
-
-    return Storage(core or first, name, as_json)
+    if id(store) not in _claimed:
+        own_name = name or (_address(store) if postgres else in_memory_name("langgraph"))
+        found = Storage(core or default_core(), own_name, as_json)
+        _claimed.setdefault(id(store), found)
+        finalize(store, _claimed.pop, id(store), None)
+    first = _claimed[id(store)]
+    require_one_ledger("This store", first.core.engine, (core or first.core).engine)
+    return first._replace(core=core or first.core, name=name or first.name)
 
 
 def _sqlite_file(store: Any) -> Path | None:
@@ -84,8 +89,12 @@ def _address(store: Any) -> str:
 def _as_json(value: Any) -> Any:
     try:
         return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="constants")
-    except ValueError as error:
-        raise InvalidInput(f"A guarded store's values must have a JSON form. {error}.") from None
+    except (TypeError, ValueError):
+        return value  # It is versioned by its hash.
+
+
+class _NotJson(InvalidInput, TypeError):
+    """The store itself raises `TypeError` for such a value."""
 
 
 def as_sqlite(value: Any) -> Any:
@@ -94,11 +103,14 @@ def as_sqlite(value: Any) -> Any:
     try:
         return orjson.loads(orjson.dumps(value))
     except TypeError as error:
-        raise InvalidInput(f"SqliteStore can't hold this value. {error}.") from None
+        raise _NotJson(f"SqliteStore can't hold this value. {error}.") from None
 
 
 def _as_jsonb(value: Any) -> Any:
-    return _jsonb_numbers(_as_json(value))
+    try:
+        return _jsonb_numbers(_as_json(value))
+    except RecursionError:
+        return value
 
 
 def _jsonb_numbers(value: Any) -> Any:

@@ -4,9 +4,9 @@ from abc import abstractmethod
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import wraps
+from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Literal
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, proxy
 
 from langgraph.store.base import (
     NOT_PROVIDED,
@@ -26,16 +26,18 @@ from langgraph.store.base import (
 from ccs_adapters.langgraph import outside, seams
 from ccs_adapters.langgraph.conversation import Call
 from ccs_adapters.langgraph.names import Namespace, item_name, name_prefixes
+from ccs_adapters.langgraph.opening import LazyGuard
 from ccs_adapters.langgraph.runs import Task, locate
-from ccs_core.calls import Guard
 from ccs_core.concurrency import Uncopied, offload, twin
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.ledger.model import Head
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import check_key
+from ccs_core.views.engine import Engine
 from ccs_core.views.judge import Change
 from ccs_core.views.observations import Observations
+from ccs_core.views.policy import StalePolicy
 from ccs_core.views.view import View, observe, trace_search, writer_of
 from ccs_core.views.writer import Writer
 
@@ -72,13 +74,30 @@ def _through_batch(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class GuardedStore(BaseStore, Uncopied):
-    def __init__(self, core: CoherenceAdapterCore, prefix: str) -> None:
+    """One that is made in an event loop opens its ledger at its first use, off that loop."""
+
+    def __init__(self) -> None:
         seams.verify()
-        self.core = core
-        self._engine = core.engine
-        self._guard = Guard(core=core)
-        self._prefix = prefix
         self._listed: WeakKeyDictionary[Observations, set[str]] = WeakKeyDictionary()
+        self._on_stale_write: StalePolicy | None = None
+        held = proxy(self)
+        self._guard = LazyGuard(lambda: held.core)
+        self._guard.open_unless_in_a_loop()
+
+    @property
+    @abstractmethod
+    def core(self) -> CoherenceAdapterCore: ...
+
+    @property
+    @abstractmethod
+    def _prefix(self) -> str: ...
+
+    async def _aopen(self) -> None:
+        await self._guard.aopen()
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return self.core.engine
 
     def ledger_key(self, namespace: Namespace, key: str) -> str:
         """An item's key in the ledger: for `core.history`, `core.refused` and `effects=`."""
@@ -196,22 +215,26 @@ class GuardedStore(BaseStore, Uncopied):
 
     def _was_listed(self, observations: Observations, key: str) -> bool:
         listed = self._listed.get(observations)
-        ends = range(len(self._prefix), key.index("/", len(self._prefix)) + 2)
+        ends = range(len(self._prefix), key.find("/", len(self._prefix)) + 2)
         return bool(listed) and any(key[:end] in (listed or ()) for end in ends)
 
     def _change(self, view: View, place: object, key: str, op: PutOp, force: bool) -> Change:
         writer = writer_of(view)
         if op.value is None:
             change = writer.change(key, "forget", force=force)
-        elif not isinstance(op.value, Mapping):
-            raise InvalidInput(f"A store's value is a dict, not {type(op.value).__name__}.")
         else:
-            change = writer.change(key, "write", dict(op.value), force=force, ttl=self._ttl(op))
+            change = writer.change(key, "write", _as_dict(op.value), force=force, ttl=self._ttl(op))
+        change.on_stale_write = change.on_stale_write or self._on_stale_write
         if change.basis is None:
             if op.value is not None and self._was_listed(writer.observations, key):
                 return replace(change, expected=0)
         elif not change.basis.looked and not _model_is_told(place):
             return replace(change, basis=None)  # Code that only ever puts means the last to win.
+        elif isinstance(place, Call) and not (change.behind or change.basis.wrote):
+            task = place.task
+            first = task.graph.run.history_on(self._engine).replayed(task.position, key)
+            if first and first.version < change.basis.version:
+                return replace(change, behind=first)
         return change
 
     def _tell_callers(self, changes: Sequence[Change], heads: Mapping[str, Head]) -> None:
@@ -250,6 +273,13 @@ class GuardedStore(BaseStore, Uncopied):
         self, writer: Writer, changes: Sequence[Change], puts: Mapping[str, PutOp]
     ) -> Mapping[str, Head]:
         return writer.commit(changes)
+
+
+def _as_dict(value: Any) -> dict[str, Any]:
+    try:
+        return dict(value)
+    except (TypeError, ValueError):
+        raise InvalidInput(f"A store's value is a dict, not {type(value).__name__}.") from None
 
 
 def _model_is_told(place: object) -> bool:

@@ -8,12 +8,14 @@ from langgraph.store.base import BaseStore
 
 from ccs_adapters.langgraph import seams
 from ccs_adapters.langgraph.graph import Wrapping, guard_graph, tools_in, wrapping_of
+from ccs_adapters.langgraph.opening import LazyGuard
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_adapters.langgraph.wrapped_store import WrappedStore
-from ccs_core.calls import Guard, GuardOptions
-from ccs_core.core import CoherenceAdapterCore, check_core
+from ccs_core.calls import GuardOptions
+from ccs_core.core import CoherenceAdapterCore, check_core, default_core, require_one_ledger
 from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput
+from ccs_core.views.policy import StalePolicy
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 
@@ -24,7 +26,11 @@ def coherent(
 ) -> G: ...
 @overload
 def coherent(
-    target: BaseStore, *, name: str | None = ..., core: CoherenceAdapterCore | None = ...
+    target: BaseStore,
+    *,
+    name: str | None = ...,
+    core: CoherenceAdapterCore | None = ...,
+    on_stale_write: StalePolicy | None = ...,
 ) -> GuardedStore: ...
 def coherent(
     target: Any, *, retries: int | None = None, name: str | None = None, **options: Any
@@ -38,9 +44,16 @@ def coherent(
     core = options.get("core")
     check_core(core)
     if isinstance(target, BaseStore):
-        if extra := sorted(options.keys() - {"core"}) or ["retries"] * (retries is not None):
-            raise InvalidInput(f"A store takes only core= and name=, not {extra[0]}=.")
-        return _guard_store(target, core, name)
+        if extra := sorted(options.keys() - {"core", "on_stale_write"}) or ["retries"] * (
+            retries is not None
+        ):
+            raise InvalidInput(
+                f"A store takes only core=, name= and on_stale_write=, not {extra[0]}=."
+            )
+        policy = LazyGuard(**options).on_stale_write
+        guarded = _guard_store(target, core, name)
+        guarded._on_stale_write = policy or guarded._on_stale_write
+        return guarded
     if not isinstance(target, Pregel):
         hint = " Call its compile() first." if isinstance(target, StateGraph) else ""
         raise InvalidInput(
@@ -49,16 +62,16 @@ def coherent(
         )
     if retries is not None and (type(retries) is not int or retries < 0):
         raise InvalidInput(f"retries must be 0, 1, 2, …, not {retries!r}.")
-    earlier: GuardOptions = {}
-    if wrapping := wrapping_of(target):
-        earlier, retries = wrapping.options, wrapping.retries if retries is None else retries
-    core = core or earlier.get("core")
-    store = None if target.store is None else _guard_store(target.store, core, name)
-    merged: GuardOptions = {**earlier, **options}  # type: ignore[typeddict-item]
-    merged["core"] = core or (store.core if store else Guard(**merged).core)
-    if wrapping:
-        merged = wrapping.guard.combined(Guard(**merged)).options
-    wrapping = Wrapping(merged, retries or 0)
+    LazyGuard(**options)  # Checks them before the store is claimed.
+    earlier = wrapping_of(target)
+    if earlier:
+        options = {**earlier.guard.options, **options, "core": core or earlier.guard.given_core}
+        retries = earlier.retries if retries is None else retries
+    store: Any = target.store
+    ours = earlier.store if earlier else None
+    if store is not None and (not isinstance(store, GuardedStore) or store is ours):
+        store = ours = _guard_store(store, options.get("core"), name)
+    wrapping = Wrapping(_guard(options, store, earlier), retries or 0, ours)
     if unseen := wrapping.guard.effects.keys() - set(tools_in(target)):
         log.warning(
             "effects= names %s, which no ToolNode of this graph has. A tool that is called in "
@@ -70,7 +83,24 @@ def coherent(
     return target
 
 
+def _guard(options: Any, store: GuardedStore | None, earlier: Wrapping | None) -> LazyGuard:
+    """In an event loop the ledger is opened by the first run, which can do that off the loop."""
+
+    def find_core() -> CoherenceAdapterCore:
+        return earlier.guard.core if earlier else default_core() if store is None else store.core
+
+    guard = LazyGuard(find_core, **options)
+    if earlier:
+        guard = earlier.guard.combined(guard)
+    guard.open_unless_in_a_loop()
+    return guard
+
+
 def _guard_store(
     store: BaseStore, core: CoherenceAdapterCore | None, name: str | None
 ) -> GuardedStore:
-    return store if isinstance(store, GuardedStore) else WrappedStore(store, core, name)
+    if not isinstance(store, GuardedStore):
+        return WrappedStore(store, core, name)
+    if core is not None:
+        require_one_ledger("This store", store.core.engine, core.engine)
+    return store

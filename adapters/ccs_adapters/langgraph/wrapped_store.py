@@ -2,10 +2,12 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
-from copy import deepcopy
+from copy import copy, deepcopy
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from weakref import finalize
 
 from langgraph.store.base import (
@@ -24,15 +26,20 @@ from langgraph.store.memory import InMemoryStore
 from ccs_adapters.langgraph import queries, seams
 from ccs_adapters.langgraph.ledger_store import item_of
 from ccs_adapters.langgraph.names import Namespace, item_name, split_name
-from ccs_adapters.langgraph.storage import as_sqlite, identify
+from ccs_adapters.langgraph.storage import Storage, as_sqlite, identify, may_be_a_file
 from ccs_adapters.langgraph.store import GuardedStore
+from ccs_adapters.langgraph.twin import Twin
 from ccs_core.concurrency import setting, wait_for
-from ccs_core.core import CoherenceAdapterCore
+from ccs_core.core import CoherenceAdapterCore, default_core
 from ccs_core.ledger.model import Head
+from ccs_core.protocol.values import Limits, check_label
 from ccs_core.sources.source import MISSING, Source
 from ccs_core.views.judge import Change
+from ccs_core.views.policy import StalePolicy
 from ccs_core.views.view import View, observe
 from ccs_core.views.writer import Writer
+
+AnyItem = TypeVar("AnyItem", bound=Item)
 
 _SEARCHES = 3
 _PAGE = 1000
@@ -43,8 +50,10 @@ _client: ContextVar[tuple[str, BaseStore] | None] = ContextVar("ccs_langgraph_cl
 
 
 class StoreSource(Source):
-    def __init__(self, name: str, client: BaseStore, as_json: Callable[[Any], Any]) -> None:
-        super().__init__(name)
+    def __init__(
+        self, name: str, client: BaseStore, as_json: Callable[[Any], Any], limits: Limits
+    ) -> None:
+        super().__init__(name, limits)
         self.client = client
         self._as_json = as_json
 
@@ -71,8 +80,8 @@ class StoreSource(Source):
         if op is None or op.value is None:  # An interrupted write, or a restored one.
             ttl = (self._client().ttl_config or {}).get("default_ttl")
             op = PutOp(*split_name(item), value, ttl=ttl)
-        elif self._as_json(dict(op.value)) == value:
-            value = deepcopy(dict(op.value))  # As it was given: with its tuples, dates and models.
+        elif _same(self._as_json(dict(op.value)), value):
+            value = _copied(dict(op.value))  # As it was given: with its tuples, dates and models.
         self.ask(op._replace(value=value))
 
     rewritten = store
@@ -98,43 +107,66 @@ def reopen(name: str, address: Mapping[str, str]) -> Source:
 
     existing = f"{Path(address['path']).as_uri()}?mode=rw"
     connection = sqlite3.connect(existing, uri=True, check_same_thread=False, isolation_level=None)
-    source = StoreSource(name, SqliteStore(connection), as_sqlite)
+    source = StoreSource(name, SqliteStore(connection), as_sqlite, Limits())
     source.writable = "writes" not in address
     finalize(source, connection.close)
     return source
 
 
-class WrappedStore(GuardedStore):
+class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
     """What it doesn't guard, such as `setup` and `sweep_ttl`, it passes on."""
 
     def __init__(
         self, inner: BaseStore, core: CoherenceAdapterCore | None, name: str | None
     ) -> None:
-        storage = identify(inner, core, name)
-        self._inner = inner
-        self._source = StoreSource(storage.name, inner, storage.as_json)
-        self._source.address = storage.address
+        if name is not None:
+            check_label("A store's name", name)
+        self._given = core, name
         self._attached = False
-        super().__init__(storage.core, self._source.prefix)
+        super().__init__()
+        if core is not None and not may_be_a_file(inner):
+            self._guard.open()  # No I/O is left to put off, so a second ledger shows at once.
+
+    @cached_property
+    def _storage(self) -> Storage:
+        return identify(self._inner, *self._given)
 
     @property
-    def supports_ttl(self) -> bool:  # type: ignore[override]
-        return self._inner.supports_ttl
+    def core(self) -> CoherenceAdapterCore:
+        return self._storage.core
 
     @property
-    def ttl_config(self) -> Any:  # type: ignore[override]
-        return self._inner.ttl_config
+    def _prefix(self) -> str:
+        return self._source.prefix
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._inner, name)
+    @cached_property
+    def _source(self) -> StoreSource:
+        storage = self._storage
+        source = StoreSource(storage.name, self._inner, storage.as_json, self._engine.policy.limits)
+        source.address = storage.address
+        return source
+
+    def ledger_key(self, namespace: Namespace, key: str) -> str:
+        return self._source.key(item_name(namespace, key))
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        """Items that live in the object are copied with it, and are then another storage."""
+        if not (self._storage.name.startswith("~") or isinstance(self._inner, InMemoryStore)):
+            return self
+        try:
+            inner = deepcopy(self._inner, memo)
+        except TypeError:  # It holds a connection, so there is only the one storage.
+            return self
+        return _guarded_again(inner, self.core, None, self._on_stale_write)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return _guarded_again, (self._inner, self.core.url, self._given[1], self._on_stale_write)
 
     def __repr__(self) -> str:
         return f"<guarded {type(self._inner).__name__} on {self.core.url}>"
 
     def _run(self, ops: Iterable[Op]) -> list[Result]:
-        with setting(_client, (self._source.name, self._inner)):
+        with setting(_client, (self._storage.name, self._inner)):
             if not self._attached:  # Not earlier: it may use the store, which may not be set up.
                 self._source = self._engine.attach(self._source)
                 self._source.client, self._attached = self._inner, True
@@ -151,7 +183,7 @@ class WrappedStore(GuardedStore):
             return None
         if item is None or not agree:
             return item_of(head, op)
-        return deepcopy(item)
+        return _copy_of(item)
 
     def _search(self, view: View, op: SearchOp) -> tuple[list[SearchItem], bool]:
         self._engine.keyspace.finish(self._source)
@@ -166,11 +198,11 @@ class WrappedStore(GuardedStore):
                 break
         current = []
         for key, hit in hits.items():
-            head, hit = heads[key], deepcopy(hit)
+            head, hit = heads[key], _copy_of(hit)
             if key in outdated:  # Writers keep overtaking the search, or the store won't take one.
-                if not head.payload.exists or not queries.matches(head.payload.plain(), op.filter):
+                hit.value = head.payload.value()
+                if not head.payload.exists or not queries.matches(hit.value, op.filter):
                     continue
-                hit.value = head.payload.plain()
             observe(view, head)
             current.append(hit)
         # The SQL stores answer a query from their index, which need not hold every item.
@@ -192,5 +224,41 @@ class WrappedStore(GuardedStore):
     def _commit(
         self, writer: Writer, changes: Sequence[Change], puts: Mapping[str, PutOp]
     ) -> Mapping[str, Head]:
+        most = self._engine.policy.limits.commit_keys
+        heads: dict[str, Head] = {}
         with setting(_puts, puts):
-            return writer.commit(changes)
+            for start in range(0, len(changes), most):
+                heads |= writer.commit(changes[start : start + most])
+        return heads
+
+
+def _guarded_again(
+    inner: BaseStore, core: CoherenceAdapterCore | str, name: str | None, policy: StalePolicy | None
+) -> WrappedStore:
+    """A core can't be pickled, so a pickle has its URL."""
+    store = WrappedStore(inner, default_core(core) if isinstance(core, str) else core, name)
+    store._on_stale_write = policy
+    return store
+
+
+def _same(given: object, judged: object) -> bool:
+    """False if the value was merged. One that can't be compared is never merged."""
+    try:
+        return bool(given == judged)
+    except Exception:
+        return True
+
+
+def _copied(value: dict[str, Any]) -> dict[str, Any]:
+    """A field that can't be copied, such as a lock, is shared."""
+    copied = dict(value)
+    for name, field in value.items():
+        with suppress(Exception):
+            copied[name] = deepcopy(field)
+    return copied
+
+
+def _copy_of(item: AnyItem) -> AnyItem:
+    item = copy(item)
+    item.value = _copied(item.value) if isinstance(item.value, dict) else deepcopy(item.value)
+    return item

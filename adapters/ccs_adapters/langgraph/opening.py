@@ -1,0 +1,55 @@
+"""Opening a ledger blocks, so in an event loop it is left to the first run, off the loop."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Unpack
+
+from ccs_core.calls import Guard, GuardOptions
+from ccs_core.concurrency import offload
+from ccs_core.core import CoherenceAdapterCore, default_core
+
+_opened_last: list[CoherenceAdapterCore] = []
+"""Keeps a ledger open between the requests of a server that wraps a new graph for each."""
+
+
+class LazyGuard(Guard):
+    """If it is given no core, it calls `find_core` when one is first needed."""
+
+    def __init__(
+        self,
+        find_core: Callable[[], CoherenceAdapterCore] = default_core,
+        /,
+        **options: Unpack[GuardOptions],
+    ) -> None:
+        self._find_core = find_core
+        super().__init__(**options)
+
+    def _choose_core(self) -> None:
+        self._core = self.given_core
+
+    @property
+    def core(self) -> CoherenceAdapterCore:  # type: ignore[override]
+        return self._core or self.open()
+
+    def open(self) -> CoherenceAdapterCore:
+        self._core = self._core or self._find_core()
+        return self._core
+
+    def open_unless_in_a_loop(self) -> None:
+        if not _in_event_loop():
+            self.open()
+
+    async def aopen(self) -> None:
+        if self._core is None:
+            await offload(self._open_and_keep)
+
+    def _open_and_keep(self) -> None:
+        _opened_last[:] = [self.open()]
+
+
+def _in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

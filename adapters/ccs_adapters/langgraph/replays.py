@@ -1,0 +1,59 @@
+"""What a `@task`'s or a subgraph's result rests on, when a resumed run replays it.
+
+    facts = store.get(...)           # At first version 1. After the resume, version 2.
+    new = rewrite(facts).result()    # Not run again, so this is still made from version 1.
+    store.put(..., new)              # Current by version, yet it must keep what 2 added.
+
+So as a task starts a child, what it has read so far is saved under the child's name.
+"""
+
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ccs_adapters.langgraph.seams import Child
+from ccs_core.concurrency import keep_off_loop
+from ccs_core.protocol.seen import Seen
+
+if TYPE_CHECKING:
+    from ccs_adapters.langgraph.history import History
+
+
+class Replays:
+    """Those of one task's children, on all ledgers."""
+
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._unsettled: list[tuple[Child, History, Mapping[str, Seen]]] = []
+        self._made_from: dict[tuple[History, str], Seen] = {}
+
+    @property
+    def unsettled(self) -> bool:
+        return bool(self._unsettled)
+
+    def starts(self, child: Child, history: "History", read: Mapping[str, Seen]) -> None:
+        if read:
+            self._unsettled.append((child, history, read))
+            keep_off_loop(self.settle)
+
+    def made_from(self, history: "History", key: str) -> Seen | None:
+        """The oldest read of the key that a replayed result rests on."""
+        self.settle()
+        return self._made_from.get((history, key))
+
+    def settle(self) -> None:
+        """Sort the children into the replayed and the fresh, as far as that can be told by now."""
+        with self._mutex:
+            for entry in self._unsettled.copy():
+                child, history, read = entry
+                first = history.read_before(child.name)
+                replayed = bool(first) and child.is_replayed()
+                if replayed is None:
+                    continue
+                self._unsettled.remove(entry)
+                if replayed:
+                    for key, seen in first.items():
+                        older = self._made_from.get((history, key), seen)
+                        self._made_from[history, key] = min(older, seen, key=lambda s: s.version)
+                else:
+                    history.save_read_before(child.name, read)
