@@ -13,6 +13,7 @@ from ccs_core.calls.compaction import Chat, Shift
 from ccs_core.calls.context import ModelContext
 from ccs_core.calls.effects import Effects
 from ccs_core.calls.file_tools import FileTools
+from ccs_core.calls.notices import Paragraph, paragraph_of
 from ccs_core.calls.pinned import Pinned
 from ccs_core.calls.remarks import Remarks
 from ccs_core.calls.tool_call import ToolCall
@@ -23,7 +24,7 @@ from ccs_core.ledger.texts import KeptText
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
 from ccs_core.protocol.records import Author
-from ccs_core.protocol.seen import after_read
+from ccs_core.protocol.seen import Seen, after_read
 from ccs_core.protocol.wording import NOTICE
 from ccs_core.views.engine import Engine
 from ccs_core.views.open_refusals import OpenRefusals
@@ -63,7 +64,7 @@ class GuardedAgent(Uncopied):
         self.private = False
         """Set it to keep all of this agent's prompt text out of the ledger."""
         self.saved = bool(session or resume)
-        self._session = session
+        self.session = session
         self._resume = resume
         self._mutex = threading.Lock()
         self._turns: dict[str, Turns] = {}
@@ -72,6 +73,8 @@ class GuardedAgent(Uncopied):
         self._chat = Chat(resumed=self.saved)
         self._pinned = Pinned(engine, author, pin_tokens, session)
         self.arrivals = Arrivals(author)
+        self.notice: list[Paragraph] = []
+        """The last notice, for an adapter that has to keep it in its place. See `SentNotices`."""
 
     def turns_on(self, engine: Engine) -> Turns:
         """The agent has one view for each ledger, however many cores have that ledger open."""
@@ -79,7 +82,7 @@ class GuardedAgent(Uncopied):
             self.open_refusals.add(engine.open_refusals)
             turns = self._turns.get(engine.ledger.id)
             if turns is None:
-                turns = Turns(engine, self.author.name, self._session, self._resume)
+                turns = Turns(engine, self.author.name, self.session, self._resume)
                 self._turns[engine.ledger.id] = turns
                 self.arrivals.begin_with(turns)
             elif engine.keyspace.sources and not turns.engine.keyspace.sources:
@@ -148,7 +151,7 @@ class GuardedAgent(Uncopied):
     def _begin_turn(
         self, prompt: list[str], lasting: bool, history: list[str], fresh: Iterable[str]
     ) -> str | None:
-        engine, turns = self.engine, self.all_turns()
+        engine, turns, self.notice = self.engine, self.all_turns(), []
         for part in turns:
             part.begin()
             self.arrivals.catch_up(part)
@@ -165,13 +168,17 @@ class GuardedAgent(Uncopied):
         paragraphs += self._ask_to_read_again(self.context.advance(prompt))
         if engine.policy.observe_only:
             withhold(turns, self.author)
-            paragraphs = []
         else:
             restored = self._restore_pins(shift, lasting)
             eager = engine.policy.strategy == "eager"
-            paragraphs += [*brief(turns, self.author, eager=eager, lasting=lasting), *restored]
+            seen = (
+                [(part.engine, part.shown.copy()) for part in turns] if eager or paragraphs else []
+            )
+            paragraphs += brief(turns, self.author, eager=eager, lasting=lasting)
+            self.notice = [*(paragraph_of(text, engine, seen) for text in paragraphs), *restored]
             for part in turns:
                 self.arrivals.begin_with(part)
+        paragraphs = [paragraph.text for paragraph in self.notice]
         if shift.dropped:
             text = self.keep_text(shift.dropped, [*prompt, *paragraphs])
             sizes = {"dropped": len(shift.dropped), "left": len(prompt)}
@@ -180,12 +187,19 @@ class GuardedAgent(Uncopied):
             )
         return "\n".join(paragraphs) or None
 
-    def _restore_pins(self, shift: Shift, lasting: bool) -> list[str]:
-        paragraphs, heads = self._pinned.restore(self._chat, shift, self.arrivals)
-        if heads:  # A value that is sent whole counts as read.
-            read = {head.key: after_read(None, head.version) for head in heads}
+    def _restore_pins(self, shift: Shift, lasting: bool) -> list[Paragraph]:
+        paragraphs = self._pinned.restore(self._chat, shift, self.arrivals)
+        if read := _as_read(paragraphs):  # A value that is sent whole counts as read.
             self.turns_on(self.engine).show(read, lasting=lasting)
         return paragraphs
+
+    def had_pins(self, pins: Sequence[Paragraph]) -> None:
+        """The conversation holds these already, from an earlier run or from another agent."""
+        for pin in pins:
+            self._pinned.sent(pin)
+        turns = self.turns_on(self.engine)
+        known = turns.shown.keys() | turns.pending.keys()
+        turns.show({key: seen for key, seen in _as_read(pins).items() if key not in known})
 
     def keep_text(self, before: Sequence[str], after: Sequence[str] = ()) -> dict[str, object]:
         """Keep text for diagnosis, if that is allowed. Returns the detail that points to it."""
@@ -268,6 +282,10 @@ class GuardedAgent(Uncopied):
             turns.checkpoint(label)
 
     acheckpoint = twin(checkpoint)
+
+
+def _as_read(paragraphs: Iterable[Paragraph]) -> dict[str, Seen]:
+    return {key: after_read(None, at) for one in paragraphs for key, at in one.shows.items()}
 
 
 @lru_cache(maxsize=256)  # Which also says it once.

@@ -73,6 +73,24 @@ def test_pins_keep_to_their_budget_and_one_left_out_is_reported(core):
     assert the_finding(core, "compaction-drop").key == "long"
 
 
+def test_pins_that_stay_in_the_chat_share_one_budget(core):
+    for name in "abc":
+        core.pin(name, f"Rule {name}: " + "word " * 10, always=True)
+    chat = Chat(core, pin_tokens=60)
+    notices = [chat.ask(f"Turn {turn}.") for turn in range(4)]
+    assert 0 < notices[0].count("still holds") < 3
+    assert notices[1:] == [None] * 3
+
+
+@pytest.mark.parametrize("values", [("One.\nTwo.", "One."), ("?", "!")])
+def test_a_pin_that_stays_in_the_chat_is_sent_once_for_each_value(core, values):
+    chat = Chat(core)
+    for value in values:
+        core.pin("rule", value, always=True)
+        assert chat.ask("Go on.").endswith(f"holds:\n{value}")
+        assert chat.ask("And on.") is None
+
+
 def drop(chat, text=SECRET):
     chat.ask(text)
     chat.ask("Go on.", keep=1)
