@@ -8,6 +8,12 @@ from tests.adapter_openai_agents.summaries import compacting
 KINDS = ["sqlite", "postgres", "compaction", "encrypted", "advanced"]
 
 
+@pytest.fixture(autouse=True)
+def _no_wait_for_a_refill(monkeypatch):
+    """Tests hold the gap in a trim open, or close it, by their order of events."""
+    monkeypatch.setattr("ccs_core.protocol.item_changes._PATIENCE", 0)
+
+
 @pytest.fixture
 def open_sqlite():
     opened = []

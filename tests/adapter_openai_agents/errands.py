@@ -2,16 +2,18 @@
 
 import asyncio
 import os
+import pickle
 import signal
 import sys
 from pathlib import Path
 
-from agents import Runner, RunState, SQLiteSession, function_tool
+from agents import Agent, OpenAIResponsesModel, Runner, RunState, SQLiteSession, function_tool
+from openai import AsyncOpenAI
 
 from ccs_adapters.openai_agents import coherent, memory_tools
 from ccs_core import CoherenceAdapterCore
 from tests.adapter_openai_agents.summaries import compacting
-from tests.adapter_openai_agents.support import said, speaker
+from tests.adapter_openai_agents.support import READ, Script, said, speaker
 
 
 def publisher(*steps, core=None, **details):
@@ -23,6 +25,31 @@ def publisher(*steps, core=None, **details):
 
     agent = speaker(*steps, tools=[*memory_tools(), publish], **details)
     return coherent(agent, core=core) if core else agent
+
+
+def wired(core, model):
+    publish = function_tool(lambda: "Published.", name_override="publish", needs_approval=True)
+    return coherent(Agent(name="ana", model=model, tools=[*memory_tools(), publish]), core=core)
+
+
+async def resume_on_the_wire(url, server):
+    async with AsyncOpenAI(base_url=server, api_key="unused", max_retries=0) as client:
+        agent = wired(CoherenceAdapterCore(url), OpenAIResponsesModel("t", client))
+        state = await approved(agent, Path("state.json").read_text())
+        await Runner.run(agent, state, session=coherent(SQLiteSession("chat", "chat.db")))
+
+
+async def run_pickled():
+    agent, session = pickle.loads(Path("pickled").read_bytes())
+    agent.model, agent.tools = Script(READ), memory_tools()
+    await Runner.run(agent, "From afar.", session=session)
+
+
+async def trim_by_summary():
+    session = coherent(SQLiteSession("chat", "chat.db"))
+    count = len(await session.get_items())
+    await session.clear_session()
+    await session.add_items([said(f"summary of {count}")])
 
 
 async def approved(agent, text):

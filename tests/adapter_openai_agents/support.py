@@ -52,6 +52,28 @@ class Script(ScriptedSdkModel):
         return [m.text for m in self.prompts[-1].messages if m.role == "tool"]
 
 
+class ListSession:
+    """A user's own session, of the leanest kind."""
+
+    __slots__ = ("items", "session_id")
+
+    def __init__(self, shared=None):
+        self.session_id, self.items = "chat", [] if shared is None else shared
+
+    async def get_items(self, limit=None):
+        return self.items[-limit:] if limit else list(self.items)
+
+    async def add_items(self, items):
+        self.items.extend(items)
+
+    async def pop_item(self):
+        return self.items.pop() if self.items else None
+
+    async def clear_session(self):
+        while await self.pop_item():
+            pass
+
+
 def speaker(*steps, name="ana", **details):
     return Agent(name=name, model=Script(*steps), **details)
 
@@ -96,7 +118,7 @@ def peer_writes(core, text="bob's plan"):
 def python(*arguments):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
-        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "adapters"]))},
         capture_output=True,
         text=True,
         timeout=120,

@@ -8,7 +8,7 @@ import pytest
 from agents import Agent, AgentHooks, Handoff, RunConfig, SQLiteSession, function_tool, handoff
 from agents.realtime import RealtimeAgent
 
-from ccs_adapters.openai_agents import coherent, memory_tools, seams
+from ccs_adapters.openai_agents import coherent, items, memory_tools, seams
 from ccs_core import CoherenceAdapterCore, InvalidInput, MissingDependency
 from tests.adapter_openai_agents.support import (
     READ,
@@ -18,6 +18,7 @@ from tests.adapter_openai_agents.support import (
     peer_writes,
     python,
     run,
+    said,
     speaker,
     stored,
     whole_and_streamed,
@@ -186,6 +187,44 @@ async def test_the_read_tool_is_short_only_while_the_prompt_holds_the_value(core
 
     assert "unchanged" in agent.model.prompts[2].results[0]
     assert "a long plan" in agent.model.prompts[4].results[0]
+
+
+@on_a_loop
+async def test_a_notice_is_not_put_into_another_agents_chat_that_reads_alike(core):
+    core.pin("tone", "Answer in German.", always=True, agents=["ana"])
+    ana, bob = (coherent(speaker("Hello!", name=name), core=core) for name in ("ana", "bob"))
+    for agent in (ana, bob):
+        await run(agent, [*(await run(agent, "Hi.")).to_input_list(), said("Go on.")])
+    assert [m.text[:8] for m in ana.model.prompts[1].messages] == [
+        "Hi.",
+        "[memory]",
+        "Hello!",
+        "Go on.",
+    ]
+    assert not bob.model.prompts[1].notices
+
+
+@on_a_loop
+async def test_a_pin_from_an_earlier_run_counts_as_read(core):
+    core.pin("plan", always=True)
+    agent = coherent(keeper("Hello!", peer_writes(core), write("ana's plan")), core=core)
+    await run(agent, [*(await run(agent, "Hi.")).to_input_list(), said("Go on.")])
+    assert_refused(core, agent)
+
+
+@pytest.mark.parametrize(
+    ("kind", "output", "after"),
+    [
+        ("custom_tool_call", "ok", "ok\nours"),
+        ("apply_patch_call", None, "ours"),
+        ("shell_call", [{"stdout": "ok"}], [{"stdout": "ok\nours"}]),
+        ("computer_call", {"type": "computer_screenshot"}, None),
+    ],
+)
+def test_our_words_go_inside_each_kind_of_result_that_holds_text(kind, output, after):
+    result = {"type": f"{kind}_output", "call_id": "c", "output": output}
+    wanted = [{**result, "output": after}] if after else [result, said("ours")]
+    assert items.with_words([copy.deepcopy(result)], "ours") == wanted
 
 
 @on_a_loop

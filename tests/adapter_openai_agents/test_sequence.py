@@ -2,9 +2,13 @@
 
 import pytest
 
-from ccs_core import LimitExceeded
+from ccs_core import Limits, StaleView
+from ccs_core.ledger.model import Commit, Head, Write
+from ccs_core.protocol.item_changes import Reader
 from ccs_core.protocol.records import Author
-from ccs_core.sources.sequence import ItemSequence, Reader
+from ccs_core.protocol.seen import Seen
+from ccs_core.protocol.values import encode
+from ccs_core.sources.sequence import ItemSequence
 from tests.support.postgres import drop_connections, two_processes
 from tests.support.processes import in_thread
 
@@ -34,6 +38,9 @@ class Store:
             self._step()
             self.items.append(item)
         self._step()
+
+    def whole(self, items):
+        return items, []
 
     def pop(self):
         self._step()
@@ -98,11 +105,23 @@ def test_an_outside_edit_after_a_crash_wins_and_the_change_is_kept(core, sequenc
     assert core.refused()[0].value == ["x", "y"]
 
 
-def test_an_item_past_the_limit_changes_nothing(sequence):
+@pytest.mark.parametrize("steps", range(3))
+def test_a_failed_replacement_that_the_ledger_cannot_hold_is_taken_back(sequence, steps):
     store = Store(OLD)
-    with pytest.raises(LimitExceeded, match="value_bytes"), sequence.open(store) as opened:
-        opened.append(Reader(Author("ana", "run")), ["x" * 2**24])
+    store.steps, store.error = steps, OSError("down")
+    with pytest.raises(OSError, match="down"), sequence.open(store) as opened:
+        opened.replace(Reader(Author("ana", "run")), opened.snapshot(), [{"a set"}])
     assert store.items == OLD
+
+
+def test_a_clear_in_the_first_releases_format_still_stands(core, sequence):
+    shapes = {"before": [1, ["0" * 16]], "after": [0, []]}
+    change = {"op": "clear", "items": [], **shapes, "cleared": 1, "version": 1}
+    payload = encode(change, Limits())
+    write = Write(Head(sequence.key), payload, "clear", held=payload.digest)
+    core.engine.ledger.commit(Commit(Author("bob", "run"), [write]))
+    with pytest.raises(StaleView), sequence.open(Store([])) as opened:
+        opened.append(Reader(Author("ana", "run"), Seen(0)), ["old"], fenced=True)
 
 
 @pytest.mark.parametrize("op", CHANGES)

@@ -111,8 +111,8 @@ async def test_the_model_still_sees_a_history_that_was_cleared(core, open_sqlite
     assert SECRET in before.text
     assert (SECRET in after.text) != wrapped
     if wrapped:
-        assert [m.text for m in after.messages[:3]] == ["Go.", "think({})", "Go on."]
-        assert "history was cleared" in after.messages[3].text
+        assert [m.text for m in after.messages[:2]] == ["Go.", "think({})"]
+        assert after.results[0].startswith("Go on.\n[memory] This chat's history was cleared")
         assert [items.text_of(i) for i in core.refused()[0].value] == ["think({})", "Go on."]
 
 

@@ -14,6 +14,7 @@ from ccs_core.calls import GuardedAgent
 from tests.adapter_openai_agents.summaries import compacting
 from tests.adapter_openai_agents.support import (
     READ,
+    ListSession,
     call,
     in_another_process,
     on_a_loop,
@@ -22,28 +23,6 @@ from tests.adapter_openai_agents.support import (
     speaker,
     texts,
 )
-
-
-class ListSession:
-    """A user's own session, of the leanest kind."""
-
-    __slots__ = ("items", "session_id")
-
-    def __init__(self, shared=None):
-        self.session_id, self.items = "chat", [] if shared is None else shared
-
-    async def get_items(self, limit=None):
-        return self.items[-limit:] if limit else list(self.items)
-
-    async def add_items(self, items):
-        self.items.extend(items)
-
-    async def pop_item(self):
-        return self.items.pop() if self.items else None
-
-    async def clear_session(self):
-        while await self.pop_item():
-            pass
 
 
 def changes(core):

@@ -2,25 +2,30 @@
 
 from itertools import islice
 from typing import Any
+from weakref import WeakValueDictionary
 
 from agents import Agent, AgentHooks, ModelResponse, RunContextWrapper, Tool
 from agents.lifecycle import AgentHooksBase
 
 from ccs_adapters.openai_agents import items, seams, tools
+from ccs_adapters.openai_agents.copies import PicklableGuard
 from ccs_adapters.openai_agents.runs import LOOKBACK, run_of
 from ccs_core.calls import Guard, GuardOptions
 from ccs_core.concurrency import offload
+
+_classes: WeakValueDictionary[tuple[type, int], type[Agent[Any]]] = WeakValueDictionary()
+"""By the plain class and the guard's id. Dataclasses are equal only if their class is the same."""
 
 
 def guard_agent(agent: Agent[Any], options: GuardOptions) -> None:
     """Wrapping again changes only the options that are given again."""
     old = _guard_of(agent)
     if old is None:
-        _spread(agent, Guard(**options))
+        _spread(agent, PicklableGuard(**options))
     elif options:
         later = options.copy()
         later["core"] = options.get("core") or old.core  # So that no default ledger is opened.
-        _spread(agent, old.combined(Guard(**later)), replacing=old)
+        _spread(agent, old.combined(PicklableGuard(**later)), replacing=old)
 
 
 def _guard_of(agent: Agent[Any]) -> Guard | None:
@@ -49,19 +54,36 @@ def _guarded_class(plain: Any, guard: Guard) -> type[Agent[Any]]:
         plain.__setattr__(self, name, value)
 
     async def get_all_tools(self: Agent[Any], run_context: RunContextWrapper[Any]) -> list[Tool]:
+        prompts = run_of(run_context).begin(run_context)
+        prompts.on_server = prompts.on_server or seams.on_server()
         found: list[Tool] = await plain.get_all_tools(self, run_context)
         for other in seams.neighbours(self):  # They may have been added since.
             _spread(other, guard)
         return tools.guarded(found, seams.public_agent(self), guard, run_context)
 
+    def reduce(self: Agent[Any], protocol: int) -> tuple[Any, ...]:
+        """Pickle finds a class by its name, and this one has the plain class's."""
+        bare = object.__new__(plain)
+        vars(bare).update(vars(self))
+        make, arguments, *state = bare.__reduce_ex__(protocol)
+        return _blank, (make, arguments, guard), *state
+
     members = {
+        "__reduce_ex__": reduce,
         "__module__": plain.__module__,
         "__qualname__": plain.__qualname__,
         "__setattr__": set_attribute,
         "get_all_tools": get_all_tools,
         "_ccs_guard": guard,
     }
-    return type(plain)(plain.__name__, (plain,), members)  # type: ignore[no-any-return]
+    made: type[Agent[Any]] = type(plain)(plain.__name__, (plain,), members)
+    return _classes.setdefault((plain, id(guard)), made)
+
+
+def _blank(make: Any, arguments: Any, guard: Guard) -> Any:
+    agent = make(*arguments)
+    agent.__class__ = _guarded_class(type(agent), guard)
+    return agent
 
 
 class _Hooks(AgentHooks[Any]):
@@ -90,19 +112,14 @@ class _Hooks(AgentHooks[Any]):
         member = await run.member(agent, self._guard, map(items.label_of, calls))
         if last and run.speaking is not None and run.speaking is not member:
             await offload(member.inherit, run.speaking)
-        run.speaking = member
-        hidden: list[str] = []
-        for history in run.histories.values():
+        run.speaking, run.may_pause = member, False
+        histories = list(run.histories.values())
+        for history in histories:
             history.reader.author = member.view.author
             member.view.private |= history.encrypted
-            hidden += await history.brief(input_items)
-        fresh = [system_prompt] if system_prompt else []
-        said = list(map(items.text_of, input_items))
-        before_limit = [*fresh, *hidden, *said] if hidden else ()
-        if notice := await member.view.abefore_model_call(
-            fresh + said, lasting=False, history=before_limit, fresh=fresh
-        ):
-            input_items.append({"role": "user", "content": notice})
+        await run.begin(context).brief(member.view, histories, system_prompt, input_items, context)
+        if member.view.notice:
+            await member.checkpoint()  # So that a later run knows that it has been given.
         if last and member.needs_checkpoints:
             await member.checkpoint_under(last)
         if self.theirs is not None:
@@ -113,9 +130,10 @@ class _Hooks(AgentHooks[Any]):
     ) -> None:
         run = run_of(context)
         member = await run.member(agent, self._guard, ())
+        await run.begin(context).answered(member.view, list(run.histories.values()), response)
         calls = [item for item in response.output if items.is_call(item)]
         pausing = [call for call in calls if _tool_name(call) in run.pausing_tools]
-        member.calls = pausing + calls[-1:]
+        member.calls, run.may_pause = pausing + calls[-1:], bool(pausing)
         if pausing:
             await member.checkpoint()
             for history in run.histories.values():

@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary, ref
 from ccs_core.calls import ToolCall
 from ccs_core.concurrency import caller
 from ccs_core.ledger.model import new_id
+from ccs_core.protocol.item_changes import Reader
 from ccs_core.protocol.records import Author
-from ccs_core.sources.sequence import Reader
 from ccs_core.views.current import acting
 
 
@@ -48,6 +48,7 @@ class Callers:
         known = parent.reader if parent.key == key else None
         in_run = bool(agent and known and known.author.run == agent.run)
         reader = replace(known, author=author) if known else Reader(author)
+        reader.informed |= in_run  # The model that called the tool has the history.
         for latest in (self._anyone, own):
             latest.key, latest.reader = key, reader
         return reader, in_run

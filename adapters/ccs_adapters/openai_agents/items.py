@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from ccs_core.calls.notices import Mark
+from ccs_core.protocol.values import digest_of, utf8
 from ccs_core.protocol.wording import clip
 
 _QUOTED_CHARS = 2000
@@ -25,12 +27,29 @@ def text_of(item: object) -> str:
         return f"{get('name')}({get('arguments')})"
     body = get("content") or get("output") or ""
     if isinstance(body, list):
-        return "\n".join(field(part, "text") or field(part, "stdout") or "" for part in body)
+        return "\n".join(str(field(part, "text") or field(part, "stdout") or "") for part in body)
     return str(body)
 
 
 def is_call(item: object) -> bool:
     return bool(field(item, "call_id")) and str(field(item, "type")).endswith("_call")
+
+
+def answers(item: object) -> str | None:
+    """If the item is a tool's result, the id of its call."""
+    return field(item, "call_id") if str(field(item, "type")).endswith("_call_output") else None
+
+
+def places_of_calls(history: Sequence[object], call_ids: Collection[object]) -> list[int]:
+    """Where these calls last stood, with the reasoning that the API wants in front of them."""
+    last = {field(item, "call_id"): at for at, item in enumerate(history) if is_call(item)}
+    places = {at for call_id, at in last.items() if call_id in call_ids}
+    for at in list(places):
+        while at and is_call(history[at]):
+            at -= 1
+        if is_reasoning(history[at]):
+            places.add(at)
+    return sorted(places)
 
 
 def label(call_id: str, name: str = "", arguments: str = "") -> str:
@@ -46,10 +65,32 @@ def label_of(call: object) -> str:
     return label(field(call, "call_id"))
 
 
-def identity(item: object) -> tuple[object, ...]:
-    """What stays the same while the runner normalises an item."""
-    kind = field(item, "type") or "message"
-    return kind, field(item, "role"), field(item, "call_id"), hash(text_of(item))
+def mark(item: object) -> Mark:
+    """What stays the same while the runner stores, loads and normalises an item."""
+    kind, call_id = field(item, "type") or "message", field(item, "call_id")
+    about = ascii((kind, field(item, "role"), call_id))
+    return Mark(digest_of(about, utf8(text_of(item))), unique=bool(call_id))
+
+
+def is_reasoning(item: object) -> bool:
+    return bool(field(item, "type") == "reasoning")
+
+
+def with_words(before: list[Any], words: str) -> list[Any]:
+    """Our words after the last item: inside it, if it is a tool's result that can hold text."""
+    item = before[-1] if before else {}
+    output, kind = field(item, "output"), field(item, "type")
+    by_program = field(field(item, "caller"), "type") == "program"  # Which parses the result.
+    if not answers(item) or by_program or isinstance(output, Mapping):
+        return [*before, {"role": "user", "content": words}]
+    if kind == "shell_call_output":
+        *earlier, last = output or [{"stderr": "", "outcome": {"type": "exit", "exit_code": 0}}]
+        output = [*earlier, {**last, "stdout": f"{last.get('stdout') or ''}\n{words}"}]
+    elif isinstance(output, list):
+        output = [*output, {"type": "input_text", "text": words}]
+    else:
+        output = f"{output}\n{words}" if output else words
+    return [*before[:-1], {**item, "output": output}]
 
 
 def transcript(items: Iterable[object]) -> str:

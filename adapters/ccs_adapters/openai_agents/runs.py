@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary
 
 from agents import Agent, FunctionTool, RunContextWrapper
 
-from ccs_adapters.openai_agents import items
+from ccs_adapters.openai_agents import items, seams
+from ccs_adapters.openai_agents.prompts import Prompts
 from ccs_core.calls import Guard, GuardedAgent
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import new_id
@@ -77,6 +78,23 @@ class Run:
     """The tools of the current turn that may stop the run for an approval."""
     copies: dict[int, Copy] = field(default_factory=dict)
     histories: "dict[str, History]" = field(default_factory=dict)
+    prompts: Prompts | None = None
+    """None between runs, which share a context if one resumes the other or the app passes it."""
+    may_pause: bool = False
+    """The model's last turn called a tool that may stop the run for an approval."""
+
+    def begin(self, wrapper: RunContextWrapper[Any]) -> Prompts:
+        """Does nothing if the run has begun."""
+        if self.prompts is None:
+            self.prompts = Prompts()
+            seams.at_end(wrapper, self._end)
+        return self.prompts
+
+    async def _end(self) -> None:
+        self.prompts = None
+        for member in () if self.may_pause else self.members.values():
+            await member.view.aend_run()
+            member.view.begin_run()  # For the context's next run, if it has one.
 
     async def member(self, agent: Agent[Any], guard: Guard, labels: Iterable[str]) -> Member:
         """On first use, the view resumes from the first of `labels` that it was saved under."""

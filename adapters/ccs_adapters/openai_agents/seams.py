@@ -2,16 +2,20 @@
 
 import dataclasses
 import inspect
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache, wraps
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import agents
 from agents import Agent, FunctionTool, Handoff, RunContextWrapper
+from agents import tool as tool_module
 from agents.memory import OpenAIConversationsSession, OpenAIResponsesCompactionSession
 from agents.memory import session as session_module
+from agents.run_internal import run_loop
 
 from ccs_core import MissingDependency
 from ccs_core.concurrency import setting
@@ -20,6 +24,7 @@ SUPPORTED = "openai-agents>=0.20,<0.29"
 
 Method = Callable[..., Awaitable[Any]]
 
+_TRACKER = "server_conversation_tracker"
 _WINDOW: ContextVar[Any] = getattr(
     session_module, "_current_history_window", ContextVar("ccs_no_window", default=None)
 )
@@ -40,6 +45,9 @@ def check() -> None:
         ("FunctionTool.on_invoke_tool", dir(invoker), "_on_handled_error"),
         ("Handoff", fields(Handoff), "_agent_ref"),
         ("RunContextWrapper", fields(RunContextWrapper), "_tool_invocations"),
+        ("agents.tool", dir(tool_module), "_computers_by_run_context"),
+        ("agents.tool", dir(tool_module), "_ResolvedComputer"),
+        ("run_single_turn", inspect.signature(run_loop.run_single_turn).parameters, _TRACKER),
         ("agents.memory.session", dir(session_module), "_session_accepts_wrapper"),
         ("OpenAIResponsesCompactionSession", compaction, "_ensure_compaction_candidates"),
         ("OpenAIResponsesCompactionSession", compaction, "_replace_underlying_session_items"),
@@ -52,6 +60,40 @@ def check() -> None:
                 f"openai-agents {agents.__version__} has no {owner}.{name}, which the guard needs. "
                 f"The supported range is {SUPPORTED}."
             )
+
+
+# Runs.
+
+
+class OnServer(NamedTuple):
+    conversation: str | None
+    thread: str | None
+    """The conversation, or else the response that the run goes on from."""
+
+
+def on_server() -> OnServer | None:
+    """Where OpenAI keeps the chat of the run that is listing its tools, if it does.
+
+    No hook is told, so we look at the variables of the runner, which is up the stack.
+    """
+    frame: FrameType | None = sys._getframe()
+    while frame and _TRACKER not in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars):
+        frame = frame.f_back
+    if tracker := frame and frame.f_locals.get(_TRACKER):
+        conversation = tracker.conversation_id
+        return OnServer(conversation, conversation or tracker.previous_response_id)
+    return None
+
+
+class _NoTool:
+    computer = None
+
+
+def at_end(wrapper: RunContextWrapper[Any], finish: Callable[[], Awaitable[None]]) -> None:
+    """No hook hears of a run that fails or is cancelled, but each disposes of its computers."""
+    module: Any = tool_module
+    disposer = module._ResolvedComputer(None, lambda **_: finish())
+    module._computers_by_run_context.setdefault(wrapper, {})[_NoTool()] = disposer
 
 
 # Agents and tools.

@@ -5,11 +5,12 @@ which run is calling, and only the innermost sees the items as they are stored. 
 just notes who is calling, and the innermost goes through the ledger.
 """
 
-import inspect
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from agents import RunContextWrapper
@@ -19,52 +20,23 @@ from agents.tool_context import ToolContext
 from ccs_adapters.openai_agents import items, seams
 from ccs_adapters.openai_agents.callers import Callers
 from ccs_adapters.openai_agents.compaction import guard_compaction
-from ccs_adapters.openai_agents.history import History
+from ccs_adapters.openai_agents.history import POLL_SECONDS, History
+from ccs_adapters.openai_agents.item_store import Methods, Store
+from ccs_adapters.openai_agents.queueing import turn_at
 from ccs_adapters.openai_agents.runs import run_of
-from ccs_adapters.openai_agents.storage import METHODS, Place, layers, locate
-from ccs_core import CoherenceAdapterCore, StaleView
+from ccs_adapters.openai_agents.storage import METHODS, Place
+from ccs_core import StaleView
 from ccs_core.concurrency import offload, setting, wait_for
-from ccs_core.core import require_one_ledger
+from ccs_core.protocol.item_changes import Reader, Snapshot
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen
-from ccs_core.sources.sequence import ItemSequence, OpenSequence, Reader, Snapshot
+from ccs_core.sources.sequence import ItemSequence, OpenSequence
 
 T = TypeVar("T")
 
-_MARK = "_ccs_session"
-_EVERYTHING = 2**31 - 1
+_LATER = object()
 _HIDDEN_READ = 1000
 """How far past a session's limit we look for what the limit drops."""
-
-
-def guard_session(session: Any, core: CoherenceAdapterCore | None, name: str | None) -> Any:
-    if not hasattr(session, "__dict__"):
-        session = _StandIn(session)
-    *outer, storage = layers(session)
-    guarded = vars(storage).get(_MARK) if hasattr(storage, "__dict__") else None
-    if guarded is None:
-        place = locate(storage, core, name)
-        if not hasattr(storage, "__dict__"):
-            storage = vars(outer[-1])["underlying_session"] = _StandIn(storage)
-        guarded = vars(storage)[_MARK] = GuardedSession(storage, place)
-    elif core is not None:
-        require_one_ledger("This session", guarded.place.core.engine, core.engine)
-
-    for layer in reversed(outer):
-        if _MARK not in vars(layer):
-            vars(layer)[_MARK] = guarded
-            guarded.add_layer(layer)
-    return session
-
-
-class _StandIn:
-    """Takes the patches for a session that has `__slots__`."""
-
-    def __init__(self, session: object) -> None:
-        self._session = session
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._session, name)
 
 
 @dataclass
@@ -97,7 +69,7 @@ class GuardedSession:
         self._storage = storage
         self._layers: list[Any] = []
         self._callers = Callers()
-        self._plain = _Methods(storage)
+        self._plain = Methods(storage)
         self._patch(storage, self._plain, self._get, self._add, self._pop, self._clear)
         if hasattr(type(storage), seams.VALIDATED_POP):
             self._patch_validated_pop(getattr(storage, seams.VALIDATED_POP))
@@ -109,7 +81,7 @@ class GuardedSession:
 
     def add_layer(self, layer: Any) -> None:
         self._layers.append(layer)
-        plain = _Methods(layer)
+        plain = Methods(layer)
         self._patch(layer, plain, *(plain.forwarding(method) for method in METHODS))
         if isinstance(layer, OpenAIResponsesCompactionSession):
             guard_compaction(layer, self)
@@ -127,9 +99,7 @@ class GuardedSession:
         return visit if visit and visit.session is self else None
 
     async def _begin(self, wrapper: Any) -> Visit:
-        core, key, label = self.place
-        branch = seams.branch(self._storage)
-        sequence = ItemSequence(core.engine, f"{key}#{branch}" if branch else key, label)
+        sequence = self.place.sequence(self._storage)
         if wrapper is None:
             reader, fenced = self._callers.direct(sequence.key)
             return Visit(self, sequence, reader, fenced=fenced)
@@ -137,7 +107,8 @@ class GuardedSession:
         history = run.histories.get(sequence.key)
         if history is None:
             encrypted = any(map(seams.encrypts, self._layers))
-            history = History(sequence, Reader(Author("runner", run.id)), self._decode, encrypted)
+            reader = Reader(Author("runner", run.id))
+            history = History(sequence, reader, self._decode, encrypted, self._look)
             if call_ids := seams.call_ids(wrapper):
                 await offload(history.restore, call_ids)
                 # A tool that starts a run on its own context shares its caller's calls.
@@ -146,12 +117,15 @@ class GuardedSession:
         self._callers.running(sequence.key, history.reader)
         return Visit(self, sequence, history.reader, wrapper, history, fenced=True)
 
+    async def _look(self, history: History, wrapper: RunContextWrapper[Any]) -> None:
+        await self.locked(Visit(self, history.sequence, history.reader, wrapper), lambda _: None)
+
     def _decode(self, stored: list[Any]) -> list[Any]:
         for layer in self._layers:
             stored = seams.decrypted(layer, stored)
         return stored
 
-    def _patch(self, layer: Any, plain: "_Methods", *steps: seams.Method) -> None:
+    def _patch(self, layer: Any, plain: Methods, *steps: seams.Method) -> None:
         """With `wrapper` in all four signatures, the runner says which run is calling."""
         get, add, pop, clear = steps
 
@@ -170,21 +144,21 @@ class GuardedSession:
                     await self._note_opening(visit, history, found, limit)
                 return found
 
-        async def add_items(items: list[Any], *, wrapper: Any = None) -> None:
+        async def add_items(items: list[Any], *more: Any, wrapper: Any = None, **named: Any) -> Any:
             outermost = self._current() is None
             async with self.visit(wrapper) as visit:
+                adding = partial(add, visit, items, *more, **named)
                 if outermost and visit.history:
-                    await self._add_for_run(visit.history, items, lambda: add(visit, items))
-                else:
-                    await add(visit, items)
+                    return await self._add_for_run(visit.history, items, adding)
+                return await adding()
 
-        async def pop_item(*, wrapper: Any = None) -> Any:
+        async def pop_item(*more: Any, wrapper: Any = None, **named: Any) -> Any:
             async with self.visit(wrapper) as visit:
-                return await pop(visit)
+                return await pop(visit, *more, **named)
 
-        async def clear_session(*, wrapper: Any = None) -> None:
+        async def clear_session(*more: Any, wrapper: Any = None, **named: Any) -> Any:
             async with self.visit(wrapper) as visit:
-                await clear(visit)
+                return await clear(visit, *more, **named)
 
         patches = (get_items, add_items, pop_item, clear_session)
         vars(layer).update(zip(METHODS, patches, strict=True))
@@ -202,21 +176,24 @@ class GuardedSession:
     async def _add_for_run(history: History, new: list[Any], add: seams.Method) -> None:
         with suppress(StaleView):  # Kept, logged and traced. The run still gives its answer.
             await add()
+        history.reader.informed = bool(new) and items.field(new[-1], "role") == "assistant"
         if calls := list(filter(items.is_call, new)):
             await offload(history.save, items.field(calls[-1], "call_id"))
 
     # The innermost layer.
 
     async def locked(
-        self, visit: Visit, work: Callable[[OpenSequence], T], pop: seams.Method | None = None
+        self, visit: Visit, work: Callable[[OpenSequence], T], **special: seams.Method
     ) -> T:
         def run() -> T:
             visiting.set(replace(visit, locked=True))
-            store = _Store(self._plain, visit, self.default_limit, pop)
+            store = Store(self._plain, visit, self.default_limit, self._decode, special)
             with visit.sequence.open(store) as sequence:
                 return work(sequence)
 
-        return await offload(run)
+        # Not by key: objects that we can't tell to share their storage may yet do so.
+        async with turn_at((self._storage.__class__, visit.sequence.label)):
+            return await offload(run)
 
     async def _get(self, visit: Visit, limit: int | None, *more: Any, **named: Any) -> Any:
         def plainly() -> Any:
@@ -227,6 +204,7 @@ class GuardedSession:
             visit.length = sequence.length
             if visit.observes:
                 sequence.observe(visit.reader)
+                visit.reader.informed = not visit.history  # A run's caller is, once it answers.
             return found
 
         if visit.locked or more or named:  # Further arguments ask for some other branch.
@@ -236,38 +214,50 @@ class GuardedSession:
             return visit.compacting.items[-limit if limit and limit > 0 else 0 :] * (limit != 0)
         return await self.locked(visit, read)
 
-    async def _add(self, visit: Visit, new: list[Any]) -> None:
-        def append(sequence: OpenSequence) -> None:
+    async def _add(self, visit: Visit, new: list[Any], /, *more: Any, **named: Any) -> Any:
+        def plainly(these: list[Any]) -> Any:
+            return self._plain.call("add_items", visit, these, *more, **named)
+
+        def append(sequence: OpenSequence) -> Any:
             if visit.history and visit.reader.seen is None and not sequence.length:
                 # A resumed run whose place is unknown. It had stored its input, which is gone.
                 visit.reader.seen = Seen(0)
-            sequence.append(visit.reader, list(new), fenced=visit.fenced)
+            guarding = not visit.sequence.engine.policy.observe_only
+            if guarding and visit.history and sequence.refill_is_due(visit.reader):
+                return _LATER
+            return sequence.append(visit.reader, list(new), fenced=visit.fenced)
 
         if visit.replaces and not visit.locked and (base := visit.compacting):
             # What the limit hid from the compaction is not in its summary.
             limit = None if visit.sequence.engine.policy.observe_only else self.default_limit
             kept = base.items[: max(len(base.items) - limit, 0)] if limit and limit > 0 else []
-            await self.locked(visit, lambda found: found.replace(visit.reader, base, kept + new))
-        elif visit.locked or not new:
-            await self._plain.call("add_items", visit, new)
-        else:
-            await self.locked(visit, append)
+            return await self.locked(visit, lambda it: it.replace(visit.reader, base, kept + new))
+        if visit.locked or not (new or visit.reader.own_clear):  # A trim may keep nothing.
+            return await plainly(new)
+        while (result := await self.locked(visit, append, add_items=plainly)) is _LATER:
+            await asyncio.sleep(POLL_SECONDS)
+        return result
 
-    async def _pop(self, visit: Visit, pop: seams.Method | None = None) -> Any:
-        if visit.locked:
-            return await (pop() if pop else self._plain.call("pop_item", visit))
-        return await self.locked(visit, lambda sequence: sequence.pop(visit.reader), pop)
+    async def _pop(self, visit: Visit, /, *more: Any, **named: Any) -> Any:
+        return await self._pop_by(
+            visit, partial(self._plain.call, "pop_item", visit, *more, **named)
+        )
 
-    async def _clear(self, visit: Visit) -> None:
+    async def _pop_by(self, visit: Visit, pop: seams.Method) -> Any:
         if visit.locked:
-            await self._plain.call("clear_session", visit)
-        else:
-            await self.locked(visit, lambda sequence: sequence.clear(visit.reader))
+            return await pop()
+        return await self.locked(visit, lambda sequence: sequence.pop(visit.reader), pop_item=pop)
+
+    async def _clear(self, visit: Visit, /, *more: Any, **named: Any) -> Any:
+        plainly = partial(self._plain.call, "clear_session", visit, *more, **named)
+        if visit.locked:
+            return await plainly()
+        return await self.locked(visit, lambda it: it.clear(visit.reader), clear_session=plainly)
 
     def _patch_validated_pop(self, plain: seams.Method) -> None:
         async def pop(*arguments: Any) -> Any:
             async with self.visit() as visit:
-                return await self._pop(visit, lambda: plain(*arguments))
+                return await self._pop_by(visit, lambda: plain(*arguments))
 
         vars(self._storage)[seams.VALIDATED_POP] = pop
 
@@ -279,46 +269,3 @@ class GuardedSession:
 
         async with self.visit() as visit:
             return await self.locked(visit, work)
-
-
-class _Methods:
-    """A layer's four methods as they were before the patch."""
-
-    def __init__(self, layer: object) -> None:
-        self.methods = {name: getattr(layer, name) for name in METHODS}
-        self._takes_wrapper = seams.takes_wrapper(layer)
-
-    async def call(self, name: str, visit: Visit, /, *arguments: Any, **named: Any) -> Any:
-        if self._takes_wrapper and visit.wrapper is not None:
-            named["wrapper"] = visit.wrapper
-        result = self.methods[name](*arguments, **named)
-        return await result if inspect.isawaitable(result) else result
-
-    def forwarding(self, name: str) -> seams.Method:
-        return lambda visit, *arguments, **named: self.call(name, visit, *arguments, **named)
-
-
-@dataclass(frozen=True)
-class _Store:
-    """The storage as the core's `ItemStore`: blocking, and run on the caller's event loop."""
-
-    plain: _Methods
-    visit: Visit
-    default_limit: int | None
-    special_pop: seams.Method | None
-
-    def load(self, last: int | None = None) -> list[Any]:
-        limit = last or (None if self.default_limit is None else _EVERYTHING)
-        with seams.without_window():
-            found = wait_for(self.plain.call("get_items", self.visit, limit))
-        return list(found[-last:] if last else found)
-
-    def add(self, items: list[Any]) -> None:
-        wait_for(self.plain.call("add_items", self.visit, items))
-
-    def pop(self) -> Any:
-        special = self.special_pop
-        return wait_for(special() if special else self.plain.call("pop_item", self.visit))
-
-    def clear(self) -> None:
-        wait_for(self.plain.call("clear_session", self.visit))

@@ -8,9 +8,9 @@ from agents.memory import OpenAIConversationsSession
 
 from ccs_adapters.openai_agents import seams
 from ccs_core import CoherenceAdapterCore
-from ccs_core.core import check_core, default_core
-from ccs_core.protocol.values import check_label
+from ccs_core.core import default_core
 from ccs_core.sources.marker import claim, marker_path
+from ccs_core.sources.sequence import ItemSequence
 from ccs_core.sources.source import in_memory_name, prefix_for
 
 METHODS = ("get_items", "add_items", "pop_item", "clear_session")
@@ -19,8 +19,22 @@ _KIND = "session"
 
 class Place(NamedTuple):
     core: CoherenceAdapterCore
-    key: str
-    label: str
+    name: str
+    """Of the storage, which may hold many sessions."""
+    table: str
+    conversation: str | None
+    """A server-side conversation gets a new id at each clear, so it goes by its first."""
+
+    def sequence(self, storage: Any) -> ItemSequence:
+        """Worked out for each call, since an app may point a session object at another chat."""
+        session_id = self.conversation
+        if session_id is None:
+            session_id = str(getattr(storage, "session_id", ""))
+        name = f"{quote(self.table, safe='')}/{quote(session_id, errors='surrogatepass')}"
+        if branch := seams.branch(storage):
+            name += f"#{branch}"
+        label = f"session {session_id}".strip()
+        return ItemSequence.named(self.core.engine, prefix_for(self.name), name, label)
 
 
 def is_session(candidate: object) -> bool:
@@ -46,34 +60,28 @@ def _inner(session: object) -> Any:
 
 
 def locate(storage: Any, core: CoherenceAdapterCore | None, name: str | None) -> Place:
-    check_core(core)
-    where, table, session_id = _address(storage)
-    if name is not None:
-        check_label("A session's name", name)
-    elif isinstance(where, Path):
+    where, table, conversation = _address(storage)
+    if name is None and isinstance(where, Path):
         core, name = claim(marker_path(where), _KIND, core)
-    else:
-        name = where or in_memory_name(_KIND)
-    key = f"{prefix_for(name)}{quote(table, safe='')}/{quote(session_id)}"
-    return Place(core or default_core(), key, f"session {session_id}".strip())
+    name = name or str(where or in_memory_name(_KIND))
+    return Place(core or default_core(), name, table, conversation)
 
 
-def _address(storage: Any) -> tuple[Path | str | None, str, str]:
-    """The file or the server (None if only this object is known to reach it), table and id."""
+def _address(storage: Any) -> tuple[Path | str | None, str, str | None]:
+    """The file or the server (None if only this object is known to reach it), and the table."""
     if isinstance(storage, OpenAIConversationsSession):
         conversation = seams.conversation_id(storage)
         return conversation and "openai", "conversations", conversation or ""
-    session_id = str(getattr(storage, "session_id", ""))
     if found := seams.sqlalchemy_table(storage):
         url, table = found
         if url.get_backend_name() == "sqlite":
-            return _file(url.database), table, session_id
+            return _file(url.database), table, None
         host = url.host or url.query.get("host", "")
         port = url.port or url.query.get("port", "")
-        return f"{url.get_backend_name()}:{host}:{port}:{url.database}", table, session_id
+        return f"{url.get_backend_name()}:{host}:{port}:{url.database}", table, None
     if hasattr(storage, "db_path") and hasattr(storage, "messages_table"):
-        return _file(storage.db_path), storage.messages_table, session_id
-    return None, "items", session_id
+        return _file(storage.db_path), storage.messages_table, None
+    return None, "items", None
 
 
 def _file(database: object) -> Path | None:

@@ -6,10 +6,11 @@ from agents import Agent, Session, Tool, function_tool
 
 from ccs_adapters.openai_agents import seams
 from ccs_adapters.openai_agents.agent import guard_agent
-from ccs_adapters.openai_agents.session import guard_session
+from ccs_adapters.openai_agents.patching import guard_session
 from ccs_adapters.openai_agents.storage import is_session
 from ccs_core import CoherenceAdapterCore, InvalidInput, calls
 from ccs_core.calls import GuardOptions
+from ccs_core.views.policy import check_stale_policy
 
 T = TypeVar("T", bound=Agent[Any] | Session)
 
@@ -29,8 +30,10 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
     if not is_session(target):
         kind = type(target).__name__
         raise InvalidInput(f"coherent takes an Agent or a Session of the Agents SDK, not {kind}.")
-    if unfit := options.keys() - {"core"}:
-        raise InvalidInput(f"A session takes core= and name=, not {min(unfit)}=.")
+    if unfit := options.keys() - {"core", "on_stale_write"}:
+        raise InvalidInput(f"A session takes core=, name= and on_stale_write=, not {min(unfit)}=.")
+    if (choice := options.get("on_stale_write")) is not None:
+        check_stale_policy(choice)  # That is all: a session's additions are merged in any case.
     return cast(T, guard_session(target, options.get("core"), name))
 
 

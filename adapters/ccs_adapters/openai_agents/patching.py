@@ -1,0 +1,141 @@
+"""Putting the guard on a session's layers, and on their copies."""
+
+import copy
+import gc
+import time
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+from ccs_adapters.openai_agents import copies
+from ccs_adapters.openai_agents.session import GuardedSession
+from ccs_adapters.openai_agents.storage import layers, locate
+from ccs_core import CoherenceAdapterCore
+from ccs_core.core import check_core, require_one_ledger
+from ccs_core.ledger.retention import IN_MEMORY
+from ccs_core.protocol.values import check_label
+from ccs_core.sources.source import prefix_for
+
+_MARK = "_ccs_session"
+_FORWARDED = ("enter", "exit", "aenter", "aexit", "len", "bool", "iter", "aiter", "getitem", "repr")
+_stand_ins: "WeakValueDictionary[int, _StandIn]" = WeakValueDictionary()
+_guarded: WeakValueDictionary[str, GuardedSession] = WeakValueDictionary()
+"""By key. It finds a second ledger where no marker on disk can."""
+
+
+def guard_session(session: Any, core: CoherenceAdapterCore | None, name: str | None) -> Any:
+    check_core(core)
+    if name is not None:
+        check_label("A session's name", name)
+    session = _patchable(session)
+    *outer, storage = layers(session)
+    stand_in = _patchable(storage)
+    guarded: GuardedSession | None = vars(stand_in).get(_MARK)
+    if guarded is None:
+        place = locate(storage, core, name)
+        key = place.sequence(storage).key
+        _require_one_ledger(key, place.core)
+        before = dict(vars(stand_in))
+        guarded = GuardedSession(stand_in, place)
+        _guarded[key] = guarded
+        _mark(stand_in, guarded, before)
+    elif core is not None:
+        require_one_ledger("This session", guarded.place.core.engine, core.engine)
+
+    if stand_in is not storage:
+        vars(outer[-1])["underlying_session"] = stand_in
+    for layer in reversed(outer):
+        if _MARK not in vars(layer):
+            before = dict(vars(layer))
+            guarded.add_layer(layer)
+            _mark(layer, guarded, before)
+    return session
+
+
+def _require_one_ledger(key: str, core: CoherenceAdapterCore) -> None:
+    def rival() -> CoherenceAdapterCore | None:
+        other = guarded.place.core if (guarded := _guarded.get(key)) else core
+        differs = other.engine.ledger.id != core.engine.ledger.id
+        return other if differs and copies.is_open(other) else None
+
+    # A session that the app has let go of is no rival, but a cycle or a worker may still hold it.
+    for pause in (0, 0.05, 0.25):
+        if rival():
+            time.sleep(pause)
+            gc.collect()
+    if other := rival():
+        require_one_ledger("This session", other.engine, core.engine)
+
+
+def _mark(layer: Any, guarded: GuardedSession, before: dict[str, Any]) -> None:
+    """A copy must not get our patches, which are bound to the original. It gets its own."""
+
+    def reduce(protocol: int) -> tuple[Any, ...]:
+        place = copies.Core(guarded.place.core), _Name(guarded.place.name)
+        if isinstance(layer, _StandIn):
+            return _guard_copy, (*place, copy.copy(layer._session))
+        bare = object.__new__(type(layer))
+        vars(bare).update({name: value for name, value in vars(layer).items() if name not in ours})
+        vars(bare).update({name: before[name] for name in ours & before.keys()})
+        return copies.reduced(bare, protocol, partial(_guard_copy, *place))
+
+    vars(layer).update({_MARK: guarded, "__reduce_ex__": reduce})
+    ours = {name for name, value in vars(layer).items() if value is not before.get(name)}
+
+
+@dataclass
+class _Name:
+    """A shallow copy shares even a storage in memory. A deep copy or a pickle has its own."""
+
+    name: str | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        in_memory = prefix_for(self.name or "").startswith(IN_MEMORY)
+        return _Name, (None if in_memory else self.name,)
+
+
+def _guard_copy(core: copies.Core, storage: _Name, session: Any) -> Any:
+    return guard_session(session, core.core, storage.name)
+
+
+def _patchable(session: Any) -> Any:
+    if hasattr(session, "__dict__"):
+        return session
+    return _stand_ins.setdefault(id(session), _stand_in_for(session.__class__)(session))
+
+
+@cache
+def _stand_in_for(kind: type) -> type["_StandIn"]:
+    """Python looks for special methods on the class."""
+
+    def forwarding(name: str) -> Any:
+        def call(self: _StandIn, *arguments: Any) -> Any:
+            result = getattr(self._session, name)(*arguments)
+            return self if result is self._session else result
+
+        async def enter(self: _StandIn) -> Any:
+            result = await self._session.__aenter__()
+            return self if result is self._session else result
+
+        return enter if name == "__aenter__" else call
+
+    names = (f"__{name}__" for name in _FORWARDED)
+    return type(kind.__name__, (_StandIn,), {n: forwarding(n) for n in names if hasattr(kind, n)})
+
+
+class _StandIn:
+    """Takes the patches for a session that has `__slots__`, and passes for it."""
+
+    def __init__(self, session: object) -> None:
+        vars(self)["_session"] = session
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._session)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._session, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._session, name, value)

@@ -1,0 +1,112 @@
+"""What we add to one run's prompts. The runner stores none of it, so each call puts it back."""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from agents import ModelResponse
+
+from ccs_adapters.openai_agents import items, seams
+from ccs_core.calls import GuardedAgent
+from ccs_core.calls.notices import Mark, Paragraph, SentNotices
+from ccs_core.calls.server_chats import ServerChat, note_pins
+from ccs_core.concurrency import offload
+
+if TYPE_CHECKING:
+    from ccs_adapters.openai_agents.history import History
+
+
+class Prompts:
+    def __init__(self) -> None:
+        self.on_server: seams.OnServer | None = None
+        self._notices: dict[str, SentNotices] = {}
+        """By ledger."""
+        self._recalled: set[tuple[str, str]] = set()
+        self._server: ServerChat | None = None
+        self._sent: list[Paragraph] = []
+        """All of ours that the model had at its last call."""
+
+    async def brief(
+        self,
+        view: GuardedAgent,
+        histories: "Sequence[History]",
+        instructions: str | None,
+        prompt: list[Any],
+        wrapper: Any,
+    ) -> None:
+        """Add the notices of earlier calls to `prompt`, each in its place, and then a new one."""
+        began = time.time()
+        news = [await history.catch_up(prompt, wrapper) for history in histories]
+        spoken = [at for at, item in enumerate(prompt) if not items.is_reasoning(item)]
+        marks = [items.mark(prompt[at]) for at in spoken]
+        own = await self._recall(view, histories, marks)
+        layers = [*(history.news for history in histories), own]
+        for history, paragraphs in zip(histories, news, strict=True):
+            history.news.add(marks, paragraphs, since=began)
+
+        told = [paragraph for paragraphs in news for paragraph in paragraphs]
+        said = list(map(items.text_of, prompt))
+        if self._server:
+            self._server.notices += told
+            said, earlier = self._server.whole(said), self._server.notices
+        else:
+            earlier = [p for layer in layers for ps in layer.placed(marks).values() for p in ps]
+        if pins := [paragraph for paragraph in earlier if paragraph.pin]:
+            await offload(view.had_pins, pins)
+        # As `fresh`, our own words are never reported as facts that a compaction has dropped.
+        fresh = [text for text in (instructions, *(p.text for p in earlier)) if text]
+        hidden = [text for history in histories if not history.cleared for text in history.hidden]
+        before_limit = [*fresh, *hidden, *said] if hidden else ()
+        await view.abefore_model_call(fresh + said, history=before_limit, fresh=fresh)
+        earlier += view.notice
+        self._sent = earlier
+
+        if self._server or not spoken:
+            new = [*told, *view.notice]
+            words = {max(len(prompt) - 1, 0): new} if new else {}
+        else:
+            own.add(marks, view.notice, since=began)
+            words = {}
+            for layer in layers:
+                for at, paragraphs in layer.placed(marks).items():
+                    words.setdefault(spoken[at], []).extend(paragraphs)
+        for at in sorted(words, reverse=True):
+            text = "\n".join(paragraph.text for paragraph in words[at])
+            prompt[at : at + 1] = items.with_words(prompt[at : at + 1], text)
+
+    async def _recall(
+        self, view: GuardedAgent, histories: "Sequence[History]", marks: list[Mark]
+    ) -> SentNotices:
+        engine, scope = view.engine, _scope(view, histories)
+        own = self._notices.setdefault(engine.ledger.id, SentNotices(engine.ledger))
+        if self.on_server:
+            self._server = self._server or await offload(ServerChat, engine, self.on_server.thread)
+        elif (engine.ledger.id, scope) not in self._recalled:
+            self._recalled.add((engine.ledger.id, scope))
+            if len(marks) > 1 and not engine.policy.observe_only:
+                await offload(own.recall, marks, scope)
+                for history in histories:
+                    # Any other run has read the news from the session itself.
+                    if history.resumed and not history.cleared:
+                        await offload(history.news.recall, marks, scope)
+        if any(paragraph.shows for paragraph in own):
+            await offload(own.drop_outdated)
+        return own
+
+    async def answered(
+        self, view: GuardedAgent, histories: "Sequence[History]", response: ModelResponse
+    ) -> None:
+        reply = next((item for item in response.output if not items.is_reasoning(item)), None)
+        layers = [*(history.news for history in histories), *self._notices.values()]
+        for layer in layers:
+            if layer.unanswered and reply is not None and not self.on_server:
+                await offload(layer.answered, items.mark(reply), _scope(view, histories))
+        # A later run may go on from any response, whether or not this one did.
+        thread = (self.on_server and self.on_server.conversation) or response.response_id
+        if thread and any(paragraph.pin for paragraph in self._sent):
+            await offload(note_pins, view.engine, thread, self._sent)
+
+
+def _scope(view: GuardedAgent, histories: "Sequence[History]") -> str:
+    return json.dumps([view.author.name, view.session, [h.sequence.key for h in histories]])
