@@ -64,7 +64,7 @@ def scripted_clients():
     def client(step):
         def script():
             while True:
-                snapshot = [m.text for m in model.prompts[-1].messages if m.role == "system"][-1]
+                snapshot = model.prompts[-1].text.rpartition("=== CANVAS FILES")[2]
                 plan = [line for line in snapshot.splitlines() if line.startswith("- ")]
                 content = "\n".join([*plan, step, ""])
                 yield [Call("update_file", {"filename": "plan.md", "new_content": content})]

@@ -1,9 +1,18 @@
 import asyncio
+import re
 import zlib
 
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.teams import DiGraphBuilder, GraphFlow
-from autogen_core.memory import ListMemory, MemoryContent, MemoryMimeType
+from autogen_core.memory import (
+    ListMemory,
+    Memory,
+    MemoryContent,
+    MemoryMimeType,
+    MemoryQueryResult,
+    UpdateContextResult,
+)
+from autogen_core.models import SystemMessage
 from autogen_ext.memory.canvas import TextCanvasMemory
 
 from ccs_adapters.autogen.driver import ScriptedClient
@@ -63,7 +72,12 @@ def prompts(assistant):
 
 
 def results(assistant):
-    return [result for prompt in prompts(assistant) for result in prompt.results]
+    return [bare(result) for prompt in prompts(assistant) for result in prompt.results]
+
+
+def bare(result):
+    """Without the notices and new memory that ride in a result."""
+    return re.split(r"\n\n(\[memory\]|Added to the memory|=== CANVAS|\nRelevant memory)", result)[0]
 
 
 def snapshots(prompt):
@@ -97,7 +111,8 @@ def adding(line):
     """A step that rewrites the plan as the prompt shows it, with one more line."""
 
     def take(prompt):
-        shown = snapshots(prompt)[-1].partition("):\n")[2].partition("\n\n")[0]
+        shown = prompt.text.rpartition("File: plan (rev")[2].partition("):\n")[2]
+        shown = shown.partition("\n\n")[0]
         return update("".join(f"{each}\n" for each in [*shown.splitlines(), line]))
 
     return take
@@ -126,7 +141,52 @@ def tools_over(memory):
         await memory.clear()
         return "Cleared."
 
-    return [remember, wipe]
+    async def forget(word: str) -> str:
+        """Forget the facts that have a word."""
+        listed = hasattr(memory, "content")
+        entries = memory.content if listed else (await memory.query(word)).results
+        keep = [entry for entry in entries if word not in entry.content]
+        await memory.clear()
+        for entry in keep:
+            await memory.add(entry)
+        return "Forgotten."
+
+    return [remember, wipe, forget]
+
+
+def keeper(name, memory, *steps, tools=()):
+    return agent(name, *steps, memory=[memory], tools=[*tools_over(memory), *tools])
+
+
+class Own(Memory):
+    def __init__(self, entries=None):
+        self.entries = [] if entries is None else entries
+
+    async def update_context(self, model_context):
+        found = await self.query("")
+        text = " | ".join(entry.content for entry in found.results)
+        await model_context.add_message(SystemMessage(content=f"Known: {text}"))
+        return UpdateContextResult(memories=found)
+
+    async def query(self, query, cancellation_token=None, **kwargs):
+        return MemoryQueryResult(results=self.entries)
+
+    async def add(self, content, cancellation_token=None):
+        if content not in (await self.query("")).results:
+            self.entries.append(content)
+
+    async def clear(self):
+        self.entries.clear()
+
+    async def close(self):
+        pass
+
+
+class Slow(Own):
+    async def add(self, content, cancellation_token=None):
+        await asyncio.sleep(0)
+        await super().add(content)
+        return len(self.entries)
 
 
 def embed(text):

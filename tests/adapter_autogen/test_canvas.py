@@ -2,7 +2,6 @@ import difflib
 import threading
 
 import pytest
-from autogen_ext.memory.canvas import TextCanvas
 
 from ccs_adapters.autogen import coherent
 from ccs_core import CoherenceAdapterCore, InvalidInput
@@ -36,7 +35,8 @@ def test_a_refusal_shows_the_change_and_keeps_the_content(core):
     memory = canvas(plan="seed\n")
     ana = editor("ana", memory, after(writes(memory, "seed\npeer\n"), update("seed\nmine\n")))
     run(coherent(ana, core=core).run(task="go"))
-    assert results(ana)[0].startswith('Not saved: "plan" was changed by "application"')
+    assert results(ana)[0].startswith("Not saved: to keep both changes, call update_file")
+    assert '"plan" was changed by "application"' in results(ana)[0]
     assert "+ peer" in results(ana)[0]
     assert [(r.writer, r.value) for r in core.refused()] == [("ana", "seed\nmine\n")]
 
@@ -171,21 +171,6 @@ def test_a_canvas_is_found_through_its_tools_alone(core):
     ana = agent("ana", *steps, tools=[read, memory.get_update_file_tool()])
     run(coherent(ana, core=core).run(task="go"))
     assert plan(memory) == "peer\n"
-
-
-def test_the_canvas_tools_commit_off_the_event_loop(core):
-    threads = []
-
-    class Watched(TextCanvas):
-        def add_or_update_file(self, filename, new_content):
-            threads.append(threading.current_thread())
-            super().add_or_update_file(filename, new_content)
-
-    memory = canvas()
-    memory.canvas = Watched()
-    run(coherent(editor("ana", memory, update("x")), core=core).run(task="go"))
-    assert len(threads) == 1
-    assert threads[0] is not threading.current_thread()
 
 
 def test_application_code_is_never_refused():

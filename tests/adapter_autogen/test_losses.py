@@ -26,7 +26,6 @@ from tests.adapter_autogen.support import (
     results,
     run,
     side_by_side,
-    snapshots,
     update,
 )
 
@@ -98,9 +97,9 @@ def test_later_tool_rounds(wrap, wrapped):
     change = after(lambda: memory.canvas.add_or_update_file("plan", "new\n"), call("think"))
     ana = editor("ana", memory, change)
     run(wrap(ana).run(task="go"))
-    (snapshot,) = snapshots(prompts(ana)[1])
-    assert ("new" if wrapped else "old") in snapshot
-    assert (prompts(ana)[1].messages[-1].text == snapshot) is wrapped
+    (snapshot,) = [m for m in prompts(ana)[1].messages if "=== CANVAS FILES" in m.text]
+    assert ("new" if wrapped else "old") in snapshot.text
+    assert (prompts(ana)[1].messages[-1] is snapshot) is wrapped
 
 
 class FiveTokensEach(ReplayChatCompletionClient):

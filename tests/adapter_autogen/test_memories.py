@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,19 +13,19 @@ import pytest
 from autogen_core import Image
 from autogen_core.memory import (
     ListMemory,
-    Memory,
     MemoryContent,
     MemoryQueryResult,
     UpdateContextResult,
 )
 from autogen_core.model_context import TokenLimitedChatCompletionContext
-from autogen_core.models import SystemMessage, UserMessage
+from autogen_core.models import UserMessage
 from autogen_ext.models.replay import ReplayChatCompletionClient
 from PIL import Image as Pillow
 
 from ccs_adapters.autogen import coherent, memory_tools
 from ccs_core import CoherenceAdapterCore, InvalidInput
 from tests.adapter_autogen.support import (
+    Own,
     adding,
     after,
     agent,
@@ -33,42 +34,17 @@ from tests.adapter_autogen.support import (
     chroma,
     fact,
     held,
+    keeper,
     listed,
     plan,
     prompts,
     results,
     run,
     side_by_side,
-    snapshots,
-    tools_over,
     update,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
-
-
-class Own(Memory):
-    def __init__(self, entries=None):
-        self.entries = [] if entries is None else entries
-
-    async def update_context(self, model_context):
-        found = await self.query("")
-        text = " | ".join(entry.content for entry in found.results)
-        await model_context.add_message(SystemMessage(content=f"Known: {text}"))
-        return UpdateContextResult(memories=found)
-
-    async def query(self, query, cancellation_token=None, **kwargs):
-        return MemoryQueryResult(results=self.entries)
-
-    async def add(self, content, cancellation_token=None):
-        if content not in (await self.query("")).results:
-            self.entries.append(content)
-
-    async def clear(self):
-        self.entries.clear()
-
-    async def close(self):
-        pass
 
 
 @pytest.fixture(params=["list", "chroma", "own"])
@@ -78,10 +54,6 @@ def memory(request, tmp_path):
     ]()
     run(made.add(fact("Alice lives in Oslo")))
     return made
-
-
-def keeper(name, memory, *steps, tools=()):
-    return agent(name, *steps, memory=[memory], tools=[*tools_over(memory), *tools])
 
 
 def test_a_clear_that_missed_an_add(wrap, wrapped, memory):
@@ -96,7 +68,7 @@ def test_an_add_that_brings_back_a_cleared_fact(wrap, wrapped, memory):
     ana = keeper("ana", memory, after(lambda: memory.clear(), call("remember", text=again)))
     run(wrap(ana).run(task="go"))
     assert held(memory) == ([] if wrapped else [again])
-    assert ("Oslo" in "".join(snapshots(prompts(ana)[1]))) is not wrapped
+    assert ("Oslo" in prompts(ana)[1].text) is not wrapped
 
 
 def test_a_slow_summary_after_a_clear(wrap, wrapped, memory):
@@ -219,7 +191,8 @@ def test_keys_that_a_memory_puts_in_the_prompt_count_as_read(core):
     ana = agent("ana", step, memory=[Briefing()], tools=memory_tools())
     run(coherent(ana, core=core).run(task="go"))
     assert prompts(ana)[1].refused
-    assert [snapshots(prompt) for prompt in prompts(ana)] == [["Known: old"], ["Known: new"]]
+    shown = [re.findall("Known: .*", prompt.text) for prompt in prompts(ana)]
+    assert shown == [["Known: old"], ["Known: new"]]
 
 
 def test_a_canvas_inside_another_memory(core):
@@ -254,7 +227,8 @@ def test_a_failed_refresh_shows_no_old_snapshot_and_the_turn_goes_on(core):
     memory = Flaky([fact("old")])
     ana = keeper("ana", memory, after(clear_and_fail, call("think")), call("think"))
     run(coherent(ana, core=core).run(task="go"))
-    assert [snapshots(prompt) for prompt in prompts(ana)] == [["Known: old"], [], ["Known: "]]
+    shown = [re.findall("Known: .*", prompt.text) for prompt in prompts(ana)]
+    assert shown == [["Known: old"], [], ["Known: "]]
     assert "can't be shown" in prompts(ana)[1].text
 
 
@@ -322,7 +296,8 @@ memory._ensure_initialized()
 collection = type(memory._collection)
 {code}"""
     (elsewhere := path.with_name("elsewhere")).mkdir()
-    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
+    root = Path(__file__).parents[2]
+    env = {**os.environ, "PYTHONPATH": f"{root}{os.pathsep}{root / 'adapters'}"}
     command = [sys.executable, "-c", start, str(path)]
     return subprocess.run(command, env=env, cwd=elsewhere, timeout=120).returncode
 

@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from ccs_adapters.autogen import coherent
 from ccs_core import CoherenceAdapterCore
 from tests.adapter_autogen.support import (
+    bare,
     call,
     canvas,
     client,
     listed,
     prompts,
     run,
-    snapshots,
     think,
     tools_over,
     update,
@@ -147,9 +147,10 @@ def test_a_team_that_takes_turns(steps, options):
     (*wrapped, wrapped_prompts), (*plain, plain_prompts) = both_ways(steps, options)
     assert wrapped == plain
     for mine, theirs in zip(wrapped_prompts, plain_prompts, strict=True):
-        chats = [[m for m in p.messages if m.role != "system"] for p in (mine, theirs)]
-        assert chats[0] == chats[1]
-        assert len(snapshots(mine)) <= 2
+        chat = [m._replace(text=bare(m.text)) for m in mine.messages if m.role != "system"]
+        assert chat == [m for m in theirs.messages if m.role != "system"]
+        assert mine.text.count("=== CANVAS FILES") == 1
+        assert mine.text.count("Relevant memory content") <= 1
 
 
 @settings(max_examples=20)

@@ -46,7 +46,6 @@ from tests.adapter_autogen.support import (
     results,
     run,
     side_by_side,
-    snapshots,
     update,
 )
 
@@ -126,7 +125,7 @@ def test_wrapping_only_the_memory_guards_its_agents(wrap, wrapped):
     events = [message.type for message in run(once(ana).run(task="go")).messages]
     assert plan(memory) == ("seed\npeer\nana\n" if wrapped else "seed\nana\n")
     assert events.count("MemoryQueryEvent") == 1
-    assert [len(snapshots(prompt)) for prompt in prompts(ana)] == [1] * (1 + wrapped)
+    assert [prompt.text.count("=== CANVAS") for prompt in prompts(ana)] == [1] * (1 + wrapped)
 
 
 def test_streaming_with_each_item_awaited_in_its_own_task(core):

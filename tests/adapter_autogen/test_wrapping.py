@@ -1,4 +1,3 @@
-import copy
 import gc
 import os
 import subprocess
@@ -11,6 +10,7 @@ import pytest
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.teams import RoundRobinGroupChat
 from autogen_agentchat.tools import AgentTool
+from autogen_ext.memory.canvas import TextCanvasMemory
 
 from ccs_adapters.autogen import coherent, memory_tools
 from ccs_core import CoherenceAdapterCore, InvalidInput, MissingDependency
@@ -68,9 +68,32 @@ def test_a_missing_seam_stops_the_wrapping(core, monkeypatch):
     assert "add" not in vars(memory)
 
 
-def test_a_deep_copy_is_refused_rather_than_tied_to_the_original(core):
-    with pytest.raises(InvalidInput, match="before wrapping"):
-        copy.deepcopy(coherent(listed(), core=core))
+@pytest.mark.parametrize("make", [listed, canvas])
+def test_a_second_ledger_is_refused_before_anything_is_patched(core, make):
+    memory, other = make(), CoherenceAdapterCore("memory://")
+    coherent(agent("ana", memory=[memory]), core=core)
+    bob = agent("bob", memory=[memory])
+    for target in (memory, bob):
+        with pytest.raises(InvalidInput, match="guarded by the ledger"):
+            coherent(target, core=other)
+    assert "save_state" not in vars(bob)
+
+
+def test_a_canvas_in_two_memories_has_one_ledger(core):
+    second = TextCanvasMemory(coherent(canvas(), core=core).canvas)
+    with pytest.raises(InvalidInput, match="guarded by the ledger"):
+        coherent(second, core=CoherenceAdapterCore("memory://"))
+
+
+@pytest.mark.parametrize("options", [{"on_stale_wirte": "merge"}, {"on_stale_write": "marge"}])
+@pytest.mark.parametrize(
+    "make", [listed, canvas, lambda: agent("ana"), lambda: RoundRobinGroupChat([agent("ana")])]
+)
+def test_a_mistyped_option_changes_nothing(core, make, options):
+    before = set(vars(target := make()))
+    with pytest.raises(InvalidInput, match="on_stale_w"):
+        coherent(target, core=core, **options)
+    assert set(vars(target)) == before
 
 
 def test_nothing_keeps_a_wrapped_agent_alive(core):
@@ -83,7 +106,8 @@ def test_nothing_keeps_a_wrapped_agent_alive(core):
 
 
 def python(*arguments, **env):
-    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2]), **env}
+    root = Path(__file__).parents[2]
+    env = {**os.environ, "PYTHONPATH": f"{root}{os.pathsep}{root / 'adapters'}", **env}
     return subprocess.run(
         [sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=120
     )
@@ -99,7 +123,7 @@ def test_a_missing_extra_says_how_to_install_it():
 def test_the_example():
     done = python("-m", "examples.autogen_lost_update")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert 'was told: Not saved: "plan.md"' in done.stdout
+    assert "was told: Not saved: to keep both changes" in done.stdout
 
 
 def test_the_example_with_a_real_client():
@@ -108,11 +132,12 @@ def test_the_example_with_a_real_client():
     def model(request):
         if all(message["role"] != "tool" for message in request.messages):
             both_have_read.wait()
-        lines = [line for line in request.messages[-1]["content"].splitlines() if line[:2] == "- "]
+        shown = request.text.rpartition("=== CANVAS FILES")[2]
+        lines = [line for line in shown.splitlines() if line[:2] == "- "]
         content = "\n".join([*lines, request.messages[0]["content"].split("'")[1]])
         return Reply(calls=[Call("update_file", {"filename": "plan.md", "new_content": content})])
 
-    with WireServer(model) as wire:
+    with WireServer(model, replaceable=lambda role, text: "=== CANVAS FILES" in text) as wire:
         arguments = "-m", "examples.autogen_lost_update", "--model", "gpt-4.1"
         done = python(*arguments, OPENAI_BASE_URL=wire.openai_url, OPENAI_API_KEY="unused")
     assert done.returncode == 0, done.stdout + done.stderr

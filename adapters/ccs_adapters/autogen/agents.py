@@ -1,7 +1,7 @@
 """An agent's view lasts as long as its conversation: it is saved, loaded and reset with it."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,9 +11,11 @@ from autogen_agentchat.messages import MemoryQueryEvent, ToolCallExecutionEvent
 from autogen_core import CancellationToken
 from autogen_core.memory import Memory
 from autogen_core.model_context import ChatCompletionContext
+from autogen_core.models import LLMMessage
 
 from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.memories import guard_memory
+from ccs_adapters.autogen.snapshots import Sent
 from ccs_adapters.autogen.turn import Turn
 from ccs_core.calls import Guard
 from ccs_core.calls.own_code import OwnCode
@@ -24,6 +26,10 @@ from ccs_core.views.current import acting
 STATE_KEY = "ccs_view"
 """In an agent's saved state, the label of its view's checkpoint."""
 
+SNAPSHOTS_KEY = "ccs_snapshots"
+"""There too, the id of its memory snapshots. They are in the ledger, where a purge erases them."""
+
+_OUR_KEYS = (STATE_KEY, SNAPSHOTS_KEY)
 _turn: ContextVar["tuple[GuardedAssistant, Turn] | None"] = ContextVar("ccs_turn", default=None)
 
 
@@ -54,6 +60,11 @@ class AgentPatch(seams.Patch):
         self.guarded.checkpoint(label := f"autogen-{new_id()}")
         self._start_from(label)
 
+    def continue_from(self, original: "AgentPatch") -> None:
+        """This agent is a deep copy, so it has the original's conversation."""
+        original.guarded.checkpoint(label := f"autogen-{new_id()}")
+        self._start_from(label)
+
     def add_options(self, later: Guard) -> None:
         """The agent is wrapped again. Its view stays, and so does any option not given now."""
         if (both := self.guard.combined(later)) is not self.guard:
@@ -66,7 +77,7 @@ class AgentPatch(seams.Patch):
         return {**await self._save(), STATE_KEY: label}
 
     async def load_state(self, state: Mapping[str, Any]) -> None:
-        await self._load({name: value for name, value in state.items() if name != STATE_KEY})
+        await self._load({name: value for name, value in state.items() if name not in _OUR_KEYS})
         self._drop_snapshots()
         if STATE_KEY in state:
             self._start_from(str(state[STATE_KEY]))
@@ -94,6 +105,7 @@ class GuardedAssistant(AgentPatch):
         super().__init__(agent, guard, session, rescan)
         self._assistant = agent
         self._latest: Turn | None = None
+        self._sent = Sent()
         self._call_model = getattr(agent, seams.CALL_MODEL)
         self._run_tools = getattr(agent, seams.RUN_TOOLS)
         steps: dict[str, Callable[..., Any]] = {
@@ -103,12 +115,40 @@ class GuardedAssistant(AgentPatch):
         }
         self.install(agent, steps)
 
+    @property
+    def _history(self) -> list[LLMMessage]:
+        return seams.untruncated(self._assistant.model_context)
+
+    def continue_from(self, original: AgentPatch) -> None:
+        super().continue_from(original)
+        assert isinstance(original, GuardedAssistant)
+        if saved := original._sent.saved(original._history):
+            self._sent = Sent.loaded(saved, self._history)
+
+    async def save_state(self) -> Mapping[str, Any]:
+        state, saved = await super().save_state(), self._sent.saved(self._history)
+        if not (saved and (kept := self.guarded.keep_text([saved]))):
+            return state
+        await offload(self.guarded.engine.ledger.texts.flush)
+        return {**state, SNAPSHOTS_KEY: kept["text"]}
+
+    async def load_state(self, state: Mapping[str, Any]) -> None:
+        await super().load_state(state)
+        ledger, id_ = self.guarded.engine.ledger, state.get(SNAPSHOTS_KEY)
+        kept = id_ and await offload(ledger.kept_text, str(id_))
+        self._sent = Sent.loaded(kept[0], self._history) if kept else Sent()
+
+    async def on_reset(self, cancellation_token: CancellationToken) -> None:
+        await super().on_reset(cancellation_token)
+        self._sent = Sent()
+
     def _begin(self, context: ChatCompletionContext) -> Turn:
         self._rescan(self.guard)
         if self._latest and not self._latest.over and self._latest.agent is self.guarded:
             # Two runs at once, as when a model calls one `AgentTool` twice: each needs a view.
             self._go_on_with_a_copy()
-        self._latest = Turn(self.guarded, context)
+        self.guarded.begin_run()
+        self._latest = Turn(self.guarded, context, self._sent)
         _turn.set((self, self._latest))
         return self._latest
 
@@ -161,6 +201,7 @@ class GuardedAssistant(AgentPatch):
                         turn.end_round()
                 elif isinstance(item, Response):
                     turn.over = True
+                    await turn.agent.aend_run()
                 yield item
 
 
@@ -170,6 +211,7 @@ def _ending_on_error(turn: Turn) -> Iterator[None]:
         yield
     except BaseException:
         turn.over = True
+        turn.agent.end_run()  # A task that is being cancelled or closed can't wait.
         raise
 
 
@@ -183,21 +225,28 @@ class GuardedCustomAgent(AgentPatch):
             agent, {"on_messages": self.on_messages, "on_messages_stream": self.on_messages_stream}
         )
 
-    async def _begin(self) -> OwnCode:
-        running = acting.get()
-        if isinstance(running, OwnCode) and running.agent is self.guarded:
-            return running  # One of the two methods is calling the other.
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[OwnCode]:
+        running, agent = acting.get(), self.guarded
+        if isinstance(running, OwnCode) and running.agent is agent:
+            yield running  # One of the two methods is calling the other.
+            return
         self._rescan(self.guard)
-        await offload(self.guarded.all_turns)
-        return OwnCode(self.guarded)
+        if agent.saved:
+            await offload(agent.all_turns)
+        agent.begin_run()
+        try:
+            yield OwnCode(agent)
+        finally:
+            agent.end_run()
 
     async def on_messages(self, *args: Any, **kwargs: Any) -> Response:
-        with (await self._begin()).current():
-            return await self._reply(*args, **kwargs)
+        async with self._turn() as code:
+            with code.current():
+                return await self._reply(*args, **kwargs)
 
     async def on_messages_stream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
-        code = await self._begin()
-        async with aclosing(self._stream(*args, **kwargs)) as stream:
+        async with self._turn() as code, aclosing(self._stream(*args, **kwargs)) as stream:
             while True:
                 with code.current():  # Step by step, or the consumer would act as the agent too.
                     try:

@@ -19,14 +19,15 @@ from ccs_adapters.autogen.guarded import (
     unguarded,
     writing_view,
 )
-from ccs_core import CoherenceAdapterCore, Conflict, EditMismatch, InvalidInput, View
-from ccs_core.concurrency import offload
+from ccs_adapters.autogen.ordering import InOrder
+from ccs_core import CoherenceAdapterCore, Conflict, EditMismatch, InvalidInput, Limits, View
 from ccs_core.protocol.records import Version
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.sources.source import MISSING, Source, in_memory_name
 from ccs_core.views.current import acting
 from ccs_core.views.judge import Change
+from ccs_core.views.policy import StalePolicy
 from ccs_core.views.view import observe, writer_of
 
 
@@ -40,16 +41,17 @@ class Refused:
 
 refused_this_turn: ContextVar[dict[str, Refused] | None] = ContextVar("ccs_refused", default=None)
 """A model is shown the current canvas after a refusal, which makes its view current. If it then
-sends the very same content again, that content still rests on the old version."""
+sends the very same content again, that content still rests on the old version. The core sees to
+that where the two changes merge, and we do where they don't."""
 
 
 class CanvasSource(Source):
     advice = "Make your change again on the file's current content."
 
-    def __init__(self, canvas: TextCanvas, name: str) -> None:
-        super().__init__(name)
+    def __init__(self, canvas: TextCanvas, name: str, limits: Limits) -> None:
+        super().__init__(name, limits)
         self.mutex = threading.RLock()
-        """Writes come from worker threads, while the event loop may be going through the files."""
+        """Sync tools write from threads, while the event loop may be going through the files."""
         self._canvas = canvas
         seams.files_of(canvas)  # Fail now if it is missing, not at the first `clear`.
         self._list = canvas.list_files
@@ -78,8 +80,12 @@ class CanvasSource(Source):
 class GuardedCanvas(seams.Patch):
     def __init__(self, canvas: TextCanvas, core: CoherenceAdapterCore) -> None:
         self.core = core
+        self.on_stale_write: StalePolicy | None = None
+        """From `coherent(memory)`, for agents that were wrapped without one."""
         self._canvas = canvas
-        self._source = core.engine.attach(CanvasSource(canvas, in_memory_name("canvas")))
+        self._source = core.engine.attach(
+            CanvasSource(canvas, in_memory_name("canvas"), core.engine.policy.limits)
+        )
         self._listing = self._source.prefix.removesuffix("/") + ":listing"
         """Never written. A view holds it once it has seen which files there are."""
         self._get = canvas.get_latest_content
@@ -133,8 +139,9 @@ class GuardedCanvas(seams.Patch):
         try:
             writer_of(view).commit([change])
         except Conflict as conflict:
-            if refusals is not None and conflict.seen_version is not None:
-                refusals[key] = Refused(content, conflict.seen_version)
+            rested_on = conflict.seen_version
+            if refusals is not None and rested_on is not None and conflict.merged is None:
+                refusals[key] = Refused(content, rested_on)
             raise
         return None
 
@@ -149,7 +156,7 @@ class GuardedCanvas(seams.Patch):
 
         def patched(current: Version) -> str:
             text, up_to_date = (
-                current.payload.plain(),
+                current.payload.value(),
                 seen is None or seen.version == current.version,
             )
             problem = f"was forgotten by {quote(current.writer)}. Do not bring it back"
@@ -184,6 +191,7 @@ class GuardedCanvas(seams.Patch):
     def _change(self, view: View, key: str, op: str, value: object = MISSING) -> Change:
         writer = writer_of(view)
         change = writer.change(key, op, value, force=acting.get() is None)
+        change.on_stale_write = change.on_stale_write or self.on_stale_write
         if change.basis is not None or writer.observations.basis(self._listing) is None:
             return change
         head = self.core.engine.keyspace.head(key)  # The view was shown that there is no such file.
@@ -194,8 +202,7 @@ class GuardedCanvasMemory(GuardedMemory):
     memory: TextCanvasMemory
 
     def __init__(self, memory: TextCanvasMemory, core: CoherenceAdapterCore) -> None:
-        guard_canvas(memory.canvas, core)
-        super().__init__(memory, core)
+        super().__init__(memory, guard_canvas(memory.canvas, core).core, InOrder())
         self.install(memory, {"clear": self.clear})
 
     @property
@@ -213,7 +220,7 @@ class GuardedCanvasMemory(GuardedMemory):
 
     async def clear(self) -> None:
         """In place: AutoGen swaps the canvas, and leaves the tools writing to the old one."""
-        await offload(self._canvas.clear)
+        self._canvas.clear()
 
 
 def guard_canvas(canvas: object, core: CoherenceAdapterCore) -> GuardedCanvas:

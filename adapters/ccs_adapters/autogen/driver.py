@@ -121,8 +121,9 @@ class _Canvas(Memory):
         return []
 
     def shown(self, prompt: Prompt, key: str) -> str:
-        snapshot = [message.text for message in prompt.messages if message.role == "system"][-1]
-        return snapshot.partition(f"File: {key} (rev")[2].partition("\nFile: ")[0]
+        heading = f"File: {key} (rev"
+        snapshots = [message.text for message in prompt.messages if heading in message.text]
+        return "".join(snapshots[-1:]).partition(heading)[2].partition("\nFile: ")[0]
 
     def write(self, key: str, text: str) -> Call:
         return Call("update_file", {"filename": key, "new_content": text})

@@ -17,6 +17,8 @@ _DEPTH = 32
 
 def to_entry(content: MemoryContent) -> Any:
     """Plain text stays a string. This never fails, since the memory itself takes anything."""
+    if not isinstance(content, MemoryContent):
+        return {"mime_type": "", "metadata": None, "content": _as_json(content)}
     body, mime = content.content, content.mime_type
     mime = mime.value if isinstance(mime, MemoryMimeType) else mime
     if isinstance(body, str) and mime == MemoryMimeType.TEXT.value and not content.metadata:
@@ -48,9 +50,14 @@ def from_entry(entry: Any) -> MemoryContent:
     return MemoryContent(content=body, mime_type=mime, metadata=entry["metadata"])
 
 
+def hash_of(content: MemoryContent) -> str:
+    return hashlib.sha256(_text([to_entry(content)]).encode()).hexdigest()[:16]
+
+
 def words(content: MemoryContent) -> str:
     """The text without case or punctuation, padded so that `in` matches whole words only."""
-    text = "" if isinstance(content.content, bytes | Image) else str(content.content)
+    body = getattr(content, "content", content)
+    text = "" if isinstance(body, bytes | Image) else _text(body)
     found = re.findall(r"\w+", text.casefold())
     return f" {' '.join(found)} " if found else ""
 
@@ -62,4 +69,11 @@ def _as_json(value: object, depth: int = 0) -> Any:
         return [_as_json(item, depth + 1) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
-    return value if type(value) in (str, int, float, bool, type(None)) else str(value)
+    return value if type(value) in (str, int, float, bool, type(None)) else _text(value)
+
+
+def _text(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:  # It is too deep, or a number too long.
+        return f"<{type(value).__name__}>"

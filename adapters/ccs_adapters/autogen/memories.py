@@ -1,6 +1,7 @@
 """Any memory but the canvas: `query` is a read, `add` an append and `clear` a forget."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,6 +10,7 @@ from autogen_ext.memory.canvas import TextCanvasMemory
 
 from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.canvas import GuardedCanvasMemory
+from ccs_adapters.autogen.edits import Edit, Edits, edits
 from ccs_adapters.autogen.entries import to_entry, words
 from ccs_adapters.autogen.guarded import (
     GuardedMemory,
@@ -19,35 +21,40 @@ from ccs_adapters.autogen.guarded import (
     unguarded,
     writing_view,
 )
-from ccs_adapters.autogen.stores import ITEM, Intent, intent, is_in_process, source_for
+from ccs_adapters.autogen.stores import ITEM, Intent, ListSource, intent, is_in_process, source_for
 from ccs_core import EditMismatch, InvalidInput
-from ccs_core.calls import Guard, GuardedAgent
-from ccs_core.concurrency import offload
+from ccs_core.calls import Guard, GuardedAgent, ToolCall
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
 from ccs_core.protocol.records import Version
-from ccs_core.protocol.wording import quote
+from ccs_core.protocol.wording import NOTICE, clip, quote, quoted_block
 from ccs_core.sources.source import MISSING
 from ccs_core.views.current import acting
-from ccs_core.views.judge import stale
+from ccs_core.views.judge import Change, stale
 from ccs_core.views.view import observe, trace_search, writer_of
 from ccs_core.views.writer import Writer
 
 _LOOKS_KEPT = 8
+_KEPT_CHARS = 1200
 _DONT_RESTORE = "This entry repeats a fact that was cleared. Do not bring it back."
 
 
 class GuardedEntries(GuardedMemory):
     def __init__(self, memory: Memory, guard: Guard, name: str | None) -> None:
         core, self._source = source_for(memory, guard, name)
-        super().__init__(memory, core)
+        super().__init__(memory, core, self._source.order)
         self._key = self._source.key(ITEM)
         self._shown: WeakKeyDictionary[GuardedAgent, dict[int, set[str]]] = WeakKeyDictionary()
         """For each agent, the words of the entries that it saw at its last few versions."""
         self._add, self._clear, self._query = memory.add, memory.clear, memory.query
         self.install(memory, {"add": self.add, "clear": self.clear, "query": self.query})
         seams.on_hidden_search_failure(memory, self._search_failed)
+        if isinstance(self._source, ListSource):
+            seams.watch_content(self._source.memory, self._content_used)
+
+    def only_added(self, key: str, version: int) -> bool:
+        return key == self._key and self._source.only_added(version)
 
     def heads(self) -> Heads:
         return self.core.engine.keyspace.heads([self._key])
@@ -67,25 +74,48 @@ class GuardedEntries(GuardedMemory):
     async def query(self, *args: Any, **kwargs: Any) -> MemoryQueryResult:
         if is_unguarded(self.memory) or acting.get() is None:
             return await self._query(*args, **kwargs)
+        self._edit()  # Before what the tool finds is among what its agent was shown.
         heads, found = await self.look(lambda: self._query(*args, **kwargs))
-        await offload(self.count_as_read, heads, found)
+        await self.order.run(self.count_as_read, heads, found)
         return found
 
-    async def add(self, content: MemoryContent, *args: Any, **kwargs: Any) -> None:
-        await self._write(
+    def _content_used(self, content: list[MemoryContent]) -> None:
+        if is_unguarded(self.memory) or acting.get() is None:
+            return
+        if edit := self._edit():
+            edit.listed = list(content)
+        else:  # An agent class of the user's own, for which to look is to read.
+            self.count_as_read(self.heads(), MemoryQueryResult.model_construct(results=content))
+
+    def _edit(self) -> Edit | None:
+        """What the running tool call has done here. None outside a tool call."""
+        call, running = acting.get(), edits.get()
+        if running is None or not isinstance(call, ToolCall):
+            return None
+        if self not in running.by_memory:
+            shown = self._shown.get(call.agent, {}).copy()
+            running.by_memory[self] = Edit(set().union(*shown.values()))
+        return running.by_memory[self]
+
+    def _own_versions(self) -> dict[int, str]:
+        running = edits.get()
+        return running.own.setdefault(self._key, {}) if running else {}
+
+    async def add(self, content: MemoryContent, *args: Any, **kwargs: Any) -> Any:
+        return await self._write(
             lambda: self._add(content, *args, **kwargs),
             lambda writer, call: self._append(writer, call, content),
         )
 
-    async def clear(self) -> None:
-        await self._write(self._clear, self._forget)
+    async def clear(self, *args: Any, **kwargs: Any) -> Any:
+        return await self._write(lambda: self._clear(*args, **kwargs), self._forget)
 
     async def _write(
-        self, call: Callable[[], Awaitable[None]], commit: Callable[[Writer, Intent], None]
-    ) -> None:
-        async def own_call() -> None:
+        self, call: Callable[[], Awaitable[Any]], commit: Callable[[Writer, Intent], None]
+    ) -> Any:
+        async def own_call() -> Any:
             with unguarded(self.memory):
-                await call()
+                return await call()
 
         def write() -> None:
             intent.set(waiting)
@@ -94,20 +124,16 @@ class GuardedEntries(GuardedMemory):
         if is_unguarded(self.memory):
             return await call()
         waiting = Intent(self._key, own_call)
-        await offload(write)
-        if not waiting.made:  # The ledger had nothing to forget. The memory may know better.
-            await own_call()
-        return None
+        await self.order.run(write)
+        # If the ledger had nothing to forget, the memory may know better.
+        return waiting.result if waiting.made else await own_call()
 
     def _append(self, writer: Writer, call: Intent, content: MemoryContent) -> None:
-        entry, text = to_entry(content), words(content)
+        entry, text, edit = to_entry(content), words(content), self._edit()
         seen = writer.observations.decided_on(self._key)
-        agent = _calling_agent()
-        shown = self._shown.get(agent, {}).copy() if agent else {}
-        repeats = [version for version, facts in shown.items() if any(f in text for f in facts)]
 
         def derive(current: Version) -> Any:
-            if seen and repeats and self._cleared_by_peer(writer, max(seen.version, *repeats)):
+            if seen and self._brings_back(text, writer, seen.version, edit):
                 head, advice = Head(*current), _DONT_RESTORE
                 conflict = stale(
                     writer.engine, seen.version, head, advice=advice, error=EditMismatch
@@ -116,17 +142,64 @@ class GuardedEntries(GuardedMemory):
             call.value = self._source.with_entry(current, entry)
             return call.value
 
-        writer.commit([writer.change(self._key, "append", entry, derive=derive)])
+        heads = writer.commit([writer.change(self._key, "append", entry, derive=derive)])
+        if edit:
+            edit.added.append(text)
+            self._own_versions()[heads[self._key].version] = text
 
-    def _cleared_by_peer(self, writer: Writer, since: int) -> bool:
-        clears = writer.engine.ledger.tombstones(self._key, after=since)
-        return any(clear.writer != writer.author.name for clear in clears)
+    def _brings_back(self, text: str, writer: Writer, seen: int, edit: Edit | None) -> bool:
+        """Whether the text repeats a fact that its agent saw, and a peer has removed since."""
+        agent = _calling_agent()
+        shown = self._shown.get(agent, {}).copy() if agent else {}
+        repeats = {fact: at for at in sorted(shown) for fact in list(shown[at]) if fact in text}
+        if not repeats:
+            return False
+        clears = writer.engine.ledger.tombstones(self._key, after=max(seen, *repeats.values()))
+        if all(clear.writer == writer.author.name for clear in clears):
+            return False
+        # A peer that edits the memory clears it too, and adds most of it again.
+        kept = {*map(words, self._source.held()), *(edit.cleared if edit else ())}
+        return not all(any(fact in other for other in kept) for fact in repeats)
 
     def _forget(self, writer: Writer, call: Intent) -> None:
         # To clear what a peer has just cleared is not to have seen that it did.
-        if self.heads()[self._key].payload.exists:
-            call.value = MISSING
-            writer.commit([writer.change(self._key, "forget", force=acting.get() is None)])
+        head, edit = self.heads()[self._key], self._edit()
+        if not head.payload.exists:
+            return
+        call.value = MISSING
+        change = writer.change(self._key, "forget", force=acting.get() is None)
+        model = writer.observations.decided_on(self._key)
+        if edit is None or model is None or model.version == head.version:
+            head = writer.commit([change])[self._key]
+        else:
+            head = self._forget_unseen(writer, change, head, model.version, edit)
+        if edit:
+            self._own_versions()[head.version] = ""
+
+    def _forget_unseen(
+        self, writer: Writer, change: Change, head: Head, model_saw: int, edit: Edit
+    ) -> Head:
+        """A tool clears a memory that has changed since its model saw it. See `edits`."""
+        held, own = self._source.held(), self._own_versions()
+        looked = edit.listed == held or (change.basis and change.basis.version == head.version)
+        only_own = all(version in own for version in range(model_saw + 1, head.version + 1))
+        if writer.engine.policy.observe_only or not (looked or only_own):
+            return writer.commit([change])[self._key]
+        known = edit.known | set(own.values() if looked else ())
+        unseen = [e for e in self._source.held(model_saw) if words(e) not in known]
+        head = writer.commit([replace(change, expected=head.version, behind=None)])[self._key]
+        edit.cleared.update(map(words, held), map(words, edit.listed or ()))
+        edit.unseen, edit.only_if_it_adds, edit.added = [*edit.dropped(), *unseen], not looked, []
+        return head
+
+    async def put_back(self, entries: Sequence[MemoryContent]) -> str:
+        """Returns the words for the model."""
+        for entry in entries:
+            await self.add(entry)
+        return (
+            f"{NOTICE} {quote(self._source.label(ITEM))} had entries that you had not seen, "
+            "and they were kept."
+        ) + quoted_block("Kept", clip("\n".join(str(e.content) for e in entries), _KEPT_CHARS))
 
     def _search_failed(self, error: Exception) -> None:
         label, cause = self._source.label(ITEM), type(error).__name__
@@ -139,6 +212,15 @@ class GuardedEntries(GuardedMemory):
 
 def _calling_agent() -> GuardedAgent | None:
     return getattr(acting.get(), "agent", None)
+
+
+async def end_edits(done: Edits) -> list[str]:
+    """As a tool call ends, put back what it dropped unseen. Returns words for its result."""
+    return [
+        await memory.put_back(dropped)
+        for memory, edit in done.by_memory.items()
+        if isinstance(memory, GuardedEntries) and (dropped := edit.dropped())
+    ]
 
 
 def guard_memory(memory: Memory, guard: Guard, name: str | None = None) -> GuardedMemory:

@@ -1,4 +1,4 @@
-"""What the model gets: its conversation, one current snapshot of each memory, and any notice."""
+"""What the model gets: its conversation, what each memory holds now, and any notice."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,13 +7,15 @@ from typing import Any
 from autogen_core.memory import MemoryQueryResult
 from autogen_core.model_context import ChatCompletionContext
 from autogen_core.models import (
+    FunctionExecutionResultMessage,
     LLMMessage,
     SystemMessage,
     UserMessage,
 )
 
 from ccs_adapters.autogen import seams
-from ccs_adapters.autogen.guarded import GuardedMemory, Heads, versions
+from ccs_adapters.autogen.guarded import GuardedMemory, Heads, found_in, versions
+from ccs_adapters.autogen.snapshots import SOURCE, Sent, Snapshot, add_to_result, as_users, is_text
 from ccs_core import LedgerError
 from ccs_core.calls import GuardedAgent
 from ccs_core.concurrency import offload
@@ -21,16 +23,15 @@ from ccs_core.log import log
 from ccs_core.views.engine import Engine
 from ccs_core.views.view import writer_of
 
-SOURCE = "memory"
-"""The sender of the user messages that we add."""
-
 
 @dataclass
-class Snapshot:
+class _Look:
+    """One memory, as this turn last saw it."""
+
     memory: GuardedMemory
     heads: Heads | None = None
     """None if the memory failed to give a snapshot."""
-    messages: list[LLMMessage] = field(default_factory=list)
+    snapshot: Snapshot = field(default_factory=Snapshot)
     reads: dict[Engine, dict[str, int]] = field(default_factory=dict)
     """All that was read to make it, which for a memory of the user's own can be any key."""
 
@@ -45,10 +46,11 @@ class Snapshot:
 class Prompts(ChatCompletionContext):
     """Stands in for an agent's context for one turn. Each `get_messages` is for a model call.
 
-    Snapshots are never stored in the context, so old ones can't pile up, be saved or be loaded.
+    Snapshots are kept in `sent` and never in the context, so truncation can't lose one, and one
+    that is no longer true can be taken out of any kind of context.
     """
 
-    def __init__(self, agent: GuardedAgent, context: ChatCompletionContext) -> None:
+    def __init__(self, agent: GuardedAgent, context: ChatCompletionContext, sent: Sent) -> None:
         super().__init__()
         self.system_messages: Sequence[SystemMessage] = ()
         self.scatter_system_messages = True
@@ -56,12 +58,11 @@ class Prompts(ChatCompletionContext):
         """Take them again even if no version that we know of has moved."""
         self._agent = agent
         self._context = context
+        self._sent = sent
         self._conversation: list[LLMMessage] = []
         """As the turn began. Memories take their query from it."""
-        self._snapshots: list[Snapshot] = []
-        self._after: LLMMessage | None = None
-        """The message that the snapshots follow."""
-        self._just_taken = False
+        self._looks: list[_Look] = []
+        self._first_call = True
 
     async def add_message(self, message: LLMMessage) -> None:
         await self._context.add_message(message)
@@ -72,114 +73,146 @@ class Prompts(ChatCompletionContext):
         if memories:
             self._conversation = list(await self._context.get_messages())
         for memory in memories:
-            snapshot, found = None, MemoryQueryResult(results=[])
+            look, found = None, MemoryQueryResult(results=[])
             if not self._agent.engine.policy.observe_only:
-                snapshot, found = await self._take(memory, self._snapshots)
-            if snapshot:
-                self._snapshots.append(snapshot)
+                look, found = await self._take(memory, self._looks)
+            if look:
+                self._looks.append(look)
             else:  # We change no prompt, or the memory does more than add messages.
                 with self._agent.showing():
-                    result = await memory.replace_snapshot(self._context)
+                    found = found_in(await memory.replace_snapshot(self._context))
                 self._conversation = list(await self._context.get_messages())
-                found = result.memories if result else found
             results.append(found)
-        self._just_taken = True
         return results
 
     async def _take(
-        self, memory: GuardedMemory, earlier: Sequence[Snapshot]
-    ) -> tuple[Snapshot | None, MemoryQueryResult]:
+        self, memory: GuardedMemory, earlier: Sequence[_Look]
+    ) -> tuple[_Look | None, MemoryQueryResult]:
         """The call is never joined: its reads count only if the snapshot reaches a prompt."""
+        before = [message for look in earlier for message in look.snapshot.messages]
         with self._agent.tool_call("").current() as call:
-            heads, messages, found = await memory.snapshot(self._conversation + _joined(earlier))
-            await offload(memory.count_as_read, heads, found)
-        reads = {
-            turns.engine: {key: seen.version for key, seen in fork.outcome().items()}
-            for turns, fork in call.forks()
-        }
-        return None if messages is None else Snapshot(memory, heads, messages, reads), found
+            heads, snapshot, result = await memory.snapshot(self._conversation + before)
+            await offload(memory.count_as_read, heads, found := found_in(result))
+        if snapshot is None:
+            return None, found
+        look = _Look(memory, heads, snapshot)
+        for turns, fork in call.forks():
+            look.reads[turns.engine] = {key: seen.version for key, seen in fork.outcome().items()}
+            snapshot.versions |= look.reads[turns.engine]
+        return look, found
 
     async def get_messages(self) -> list[LLMMessage]:
-        messages, shown = await self._with_snapshots()
+        sent, chat = await self._with_snapshots()
         system, history = _texts(self.system_messages), seams.untruncated(self._context)
         notice = await self._agent.abefore_model_call(
-            system + _texts(messages),
-            history=() if history == messages else _texts(history),
-            fresh=system + _texts(shown) if shown else system,
+            system + _texts(sent.woven_into(chat, fold=False)),
+            history=() if history == chat else _texts(history),
+            fresh=system + _texts(sent.messages()),
         )
-
         if notice:
-            messages.append(UserMessage(content=notice, source=SOURCE))
-            await self._context.add_message(messages[-1])
-        return messages
+            await self._add_notice(notice, chat, sent)
+        return sent.woven_into(chat)
 
-    async def _with_snapshots(self) -> tuple[list[LLMMessage], list[LLMMessage]]:
-        """The prompt, and those of its messages that are snapshots."""
-        if not self._snapshots:
-            return list(await self._context.get_messages()), []
-        fresh = self._just_taken or await self._refresh()
-        self._just_taken = False
-        shown = self._snapshots
-        messages = list(await seams.leaving_room(self._context, _joined(shown)).get_messages())
-        if not messages and (messages := list(await self._context.get_messages())):
+    async def _add_notice(self, notice: str, chat: list[LLMMessage], sent: Sent) -> None:
+        message, last = UserMessage(content=notice, source=SOURCE), chat[-1] if chat else None
+        if not isinstance(last, FunctionExecutionResultMessage):
+            chat.append(message)
+            await self._context.add_message(message)
+        elif any(last is kept for kept in seams.untruncated(self._context)[-1:]):
+            add_to_result(last, notice)
+        else:  # The context hands out copies, and has no way to change a message.
+            sent.add(None, [message], chat, inside=True)
+
+    async def _with_snapshots(self) -> tuple[Sent, list[LLMMessage]]:
+        """Bring what the conversation has been sent up to date. Returns that, and the rest."""
+        sent, first_call = self._sent, self._first_call
+        self._first_call = False
+        for gone in sent.latest.keys() - range(len(self._looks)):
+            sent.take_out(gone)
+        if not self._looks:
+            return sent, list(await self._context.get_messages())
+        if not first_call:
+            await self._refresh()
+        chat = list(await self._context.get_messages())
+        for at, look in enumerate(self._looks):
+            await self._show(at, look, chat, first_call)
+        chat = await self._truncated()
+        if cut_off := {piece.memory for piece in sent.pieces if piece.place_in(chat) is None}:
+            sent.pieces = [piece for piece in sent.pieces if piece.memory not in cut_off]
+            for at, look in enumerate(self._looks):
+                if at in cut_off:  # Truncation has taken its place away.
+                    self._place(at, look.snapshot.messages, chat if first_call else [], chat)
+            chat = await self._truncated()
+        if not chat and (chat := list(await self._context.get_messages())):
             log.warning("%r's memory doesn't fit its token limit.", self._agent.author.name)
-            shown = []
-        if fresh:
-            self._after = messages[-1] if messages else None
-        place = self._place_in(messages)
-        messages[place:place] = self._acceptable(_joined(shown), messages)
-        if shown:
-            await offload(self._count_as_read, shown)
-        return messages, _joined(shown)
+            sent.latest, sent.pieces = {}, []
+        else:
+            await offload(self._count_as_read)
+        return sent, chat
 
-    async def _refresh(self) -> bool:
-        """Retake the snapshots of memories that have changed. True if any reads differently."""
-        before = _joined(self._snapshots)
-        for at, old in enumerate(self._snapshots):
+    async def _truncated(self) -> list[LLMMessage]:
+        return list(await seams.leaving_room(self._context, self._sent.messages()).get_messages())
+
+    async def _show(self, at: int, look: _Look, chat: list[LLMMessage], first_call: bool) -> None:
+        """Add what is new in a memory to the end, or take out its snapshots and send a new one."""
+        sent, new = self._sent, look.snapshot
+        if (old := sent.latest.get(at, Snapshot())) is new:
+            return
+        added = await look.memory.news(old, new, sent.messages(at))
+        # Its own rewrite is no news to a model. A peer's must come last, after all that it wrote.
+        is_news = added is not None or self._changed_by_peer(old, look.heads or {})
+        after_result = bool(chat) and isinstance(chat[-1], FunctionExecutionResultMessage)
+        as_plain = first_call and self.scatter_system_messages
+        inside = after_result and not as_plain and is_news and is_text(new.messages)
+        if added is None or not (inside or first_call):
+            sent.take_out(at)
+            added = new.messages
+        if inside:
+            sent.add(at, as_users(added), chat, inside=True)
+        else:  # Where plain AutoGen has it: after the turn's input.
+            self._place(at, added, chat if first_call else self._conversation, chat)
+        sent.latest[at] = new
+
+    def _changed_by_peer(self, old: Snapshot, heads: Heads) -> bool:
+        moved = [head for key, head in heads.items() if head.version != old.versions.get(key, 0)]
+        return {head.writer for head in moved} != {self._agent.author.name}
+
+    def _place(
+        self,
+        memory: int,
+        messages: list[LLMMessage],
+        before: list[LLMMessage],
+        chat: list[LLMMessage],
+    ) -> None:
+        """Some clients raise on a second system message, so they get snapshots as the user's."""
+        others = (*self.system_messages, *chat, *self._sent.messages())
+        if not self.scatter_system_messages and any(isinstance(m, SystemMessage) for m in others):
+            messages = as_users(messages)
+        self._sent.add(memory, messages, before)
+
+    async def _refresh(self) -> None:
+        """Retake the snapshots of memories that have changed."""
+        for at, old in enumerate(self._looks):
             if self.distrust_snapshots or not await offload(old.is_current):
-                self._snapshots[at] = await self._retake(old.memory, self._snapshots[:at])
-        return _joined(self._snapshots) != before
+                self._looks[at] = await self._retake(old.memory, self._looks[:at])
 
-    async def _retake(self, memory: GuardedMemory, earlier: Sequence[Snapshot]) -> Snapshot:
+    async def _retake(self, memory: GuardedMemory, earlier: Sequence[_Look]) -> _Look:
         """Plain AutoGen would not have asked the memory, so its failure doesn't end the turn."""
         try:
-            snapshot, _ = await self._take(memory, earlier)
+            look, _ = await self._take(memory, earlier)
         except LedgerError:
             raise
         except Exception as error:
             log.error("A memory failed to give a new snapshot: %r", type(error))
             self._agent.tell("A memory has changed, and can't be shown at the moment.")
-            snapshot = None
-        return snapshot or Snapshot(memory)
+            look = None
+        return look or _Look(memory)
 
-    def _count_as_read(self, snapshots: Sequence[Snapshot]) -> None:
+    def _count_as_read(self) -> None:
         with self._agent.showing() as call:
-            for snapshot in snapshots:
-                for engine, read in snapshot.reads.items():
+            for look in self._looks:
+                for engine, read in look.reads.items():
                     writer_of(call.view_on(engine)).observations.read(read)
-
-    def _place_in(self, messages: Sequence[LLMMessage]) -> int:
-        """Where the snapshots were taken, or the start if truncation has dropped that place."""
-        same = [at for at, message in enumerate(messages) if message is self._after]
-        equal = same or [at for at, message in enumerate(messages) if message == self._after]
-        return equal[-1] + 1 if equal else 0
-
-    def _acceptable(
-        self, snapshots: list[LLMMessage], others: Sequence[LLMMessage]
-    ) -> list[LLMMessage]:
-        """Some clients raise on a second system message, so they get snapshots as the user's."""
-        taken = any(isinstance(m, SystemMessage) for m in (*self.system_messages, *others))
-        if self.scatter_system_messages or not taken:
-            return snapshots
-        return [
-            UserMessage(content=m.content, source=SOURCE) if isinstance(m, SystemMessage) else m
-            for m in snapshots
-            if m.content
-        ]
-
-
-def _joined(snapshots: Sequence[Snapshot]) -> list[LLMMessage]:
-    return [message for snapshot in snapshots for message in snapshot.messages]
 
 
 def _texts(messages: Sequence[LLMMessage]) -> list[str]:

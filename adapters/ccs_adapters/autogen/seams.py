@@ -4,7 +4,7 @@ Only instances are patched, and never one that unwrapped agents may share with w
 (a model client, a context, a workbench, a tool). Those are stood in for, one call at a time.
 """
 
-import asyncio
+import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import copy_context
@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from autogen_agentchat.agents import AssistantAgent, MessageFilterAgent, SocietyOfMindAgent
 from autogen_agentchat.base import Team
 from autogen_agentchat.tools import AgentTool, TeamTool
-from autogen_core.memory import Memory
+from autogen_core.memory import ListMemory, Memory, MemoryContent
 from autogen_core.model_context import ChatCompletionContext, TokenLimitedChatCompletionContext
 from autogen_core.models import ChatCompletionClient, LLMMessage, SystemMessage
 from autogen_core.tools import FunctionTool, StaticWorkbench, Workbench
@@ -23,7 +23,6 @@ from autogen_ext.memory.canvas import TextCanvas
 from autogen_ext.memory.canvas._canvas_writer import ApplyPatchTool, UpdateFileTool
 
 from ccs_core import InvalidInput, MissingDependency
-from ccs_core.concurrency import offload
 
 T = TypeVar("T")
 
@@ -42,6 +41,7 @@ _STEP_ARGUMENTS = {
     RUN_TOOLS: {"model_context", "workbench", "max_tool_iterations"},
 }
 
+_LOOKED = "_ccs_looked"
 _SNAPSHOT_HEADINGS = ("=== CANVAS FILES ===", "\nRelevant memory content", "\nRelevant memories:")
 
 
@@ -157,7 +157,7 @@ def _with_slots(kind: type, *names: str) -> Any:
 
 
 def for_this_call(workbench: Workbench, errors: list[Exception]) -> Workbench:
-    """The workbench, with tools that see the running call and keep ledger I/O off the loop.
+    """The workbench, with tools that see the running call.
 
     What a tool raises, which the workbench turns into text, is added to `errors`.
     """
@@ -180,9 +180,6 @@ def _tool_for_this_call(tool: object) -> object:
         if not inspect.iscoroutinefunction(function):  # Its executor carries no ContextVars.
             function = partial(copy_context().run, function)
         return _overlay(tool, _func=function)
-    if type(tool) in (UpdateFileTool, ApplyPatchTool):
-        run = tool.run  # type: ignore[attr-defined]
-        return _overlay(tool, run=partial(offload, lambda *args: asyncio.run(run(*args))))
     return tool
 
 
@@ -240,7 +237,7 @@ def drop(context: ChatCompletionContext, unwanted: Sequence[LLMMessage]) -> None
     """A context has no public way to lose a message."""
     if unwanted:
         messages = untruncated(context)
-        messages[:] = [message for message in messages if message not in unwanted]
+        messages[:] = [m for m in messages if not any(m is other for other in unwanted)]
 
 
 def drop_built_in_snapshots(context: ChatCompletionContext) -> None:
@@ -263,6 +260,29 @@ def files_of(canvas: TextCanvas) -> dict[str, object]:
     """The canvas's own table. It has no public way to remove a file."""
     files: dict[str, object] = _private(canvas, "_files")
     return files
+
+
+def watch_content(memory: ListMemory, looked: Callable[[list[MemoryContent]], None]) -> None:
+    """Have `looked` hear of each use of `memory.content`. Only a class can replace a property."""
+    vars(memory)[_LOOKED] = looked
+    memory.__class__ = _watching(own_class(memory))
+
+
+@cache
+def _watching(kind: Any) -> Any:
+    def content(memory: ListMemory) -> list[MemoryContent]:
+        found: list[MemoryContent] = kind.content.fget(memory)
+        if looked := vars(memory).get(_LOOKED):
+            looked(found)
+        return found
+
+    body = {name: getattr(kind, name) for name in ("__module__", "__qualname__", "__doc__")}
+    body |= {"content": kind.content.getter(content), "_ccs_class": kind}
+    return type(kind)(kind.__name__, (kind,), body)
+
+
+def own_class(thing: object) -> Any:
+    return vars(type(thing)).get("_ccs_class", type(thing))
 
 
 def chroma_config(memory: Memory) -> Any:
@@ -292,14 +312,31 @@ def on_hidden_search_failure(memory: Memory, report: Callable[[Exception], None]
 class Patch:
     """What we keep on an object that we have patched. Its methods stand in for the object's."""
 
-    def install(self, thing: object, methods: Mapping[str, Callable[..., Any]]) -> None:
-        vars(thing).update(methods, _ccs=self)
+    installed = frozenset({"_ccs", _LOOKED})
+    replaced: Mapping[str, Any] = {}
+    """What the user had set on the instance under those names."""
+    pickled = False
 
-    def __deepcopy__(self, memo: object) -> "Patch":
+    def install(self, thing: object, methods: Mapping[str, Callable[..., Any]]) -> None:
+        self._thing, own = thing, vars(thing)
+        self.replaced = {**self.replaced, **{n: own[n] for n in methods.keys() & own.keys()}}
+        self.installed |= frozenset(methods)
+        own.update(methods, _ccs=self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Patch":
+        """For a method of ours that is held elsewhere, as by a tool."""
+        clone = "__deepcopy__" in vars(self._thing) and copy.deepcopy(self._thing, memo)
+        if isinstance(patch := patch_on(clone), Patch):
+            return patch
         raise InvalidInput(
-            "A copy of an object wrapped with coherent(...) would act on the original. "
-            "Copy it before wrapping, or use dump_component() and load_component()."
+            f"A copy of this {type(self._thing).__name__} would act on the original. "
+            "Copy it before wrapping it with coherent(...)."
         )
+
+
+def rebuilt(thing: object, reduced: tuple[Any, ...], memo: dict[int, Any]) -> object:
+    """The second half of `deepcopy`, which has no public name."""
+    return copy._reconstruct(thing, memo, *reduced)  # type: ignore[attr-defined]
 
 
 def patch_on(thing: object) -> Any:

@@ -2,37 +2,41 @@
 
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from autogen_core.memory import ListMemory, Memory
+from autogen_core.memory import ListMemory, Memory, MemoryContent
 
 from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.entries import from_entry, to_entry, words
 from ccs_adapters.autogen.guarded import unguarded
-from ccs_core import CoherenceAdapterCore, InvalidInput
+from ccs_adapters.autogen.ordering import InOrder, call_memory
+from ccs_core import CoherenceAdapterCore, InvalidInput, Limits
 from ccs_core.calls import Guard
-from ccs_core.concurrency import wait_for
-from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.records import Version
+from ccs_core.protocol.values import ABSENT, Payload, encode
 from ccs_core.sources.marker import claim, marker_path
 from ccs_core.sources.source import MISSING, Source, in_memory_name
+from ccs_core.views.engine import Engine
 
 ITEM = "entries"
+_UNKNOWN = encode({"id": "whatever it held before it was guarded"}, Limits())
 
 
 class Intent:
     """The caller's own call of the memory, for the source to make in place of a replay."""
 
-    def __init__(self, key: str, call: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, key: str, call: Callable[[], Awaitable[Any]]) -> None:
         self.key = key
         self.call = call
         self.value: Any = None
         """What the key holds once the call is made. Set just before the commit."""
         self.made = False
+        self.result: Any = None
 
 
 intent: ContextVar[Intent | None] = ContextVar("ccs_autogen_intent", default=None)
@@ -41,9 +45,18 @@ intent: ContextVar[Intent | None] = ContextVar("ccs_autogen_intent", default=Non
 class EntriesSource(Source):
     advice = "Look at what the memory holds now, then decide again."
 
-    def __init__(self, memory: Memory, name: str) -> None:
-        super().__init__(name)
+    def __init__(self, memory: Memory, name: str, engine: Engine) -> None:
+        super().__init__(name, engine.policy.limits)
         self.memory = memory
+        self.order = InOrder()
+        self._ledger = engine.ledger
+
+    @abstractmethod
+    def held(self, since: int = 0) -> list[MemoryContent]:
+        """The entries that we know it to hold: at least those added after version `since`."""
+
+    def only_added(self, since: int) -> bool:
+        return not self._ledger.tombstones(self.key(ITEM), after=since)
 
     @abstractmethod
     def with_entry(self, current: Version, entry: Any) -> Any:
@@ -55,20 +68,28 @@ class EntriesSource(Source):
 
     def store(self, item: str, value: Any) -> None:
         if not self._made_for_caller(value):
-            with unguarded(self.memory):
-                self.replay(value)
+            self.replay(value)
 
     def remove(self, item: str) -> None:
         if not self._made_for_caller(MISSING):
+            self.empty()
+
+    def empty(self) -> None:
+        self._call("clear")
+
+    def _call(self, method: str, *args: Any) -> Any:
+        async def call() -> Any:
             with unguarded(self.memory):
-                wait_for(self.memory.clear())
+                return await getattr(self.memory, method)(*args)
+
+        return call_memory(call)
 
     def _made_for_caller(self, value: Any) -> bool:
         waiting = intent.get()
         if not waiting or waiting.made or (waiting.key, waiting.value) != (self.key(ITEM), value):
             return False
         waiting.made = True
-        wait_for(waiting.call())
+        waiting.result = call_memory(waiting.call)
         return True
 
     def items(self, prefix: str) -> Iterable[str]:
@@ -84,15 +105,27 @@ class ListSource(EntriesSource):
     memory: ListMemory
 
     def load(self, item: str) -> Any:
-        return list(map(to_entry, self.memory.content)) or MISSING
+        return list(map(to_entry, self.held())) or MISSING
+
+    def held(self, since: int = 0) -> list[MemoryContent]:
+        with unguarded(self.memory):
+            return list(self.memory.content)
+
+    def only_added(self, since: int) -> bool:
+        earlier = self._ledger.payload(self.key(ITEM), since)
+        entries = earlier and (earlier.plain() or [])
+        return entries is not None and list(map(to_entry, self.held()[: len(entries)])) == entries
+
+    def empty(self) -> None:
+        self.memory.content = []
 
     def with_entry(self, current: Version, entry: Any) -> Any:
-        return [*(current.payload.plain() or ()), entry]
+        return [*(current.payload.value() or ()), entry]
 
     def replay(self, value: Any) -> None:
         if not isinstance(value, list):
             raise InvalidInput(f"A ListMemory holds a list, not a {type(value).__name__}.")
-        held = {repr(to_entry(content)): content for content in self.memory.content}
+        held = {repr(to_entry(content)): content for content in self.held()}
         self.memory.content = [held.get(repr(entry)) or from_entry(entry) for entry in value]
 
 
@@ -103,22 +136,31 @@ class JournalSource(EntriesSource):
     an interrupted write: a `clear` is then made again, and an `add` unless a search finds it.
     """
 
-    def __init__(self, memory: Memory, name: str, ledger: Ledger) -> None:
-        super().__init__(memory, name)
-        self._ledger = ledger
-
     def load(self, item: str) -> Any:
+        payload = self.payload(item, Limits())
+        return payload.plain() if payload.exists else MISSING
+
+    def payload(self, item: str, limits: Limits) -> Payload:
         key = self.key(item)
         head = self._ledger.head(key)
         if not head.version:
-            return {"id": "whatever it held before it was guarded"}
+            return _UNKNOWN
         payload = head.payload
         if head.unfinished and not (payload.exists and self._has_arrived(payload.plain())):
             if not head.held:
-                return MISSING
+                return ABSENT
             earlier = (version.payload for version in reversed(self._ledger.history(key)))
             payload = next((found for found in earlier if found.digest == head.held), payload)
-        return payload.plain() if payload.exists else MISSING
+        return payload
+
+    def held(self, since: int = 0) -> list[MemoryContent]:
+        entries = []
+        for version in reversed(self._ledger.history(self.key(ITEM))):
+            if version.version <= since or not version.payload.exists:
+                break
+            with suppress(KeyError, TypeError, InvalidInput):
+                entries.append(from_entry(version.payload.plain()["added"]))
+        return entries[::-1]
 
     def _has_arrived(self, value: Any) -> bool:
         try:
@@ -126,8 +168,7 @@ class JournalSource(EntriesSource):
         except (KeyError, TypeError, InvalidInput):
             return True  # There is nothing to add again.
         try:
-            with unguarded(self.memory):
-                found = wait_for(self.memory.query(content))
+            found = self._call("query", content)
         except Exception:
             return False  # An entry twice is better than none.
         return words(content) in map(words, found.results)
@@ -138,7 +179,7 @@ class JournalSource(EntriesSource):
     def replay(self, value: Any) -> None:
         if not (isinstance(value, dict) and "added" in value):
             raise InvalidInput("Only a version that added an entry can be put back in this memory.")
-        wait_for(self.memory.add(from_entry(value["added"])))
+        self._call("add", from_entry(value["added"]))
 
 
 def source_for(
@@ -148,7 +189,7 @@ def source_for(
     core = guard.core
     if _is_plain_list(memory):
         assert isinstance(memory, ListMemory)
-        return core, core.engine.attach(ListSource(memory, in_memory_name("list")))
+        return core, core.engine.attach(ListSource(memory, in_memory_name("list"), core.engine))
     chroma = seams.chroma_config(memory)
     if name is None and chroma is not None:
         if chroma.client_type == "persistent":
@@ -158,7 +199,7 @@ def source_for(
             place = f"chroma:{chroma.host}:{chroma.port}"
         name = f"{place}/{chroma.tenant}/{chroma.database}/{chroma.collection_name}"
     name = name or _remote_name(memory) or in_memory_name("memory")
-    return core, core.engine.attach(JournalSource(memory, name, core.engine.ledger))
+    return core, core.engine.attach(JournalSource(memory, name, core.engine))
 
 
 def is_in_process(memory: Memory) -> bool:

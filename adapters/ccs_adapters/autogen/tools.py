@@ -1,6 +1,9 @@
 """Tool calls: the ready-made memory tools, and the workbench that guards each call."""
 
 from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import AsyncExitStack, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from autogen_core import CancellationToken
@@ -16,8 +19,25 @@ from pydantic import BaseModel
 
 from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.canvas import Refused, refused_this_turn
+from ccs_adapters.autogen.edits import Edits, edits
+from ccs_adapters.autogen.memories import end_edits
+from ccs_adapters.autogen.ordering import FirstComeFirstServed
 from ccs_core import CoherenceAdapterCore, calls
 from ccs_core.calls import GuardedAgent, ToolCall
+
+
+@dataclass
+class Calls:
+    """What the tool calls of one turn share."""
+
+    refusals: dict[str, Refused] = field(default_factory=dict)
+    own_versions: dict[str, dict[int, str]] = field(default_factory=dict)
+    starts: FirstComeFirstServed = field(default_factory=FirstComeFirstServed)
+    """Plain AutoGen starts a round's tools in the model's order. A gate's I/O must not mix it."""
+    ready_made: FirstComeFirstServed = field(default_factory=FirstComeFirstServed)
+
+
+_calls: ContextVar[Calls | None] = ContextVar("ccs_autogen_calls", default=None)
 
 
 def memory_tools(
@@ -40,7 +60,9 @@ class MemoryTool(BaseTool[BaseModel, Any]):
         self._prefix = prefix
 
     async def run(self, args: BaseModel, cancellation_token: CancellationToken) -> str:
-        return await self._tool.arun(**dict(args))
+        turn = _calls.get()
+        async with turn.ready_made.lock() if turn else nullcontext():
+            return await self._tool.arun(**dict(args))
 
     def dump_component(self) -> Any:
         from ccs_adapters.autogen.config import dump_tool
@@ -55,13 +77,13 @@ class GuardedWorkbench(StaticStreamWorkbench):
         self,
         workbench: Workbench,
         agent: GuardedAgent,
-        refusals: dict[str, Refused],
+        shared: Calls,
         ended: Callable[[ToolCall, ToolResult], None],
     ) -> None:
         super().__init__([])
         self._workbench = workbench
         self._agent = agent
-        self._refusals = refusals
+        self._shared = shared
         self._ended = ended
 
     async def list_tools(self) -> list[ToolSchema]:
@@ -77,9 +99,19 @@ class GuardedWorkbench(StaticStreamWorkbench):
         """AutoGen drains this in a task of its own, so the context that it sets is the call's."""
         call, result = self._agent.tool_call(name, call_id, arguments or {}), None
         errors: list[Exception] = []
-        refused_this_turn.set(self._refusals)
+        remarks: list[str] = []
+        _calls.set(shared := self._shared)
+        refused_this_turn.set(shared.refusals)
+        edits.set(done := Edits(shared.own_versions))
+
+        async def finish_edits() -> None:
+            remarks.extend(await end_edits(done))
+
         try:
-            async with call:
+            async with AsyncExitStack() as stack:
+                async with shared.starts.lock():
+                    await stack.enter_async_context(call)
+                stack.push_async_callback(finish_edits)
                 if not call.refusal:
                     workbench = seams.for_this_call(self._workbench, errors)
                     request: dict[str, Any] = {
@@ -105,6 +137,9 @@ class GuardedWorkbench(StaticStreamWorkbench):
         if call.refusal or result is None:
             result = _error(name, call.with_refusal(result and result.to_text()))
         self._ended(call, result)
+        if remarks := [*filter(None, [call.take_remarks(), *remarks])]:
+            parts = [*result.result, *(TextResultContent(content=words) for words in remarks)]
+            result = result.model_copy(update={"result": parts})
         yield result
 
 

@@ -6,9 +6,9 @@ from autogen_core.model_context import ChatCompletionContext
 from autogen_core.tools import ToolResult, Workbench
 
 from ccs_adapters.autogen import seams
-from ccs_adapters.autogen.canvas import Refused
 from ccs_adapters.autogen.prompts import Prompts
-from ccs_adapters.autogen.tools import GuardedWorkbench
+from ccs_adapters.autogen.snapshots import Sent
+from ccs_adapters.autogen.tools import Calls, GuardedWorkbench
 from ccs_core.calls import GuardedAgent, ToolCall
 from ccs_core.protocol.wording import REFUSED
 
@@ -22,19 +22,19 @@ class Turn:
     With the default of one round, the refusal would otherwise become the agent's reply.
     """
 
-    def __init__(self, agent: GuardedAgent, context: ChatCompletionContext) -> None:
+    def __init__(self, agent: GuardedAgent, context: ChatCompletionContext, sent: Sent) -> None:
         self.agent = agent
-        self.prompts = Prompts(agent, context)
+        self.prompts = Prompts(agent, context, sent)
         self.over = False
         self.recalled = False
         self._rounds = seams.ToolRounds(0, 0)
-        self._refusals: dict[str, Refused] = {}
+        self._calls = Calls()
         self._recovering = False
         self._refused = False
         self._progressed = False
 
     def workbenches(self, workbenches: Sequence[Workbench]) -> list[Workbench]:
-        return [GuardedWorkbench(w, self.agent, self._refusals, self._ended) for w in workbenches]
+        return [GuardedWorkbench(w, self.agent, self._calls, self._ended) for w in workbenches]
 
     def rounds(self, allowed: int) -> seams.ToolRounds:
         self._rounds = seams.ToolRounds(allowed, SPARE_ROUNDS)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from typing import TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.base import ChatAgent, Team
@@ -13,12 +13,13 @@ from autogen_core.model_context import ChatCompletionContext
 from autogen_core.tools import BaseTool, Workbench
 from autogen_ext.memory.canvas import TextCanvas
 
-from ccs_adapters.autogen import seams
+from ccs_adapters.autogen import copies, seams
 from ccs_adapters.autogen.agents import AgentPatch, GuardedAssistant, GuardedCustomAgent
 from ccs_adapters.autogen.canvas import guard_canvas
 from ccs_adapters.autogen.memories import guard_memory
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard, GuardOptions
+from ccs_core.core import require_one_ledger
 from ccs_core.protocol.values import check_label
 
 T = TypeVar("T", bound=Team | ChatAgent | Memory)
@@ -53,6 +54,10 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
         guard_memory(target, guard, name).adopt = partial(_adopt, guard)
         _dump_guarded(target, guard)
     guard_all(target, guard)
+    if isinstance(target, Memory) and guard.on_stale_write:
+        for part in parts:
+            if isinstance(part, TextCanvas):
+                guard_canvas(part, guard.core).on_stale_write = guard.on_stale_write
     return target
 
 
@@ -72,21 +77,40 @@ def guard_all(root: object, guard: Guard) -> None:
     for part in walk(root):
         if isinstance(part, ChatAgent):
             names[part.name] += 1
-        if isinstance(part, TextCanvas):
-            guard_canvas(part, guard.core)
-        elif isinstance(part, Memory):
-            guard_memory(part, guard)
-        elif isinstance(part, ChatAgent) and not (seams.is_container(part) or seams.patch_on(part)):
-            session, namesake = guard.session, names[part.name]
-            if session and namesake > 1:  # Names are unique only within one team.
-                session = f"{session}/{namesake}"
-            rescan = partial(guard_all, part)
-            if isinstance(part, AssistantAgent):
-                GuardedAssistant(part, guard, session, rescan)
-            else:
-                GuardedCustomAgent(part, guard, session, rescan)
-        if isinstance(part, Team | ChatAgent | Memory):
-            _dump_guarded(part, guard)
+        if isinstance(part, Memory | TextCanvas):
+            _check(part, guard)
+        session, namesake = guard.session, names[part.name] if isinstance(part, ChatAgent) else 1
+        if session and namesake > 1:  # Names are unique only within one team.
+            session = f"{session}/{namesake}"
+        _guard(part, guard, session)
+
+
+def _guard(part: object, guard: Guard, session: str | None) -> None:
+    if isinstance(part, TextCanvas):
+        guard_canvas(part, guard.core)
+    elif isinstance(part, Memory):
+        guard_memory(part, guard)
+    elif isinstance(part, ChatAgent) and not (seams.is_container(part) or seams.patch_on(part)):
+        kind = GuardedAssistant if isinstance(part, AssistantAgent) else GuardedCustomAgent
+        kind(part, guard, session, partial(guard_all, part))  # type: ignore[arg-type]
+    if isinstance(part, Team | ChatAgent | Memory):
+        _dump_guarded(part, guard)
+    if isinstance(part, Team | ChatAgent | Memory | TextCanvas):
+        copies.allow(part, partial(_guard_copy, part, guard))
+
+
+def _guard_copy(original: object, guard: Guard, clone: Any) -> None:
+    """Its parts are copied, and so guarded, one by one."""
+    patch = seams.patch_on(original)
+    if isinstance(patch, AgentPatch):
+        _guard(clone, patch.guard, patch.session)
+        seams.patch_on(clone).continue_from(patch)
+        return
+    if patch:
+        guard = guard.combined(Guard(core=patch.core))
+    if isinstance(clone, Memory):
+        guard_memory(clone, guard, patch.name).adopt = patch.adopt
+    _guard(clone, guard, None)
 
 
 def _check(part: object, guard: Guard) -> None:
@@ -103,12 +127,15 @@ def _check(part: object, guard: Guard) -> None:
             raise InvalidInput(
                 f"{patch.guarded.author.name!r} is already wrapped, with another core or session."
             )
+    elif patch and guard.given_core:
+        require_one_ledger(f"This {type(part).__name__}", patch.core.engine, guard.core.engine)
 
 
 def _adopt(guard: Guard, context: ChatCompletionContext) -> bool:
     agent = seams.agent_recalling(context)
     if agent is not None and not seams.patch_on(agent):
-        _check(agent, guard)
+        for part in walk(agent):
+            _check(part, guard)
         guard_all(agent, guard)
     return agent is not None
 
