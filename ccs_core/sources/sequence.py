@@ -153,7 +153,8 @@ class OpenSequence:
         if reader.informed and reader.own_clear and self._last.forgot(items, reader.read):
             stale = Reader(reader.author, Seen(reader.read.version))
             self._refuse(stale, "replace", items, "Do not bring back what it held.")
-        if fenced and not (items := self._whole(reader, items)):
+        mends = fenced and items and not self._engine.policy.observe_only
+        if mends and not (items := self._whole(reader, items)):
             return None
         lifts = self._last.lifted_by([] if fenced else items, reader.own_clear, time.time())
         start, after = self.length, self._last.after.plus(items)

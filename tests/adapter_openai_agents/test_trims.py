@@ -223,6 +223,20 @@ async def test_a_run_waits_out_a_short_gap_even_where_clears_purge(
         assert not purging.refused()
 
 
+@on_a_loop
+async def test_by_a_tool_that_keeps_nothing(core, open_sqlite):
+    session = await with_history(core, open_sqlite())
+
+    @function_tool
+    async def tidy() -> str:
+        await session.clear_session()
+        await session.add_items([])
+        return "Tidied."
+
+    await run(coherent(speaker(call("tidy"), "answer", tools=[tidy]), core=core), session=session)
+    assert await texts(session) == ["tidy({})", "Tidied.", "answer"]
+
+
 @pytest.mark.parametrize("then", ["nothing", "a greeting", "a peer's note", "a run", "a trim"])
 @on_a_loop
 async def test_a_forget_still_holds_the_run_back(core, open_sqlite, then):
@@ -275,6 +289,16 @@ async def test_a_result_is_stored_with_the_call_that_a_trim_removed(core, open_s
 
     assert await texts(session) == ["summary", 'publish({"text": "x"})', "Published.", "answer"]
     assert not core.unsaved()
+
+
+@on_a_loop
+async def test_a_core_that_only_observes_mends_nothing(core, open_sqlite):
+    agent = publisher(call("publish", text="x"), "answer")
+    state = await approved(agent, (await run(agent)).to_state().to_string())
+    with CoherenceAdapterCore(core.url, observe_only=True) as observer:
+        session = await with_history(observer, open_sqlite())
+        await run(agent, state, session=session)
+        assert await texts(session) == ["oldest", "older", "Published.", "answer"]
 
 
 @on_a_loop
