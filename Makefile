@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXAMPLES := crewai autogen openai_agents langgraph
 
-.PHONY: demo test lint prove bench matrix constraints
+.PHONY: demo test lint prove bench real-model matrix constraints
 
 demo: .venv/ready
 	@for name in $(EXAMPLES); do \
@@ -25,6 +25,9 @@ prove: .venv/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks
 
+real-model: .venv-model/ready
+	.venv-model/bin/python -m benchmarks.real_model
+
 matrix: .venv/ready
 	$(BIN)/ccs conformance --matrix compat_matrix.md
 
@@ -45,4 +48,10 @@ $(BIN)/uv:
 .venv-bench/ready: pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-bench
 	$(BIN)/uv pip install --quiet --python .venv-bench --compile-bytecode -c constraints.txt -e ".[all]" --group bench
+	@touch $@
+
+# llama.cpp is compiled for this processor, which needs a C++ compiler and a few minutes.
+.venv-model/ready: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-model
+	$(BIN)/uv pip install --quiet --python .venv-model -e . --group real-model
 	@touch $@

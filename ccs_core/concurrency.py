@@ -22,7 +22,7 @@ _loop: "ContextVar[AbstractEventLoop | None]" = ContextVar("ccs_loop", default=N
 _undo: ContextVar[list[Callable[[], object]] | None] = ContextVar("ccs_undo", default=None)
 
 
-def _running_loop() -> "AbstractEventLoop | None":
+def running_loop() -> "AbstractEventLoop | None":
     asyncio = sys.modules.get("asyncio.events")
     return asyncio._get_running_loop() if asyncio else None
 
@@ -117,7 +117,7 @@ def twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
 
 def keep_off_loop(chore: Callable[[], object]) -> None:
     """Do a chore now, or in the background if that would block an event loop."""
-    if _running_loop() is None:
+    if running_loop() is None:
         chore()
     else:
         with suppress(RuntimeError):  # The interpreter is exiting, and has its own last chores.
@@ -163,7 +163,7 @@ def wait_for(awaitable: Awaitable[T]) -> T:
         return await awaitable
 
     loop = _loop.get()
-    if _running_loop() is not None:
+    if running_loop() is not None:
         return _workers().submit(copy_context().run, asyncio.run, run()).result()
     if loop is not None and loop.is_running():
         return asyncio.run_coroutine_threadsafe(run(), loop).result()

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Literal, Self
 from weakref import WeakValueDictionary, finalize
 
-from ccs_core.concurrency import Uncopied, twin
+from ccs_core.concurrency import Uncopied, running_loop, twin
 from ccs_core.diagnose.diagnostics import Diagnostics
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import new_id
@@ -72,7 +72,7 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
         )
         """For this package's adapters and commands. It may change in any release."""
         # Tied to the engine, since views outlive the core that made them.
-        self._close = finalize(self.engine, _close, ledger, refusals)
+        self._close = finalize(self.engine, _collect, ledger, refusals)
 
     @property
     def url(self) -> str:
@@ -128,7 +128,8 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
         return list(self.engine.ledger.trace.events(key))
 
     def close(self) -> None:
-        self._close()
+        if self._close.detach():
+            _close(self.engine.ledger, self.engine.open_refusals)
 
     aagent = twin(agent)
     ahistory = twin(history)
@@ -150,6 +151,14 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
 def _close(ledger: Ledger, refusals: OpenRefusals) -> None:
     refusals.end()
     ledger.close()
+
+
+def _collect(ledger: Ledger, refusals: OpenRefusals) -> None:
+    """The garbage collector may run on an event loop, and inside any lock, even a pool's."""
+    if running_loop() is None:
+        _close(ledger, refusals)
+    else:
+        threading.Thread(target=_close, args=(ledger, refusals), name="ccs-close").start()
 
 
 def check_core(core: object) -> None:

@@ -41,10 +41,13 @@ class Agent:
 # The adapter.
 def coherent(agent: Agent, **options: Unpack[GuardOptions]) -> Agent:
     guarded = Guard(**options).agent(agent.name)
-    call_tool = agent.call_tool
+    call_tool, run = agent.call_tool, agent.run
 
     def prepare(messages: list[Message]) -> None:
-        if notice := guarded.before_model_call(message.text for message in messages):
+        notice = guarded.before_model_call(message.text for message in messages)
+        if notice and messages[-1].role == "tool":  # Some providers let no user follow a tool.
+            messages[-1] = Message("tool", f"{messages[-1].text}\n\n{notice}")
+        elif notice:
             messages.append(Message("user", notice))
 
     def guarded_call(call: Call) -> str:
@@ -53,7 +56,13 @@ def coherent(agent: Agent, **options: Unpack[GuardOptions]) -> Agent:
                 result = call_tool(call)
         return running.refusal or result
 
-    agent.prepare, agent.call_tool = prepare, guarded_call
+    def guarded_run() -> str:
+        try:
+            return run()
+        finally:
+            guarded.end_run()
+
+    agent.prepare, agent.call_tool, agent.run = prepare, guarded_call, guarded_run
     return agent
 
 

@@ -100,9 +100,8 @@ def _play(
         stack.enter_context(_quiet(driver))
         if url is not None:
             url = stack.enter_context(scratch_url(url or f"sqlite:///{folder}/ledger.db"))
-        setting = Setting(
-            driver, scenario.name, surface, folder, url, scenario.effects, scenario.observe_only
-        )
+        options = (scenario.effects, scenario.observe_only, scenario.merges)
+        setting = Setting(driver, scenario.name, surface, folder, url, *options)
         world = stack.enter_context(World(setting))
         try:
             scenario.play(world)

@@ -24,7 +24,7 @@ Surface = Literal["tools", "memory"]
 PATIENCE = 90
 """Seconds after which a wait is taken for a hang. No scenario's result depends on it."""
 
-_FACT = re.compile(r"\bfact-[a-z]+")
+_FACT = re.compile(r"(?:\b|(?<=\\n))fact-[a-z]+")  # Also after a line break in quoted JSON.
 
 
 class Lost(Exception):
@@ -55,6 +55,7 @@ class Setting:
     """The ledger, or None for the control."""
     effects: dict[str, list[str]]
     observe_only: bool
+    merges: bool = False
 
 
 def think() -> str:
@@ -77,6 +78,8 @@ class World:
         options = GuardOptions(core=self.core) if self.core else None
         if options and setting.effects:
             options["effects"] = setting.effects
+        if options and setting.merges:
+            options["on_stale_write"] = "merge"
         self.driver = setting.driver(setting.folder, options, setting.scenario)
         self.notes = Notes(
             setting.folder, self.core, lambda call: self.peer(self.calling(call)), self._fail

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from difflib import Match, SequenceMatcher
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from ccs_core.protocol.values import Payload
@@ -13,6 +13,7 @@ from ccs_core.protocol.wording import clip
 _STEPS = 2_000_000
 _MAX_LINES = 200_000
 _CONTEXT = 1
+_LEAD = 40
 
 
 class TooCostly(Exception):
@@ -101,9 +102,20 @@ def diff(old: Payload, new: Payload, *, max_chars: int | None = 1200) -> Diff:
         lines += [f"  {line}" for line in before[change.end : shown]]
     text = "\n".join(lines)
     if max_chars is not None and len(text) > max_chars:
-        clipped = "\n".join(clip(line, max_chars // 4) for line in lines[:max_chars])
+        lines = _from_first_difference(lines[:max_chars])
+        clipped = "\n".join(clip(line, max_chars // 4) for line in lines)
         return Diff(clip(clipped, max_chars), False)
     return Diff(text, bool(lines) and "bytes" not in (old.kind, new.kind))
+
+
+def _from_first_difference(lines: list[str]) -> list[str]:
+    """A paragraph is one long line, whose change would be clipped off if it were near the end."""
+    for at, (old, new) in enumerate(pairwise(list(lines))):
+        pairs = enumerate(zip(old[2:], new[2:], strict=False))
+        same = next((i for i, (a, b) in pairs if a != b), min(len(old), len(new)) - 2)
+        if (old[0], new[0]) == ("-", "+") and same > 2 * _LEAD:
+            lines[at : at + 2] = [f"{line[:2]}…{line[2 + same - _LEAD :]}" for line in (old, new)]
+    return lines
 
 
 def _lines(payload: Payload) -> list[str]:

@@ -5,6 +5,7 @@ that retrying can't cure. They stay clear of `ValueError`, `OSError` and `Runtim
 frameworks catch and drop.
 """
 
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 
@@ -14,12 +15,11 @@ class CoherenceError(Exception):
     code: ClassVar[str] = "coherence_error"
 
 
-class Offer:
+class Offer(SimpleNamespace):
     """A conflict's merged value, and whether its catcher has looked at it."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        self.taken = False
+    value: Any
+    taken: bool
 
 
 class Conflict(CoherenceError):
@@ -44,7 +44,7 @@ class Conflict(CoherenceError):
         self.current_version = current_version
         self.writer = writer
         self.diff = diff
-        self._offer = Offer(merged)
+        self._offer = Offer(value=merged, taken=False)
 
     @property
     def merged(self) -> Any:

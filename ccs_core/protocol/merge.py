@@ -21,6 +21,7 @@ from ccs_core.protocol.values import canonical
 
 _MISSING: Any = object()
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_WORD = re.compile(r"\w+")
 _BEFORE_CLAUSE_END = re.compile(rf"(?=\n|{CLAUSE_END})")
 
 
@@ -81,6 +82,9 @@ def _same(first: Any, second: Any) -> bool:
 def _merge_text(base: str, theirs: str, mine: str, close: bool) -> str:
     sides = (base, theirs, mine)
     check_lines(*sides)
+    if close and (old := set(_WORD.findall(base))):
+        # What one side added may make no sense once the other has rewritten everything.
+        close = all(old.intersection(_WORD.findall(side)) for side in (theirs, mine))
     unended = [bool(side) and not side.endswith("\n") for side in sides]
     # "Paris" and "Rome", where there was nothing, are two answers and not two lines.
     has_lines = bool(base) or "\n" in theirs or "\n" in mine

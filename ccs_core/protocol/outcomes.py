@@ -1,10 +1,13 @@
 """How a refusal ended: whether the refused change reached memory after all."""
 
+from collections import Counter
 from typing import NamedTuple
 
-from ccs_core.protocol.changes import Delta, Lack
+from ccs_core.protocol.changes import Delta, Lack, Statements
+from ccs_core.protocol.merge import Unmergeable
 from ccs_core.protocol.records import Author
-from ccs_core.protocol.statements import clauses, is_comparable, words
+from ccs_core.protocol.repair import propose
+from ccs_core.protocol.statements import Statement, clauses, is_comparable, words
 from ccs_core.protocol.values import ABSENT, Payload
 
 
@@ -30,7 +33,7 @@ class RefusedChange:
 
     def __init__(self, write: RefusedWrite, base: Payload, theirs: Payload) -> None:
         self.write = write
-        sides = (base, theirs, write.payload)
+        self._sides = sides = (base, theirs, write.payload)
         self._comparable = write.is_whole and all(map(is_comparable, sides))
         if not self._comparable:
             base = theirs = ABSENT
@@ -45,8 +48,9 @@ class RefusedChange:
         """
         own, peers = self._own, self._peers
         redone = own_over is not None and own_over.digest != after.digest
-        if own.counts & peers.counts:
-            return redone
+        both_counted = own.counts & peers.counts
+        if both_counted and not redone:
+            return False
         if after.digest == self.write.payload.digest:
             return True
         if not is_comparable(after):
@@ -56,6 +60,11 @@ class RefusedChange:
             sought = words(own.added) if self.write.code == "edit_mismatch" else set()
             return redone or (bool(sought) and sought <= words(value))
         lack = own.lacking(value, peers)
+        if both_counted:
+            now, then = (
+                _counted(one, both_counted) for one in (value, clauses(own_over or ABSENT))
+            )
+            return now != then and all(one.shape in both_counted for one in lack.missing)
         if not lack or own_over is None or not redone:
             return not lack
         if own.removed & peers.removed or not own.before:
@@ -83,10 +92,21 @@ class RefusedChange:
             return Lack([], [])
         return self._own.lacking(clauses(value), self._peers)
 
+    def merges(self) -> bool:
+        try:
+            return self._comparable and propose(*self._sides) is not None
+        except Unmergeable:
+            return False
+
     def undoes_peers(self, value: Payload) -> bool:
         """Whether it is the refused value again, and drops more than a rival answer."""
-        peers, own = self._peers, self._own
-        is_rivalry = (
-            peers.added.total() <= peers.removed.total() and not peers.removed - own.removed
+        peers = self._peers
+        if value.digest != self.write.payload.digest or not peers:
+            return False
+        return self.merges() or peers.added.total() > max(
+            peers.removed.total(), self._own.added.total()
         )
-        return value.digest == self.write.payload.digest and not is_rivalry
+
+
+def _counted(value: Statements, shapes: set[Statement]) -> Statements:
+    return Counter({one: times for one, times in value.items() if one.shape in shapes})

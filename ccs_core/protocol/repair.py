@@ -33,14 +33,17 @@ def is_repair(seen: Payload, theirs: Payload, refused: Payload, write: Payload) 
     """Whether `write` may go over `theirs`, which its writer knows only from the refusal.
 
     It must hold the peers' change to the letter, and most of what neither side touched: a model
-    that was given an edit may send just that edit as the whole value.
+    that was given an edit may send just that edit as the whole value. If peers have counted from 5
+    to 6, it must hold the refused change too, or its 6 could be an increment of its own.
     """
-    if write.digest == refused.digest or not write.exists or not is_comparable(write):
+    if not write.exists or not is_comparable(write):
         return False
-    peers, value = Delta(seen, theirs), clauses(write)
+    peers, own, value = Delta(seen, theirs), Delta(seen, refused), clauses(write)
     if not peers or peers.lacking_exactly(value):  # A change of layout can't be checked like this.
         return False
-    untouched = peers.after & clauses(refused)
+    if peers.counts and own.lacking(value, peers):
+        return False
+    untouched = peers.after & own.after
     return (untouched - value).total() <= max(_MAY_DROP, untouched.total() // 2)
 
 

@@ -35,7 +35,7 @@ class Sides(NamedTuple):
 
 def instruction(sides: Sides, tool: str, arguments: Mapping[str, Any]) -> str | None:
     """What to do, and then the data for it on a line of its own. None if that is too long."""
-    argument, part = carrier(sides, arguments) or (None, sides)
+    argument, part = _carrier(sides, arguments) or (None, sides)
     value = _quoted(part.merged)
     if len(value) <= WHOLE:
         how = f"call {tool} again with this as {quote(argument)}" if argument else "write this"
@@ -47,7 +47,7 @@ def instruction(sides: Sides, tool: str, arguments: Mapping[str, Any]) -> str | 
     return None
 
 
-def carrier(sides: Sides, arguments: Mapping[str, Any]) -> tuple[str, Sides] | None:
+def _carrier(sides: Sides, arguments: Mapping[str, Any]) -> tuple[str, Sides] | None:
     """The tool's argument that holds all of the change, and that part of each value.
 
     A file tool that stores {"content": ..., "modified_at": ...} is to be given only the content.

@@ -75,9 +75,11 @@ def join(first: Seen | None, second: Seen) -> Seen:
     if first is None:
         return second
     winner = max(second, first, key=lambda seen: (seen.refused, seen.version))
+    repairs = [seen.repair for seen in (second, first) if seen.repair]
+    repair = max(repairs, key=lambda one: (one.over, one.offered), default=None)
     return winner._replace(
         looked=first.looked or second.looked,
-        repair=winner.repair or (None if winner.wrote else first.repair or second.repair),
+        repair=repair if winner.repair or not winner.wrote else None,
         told=max(first.told, second.told),
         own=tuple(sorted(step for step in {*first.own, *second.own} if step[1] > winner.version)),
     )

@@ -73,7 +73,7 @@ class Verdict(NamedTuple):
     overlooked: Conflict | None = None
     """What would have refused the change, if the core did more than observe."""
     repair: Repair | None = None
-    """With a stale refusal: what its writer is to remember. The id is not yet filled in."""
+    """With a stale refusal: what its writer is to remember. A new one has no id yet."""
     rested_on: int | None = None
     """The version that the write builds on, where a refusal has shown more than was read."""
     upsert: bool = False
@@ -134,20 +134,20 @@ def _judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verd
             seen = Seen(open_.over, seen.looked)  # A second peer has written since.
         else:
             lack = dropped(then.seen, then.theirs, head.payload, then.refused, mine)
+            if then.base.version != since and _builds_on_base(then, mine):
+                seen = Seen(then.base.version, seen.looked)
     base = base_of(engine, head.key, seen)
-    cause = None
+    unread, cause = _never_read(engine, seen, head), None
     try:
         merged = merged_unseen(engine, change.on_stale_write, base, head, mine)
-        if not (change.behind and merged.digest == head.payload.digest):
+        # One who doesn't know the current value may mean the old one, which a merge would drop.
+        if merged.digest != head.payload.digest or not (change.behind or unread):
             return Verdict(merged, merged=True)
     except Unmergeable as error:
         cause = error.__cause__
     repair = None if _has_own_merge(engine, change) else repair_of(engine, base, head, mine)
-    if (
-        repair is None and lack and then
-    ):  # It has lost its own change too, so offer the first again.
-        repair = repair_of(engine, base, head, then.refused)
-    unread = _never_read(engine, seen, head)
+    if repair is None and lack and then and _says_no_more(mine, then):
+        repair = repair_of(engine, then.base.payload, head, then.refused)
     if unread and _may_replace(seen, base, head, mine, repair):
         return Verdict(mine, upsert=True)
     if repair:
@@ -158,6 +158,8 @@ def _judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verd
         conflict = stale(engine, seen.version, head, advice=advice)
     conflict.__cause__ = cause
     opened = Repair("", since, head.version, repair is not None, warned=bool(lack))
+    if repair is None and then and open_ and open_.over == head.version:
+        opened = open_._replace(warned=opened.warned or open_.warned)  # The last repair still does.
     return Verdict(mine, conflict, repair=opened, rested_on=seen.version)
 
 
@@ -168,10 +170,11 @@ def _judge_after_reading(engine: Engine, change: Change, open_: Repair, head: He
     if then is None:
         return Verdict(mine)
     lack = dropped(then.seen, then.theirs, head.payload, then.refused, mine)
-    if not lack or engine.ledger.tombstones(head.key, after=open_.since):
+    if not lack:
         return Verdict(mine)
-    repairs = (repair_of(engine, then.seen, head, value) for value in (mine, then.refused))
-    repair = next(filter(None, repairs), None)
+    repair = repair_of(engine, then.seen, head, mine)
+    if repair is None and _says_no_more(mine, then):
+        repair = repair_of(engine, then.base.payload, head, then.refused)
     conflict = with_repair(engine, open_.since, head, mine, repair, change.asked, lack)
     opened = Repair("", open_.since, head.version, repair is not None, warned=True)
     return Verdict(mine, conflict, repair=opened, rested_on=open_.since)
@@ -183,22 +186,24 @@ class _Refused(NamedTuple):
     seen: Payload
     theirs: Payload
     refused: Payload
-    base: Payload
+    base: Head
     """What `refused` was made from: `seen`, or else the repair of a still earlier refusal."""
     over: Head
 
 
 def _as_refused(engine: Engine, key: str, open_: Repair) -> _Refused | None:
-    """None also if one of the values is purged, or past its retention."""
+    """None also if the key has been forgotten since, or a value is no longer kept."""
     ledger = engine.ledger
     kept = ledger.refusals.write(open_.refusal) if open_.offered else None
-    if kept is None or not kept.payload.exists:
+    if kept is None or not kept.payload.exists or ledger.tombstones(key, after=open_.since):
         return None
     versions = (open_.since, open_.over, kept.rested_on or 0)
     seen, theirs, base = (ledger.payload(key, version) for version in versions)
     if seen is None or theirs is None or base is None:
         return None
-    return _Refused(seen, theirs, kept.payload, base, Head(key, open_.over, theirs))
+    return _Refused(
+        seen, theirs, kept.payload, Head(key, versions[2], base), Head(key, open_.over, theirs)
+    )
 
 
 def undoes_peers(engine: Engine, open_: Repair, write: Write) -> bool:
@@ -216,10 +221,22 @@ def peers_counted(engine: Engine, key: str, open_: Repair) -> bool:
 
 
 def _is_repair(engine: Engine, then: _Refused, write: Payload) -> bool:
+    if write.digest == then.refused.digest:
+        return False
     if is_repair(then.seen, then.theirs, then.refused, write):
         return True
-    offered = repair_of(engine, then.base, then.over, then.refused)
-    return offered is not None and offered.digest == write.digest != then.refused.digest
+    offered = repair_of(engine, then.base.payload, then.over, then.refused)
+    return offered is not None and offered.digest == write.digest
+
+
+def _says_no_more(write: Payload, then: _Refused) -> bool:
+    """Whether the first repair would still do, since the write has no further change in it."""
+    return not clauses(write) - clauses(then.refused)
+
+
+def _builds_on_base(then: _Refused, write: Payload) -> bool:
+    """Whether it keeps the first peer's change, if not the second's."""
+    return is_repair(then.seen, then.base.payload, then.refused, write)
 
 
 def _has_own_merge(engine: Engine, change: Change) -> bool:

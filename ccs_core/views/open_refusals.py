@@ -72,22 +72,33 @@ class OpenRefusals:
         lacks_own, resent, left = None, None, {}
         with suppress(LedgerError):
             for kept in filter(None, map(self._ledger.refusals.write, waiting)):
+                if self._ledger.tombstones(kept.key, after=kept.rested_on or kept.current_version):
+                    continue
                 change = change_of(self._past, kept)
                 if write.changes and change.undoes_peers(write.payload):
                     resent = kept
-                if not write.payload.exists or change.is_in(
-                    write.payload, own_over=write.over.payload
-                ):
+                if change.is_in(write.payload, own_over=write.over.payload):
                     self._trace(author, kept, write.version, "overridden" if resent else "repaired")
                     continue
                 left[kept.id] = waiting[kept.id] + 1
-                if left[kept.id] == 1:
+                if left[kept.id] == 1 and change.merges():  # Otherwise it has chosen to give way.
                     lacks_own = change.lacking(write.payload) or lacks_own
         if left:
             with self._mutex:
                 self._open.setdefault((author, write.key), {}).update(left)
             self._give_up([(author, write.key)] if min(left.values()) >= _WRITES else [])
         return Ending(lacks_own, resent)
+
+    def decided_again(self, author: Author, keys: Iterable[str]) -> None:
+        """A transaction has run again and read these keys, so what it no longer writes is no loss.
+
+        That holds for a write that fell with its transaction, and not for one that was stale.
+        """
+        waiting = self.of(author)
+        with suppress(LedgerError):
+            ids = (id_ for key in keys for id_ in waiting.get(key, ()))
+            kept = filter(None, map(self._ledger.refusals.write, ids))
+            self.settle(author, [one.id for one in kept if one.rested_on == one.current_version])
 
     def settle(self, author: Author, ids: Iterable[str], version: int | None = None) -> None:
         """These refused changes have arrived by another way, such as under another key."""

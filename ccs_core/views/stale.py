@@ -94,7 +94,7 @@ def with_repair(
         return stale(engine, seen, head, lead=lead)
     sides = Sides(head.payload.plain(), mine.plain(), merged.plain())
     tool, arguments = (asked.tool.name, asked.tool.arguments) if asked.tool else ("", {})
-    if tool and asked.rereads and not repair_wording.carrier(sides, arguments):
+    if asked.rereads:
         how: str | None = f"call {tool} again with the same arguments."
     else:
         how = repair_wording.instruction(sides, tool, arguments)

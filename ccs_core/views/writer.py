@@ -145,6 +145,8 @@ class Writer:
                 self.tool.remark(merged_remark(engine, write.over))
             if engine.open_refusals or (change.basis and change.basis.repair):
                 self.follow_up(write, change.basis)
+        if conditions.reads and engine.open_refusals:
+            engine.open_refusals.decided_again(self.author, conditions.reads)
         if purge or engine.policy.purge_on_forget:
             gone = {key: head.version for key, head in after.items() if not head.payload.exists}
             if any(gone.values()) or (purge and gone):
@@ -268,7 +270,7 @@ class Writer:
         ids = ledger.refusals.keep(self.author, conflict.code, writes) if writes else []
         for id_, write in zip(ids, writes, strict=True):
             self.engine.open_refusals.add(self.author, write.key, id_)
-            if repair and write.key == key:
+            if repair and write.key == key and not repair.refusal:
                 repair = repair._replace(refusal=id_)
         if repair and repair.offered:
             counted = peers_counted(self.engine, key, repair)

@@ -41,13 +41,54 @@ def test_a_stale_write_or_edit_is_denied_with_the_diff(project, file, volume, ba
     ana.read(), ben.read()
     assert ben.write("one\nben\n") is None
     for denial in (ana.write("one\nana\n"), ana.write("one\nana\n"), ana.edit("one", "1")):
-        assert denial.startswith('Not saved: "CLAUDE.md" was changed by "claude ben"')
+        assert denial.startswith("Not saved:")
+        assert '"CLAUDE.md" was changed by "claude ben"' in denial
         assert denial.endswith("> + ben")
     assert [kept.value for kept in volume.refused(file)] == ["one\nana\n", "one\nana\n", "1\n"]
     ana.read()
     assert ana.edit("ben\n", "ben\nana\n") is None
     assert versions(volume)[1:] == [("claude ben", "one\nben\n"), ("claude ana", "one\nben\nana\n")]
     assert ana.context == []
+
+
+@pytest.mark.parametrize("batches", [True, False])
+def test_the_repair_of_a_write_or_an_edit_passes_with_no_read(project, file, volume, batches):
+    ana = Claude(project, "ana", batches=batches)
+    ana.read()
+    volume.append(file, "ben\n")
+    assert 'call Write again with this as "content"' in (denial := ana.write("one\nana\n"))
+    assert ana.write(json.loads(denial.splitlines()[1])) is None
+    volume.append(file, "cy\n")
+    assert "call Edit again with the same arguments" in ana.edit("one", "1")
+    assert [ana.edit("one", "1"), ana.edit("ana", "Ana")] == [None, None]
+    assert file.read_text() == "1\nben\nAna\ncy\n"
+    assert (ana.context, volume.core.unsaved(), volume.core.doctor().findings) == ([], [], [])
+
+
+def test_a_refusal_counts_only_once_its_batch_has_ended(ana, file, volume):
+    ana.read()
+    volume.append(file, "ben\n")
+    assert ana.write("one\nana\n", last=False)
+    assert ana.write("one\nben\nana\n")
+    assert ana.write("one\nben\nana\n") is None
+
+
+def test_a_resend_after_a_read_is_denied_once_more_and_then_a_finding(ana, file, volume):
+    ana.read()
+    volume.append(file, "ben\n")
+    ana.write("one\nana\n"), ana.read()
+    assert 'this drops "ben"' in ana.write("one\nana\n")
+    assert ana.write("one\nana\n") is None
+    assert [finding.kind for finding in volume.core.doctor().findings] == ["lost-update"]
+
+
+def test_claude_is_told_when_it_drops_its_own_change(ana, file, volume):
+    ana.read()
+    volume.append(file, "ben\n")
+    ana.write("one\nana\n")
+    assert ana.write("one\nben\n") is None
+    assert 'drops "ana"' in ana.context[0]
+    assert [refusal.value for refusal in volume.core.unsaved()] == ["one\nana\n"]
 
 
 def test_a_lone_conversation_is_never_denied_or_told_anything(ana, file):

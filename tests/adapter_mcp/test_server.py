@@ -1,5 +1,6 @@
 """`ccs mcp`, as two server processes on one folder. Each test has files of its own."""
 
+import json
 import subprocess
 import sys
 
@@ -64,12 +65,39 @@ def test_a_stale_write_is_a_tool_error_that_shows_the_diff(root, ana, ben, again
     for _ in range(2):
         refusal = ben.call("memory_write", path=path, content="one\nben\n")
         assert refusal.failed
-        assert refusal.text.startswith(f'Not saved: "{path}" was changed by "ana"')
+        assert refusal.text.startswith("Not saved:")
+        assert f'"{path}" was changed by "ana"' in refusal.text
         assert refusal.text.endswith("> + ana")
     assert ben.call(again, path=path).text.endswith("one\nana\n")
     assert not ben.call("memory_write", path=path, content="one\nana\nben\n").failed
     assert (root / path).read_text() == "one\nana\nben\n"
     assert f'[memory] "{path}" changed' in ana.call("memory_list").text
+
+
+def refused_for(path, ana, ben):
+    ana.call("memory_write", path=path, content="one\n")
+    ben.call("memory_read", path=path)
+    ana.call("memory_append", path=path, content="ana")
+    return ben.call("memory_write", path=path, content="one\nben\n").text
+
+
+def test_the_repair_passes_in_one_call(root, ana, ben):
+    repair = json.loads(refused_for("repair.md", ana, ben).splitlines()[1])
+    assert not ben.call("memory_write", path="repair.md", content=repair).failed
+    assert (root / "repair.md").read_text() == "one\nana\nben\n"
+
+
+def test_a_client_that_resends_or_drops_its_change_is_told(root, ana, ben):
+    refused_for("resend.md", ana, ben)
+    ben.call("memory_reacquire", path="resend.md")
+    again = ben.call("memory_write", path="resend.md", content="one\nben\n")
+    assert again.failed
+    assert 'this drops "ana"' in again.text
+    dropped = ben.call("memory_write", path="resend.md", content="one\nana\n")
+    assert not dropped.failed
+    assert 'drops "ben"' in dropped.text
+    volume = CoherentVolume(root)
+    assert volume.key("resend.md") in [refusal.key for refusal in volume.core.unsaved()]
 
 
 def test_one_connections_read_does_not_vouch_for_another(root, ana, ben):

@@ -46,7 +46,7 @@ def test_a_refused_write_and_an_old_version_can_be_restored(ccs, bob):
     assert refusal["id"] in ccs("refused", "plan")
     assert "- two\n+ hers" in ccs("diff", "plan", "--refused", refusal["id"])
     assert ccs("restore", "plan", "--refused", refusal["id"], "--json")["version"] == 3
-    assert bob.read("plan").value == "one\nhers\n"
+    assert bob.read("plan").value == "one\ntwo\nhers\n"
     bob.forget("plan")
     assert "version 5" in ccs("restore", "plan", "2")
     assert bob.read("plan").value == "one\ntwo\n"

@@ -311,6 +311,7 @@ def test_a_long_healthy_run_has_no_findings():
             for _ in range(2):
                 chat.ask()
                 chat.write(key, f"Step {run} by {chat.agent.author.name}.")
+                chat.ask()
                 chat.read(key)
         chats[0].write(f"runs/run-{run}/log", f"- [x] step {run}\n- [ ] step {run + 1}")
         chats[1].read(f"runs/run-{run + 1}/log")

@@ -25,13 +25,20 @@ GETS_THROUGH = {
     "handed-off": OVERWRITE,
     "peek-then-overwrite": OVERWRITE,
     "stale-consolidation": OVERWRITE,
+    **dict.fromkeys(["repair", "read-and-resend", "drop-own-change", "merge"], OVERWRITE),
     "write-after-forget": {"stale-write"},
     "forget-during-consolidation": {"stale-write"},
     "stale-effect": {"stale-write"},
     "ghost-fact": {"ghost-memory"},
     "pinned-rule": {"compaction-drop"},
 }
-DETECTED = ["key-mismatch", "compaction-drop", "dead-hook", "failed-save"]
+DETECTED = {
+    **{name: name for name in ("key-mismatch", "compaction-drop", "dead-hook", "failed-save")},
+    **dict.fromkeys(["resend", "give-up", "say-done"], "unsaved-write"),
+    "insist": "lost-update",
+}
+# In these the refused writer never comes back, so its own change is missing.
+ABANDONED = {"stale-consolidation", "write-skew", "expired-lease"}
 # What the doctor counts instead, when the guard has kept the loss from happening.
 COUNTED = {
     **dict.fromkeys([*GETS_THROUGH, "write-skew", "expired-lease", "external-edit"], "prevented"),
@@ -39,7 +46,7 @@ COUNTED = {
     "pinned-rule": "pins",
     "crash-mid-write": "interrupted_writes_finished",
     # A current read and a snapshot leave nothing to refuse.
-    **dict.fromkeys(["read-after-forget", "torn-read"], "events"),
+    **dict.fromkeys(["read-after-forget", "torn-read", "merge"], "events"),
 }
 MUST_NOT = [s.name for s in SCENARIOS.values() if s.goal == "allowed" and not s.observe_only]
 
@@ -47,7 +54,8 @@ MUST_NOT = [s.name for s in SCENARIOS.values() if s.goal == "allowed" and not s.
 def diagnosis(driver, name, surface, folder, *, observe_only=False):
     scenario = SCENARIOS[name]
     url = f"sqlite:///{folder}/ledger.db"
-    setting = Setting(driver, name, surface, folder, url, scenario.effects, observe_only)
+    options = (scenario.effects, observe_only, scenario.merges)
+    setting = Setting(driver, name, surface, folder, url, *options)
     with World(setting) as world:
         with suppress(*[Lost, Broken] * observe_only):
             scenario.play(world)
@@ -77,13 +85,13 @@ def test_a_loss_that_gets_through_is_named(name, tmp_path):
 
 @pytest.mark.parametrize("name", DETECTED)
 def test_a_loss_that_cannot_be_refused_is_named(name, tmp_path):
-    assert kinds(diagnosis(*on_its_surface(name), tmp_path)) == {name}
+    assert kinds(diagnosis(*on_its_surface(name), tmp_path)) == {DETECTED[name]}
 
 
 @pytest.mark.parametrize("name", COUNTED)
 def test_a_prevented_loss_is_counted_and_not_reported(name, tmp_path):
     found = diagnosis(*on_its_surface(name), tmp_path)
-    assert found.findings == []
+    assert [finding.kind for finding in found.findings] == ["unsaved-write"] * (name in ABANDONED)
     assert found.counts[COUNTED[name]] > 0
 
 

@@ -39,7 +39,7 @@ def declare(volume, **options):
     return volume.tools(**uses | options)
 
 
-def run(name, files, *turns):
+def run(name, files, *turns, **options):
     """Each turn is a call, a list of calls, or something that happens while the model thinks."""
     turns, heard = list(turns), []
 
@@ -52,7 +52,7 @@ def run(name, files, *turns):
         return turn if isinstance(turn := turns.pop(0), list) else [turn]
 
     agent = Agent(name, model, [load, save, add])
-    (coherent(agent, files=files) if files else agent).run()
+    (coherent(agent, files=files, **options) if files else agent).run()
     return heard
 
 
@@ -86,8 +86,10 @@ def test_declared_the_stale_call_is_refused_before_it_runs(notes, ana):
         saving("one\nben\nana\n"),
         saving("one\nben\nana\nagain\n"),
     )
-    assert heard[1] == heard[2]
-    assert heard[1].startswith('Not saved: "notes.md" was changed by "ben"')
+    assert heard[2].startswith('Not saved: this drops "ben"')
+    assert heard[1].splitlines()[1:] == heard[2].splitlines()[1:]
+    assert heard[1].startswith("Not saved:")
+    assert '"notes.md" was changed by "ben"' in heard[1]
     assert "> + ben" in heard[1]
     assert heard[3:] == ["one\nben\n", "Saved.", "Saved."]
     assert [record.writer for record in ana.history(notes)] == ["external", "ben", "ana", "ana"]
@@ -97,8 +99,8 @@ def test_declared_the_stale_call_is_refused_before_it_runs(notes, ana):
 def test_a_peers_change_is_told_and_an_edit_passes_but_clears_nothing(notes, ana):
     peer = lambda: ana.append("notes.md", "peer\n")  # noqa: E731
     heard = run("ben", declare(ana), loading(), peer, adding("ben\n"), saving("one\nben\n"))
-    assert heard[1:3] == ["Saved.", '[memory] "notes.md" changed; re-read before use.']
-    assert heard[3].startswith("Not saved")
+    assert heard[1] == 'Saved.\n\n[memory] "notes.md" changed; re-read before use.'
+    assert heard[2].startswith("Not saved")
     assert notes.read_text() == "one\npeer\nben\n"
 
 
@@ -116,6 +118,25 @@ def test_blind_and_deleted_files(notes, ana):
     assert "you have not read it" in heard[0]
     assert "forgotten" in heard[2]
     assert (heard[3:], notes.read_text()) == (["No such file.", "Saved."], "new")
+
+
+def test_the_repair_passes_with_no_second_read(root, notes):
+    volume = CoherentVolume(root)
+    turns = [loading(), lambda: volume.append("notes.md", "ben\n"), saving("one\nana\n")]
+    heard = run("ana", declare(volume), *turns, saving("one\nben\nana\n"))
+    assert 'call save again with this as "content"' in heard[1]
+    assert (heard[2:], notes.read_text()) == (["Saved."], "one\nben\nana\n")
+    assert volume.core.unsaved() == []
+
+
+def test_the_adapters_merge_is_made_once_the_tool_has_run(root, notes):
+    volume = CoherentVolume(root)
+    turns = [loading(), lambda: volume.append("notes.md", "ben\n"), saving("one\nana\n")]
+    heard = run("ana", declare(volume), *turns, on_stale_write="merge")
+    assert "merged with theirs" in heard[1]
+    assert notes.read_text() == "one\nben\nana\n"
+    assert [record.writer for record in volume.history("notes.md")][-1:] == ["ana"]
+    assert volume.core.doctor().findings == []
 
 
 def test_a_merging_volume_still_refuses_since_the_tool_would_not_write_the_merge(root, notes):

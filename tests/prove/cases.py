@@ -6,6 +6,8 @@ a list of calls, named as in `model.Rules`. Each event happens once, at any poin
 
 from dataclasses import dataclass, field
 
+from tests.prove.model import COUNT
+
 
 @dataclass(frozen=True)
 class Case:
@@ -26,6 +28,10 @@ class Case:
 
 def rewrite(key, value):
     return [("read", key), ("write", key, value)]
+
+
+def mend(key, change):
+    return [("read", key), ("mend", key, change)]
 
 
 def holding(*keys):
@@ -51,7 +57,23 @@ def _on_any_keys(k, j):
     appends = {"ana": [("append", k, "ana;")], "bob": [("append", k, "bob;")]}
     leased = [("lease", k), *rewrite(k, "ana;"), ("release", k)]
     watched = {"ana": [publish(k, j, "ana")], "bob": [("snapshot", (k, j))]}
+    counter, adds = (("write", k, "5\nold\n"),), mend(k, "ana\n")
+    anew = [("write", k, "0\n")]
     return {
+        "two repairers": Case({"ana": adds, "bob": mend(k, "bob\n")}, counter),
+        "repair and a second peer": Case(
+            {"ana": adds, "bob": [("append", k, "bob\n"), ("append", k, "again\n")]}, counter
+        ),
+        "repair and an increment": Case({"ana": adds, "bob": mend(k, COUNT)}, counter),
+        "two increments never merge": Case({name: mend(k, COUNT) for name in race}, counter),
+        "repair of an increment, and another": Case(
+            {"ana": mend(k, COUNT), "bob": [("append", k, "bob\n"), *mend(k, COUNT)]}, counter
+        ),
+        "repair and a forget": Case({"ana": adds, "bob": [("forget", k), *anew]}, counter),
+        "repair, and then a forget": Case(
+            {"ana": adds, "bob": [("append", k, "bob\n"), ("forget", k), *anew]},
+            counter,
+        ),
         "two writers": Case(race, one),
         "two creators": Case(race),
         "create if absent": Case({name: [("create", k, f"{name};")] for name in race}),
@@ -182,6 +204,7 @@ LARGE = {
     "keys: expiry",
     "keys: lease and a writer",
     "keys: ledger goes away from a saved view",
+    "keys: repair, and then a forget",
     "keys: three threads on one view",
     "keys: three transactions",
     "store: expiry",

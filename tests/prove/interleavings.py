@@ -10,7 +10,7 @@ from ccs_core import Conflict, LedgerError, OutcomeUnknown, Retention
 from ccs_core.concurrency import on_behalf_of
 from tests.prove import Violation, require
 from tests.prove.cases import CASES, LOSE_LOCK
-from tests.prove.model import FAILED, UNKNOWN, Call, explainable
+from tests.prove.model import FAILED, UNKNOWN, Call, changed, explainable
 from tests.prove.scheduler import Actor, Killed, pause, schedules
 from tests.prove.stage import LEDGER, Stage, StoreDown
 
@@ -41,7 +41,17 @@ class _Client:
         self._reader = view.transaction() if transacts else view
 
     def read(self, key):
-        return self._note(self._reader.read(KEYS[key])).value
+        self._copy = self._note(self._reader.read(KEYS[key])).value
+        return self._copy
+
+    def mend(self, key, change):
+        value = changed(self._copy, change)
+        while True:
+            try:
+                return self.write(key, value)
+            except Conflict as conflict:
+                if (value := conflict.merged) is None:
+                    raise
 
     def snapshot(self, keys):
         cut = self._view.snapshot([KEYS[key] for key in keys])
@@ -228,6 +238,12 @@ class _Play:
                     require(grew, "versions only grow", f"{earlier}, then {record}")
 
     def _judge_what_is_kept(self, core):
+        if not any(call.op in ("forget", "purge") for call in self.calls):
+            mends = [call for call in self.calls if call.op == "mend"]
+            if mends and all(call.result in ("ok", "stale_view") for call in mends):
+                given_up = [call for call in mends if call.result != "ok"]
+                listed = core.unsaved()
+                require(len(listed) == len(given_up), "what is unsaved is listed", listed)
         purges = [call for call in self.calls if call.op == "purge"]
         if not purges:
             kept = [refusal.value for refusal in core.refused()]

@@ -13,6 +13,15 @@ FAILED = "failed"
 """The caller was told that nothing was written."""
 
 
+COUNT = "+1"
+
+
+def changed(text, change):
+    """The text starts with a line of one digit. A change is `COUNT`, or a line to add."""
+    text = text or "0\n"
+    return f"{int(text[0]) + 1}{text[1:]}" if change == COUNT else text + change
+
+
 class Call(NamedTuple):
     view: str
     op: str
@@ -25,7 +34,7 @@ class Call(NamedTuple):
 class Rules:
     def __init__(self):
         self.values, self.stamps, self.seen, self.leases, self.believed = {}, {}, {}, {}, {}
-        self.mortal = {}
+        self.mortal, self.forgets, self.copies = {}, {}, {}
 
     def after(self, call):
         """The next state, and what the call must return."""
@@ -36,6 +45,7 @@ class Rules:
     def _put(self, key, value):
         if self.values.get(key) != value:
             self.values[key], self.stamps[key] = value, self.stamps.get(key, 0) + 1
+            self.forgets[key] = self.forgets.get(key, 0) + (value is None)
 
     def _see(self, view, key):
         self.seen[view, key] = self.stamps.get(key, 0)
@@ -50,6 +60,7 @@ class Rules:
 
     def read(self, view, key):
         self._see(view, key)
+        self.copies[view, key] = self.values.get(key), self.forgets.get(key, 0)
         return self.values.get(key)
 
     def snapshot(self, view, keys):
@@ -105,6 +116,17 @@ class Rules:
         self._put(key, (self.values.get(key) or "") + text)
         if current:
             self._see(view, key)
+        return "ok"
+
+    def mend(self, view, key, change):
+        """Make a change to what was read, and write each repair that a refusal gives."""
+        (read, forgets), now = self.copies[view, key], self.values.get(key)
+        both_count = change == COUNT and changed(read, COUNT)[0] != changed(now, COUNT)[0]
+        both_create = read is None and now is not None
+        if forgets != self.forgets.get(key, 0) or both_count or both_create:
+            return "stale_view"
+        self._put(key, changed(now, change))
+        self._see(view, key)
         return "ok"
 
     def lease(self, view, key):

@@ -72,6 +72,26 @@ def refuse_a_write_over_what_a_peer_wrote(judge, engine, change, head):
     return judge(engine, replace(change, basis=Seen(0)) if peers else change, head)
 
 
+@_plant("views.stale.propose", "keys: two increments never merge")
+def merge_two_equal_increments(propose, base, theirs, mine):
+    return f"{mine.plain()}\n" if mine == theirs else propose(base, theirs, mine)
+
+
+@_plant("ledger.ledger.Ledger.tombstones", "keys: repair and a forget")
+def repair_across_a_forget(*_, after):
+    return []
+
+
+@_plant("views.writer.judge", "keys: repair and a second peer")
+def let_a_repair_pass_over_a_second_peer(judge, engine, change, head):
+    return judge(engine, replace(change, force=change.caught is not None), head)
+
+
+@_plant("views.unsaved._is_over", "keys: two increments never merge")
+def list_nothing_as_unsaved(*_):
+    return True
+
+
 @_plant("views.lease.Fences.lease_on", "keys: lease runs out", SQLITE_HISTORY)
 def drop_the_fence(lease_on, fences, key):
     lease = lease_on(fences, key)

@@ -31,7 +31,9 @@ from ccs_core.ledger.urls import open_ledger
 from ccs_core.protocol.diff import diff, hunks
 from ccs_core.protocol.merge import Unmergeable, merge
 from ccs_core.protocol.peek import keeps_peer_changes
+from ccs_core.protocol.repair import propose
 from ccs_core.protocol.values import canonical, encode
+from tests.prove.stories import repairs
 
 ODD = [
     "",
@@ -93,6 +95,27 @@ def text_merge(_):
             assert Counter(merged.splitlines(keepends=True)) == wanted
 
     return keeps_what_each_side_added_and_invents_nothing
+
+
+def repaired_counters(_):
+    spellings = [
+        lambda counts: counts,
+        lambda counts: "".join(f"{count}\n" for count in counts),
+        lambda counts: ", ".join(map(str, counts)),
+        lambda counts: " ".join(f"Seen {count} times." for count in counts),
+        lambda counts: [{"n": count} for count in counts],
+        lambda counts: json.dumps({"counts": counts}),
+    ]
+    columns = st.tuples(st.integers(0, 3), st.booleans(), st.booleans())
+
+    @given(st.sampled_from(spellings), st.lists(columns, min_size=1, max_size=6))
+    def hold_every_increment_in_its_place(spell, rows):
+        sides = ([row[0] + sum(row[i] for i in up) for row in rows] for up in ((), (1,), (2,)))
+        with suppress(Unmergeable):
+            merged = propose(*(encode(spell(side), Limits()) for side in sides))
+            assert merged == spell([sum(row) for row in rows])
+
+    return hold_every_increment_in_its_place
 
 
 def json_merge(_):
@@ -259,6 +282,8 @@ PROPERTIES = {
     for each in (
         text_merge,
         json_merge,
+        repairs,
+        repaired_counters,
         diffs,
         keys_and_values,
         paths,

@@ -73,6 +73,7 @@ class Process:
         self.database.away = self.database.loses_reply = False
         self.store.reset()
         self.core.engine.ledger._recent.clear()
+        self.core.engine.open_refusals._open.clear()
         self.core.engine.queue._busy.clear()
         self.core.engine.ledger.sweeper._long.clear()
 

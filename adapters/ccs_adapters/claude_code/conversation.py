@@ -5,6 +5,7 @@ import hashlib
 from ccs_adapters.claude_code.tools import FileCall
 from ccs_core.calls import Guard
 from ccs_core.calls.file_news import file_news
+from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.diff import diff
 from ccs_core.protocol.errors import InvalidInput
@@ -15,6 +16,8 @@ from ccs_core.protocol.wording import NOTICE, quote, quoted_block
 from ccs_core.sources.in_place import check_write, record_write
 from ccs_core.sources.managed import ManagedFiles
 from ccs_core.views.observations import Observations
+from ccs_core.views.open_refusals import LedgerPast
+from ccs_core.views.unsaved import change_of
 from ccs_core.views.writer import Writer
 
 _LEASE_SECONDS = 30
@@ -57,7 +60,7 @@ class Conversation:
             if head.unfinished:
                 raise InvalidInput(f"An interrupted write of {call.path} can't be finished yet.")
             seen = writer.observations.basis(key)
-            read = None if _may_repair(seen, head.version) else seen
+            read = None if self._is_repair(call, seen, head) else seen
             basis = (read and self._ledger.payload(key, read.version)) or head.payload
             op, content = call.proposal(basis.plain())
             # An edit of a file that was never read rests on nothing that could be out of date.
@@ -74,6 +77,15 @@ class Conversation:
                 raise
             finally:
                 self._keep(writer, key)
+
+    def _is_repair(self, call: FileCall, seen: Seen | None, head: Head) -> bool:
+        """Whether the call, made on the file as it is now, makes the change that was refused."""
+        repair = seen.repair if seen and _may_repair(seen, head.version) else None
+        refused = repair and self._ledger.refusals.write(repair.refusal)
+        if not refused or (result := call.result(head.payload.plain())) is None:
+            return False
+        change = change_of(LedgerPast(self._ledger), refused)
+        return change.is_exactly_in(encode(result, self._files.limits))
 
     def after(self, key: str, call: FileCall) -> str | None:
         """Record what the call did. Returns words for the model if it left out a change."""

@@ -1,9 +1,17 @@
 """Every scenario, in the order of the matrix. Each judges only what a user could see."""
 
-from ccs_core.conformance.scenarios import allowed, detected, forgetting, races, several, storage
+from ccs_core.conformance.scenarios import (
+    allowed,
+    detected,
+    forgetting,
+    races,
+    repairs,
+    several,
+    storage,
+)
 from ccs_core.conformance.scenarios.catalogue import Scenario
 
-_MODULES = (races, forgetting, several, storage, detected, allowed)
+_MODULES = (races, repairs, forgetting, several, storage, detected, allowed)
 
 SCENARIOS = {
     found.name: found

@@ -20,6 +20,8 @@ class Scenario:
     surfaces: tuple[Surface, ...] = ("tools", "memory")
     effects: dict[str, list[str]] = field(default_factory=dict)
     observe_only: bool = False
+    merges: bool = False
+    """Wrap with `on_stale_write="merge"`."""
     plain_store_loses: bool = True
     """On the tools surface the control must lose, or the scenario shows nothing."""
 

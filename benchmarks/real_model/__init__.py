@@ -1,0 +1,1 @@
+"""A small real model meets real refusals. `make real-model` runs it."""
