@@ -139,6 +139,14 @@ def test_a_memory_that_yields_runs_in_its_callers_task_and_can_be_cancelled(wrap
     assert held(memory) == ["next"]
 
 
+def test_an_add_that_yields_lets_nothing_between_a_query_and_a_clear(wrap, core):
+    memory = Slow([fact("old")])
+    calls = [call("forget", word="old"), call("remember", text="new")]
+    ana = keeper("ana", memory, call("remember", text="old too"), calls)
+    run(wrap(ana).run(task="go"))
+    assert (held(memory), core.refused()) == (["new"], [])
+
+
 def test_an_agent_without_a_snapshot_may_edit(core):
     memory = listed(*FACTS)
     ana = agent("ana", call("forget", word="tea"), tools=tools_over(memory))

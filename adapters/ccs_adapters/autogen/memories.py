@@ -21,6 +21,7 @@ from ccs_adapters.autogen.guarded import (
     unguarded,
     writing_view,
 )
+from ccs_adapters.autogen.ordering import Method
 from ccs_adapters.autogen.stores import ITEM, Intent, ListSource, intent, is_in_process, source_for
 from ccs_core import EditMismatch, InvalidInput
 from ccs_core.calls import Guard, GuardedAgent, ToolCall
@@ -103,15 +104,19 @@ class GuardedEntries(GuardedMemory):
 
     async def add(self, content: MemoryContent, *args: Any, **kwargs: Any) -> Any:
         return await self._write(
+            "add",
             lambda: self._add(content, *args, **kwargs),
             lambda writer, call: self._append(writer, call, content),
         )
 
     async def clear(self, *args: Any, **kwargs: Any) -> Any:
-        return await self._write(lambda: self._clear(*args, **kwargs), self._forget)
+        return await self._write("clear", lambda: self._clear(*args, **kwargs), self._forget)
 
     async def _write(
-        self, call: Callable[[], Awaitable[Any]], commit: Callable[[Writer, Intent], None]
+        self,
+        method: Method,
+        call: Callable[[], Awaitable[Any]],
+        commit: Callable[[Writer, Intent], None],
     ) -> Any:
         async def own_call() -> Any:
             with unguarded(self.memory):
@@ -124,7 +129,7 @@ class GuardedEntries(GuardedMemory):
         if is_unguarded(self.memory):
             return await call()
         waiting = Intent(self._key, own_call)
-        await self.order.run(write)
+        await self.order.run(write, method=method)
         # If the ledger had nothing to forget, the memory may know better.
         return waiting.result if waiting.made else await own_call()
 

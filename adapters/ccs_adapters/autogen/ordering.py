@@ -7,7 +7,7 @@ AutoGen's memories have async methods that never yield to the event loop, and ap
         await memory.add(entry)
 
 So our methods yield only where the memory's own do, and the loop waits for the ledger meanwhile.
-A memory that has been seen to yield has no atomicity to keep, and no longer holds up the loop.
+A method that has been seen to yield has no atomicity to keep, and no longer holds up the loop.
 """
 
 import asyncio
@@ -15,13 +15,14 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from weakref import WeakValueDictionary
 
 from ccs_core.concurrency import _workers, caller, on_behalf_of, setting, wait_for
 
 T = TypeVar("T")
 Call = Callable[[], Awaitable[Any]]
+Method = Literal["read", "add", "clear"]
 
 _PATIENCE = 10
 """Seconds. After that the loop runs again, in case the lock that we wait for is waiting for it."""
@@ -46,9 +47,11 @@ class _Cancelled(Exception):
 class InOrder(FirstComeFirstServed):
     """Runs the blocking work on one storage, in the order of the calls."""
 
-    _yields = False
+    def __init__(self) -> None:
+        super().__init__()
+        self._yielding: set[Method] = set()
 
-    async def run(self, work: Callable[..., T], *args: Any) -> T:
+    async def run(self, work: Callable[..., T], *args: Any, method: Method = "read") -> T:
         """`work` gets a thread, so that it can stop half way to have the caller make a `call`."""
         async with self.lock():
             request: Future[Call] = Future()
@@ -63,13 +66,13 @@ class InOrder(FirstComeFirstServed):
                 done = _workers().submit(copy_context().run, work, *args)
             cancelled = None
             while True:
-                cancelled = await self._wait(request, done) or cancelled
+                cancelled = await self._wait(method, request, done) or cancelled
                 if not request.done():
                     break
                 call, waiting = request.result(), answer
                 request, answer = Future(), Future()
                 try:
-                    waiting.set_result(await self.watched(call))
+                    waiting.set_result(await self.watched(call, method))
                 except asyncio.CancelledError as error:
                     cancelled = error
                     waiting.set_exception(_Cancelled())
@@ -79,17 +82,17 @@ class InOrder(FirstComeFirstServed):
                 raise cancelled
             return done.result()
 
-    async def watched(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def watched(self, call: Callable[[], Awaitable[T]], method: Method = "read") -> T:
         """Await a method of the memory, and note whether it yields."""
-        noting = asyncio.get_running_loop().call_soon(setattr, self, "_yields", True)
+        noting = asyncio.get_running_loop().call_soon(self._yielding.add, method)
         try:
             return await call()
         finally:
             noting.cancel()
 
-    async def _wait(self, *futures: Future[Any]) -> asyncio.CancelledError | None:
+    async def _wait(self, method: Method, *futures: Future[Any]) -> asyncio.CancelledError | None:
         """For the first to finish. A cancellation is returned, since begun work must settle."""
-        if not self._yields:
+        if method not in self._yielding:
             wait(futures, _PATIENCE, "FIRST_COMPLETED")
         cancelled = None
         if not any(future.done() for future in futures):
