@@ -121,7 +121,7 @@ def keep_off_loop(chore: Callable[[], object]) -> None:
         chore()
     else:
         with suppress(RuntimeError):  # The interpreter is exiting, and has its own last chores.
-            _workers().submit(chore)
+            workers().submit(chore)
 
 
 def if_cancelled(undo: Callable[[], object]) -> None:
@@ -144,13 +144,13 @@ async def _settle(context: Context, work: Callable[[], T]) -> T:
                 await asyncio.wait([future])
         future.exception()
 
-    future = loop.run_in_executor(_workers(), context.run, work)
+    future = loop.run_in_executor(workers(), context.run, work)
     try:
         await asyncio.wait([future])
     except asyncio.CancelledError:
         await wait_out(future)
         for step in reversed(undo):
-            await wait_out(loop.run_in_executor(_workers(), context.run, step))
+            await wait_out(loop.run_in_executor(workers(), context.run, step))
         raise
     return future.result()
 
@@ -164,7 +164,7 @@ def wait_for(awaitable: Awaitable[T]) -> T:
 
     loop = _loop.get()
     if running_loop() is not None:
-        return _workers().submit(copy_context().run, asyncio.run, run()).result()
+        return workers().submit(copy_context().run, asyncio.run, run()).result()
     if loop is not None and loop.is_running():
         return asyncio.run_coroutine_threadsafe(run(), loop).result()
     return asyncio.run(run())
@@ -176,7 +176,7 @@ def awaited(result: Any) -> Any:
 
 
 @cache
-def _workers() -> "ThreadPoolExecutor":
+def workers() -> "ThreadPoolExecutor":
     """Not the loop's default pool: our workers wait for stores that need that pool themselves."""
     from concurrent.futures import ThreadPoolExecutor
 
@@ -184,4 +184,4 @@ def _workers() -> "ThreadPoolExecutor":
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.cache_clear)
+    os.register_at_fork(after_in_child=workers.cache_clear)

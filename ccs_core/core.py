@@ -161,6 +161,10 @@ def _collect(ledger: Ledger, refusals: OpenRefusals) -> None:
         threading.Thread(target=_close, args=(ledger, refusals), name="ccs-close").start()
 
 
+def is_open(core: CoherenceAdapterCore) -> bool:
+    return core._close.alive
+
+
 def check_core(core: object) -> None:
     if not isinstance(core, CoherenceAdapterCore | None):
         raise InvalidInput(f"core= takes a CoherenceAdapterCore, not {core!r}.")
@@ -186,6 +190,6 @@ def default_core(url: str | None = None) -> CoherenceAdapterCore:
     identity = (str(path or where), chosen is not None)
     with _mutex:
         core = _defaults.get(identity)
-        if core is None or not core._close.alive or (path and not path.exists()):
+        if core is None or not is_open(core) or (path and not path.exists()):
             core = _defaults[identity] = CoherenceAdapterCore(chosen)
         return core

@@ -75,6 +75,17 @@ TUNING = [
         "- [ ] sweep",
         replacing="- [ ] paint",
     ),
+    lines(
+        "doors",
+        ["front: locked", "back: open"],
+        "back: locked",
+        "shed: open",
+        replacing="back: open",
+    ),
+    lines("ideas", ["* a newsletter"], "* a podcast", "* a loyalty card"),
+    prose(
+        "dog", ["Rex is a collie.", "He fears storms."], "He had his jabs.", "He pulls on the lead."
+    ),
     prose("customer", ["Dana runs a bakery."], "She opens at six.", "She wants invoices by post."),
     data("order", {"item": "desk", "tags": ["oak"]}, ("tags", "fragile"), ("tags", "urgent")),
     data("trip", {"city": "Bern", "nights": 2}, ("nights", 3), ("hotel", "Adler")),

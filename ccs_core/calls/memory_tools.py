@@ -21,6 +21,7 @@ from ccs_core.protocol.records import Record, Version
 from ccs_core.protocol.values import RESERVED, Payload, check_key, encode
 from ccs_core.protocol.wording import quote, quoted_block
 from ccs_core.views.current import acting
+from ccs_core.views.judge import is_offered
 from ccs_core.views.view import View, observe, writer_of
 
 if TYPE_CHECKING:
@@ -167,6 +168,8 @@ class Tools:
             ended = current.payload.data[-1:] in (b"", b"\n")
             return appended(current, as_line(content, ended=ended))
 
+        if self._is_repair(key, content):
+            return self.write(key, content)
         writer = writer_of(self._view(key))
         return saved(writer.commit([writer.change(key, "append", derive=add_line)])[key].record())
 
@@ -182,10 +185,17 @@ class Tools:
             except (ValueError, RecursionError) as error:
                 raise InvalidInput(f"That edit would not leave valid JSON: {error}.") from None
 
+        if self._is_repair(key, new):
+            return self.write(key, new)
         writer = writer_of(self._view(key))
         label, limits = writer.engine.keyspace.label(key), writer.engine.policy.limits
         change = writer.change(key, "edit", new, derive=replace_in)
         return saved(writer.commit([change])[key].record())
+
+    def _is_repair(self, key: str, text: str) -> bool:
+        """Small models hand a repair to the wrong tool, where it would double what is there."""
+        writer = writer_of(self._view(key))
+        return is_offered(writer.engine, key, writer.observations.basis(key), text)
 
     def forget(self, key: str) -> str:
         """Delete a key."""

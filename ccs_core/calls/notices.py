@@ -96,9 +96,9 @@ class SentNotices:
     def recall(self, marks: Sequence[Mark], scope: str) -> None:
         """Find the notices that earlier runs gave in this conversation."""
         replies = {name: at for at, name in enumerate(_names(marks, self._about, scope)) if at}
-        query, places = "SELECT id, body FROM {ccs}texts WHERE id {among}", dict(_places(marks))
-        for name, body in self._ledger.database.rows(query, json.dumps(list(replies))):
-            notice = [Paragraph(*json.loads(paragraph)) for paragraph in json.loads(body)[1]]
+        places = dict(_places(marks))
+        for name, _, paragraphs in self._ledger.texts.find(replies):
+            notice = [Paragraph(*json.loads(paragraph)) for paragraph in paragraphs]
             self._after.setdefault(places[replies[name] - 1], notice)
 
     def drop_outdated(self) -> None:

@@ -100,7 +100,8 @@ class Incident:
         steps = defaultdict(list)
         for (key, version), kept in sorted(self.versions.items()):
             author = Author(kept.writer, runs.get((key, version, kept.writer), ""))
-            steps[key].append((version, author, kept.content.kind != "absent"))
+            forgets = kept.content.kind == "absent" and kept.superseded_by is None
+            steps[key].append((version, author, not forgets))
         return steps
 
     def texts(self) -> Iterable[KeptText]:

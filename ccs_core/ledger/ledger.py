@@ -158,11 +158,6 @@ class Ledger:
         payload = _version(rows[0]).payload if rows else PURGED
         return None if payload == PURGED or not payload.kept else payload
 
-    def kept_text(self, id_: str) -> list[str] | None:
-        """The `before` of one of `texts`, unless it has been erased or pushed out."""
-        rows = self.database.rows("SELECT body FROM {ccs}texts WHERE id = ?", id_)
-        return json.loads(rows[0][0])[0] if rows else None
-
     def tombstones(self, key: str, *, after: int) -> list[Version]:
         query = f"{_VERSIONS} AND version > ? AND kind = 'absent' ORDER BY version"
         return [_version(row) for row in self.database.rows(query, key, after)]

@@ -60,9 +60,12 @@ class Refusals:
         return filter(None, (self.write(id_) for (id_,) in ids if id_ not in skip))
 
     def versions_since(self, key: str, after: int) -> list[tuple[int, Author, bool]]:
-        """What became of a key: each later version, its writer, and whether it is no tombstone."""
-        query = """SELECT version, writer, run, kind <> 'absent' FROM {ccs}versions
-            WHERE key = ? AND version > ? ORDER BY version"""
+        """What became of a key: each later version, its writer, and whether it is no forget.
+
+        A tombstone that names a successor is none: the record has only moved.
+        """
+        query = """SELECT version, writer, run, kind <> 'absent' OR superseded_by IS NOT NULL
+            FROM {ccs}versions WHERE key = ? AND version > ? ORDER BY version"""
         rows = self._database.rows(query, key, after)
         return [(version, Author(name, run), bool(kept)) for version, name, run, kept in rows]
 

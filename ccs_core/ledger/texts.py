@@ -8,7 +8,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ccs_core.concurrency import keep_off_loop
@@ -114,6 +114,12 @@ class KeptTexts:
         while rows:
             yield from (KeptText(id_, *json.loads(body)) for _, id_, body in rows)
             rows = self._page(after=rows[-1][0])
+
+    def find(self, ids: Iterable[str]) -> list[KeptText]:
+        """Those that have been saved, and not erased or pushed out since."""
+        query = "SELECT id, body FROM {ccs}texts WHERE id {among}"
+        rows = self._database.rows(query, json.dumps(list(ids)))
+        return [KeptText(id_, *json.loads(body)) for id_, body in rows]
 
     def _page(self, after: int) -> list[Row]:
         query = f"SELECT seq, id, body FROM {{ccs}}texts WHERE seq > ? ORDER BY seq LIMIT {_PAGE}"

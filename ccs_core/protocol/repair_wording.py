@@ -54,7 +54,7 @@ def _carrier(sides: Sides, arguments: Mapping[str, Any]) -> tuple[str, Sides] | 
     """
     for part in _parts(sides):
         for name, given in arguments.items():
-            if _spells(given, part.mine):
+            if spells(given, part.mine):
                 return name, part
     return None
 
@@ -76,7 +76,8 @@ def _parts(sides: Sides) -> Iterator[Sides]:
         yield Sides(*map("\n".join, (theirs, mine, merged)))  # Text that is stored as its lines.
 
 
-def _spells(given: object, value: object) -> bool:
+def spells(given: object, value: object) -> bool:
+    """Whether a tool's argument is this value, as a model would write it."""
     if isinstance(given, str) and isinstance(value, str):
         return given.strip().splitlines() == value.strip().splitlines()
     if isinstance(given, str):

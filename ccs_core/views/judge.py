@@ -19,6 +19,7 @@ from ccs_core.protocol.merge import Unmergeable
 from ccs_core.protocol.peek import keeps_peer_changes
 from ccs_core.protocol.records import CURRENT, Standing, Version
 from ccs_core.protocol.repair import dropped, is_repair
+from ccs_core.protocol.repair_wording import spells
 from ccs_core.protocol.seen import Repair, Seen, peer_steps
 from ccs_core.protocol.statements import clauses
 from ccs_core.protocol.values import ABSENT, Payload
@@ -214,6 +215,13 @@ def undoes_peers(engine: Engine, open_: Repair, write: Write) -> bool:
     return bool(dropped(then.seen, then.theirs, write.over.payload, then.refused, write.payload))
 
 
+def is_offered(engine: Engine, key: str, seen: Seen | None, text: str) -> bool:
+    """Whether a model's text is the whole value that its open refusal told it to write."""
+    then = _as_refused(engine, key, seen.repair) if seen and seen.repair else None
+    offered = _offered(engine, then) if then else None
+    return offered is not None and spells(text, offered.plain())
+
+
 def peers_counted(engine: Engine, key: str, open_: Repair) -> bool:
     """Whether the change that a writer missed may have been an increment."""
     seen, theirs = (engine.ledger.payload(key, version) for version in (open_.since, open_.over))
@@ -225,8 +233,12 @@ def _is_repair(engine: Engine, then: _Refused, write: Payload) -> bool:
         return False
     if is_repair(then.seen, then.theirs, then.refused, write):
         return True
-    offered = repair_of(engine, then.base.payload, then.over, then.refused)
+    offered = _offered(engine, then)
     return offered is not None and offered.digest == write.digest
+
+
+def _offered(engine: Engine, then: _Refused) -> Payload | None:
+    return repair_of(engine, then.base.payload, then.over, then.refused)
 
 
 def _says_no_more(write: Payload, then: _Refused) -> bool:

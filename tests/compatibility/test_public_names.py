@@ -39,7 +39,7 @@ RETURNED = [Audit, Discrepancy, Event, Lease, Notice, Refusal, Snapshot, Transac
 # Their other members serve this package's own adapters.
 ONLY = {
     "Guard": {"agent"},
-    "GuardedAgent": {"before_model_call", "abefore_model_call", "tool_call"},
+    "GuardedAgent": {"before_model_call", "abefore_model_call", "tool_call", "end_run", "aend_run"},
     "ToolCall": {"refusal", "with_refusal", "begin", "abegin", "make_current", "finish", "afinish"},
 }
 

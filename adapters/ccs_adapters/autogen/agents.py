@@ -135,8 +135,8 @@ class GuardedAssistant(AgentPatch):
     async def load_state(self, state: Mapping[str, Any]) -> None:
         await super().load_state(state)
         ledger, id_ = self.guarded.engine.ledger, state.get(SNAPSHOTS_KEY)
-        kept = id_ and await offload(ledger.kept_text, str(id_))
-        self._sent = Sent.loaded(kept[0], self._history) if kept else Sent()
+        kept = id_ and await offload(ledger.texts.find, [str(id_)])
+        self._sent = Sent.loaded(kept[0].before[0], self._history) if kept else Sent()
 
     async def on_reset(self, cancellation_token: CancellationToken) -> None:
         await super().on_reset(cancellation_token)

@@ -18,7 +18,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any, Literal, TypeVar
 from weakref import WeakValueDictionary
 
-from ccs_core.concurrency import _workers, caller, on_behalf_of, setting, wait_for
+from ccs_core.concurrency import caller, on_behalf_of, setting, wait_for, workers
 
 T = TypeVar("T")
 Call = Callable[[], Awaitable[Any]]
@@ -63,7 +63,7 @@ class InOrder(FirstComeFirstServed):
                 return waiting.result()
 
             with on_behalf_of(caller()), setting(_asking, ask):
-                done = _workers().submit(copy_context().run, work, *args)
+                done = workers().submit(copy_context().run, work, *args)
             cancelled = None
             while True:
                 cancelled = await self._wait(method, request, done) or cancelled

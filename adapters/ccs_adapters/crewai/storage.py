@@ -17,15 +17,15 @@ from crewai.memory.unified_memory import Memory
 
 from ccs_adapters.crewai import forgetting, journal, seams
 from ccs_adapters.crewai.backends import Backend, Criteria, Vector
-from ccs_adapters.crewai.proxy import passing_for
 from ccs_adapters.crewai.records import Embed, Records
 from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard
 from ccs_core.concurrency import offload, setting
-from ccs_core.core import require_one_ledger
+from ccs_core.core import is_open, require_one_ledger
 from ccs_core.log import log
 from ccs_core.sources.marker import claim, marker_path
 from ccs_core.sources.source import in_memory_name
+from ccs_core.stand_ins import passing_for
 
 _READS = {"get_record", "list_records", "get_scope_info", "list_scopes", "list_categories", "count"}
 
@@ -198,7 +198,7 @@ def _require_ledger_of(records: Records, guard: Guard) -> None:
 def _twin(storage: Any) -> Records | None:
     """The records of another guarded memory on this storage."""
     twin = _unmarked.get(_identity(storage))
-    if twin and not twin.core._close.alive:
+    if twin and not is_open(twin.core):
         del _unmarked[_identity(storage)]
         return None
     return twin

@@ -177,9 +177,8 @@ class History:
     def keep_repair(self, model: str, key: str, repair: Repair | None) -> None:
         name, seen = self._repairs_of(model), Seen(repair.since, repair=repair) if repair else None
         with self._mutex:
-            self._load(name).pop(key, None) if seen is None else self._load(name).update(
-                {key: seen}
-            )
+            self._load(name).pop(key, None)
+            self._load(name).update({key: seen} if seen else {})
             self._save_if_possible(name, {key: seen})
 
     def _repairs_of(self, model: str) -> str:

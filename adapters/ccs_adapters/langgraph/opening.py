@@ -1,11 +1,10 @@
 """Opening a ledger blocks, so in an event loop it is left to the first run, off the loop."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Unpack
 
 from ccs_core.calls import Guard, GuardOptions
-from ccs_core.concurrency import offload
+from ccs_core.concurrency import offload, running_loop
 from ccs_core.core import CoherenceAdapterCore, default_core
 
 _opened_last: list[CoherenceAdapterCore] = []
@@ -36,7 +35,7 @@ class LazyGuard(Guard):
         return self._core
 
     def open_unless_in_a_loop(self) -> None:
-        if not _in_event_loop():
+        if running_loop() is None:
             self.open()
 
     async def aopen(self) -> None:
@@ -45,11 +44,3 @@ class LazyGuard(Guard):
 
     def _open_and_keep(self) -> None:
         _opened_last[:] = [self.open()]
-
-
-def _in_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

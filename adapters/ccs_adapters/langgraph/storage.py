@@ -11,7 +11,7 @@ from langgraph.store.base import BaseStore
 from pydantic_core import to_jsonable_python
 
 from ccs_core.concurrency import wait_for
-from ccs_core.core import CoherenceAdapterCore, default_core, require_one_ledger
+from ccs_core.core import CoherenceAdapterCore, default_core, is_open, require_one_ledger
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.sources.marker import claim, marker_path
 from ccs_core.sources.source import in_memory_name
@@ -46,6 +46,8 @@ def identify(store: BaseStore, core: CoherenceAdapterCore | None, name: str | No
         if getattr(store, "index_config", None) or (store.ttl_config or {}).get("default_ttl"):
             address["writes"] = "by the application"  # Only it has the embedder and the TTL.
         return Storage(core, name or marked, as_json, address)
+    if (name or postgres) and id(store) in _claimed and not is_open(_claimed[id(store)].core):
+        del _claimed[id(store)]
     if id(store) not in _claimed:
         own_name = name or (_address(store) if postgres else in_memory_name("langgraph"))
         found = Storage(core or default_core(), own_name, as_json)

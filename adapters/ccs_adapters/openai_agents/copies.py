@@ -8,15 +8,11 @@ from weakref import WeakValueDictionary
 from ccs_core import CoherenceAdapterCore
 from ccs_core.calls import Guard
 from ccs_core.concurrency import Uncopied
-from ccs_core.core import default_core
+from ccs_core.core import default_core, is_open
 from ccs_core.ledger.urls import named_url
 from ccs_core.log import log
 
 _pickled: WeakValueDictionary[tuple[str, int], CoherenceAdapterCore] = WeakValueDictionary()
-
-
-def is_open(core: CoherenceAdapterCore) -> bool:
-    return core._close.alive
 
 
 class Core(Uncopied):

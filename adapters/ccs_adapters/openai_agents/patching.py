@@ -4,7 +4,7 @@ import copy
 import gc
 import time
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,13 +12,13 @@ from ccs_adapters.openai_agents import copies
 from ccs_adapters.openai_agents.session import GuardedSession
 from ccs_adapters.openai_agents.storage import layers, locate
 from ccs_core import CoherenceAdapterCore
-from ccs_core.core import check_core, require_one_ledger
+from ccs_core.core import check_core, is_open, require_one_ledger
 from ccs_core.ledger.retention import IN_MEMORY
 from ccs_core.protocol.values import check_label
 from ccs_core.sources.source import prefix_for
+from ccs_core.stand_ins import passing_for
 
 _MARK = "_ccs_session"
-_FORWARDED = ("enter", "exit", "aenter", "aexit", "len", "bool", "iter", "aiter", "getitem", "repr")
 _stand_ins: "WeakValueDictionary[int, _StandIn]" = WeakValueDictionary()
 _guarded: WeakValueDictionary[str, GuardedSession] = WeakValueDictionary()
 """By key. It finds a second ledger where no marker on disk can."""
@@ -57,7 +57,7 @@ def _require_one_ledger(key: str, core: CoherenceAdapterCore) -> None:
     def rival() -> CoherenceAdapterCore | None:
         other = guarded.place.core if (guarded := _guarded.get(key)) else core
         differs = other.engine.ledger.id != core.engine.ledger.id
-        return other if differs and copies.is_open(other) else None
+        return other if differs and is_open(other) else None
 
     # A session that the app has let go of is no rival, but a cycle or a worker may still hold it.
     for pause in (0, 0.05, 0.25):
@@ -74,7 +74,7 @@ def _mark(layer: Any, guarded: GuardedSession, before: dict[str, Any]) -> None:
     def reduce(protocol: int) -> tuple[Any, ...]:
         place = copies.Core(guarded.place.core), _Name(guarded.place.name)
         if isinstance(layer, _StandIn):
-            return _guard_copy, (*place, copy.copy(layer._session))
+            return _guard_copy, (*place, copy.copy(layer.__wrapped__))
         bare = object.__new__(type(layer))
         vars(bare).update({name: value for name, value in vars(layer).items() if name not in ours})
         vars(bare).update({name: before[name] for name in ours & before.keys()})
@@ -102,40 +102,17 @@ def _guard_copy(core: copies.Core, storage: _Name, session: Any) -> Any:
 def _patchable(session: Any) -> Any:
     if hasattr(session, "__dict__"):
         return session
-    return _stand_ins.setdefault(id(session), _stand_in_for(session.__class__)(session))
-
-
-@cache
-def _stand_in_for(kind: type) -> type["_StandIn"]:
-    """Python looks for special methods on the class."""
-
-    def forwarding(name: str) -> Any:
-        def call(self: _StandIn, *arguments: Any) -> Any:
-            result = getattr(self._session, name)(*arguments)
-            return self if result is self._session else result
-
-        async def enter(self: _StandIn) -> Any:
-            result = await self._session.__aenter__()
-            return self if result is self._session else result
-
-        return enter if name == "__aenter__" else call
-
-    names = (f"__{name}__" for name in _FORWARDED)
-    return type(kind.__name__, (_StandIn,), {n: forwarding(n) for n in names if hasattr(kind, n)})
+    return _stand_ins.setdefault(id(session), passing_for(_StandIn, session.__class__)(session))
 
 
 class _StandIn:
     """Takes the patches for a session that has `__slots__`, and passes for it."""
 
     def __init__(self, session: object) -> None:
-        vars(self)["_session"] = session
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._session)
+        vars(self)["__wrapped__"] = session
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._session, name)
+        return getattr(self.__wrapped__, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        setattr(self._session, name, value)
+        setattr(self.__wrapped__, name, value)

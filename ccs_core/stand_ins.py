@@ -4,13 +4,20 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-_SPECIAL = "len bool iter contains getitem repr str enter exit aenter aexit".split()  # noqa: SIM905
+_SPECIAL = "len bool iter aiter contains getitem str enter exit aenter aexit".split()  # noqa: SIM905
 
 
 @cache
-def passing_for(stand_in: type, wrapped: type) -> type:
-    """A subclass for `isinstance`, `with`, `len` and the like. It forwards to `__wrapped__`."""
+def passing_for(stand_in: type, wrapped: type) -> Any:
+    """A subclass for `isinstance`, `with`, `len` and the like. It forwards to `__wrapped__`.
+
+    It has only those special methods that `wrapped` has, and keeps a `repr` of the stand-in's own.
+    """
     names = [name for short in _SPECIAL if hasattr(wrapped, name := f"__{short}__")]
+    if "__repr__" in vars(stand_in):
+        names.remove("__str__")
+    else:
+        names.append("__repr__")
     members: dict[str, Any] = {name: _forward(name) for name in names}
     members["__class__"] = property(lambda _: wrapped)
     return type(stand_in.__name__, (stand_in,), members)
@@ -19,8 +26,7 @@ def passing_for(stand_in: type, wrapped: type) -> type:
 def _forward(name: str) -> Callable[..., Any]:
     def method(self: Any, *args: Any) -> Any:
         result = getattr(self.__wrapped__, name)(*args)
-        # `with storage as opened` must not hand out the unguarded one.
-        return self if name == "__enter__" and result is self.__wrapped__ else result
+        return self if result is self.__wrapped__ else result  # Never hand out the unguarded one.
 
     async def aenter(self: Any) -> Any:
         result = await self.__wrapped__.__aenter__()
