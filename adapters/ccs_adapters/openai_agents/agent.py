@@ -10,8 +10,9 @@ from agents.lifecycle import AgentHooksBase
 from ccs_adapters.openai_agents import items, seams, tools
 from ccs_adapters.openai_agents.copies import PicklableGuard
 from ccs_adapters.openai_agents.runs import LOOKBACK, run_of
-from ccs_core.calls import Guard, GuardOptions
+from ccs_core.calls import Guard, GuardedAgent, GuardOptions
 from ccs_core.concurrency import offload
+from ccs_core.protocol.records import Author
 
 _classes: WeakValueDictionary[tuple[type, int], type[Agent[Any]]] = WeakValueDictionary()
 """By the plain class and the guard's id. Dataclasses are equal only if their class is the same."""
@@ -61,6 +62,16 @@ def _guarded_class(plain: Any, guard: Guard) -> type[Agent[Any]]:
             _spread(other, guard)
         return tools.guarded(found, seams.public_agent(self), guard, run_context)
 
+    async def get_system_prompt(self: Agent[Any], run_context: RunContextWrapper[Any]) -> Any:
+        if not callable(self.instructions):
+            return await plain.get_system_prompt(self, run_context)
+        run = run_of(run_context)
+        reader = GuardedAgent(guard.core.engine, Author(self.name, run.id))
+        with reader.showing():
+            text = await plain.get_system_prompt(self, run_context)
+        run.instructed = reader if reader.all_turns() else None
+        return text
+
     def reduce(self: Agent[Any], protocol: int) -> tuple[Any, ...]:
         """Pickle finds a class by its name, and this one has the plain class's."""
         bare = object.__new__(plain)
@@ -74,6 +85,7 @@ def _guarded_class(plain: Any, guard: Guard) -> type[Agent[Any]]:
         "__qualname__": plain.__qualname__,
         "__setattr__": set_attribute,
         "get_all_tools": get_all_tools,
+        "get_system_prompt": get_system_prompt,
         "_ccs_guard": guard,
     }
     made: type[Agent[Any]] = type(plain)(plain.__name__, (plain,), members)
@@ -112,7 +124,9 @@ class _Hooks(AgentHooks[Any]):
         member = await run.member(agent, self._guard, map(items.label_of, calls))
         if last and run.speaking is not None and run.speaking is not member:
             await offload(member.inherit, run.speaking)
-        run.speaking, run.may_pause = member, False
+        if run.instructed:
+            await offload(member.show, run.instructed)
+        run.speaking, run.may_pause, run.instructed = member, False, None
         histories = list(run.histories.values())
         for history in histories:
             history.reader.author = member.view.author

@@ -12,7 +12,8 @@ from ccs_core.calls.notices import Mark, Paragraph, SentNotices
 from ccs_core.concurrency import offload
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
-from ccs_core.protocol.item_changes import Reader
+from ccs_core.protocol.item_changes import Clear, Reader
+from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import NOTICE, quoted_block
 from ccs_core.sources.sequence import ItemSequence
 
@@ -37,7 +38,10 @@ class History:
     """Has the ledger catch up with the store. It takes the run's context."""
     resumed: bool = False
     truncated: bool = False
+    """The run's prompt is not what is stored, so a summary of it can't stand for that."""
     cleared: bool = False
+    own_clear: Seen | None = None
+    """The latest clear by one of the run's hooks or tools."""
     hidden: list[str] = field(default_factory=list)
     """The texts that a limit keeps from the run."""
     _read: list[Mark] = field(default_factory=list)
@@ -50,11 +54,23 @@ class History:
         self.hidden = list(map(items.text_of, self.decode(older)))
         self._read, self.truncated = list(map(items.mark, read)), hidden > 0
         self.news, self.cleared = self._no_news(), False
+        self.own_clear = None
         if self.truncated and (seen := self.reader.seen):
             author, key = self.reader.author, self.sequence.key
             trace = self.sequence.engine.ledger.trace
             trace.add(event("truncated", author, key, seen.version, hidden=hidden))
             log.info("A limit hides the oldest %d items of %r from a run.", hidden, key)
+
+    def pass_own_clear(self) -> None:
+        """A run is not held back by its own clear."""
+        if self.own_clear:
+            self.truncated, seen = True, self.reader.seen
+            if seen is None or seen.version < self.own_clear.version:
+                self.reader.seen, self.reader.mine = self.own_clear, ()
+
+    async def _ask_for_news(self) -> tuple[Clear | None, list[Any]]:
+        self.pass_own_clear()
+        return await offload(self.sequence.news, self.reader)
 
     def _no_news(self) -> SentNotices:
         return SentNotices(self.sequence.engine.ledger, about=self.sequence.key)
@@ -75,11 +91,14 @@ class History:
         """Take a cleared history out of the prompt. Returns what the model has to be told."""
         if self.sequence.engine.policy.observe_only:
             return []
-        clear, added = await offload(self.sequence.news, self.reader)
+        clear, added = await self._ask_for_news()
+        if clear and clear.informed and not self.cleared:
+            await self.look(self, wrapper)  # It may be that of a hook, which runs beside us.
+            clear, added = await self._ask_for_news()
         while clear and clear.worth_a_wait(time.time()):
             await asyncio.sleep(POLL_SECONDS)
             await self.look(self, wrapper)
-            clear, added = await offload(self.sequence.news, self.reader)
+            clear, added = await self._ask_for_news()
         if turned := self.cleared != bool(clear):
             self.news, self.cleared = self._no_news(), bool(clear)
         if clear:

@@ -60,6 +60,10 @@ class Member:
             known = mine.shown.keys() | mine.pending.keys()
             mine.show({k: s for k, s in (theirs.shown | theirs.pending).items() if k not in known})
 
+    def show(self, instructed: GuardedAgent) -> None:
+        for theirs in instructed.all_turns():
+            self.view.turns_on(theirs.engine).show(theirs.shown)
+
 
 class Copy(NamedTuple):
     parts: list[object]
@@ -72,6 +76,8 @@ class Run:
     id: str = field(default_factory=new_id)
     members: dict[int, Member] = field(default_factory=dict)
     speaking: Member | None = None
+    instructed: GuardedAgent | None = None
+    """Holds what the coming model call's instructions read. Only the prompt leads to its member."""
     turn: tuple[Agent[Any], Guard] = field(init=False)
     """Whose tools were listed last."""
     pausing_tools: set[str] = field(default_factory=set)

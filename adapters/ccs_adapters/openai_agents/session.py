@@ -17,13 +17,13 @@ from agents import RunContextWrapper
 from agents.memory import OpenAIResponsesCompactionSession
 from agents.tool_context import ToolContext
 
-from ccs_adapters.openai_agents import items, seams
+from ccs_adapters.openai_agents import inside, items, seams
 from ccs_adapters.openai_agents.callers import Callers
 from ccs_adapters.openai_agents.compaction import guard_compaction
 from ccs_adapters.openai_agents.history import POLL_SECONDS, History
 from ccs_adapters.openai_agents.item_store import Methods, Store
 from ccs_adapters.openai_agents.queueing import turn_at
-from ccs_adapters.openai_agents.runs import run_of
+from ccs_adapters.openai_agents.runs import Run, run_of
 from ccs_adapters.openai_agents.storage import METHODS, Place
 from ccs_core import StaleView
 from ccs_core.concurrency import offload, setting, wait_for
@@ -106,16 +106,35 @@ class GuardedSession:
         run = run_of(wrapper)
         history = run.histories.get(sequence.key)
         if history is None:
-            encrypted = any(map(seams.encrypts, self._layers))
-            reader = Reader(Author("runner", run.id))
-            history = History(sequence, reader, self._decode, encrypted, self._look)
+            history = self._new_history(sequence, run)
             if call_ids := seams.call_ids(wrapper):
                 await offload(history.restore, call_ids)
                 # A tool that starts a run on its own context shares its caller's calls.
                 history.resumed |= not isinstance(wrapper, ToolContext)
             run.histories[sequence.key] = history
+        history.pass_own_clear()
         self._callers.running(sequence.key, history.reader)
         return Visit(self, sequence, history.reader, wrapper, history, fenced=True)
+
+    def _new_history(self, sequence: ItemSequence, run: Run) -> History:
+        encrypted = any(map(seams.encrypts, self._layers))
+        reader = Reader(Author("runner", run.id))
+        return History(sequence, reader, self._decode, encrypted, self._look)
+
+    async def _own_histories(self, sequence: ItemSequence) -> list[History]:
+        """Those of the runs whose hook or tool is calling."""
+        found = []
+        for entry in inside.runs_on(self):
+            histories = entry.run.histories
+            if sequence.key not in histories and entry.call_ids:
+                # A resumed run calls its approved tool before it turns to its session.
+                history = self._new_history(sequence, entry.run)
+                await offload(history.restore, entry.call_ids)
+                if history.resumed:
+                    histories.setdefault(sequence.key, history)
+            if sequence.key in histories:
+                found.append(histories[sequence.key])
+        return found
 
     async def _look(self, history: History, wrapper: RunContextWrapper[Any]) -> None:
         await self.locked(Visit(self, history.sequence, history.reader, wrapper), lambda _: None)
@@ -141,6 +160,7 @@ class GuardedSession:
                 visit.observes &= not peeks
                 found = await get(visit, limit, *more, **named)
                 if history and visit.observes:
+                    inside.enter_run(wrapper, self)
                     await self._note_opening(visit, history, found, limit)
                 return found
 
@@ -252,7 +272,19 @@ class GuardedSession:
         plainly = partial(self._plain.call, "clear_session", visit, *more, **named)
         if visit.locked:
             return await plainly()
-        return await self.locked(visit, lambda it: it.clear(visit.reader), clear_session=plainly)
+        own = [] if visit.history else await self._own_histories(visit.sequence)
+        visit.reader.informed |= bool(own)
+
+        def clear(sequence: OpenSequence) -> Any:
+            # A run's own clear doesn't free it from someone else's.
+            free = [history for history in own if not sequence.cleared_since(history.reader)]
+            result = sequence.clear(visit.reader)
+            for history in free:
+                history.own_clear = visit.reader.seen
+                history.pass_own_clear()
+            return result
+
+        return await self.locked(visit, clear, clear_session=plainly)
 
     def _patch_validated_pop(self, plain: seams.Method) -> None:
         async def pop(*arguments: Any) -> Any:

@@ -20,7 +20,7 @@ from agents import (
     ToolOutputGuardrailData,
 )
 
-from ccs_adapters.openai_agents import items, native, seams
+from ccs_adapters.openai_agents import inside, items, native, seams
 from ccs_adapters.openai_agents.runs import Copy, Member, Run, run_of
 from ccs_core import CoherenceError
 from ccs_core.calls import Guard, ToolCall
@@ -36,6 +36,7 @@ _UNSEEN = CoherenceError("A guardrail kept the tool's result from the model.")
 class _OpenCall:
     member: Member
     call: ToolCall
+    entry: inside.Inside
     error: Exception | None = None
     delivered: bool = False
 
@@ -110,14 +111,17 @@ async def _begin(run: Run, name: str, data: ToolInputGuardrailData) -> ToolGuard
     if call.refusal:
         return ToolGuardrailFunctionOutput.reject_content(await call.afinish() or "")
     call.make_current()  # Never reset: the task, and its context, end with the call.
-    _open[call] = _open[context] = _OpenCall(member, call)
+    inside.watch_for_inner_runs(call)
+    entry = inside.enter(inside.Inside(run, call_ids=seams.call_ids(context)))
+    _open[call] = _open[context] = _OpenCall(member, call, entry)
     if task := asyncio.current_task():
         task.add_done_callback(lambda _: _abandon(context))
     return ToolGuardrailFunctionOutput.allow()
 
 
 def _take(context: object) -> _OpenCall | None:
-    opened = _open.pop(context, None)
+    if opened := _open.pop(context, None):
+        opened.entry.open = False
     return opened and _open.pop(opened.call)
 
 
