@@ -54,7 +54,7 @@ def hash_of(content: MemoryContent) -> str:
     return hashlib.sha256(_text([to_entry(content)]).encode()).hexdigest()[:16]
 
 
-def words(content: MemoryContent) -> str:
+def words(content: object) -> str:
     """The text without case or punctuation, padded so that `in` matches whole words only."""
     body = getattr(content, "content", content)
     text = "" if isinstance(body, bytes | Image) else _text(body)

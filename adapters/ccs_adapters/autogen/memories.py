@@ -22,10 +22,12 @@ from ccs_adapters.autogen.guarded import (
     writing_view,
 )
 from ccs_adapters.autogen.ordering import Method
+from ccs_adapters.autogen.provenance import values_in
 from ccs_adapters.autogen.stores import ITEM, Intent, ListSource, intent, is_in_process, source_for
-from ccs_core import EditMismatch, InvalidInput
+from ccs_core import Conflict, EditMismatch, InvalidInput
 from ccs_core.calls import Guard, GuardedAgent, ToolCall
-from ccs_core.ledger.model import Head
+from ccs_core.concurrency import setting
+from ccs_core.ledger.model import Head, Write
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
 from ccs_core.protocol.records import Version
@@ -48,11 +50,13 @@ class GuardedEntries(GuardedMemory):
         self._key = self._source.key(ITEM)
         self._shown: WeakKeyDictionary[GuardedAgent, dict[int, set[str]]] = WeakKeyDictionary()
         """For each agent, the words of the entries that it saw at its last few versions."""
+        self._assigned: dict[str, int] = {}
+        """For each writer, the last version in which it took entries out by setting `content`."""
         self._add, self._clear, self._query = memory.add, memory.clear, memory.query
         self.install(memory, {"add": self.add, "clear": self.clear, "query": self.query})
         seams.on_hidden_search_failure(memory, self._search_failed)
         if isinstance(self._source, ListSource):
-            seams.watch_content(self._source.memory, self._content_used)
+            seams.watch_content(self._source.memory, self._content_used, self._content_set)
 
     def only_added(self, key: str, version: int) -> bool:
         return key == self._key and self._source.only_added(version)
@@ -75,9 +79,11 @@ class GuardedEntries(GuardedMemory):
     async def query(self, *args: Any, **kwargs: Any) -> MemoryQueryResult:
         if is_unguarded(self.memory) or acting.get() is None:
             return await self._query(*args, **kwargs)
-        self._edit()  # Before what the tool finds is among what its agent was shown.
+        edit = self._edit()  # Before what the tool finds is among what its agent was shown.
         heads, found = await self.look(lambda: self._query(*args, **kwargs))
         await self.order.run(self.count_as_read, heads, found)
+        if edit:
+            edit.read.update(map(words, found.results))
         return found
 
     def _content_used(self, content: list[MemoryContent]) -> None:
@@ -85,8 +91,38 @@ class GuardedEntries(GuardedMemory):
             return
         if edit := self._edit():
             edit.listed = list(content)
+            edit.read.update(map(words, content))
         else:  # An agent class of the user's own, for which to look is to read.
             self.count_as_read(self.heads(), MemoryQueryResult.model_construct(results=content))
+
+    def _content_set(self, content: list[MemoryContent], assign: Callable[[], None]) -> None:
+        """`memory.content = ...` is judged as a `clear` and adds are, but is one commit."""
+        if is_unguarded(self.memory) or acting.get() is None or not isinstance(content, list):
+            assign()
+            return
+        held, entries = self._source.held(), list(map(to_entry, content))
+        if entries == list(map(to_entry, held)):  # As after `+=`, which changes the list in place.
+            assign()
+            return
+
+        async def own_call() -> None:
+            assign()
+
+        writer, edit = writer_of(writing_view(self.core)), self._edit()
+        head, call = self.heads()[self._key], Intent(self._key, own_call)
+        call.value = entries or MISSING
+        change = writer.change(self._key, "write" if entries else "forget", call.value)
+        seen = writer.observations.decided_on(self._key)
+        texts = list(map(words, content))
+        if seen and any(self._brings_back(text, writer, seen.version, edit) for text in texts):
+            refusal = self._bringing_back(writer, seen.version, head)
+            writer.object_to(refusal, [Write(head, change.payload, "write", seen.version)])
+        with setting(intent, call):
+            head = self._replace_all(writer, change, head)
+        if not set(map(words, held)) <= set(texts):
+            self._assigned[writer.author.name] = head.version
+        if edit:
+            edit.added += texts
 
     def _edit(self) -> Edit | None:
         """What the running tool call has done here. None outside a tool call."""
@@ -95,7 +131,9 @@ class GuardedEntries(GuardedMemory):
             return None
         if self not in running.by_memory:
             shown = self._shown.get(call.agent, {}).copy()
-            running.by_memory[self] = Edit(set().union(*shown.values()))
+            running.by_memory[self] = Edit(
+                known=set().union(*shown.values()), given=set(values_in(call.arguments))
+            )
         return running.by_memory[self]
 
     def _own_versions(self) -> dict[int, str]:
@@ -139,11 +177,7 @@ class GuardedEntries(GuardedMemory):
 
         def derive(current: Version) -> Any:
             if seen and self._brings_back(text, writer, seen.version, edit):
-                head, advice = Head(*current), _DONT_RESTORE
-                conflict = stale(
-                    writer.engine, seen.version, head, advice=advice, error=EditMismatch
-                )
-                object_to(writer, conflict)
+                object_to(writer, self._bringing_back(writer, seen.version, Head(*current)))
             call.value = self._source.with_entry(current, entry)
             return call.value
 
@@ -152,6 +186,10 @@ class GuardedEntries(GuardedMemory):
             edit.added.append(text)
             self._own_versions()[heads[self._key].version] = text
 
+    @staticmethod
+    def _bringing_back(writer: Writer, seen: int, head: Head) -> Conflict:
+        return stale(writer.engine, seen, head, advice=_DONT_RESTORE, error=EditMismatch)
+
     def _brings_back(self, text: str, writer: Writer, seen: int, edit: Edit | None) -> bool:
         """Whether the text repeats a fact that its agent saw, and a peer has removed since."""
         agent = _calling_agent()
@@ -159,8 +197,10 @@ class GuardedEntries(GuardedMemory):
         repeats = {fact: at for at in sorted(shown) for fact in list(shown[at]) if fact in text}
         if not repeats:
             return False
-        clears = writer.engine.ledger.tombstones(self._key, after=max(seen, *repeats.values()))
-        if all(clear.writer == writer.author.name for clear in clears):
+        since = max(seen, *repeats.values())
+        removers = {name for name, version in self._assigned.copy().items() if version > since}
+        clears = writer.engine.ledger.tombstones(self._key, after=since)
+        if {*removers, *(clear.writer for clear in clears)} <= {writer.author.name}:
             return False
         # A peer that edits the memory clears it too, and adds most of it again.
         kept = {*map(words, self._source.held()), *(edit.cleared if edit else ())}
@@ -168,18 +208,22 @@ class GuardedEntries(GuardedMemory):
 
     def _forget(self, writer: Writer, call: Intent) -> None:
         # To clear what a peer has just cleared is not to have seen that it did.
-        head, edit = self.heads()[self._key], self._edit()
+        head = self.heads()[self._key]
         if not head.payload.exists:
             return
         call.value = MISSING
         change = writer.change(self._key, "forget", force=acting.get() is None)
-        model = writer.observations.decided_on(self._key)
+        self._replace_all(writer, change, head)
+
+    def _replace_all(self, writer: Writer, change: Change, head: Head) -> Head:
+        edit, model = self._edit(), writer.observations.decided_on(self._key)
         if edit is None or model is None or model.version == head.version:
             head = writer.commit([change])[self._key]
         else:
             head = self._forget_unseen(writer, change, head, model.version, edit)
         if edit:
             self._own_versions()[head.version] = ""
+        return head
 
     def _forget_unseen(
         self, writer: Writer, change: Change, head: Head, model_saw: int, edit: Edit
@@ -194,7 +238,9 @@ class GuardedEntries(GuardedMemory):
         unseen = [e for e in self._source.held(model_saw) if words(e) not in known]
         head = writer.commit([replace(change, expected=head.version, behind=None)])[self._key]
         edit.cleared.update(map(words, held), map(words, edit.listed or ()))
-        edit.unseen, edit.only_if_it_adds, edit.added = [*edit.dropped(), *unseen], not looked, []
+        edit.owed = edit.dropped()
+        edit.unseen, edit.only_if_it_adds, edit.added = unseen, not looked, []
+        edit.read_before = frozenset(edit.read)
         return head
 
     async def put_back(self, entries: Sequence[MemoryContent]) -> str:

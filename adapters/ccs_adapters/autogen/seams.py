@@ -42,6 +42,7 @@ _STEP_ARGUMENTS = {
 }
 
 _LOOKED = "_ccs_looked"
+_ASSIGNING = "_ccs_assigning"
 _SNAPSHOT_HEADINGS = ("=== CANVAS FILES ===", "\nRelevant memory content", "\nRelevant memories:")
 
 
@@ -262,9 +263,16 @@ def files_of(canvas: TextCanvas) -> dict[str, object]:
     return files
 
 
-def watch_content(memory: ListMemory, looked: Callable[[list[MemoryContent]], None]) -> None:
-    """Have `looked` hear of each use of `memory.content`. Only a class can replace a property."""
-    vars(memory)[_LOOKED] = looked
+def watch_content(
+    memory: ListMemory,
+    looked: Callable[[list[MemoryContent]], None],
+    assigning: Callable[[list[MemoryContent], Callable[[], None]], None],
+) -> None:
+    """Hear of each use of `memory.content`. Only a class can replace a property.
+
+    `assigning` gets the new list, and the function that stores it.
+    """
+    vars(memory).update({_LOOKED: looked, _ASSIGNING: assigning})
     memory.__class__ = _watching(own_class(memory))
 
 
@@ -276,8 +284,17 @@ def _watching(kind: Any) -> Any:
             looked(found)
         return found
 
+    def set_content(memory: ListMemory, value: list[MemoryContent]) -> None:
+        assign = partial(kind.content.fset, memory, value)
+        if assigning := vars(memory).get(_ASSIGNING):
+            assigning(value, assign)
+        else:
+            assign()
+
+    watched = kind.content.getter(content)
+    watched = watched.setter(set_content) if watched.fset else watched
     body = {name: getattr(kind, name) for name in ("__module__", "__qualname__", "__doc__")}
-    body |= {"content": kind.content.getter(content), "_ccs_class": kind}
+    body |= {"content": watched, "_ccs_class": kind}
     return type(kind)(kind.__name__, (kind,), body)
 
 
@@ -312,7 +329,7 @@ def on_hidden_search_failure(memory: Memory, report: Callable[[Exception], None]
 class Patch:
     """What we keep on an object that we have patched. Its methods stand in for the object's."""
 
-    installed = frozenset({"_ccs", _LOOKED})
+    installed = frozenset({"_ccs", _LOOKED, _ASSIGNING})
     replaced: Mapping[str, Any] = {}
     """What the user had set on the instance under those names."""
     pickled = False

@@ -117,7 +117,11 @@ class ListSource(EntriesSource):
         return entries is not None and list(map(to_entry, self.held()[: len(entries)])) == entries
 
     def empty(self) -> None:
-        self.memory.content = []
+        self._assign([])
+
+    def _assign(self, content: list[MemoryContent]) -> None:
+        with unguarded(self.memory):
+            self.memory.content = content
 
     def with_entry(self, current: Version, entry: Any) -> Any:
         return [*(current.payload.value() or ()), entry]
@@ -126,7 +130,7 @@ class ListSource(EntriesSource):
         if not isinstance(value, list):
             raise InvalidInput(f"A ListMemory holds a list, not a {type(value).__name__}.")
         held = {repr(to_entry(content)): content for content in self.held()}
-        self.memory.content = [held.get(repr(entry)) or from_entry(entry) for entry in value]
+        self._assign([held.get(repr(entry)) or from_entry(entry) for entry in value])
 
 
 class JournalSource(EntriesSource):
