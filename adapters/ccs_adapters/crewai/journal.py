@@ -14,12 +14,15 @@ from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import Conflict, InvalidInput, LedgerError
 from ccs_core.ledger.model import new_id
 from ccs_core.log import log
+from ccs_core.views.unsaved import SETTLED
 
 REFUSAL = "ccs_refusal"
 """Among a refused save's options: the id under which the core keeps its value."""
 
 _OVER = "ccs_over"
 _REFUSED = "-refused"
+_RESTORE = "restore"
+"""The name in which the core settles a refusal that it has restored."""
 
 
 @dataclass(frozen=True)
@@ -123,11 +126,20 @@ def failed(store: Store, caller: Caller, save: Save, error: BaseException) -> No
 
 
 def entries(store: Store) -> list[Save]:
-    """Oldest first."""
+    """Oldest first. A refused save that has been restored is over, and is erased here."""
     ledger = store.records.engine.ledger
     heads = ledger.heads(ledger.keys(_prefix(store)))
     kept = (head.payload.value() for _, head in sorted(heads.items()) if head.payload.exists)
-    return [Save(**value) for value in kept if value["contents"]]
+    saves = [Save(**value) for value in kept if value["contents"]]
+    if not any(save.options.get(REFUSAL) for save in saves):
+        return saves
+    settled = ledger.trace.events(kind=SETTLED)
+    restored = {one.detail.get("refusal") for one in settled if one.agent == _RESTORE}
+    for save in saves:
+        if save.key and save.options.get(REFUSAL) in restored:
+            advance(store, store.application, save, [])
+            erase(store, save.key)
+    return [save for save in saves if save.contents]
 
 
 def _new_key(store: Store) -> str:

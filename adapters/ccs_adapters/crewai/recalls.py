@@ -12,7 +12,7 @@ from crewai.memory.unified_memory import Memory
 from crewai.memory.utils import join_scope_paths
 
 from ccs_adapters.crewai import seams
-from ccs_adapters.crewai.runs import running
+from ccs_adapters.crewai.runs import follow_own_runs, running
 from ccs_adapters.crewai.scopes import report_miss
 from ccs_adapters.crewai.storage import noting_queries, store_of
 from ccs_adapters.crewai.store import Caller, Search, Store, has_listed
@@ -102,6 +102,8 @@ def _reader(store: Store) -> Iterator[Caller]:
         with run.agent.showing() as call:
             yield store.caller(call)
     else:
+        if acting.get() is None:
+            follow_own_runs()
         yield store.caller()
 
 

@@ -29,6 +29,8 @@ def refuse(
         open_refusals.settle(writer.author, [id_] if id_ else [])
     elif not has_model:
         journal.refused(store, caller, save, fact, conflict, id_)
+    elif id_:
+        caller.recollection.refusals.add(id_)
 
 
 def settle(store: Store, caller: Caller, save: Save, stored: Sequence[Plan]) -> None:
@@ -38,10 +40,14 @@ def settle(store: Store, caller: Caller, save: Save, stored: Sequence[Plan]) -> 
         [save.options[journal.REFUSAL]] if stored and save.options.get(journal.REFUSAL) else []
     )
     new = "\n".join(plan.inserted.content for plan in stored if plan.inserted)
+    # The core lets go of a refusal when its run ends, which can be before the automatic save.
+    waiting = caller.recollection.refusals.copy()
     for key, ids in records.engine.open_refusals.of(author).items() if new else ():
         if key.startswith(records.prefix):
-            arrived += [id_ for id_ in ids if _is_in(new, store, id_)]
+            waiting.update(ids)
+    arrived += [id_ for id_ in waiting if new and _is_in(new, store, id_)]
     if arrived:
+        caller.recollection.refusals.difference_update(arrived)
         records.engine.open_refusals.settle(author, arrived)
     # A program that has looked again and saved again has made up its mind about these records.
     replaced = (id_ for plan in stored for id_ in plan.replaced.keys() - plan.unseen)

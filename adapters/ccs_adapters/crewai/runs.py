@@ -32,6 +32,27 @@ class Kickoff:
 
 
 @dataclass
+class Writes:
+    """What one run has written to memory."""
+
+    automatic: set[Step] = field(default_factory=set)
+    """By its automatic save. That runs in the background, so this fills late."""
+    by_tools: set[Step] = field(default_factory=set)
+    delegates: list["Writes"] = field(default_factory=list)
+
+    def heard(self, *, by_model: bool) -> set[Step]:
+        """What is no peer's change to whoever waited for the run.
+
+        A model got only the answer, which the automatic save repeats. Code was in no race with
+        any of it, and can't be told.
+        """
+        if by_model:
+            return self.automatic.copy()
+        inner = (delegate.heard(by_model=False) for delegate in self.delegates)
+        return self.automatic.union(self.by_tools, *inner)
+
+
+@dataclass
 class Run:
     """One agent on one task. CrewAI starts each task with an empty chat, so it gets a new view."""
 
@@ -42,8 +63,7 @@ class Run:
     has_asked_model: bool = False
     undelivered: list[str] = field(default_factory=list)
     """The notices that no answered model call has carried yet."""
-    saved: set[Step] = field(default_factory=set)
-    """What its automatic save has written. That runs in the background, so this fills late."""
+    writes: Writes = field(default_factory=Writes)
 
 
 @dataclass
@@ -59,11 +79,22 @@ requested: ContextVar[Request | None] = ContextVar("ccs_crewai_request", default
 kicked_off: ContextVar[Kickoff | None] = ContextVar("ccs_crewai_kickoff", default=None)
 enclosing: ContextVar[Guard | None] = ContextVar("ccs_crewai_guard", default=None)
 """Whatever runs inside something guarded, such as a crew that a flow builds, is guarded too."""
-answered: ContextVar[list[set[Step]] | None] = ContextVar("ccs_crewai_answered", default=None)
-"""`Run.saved` for each run whose answer came back to the running agent or flow method.
+answered: ContextVar[list[Writes] | None] = ContextVar("ccs_crewai_answered", default=None)
+"""For each run whose answer came back to the running agent, flow method or application code."""
 
-An automatic save repeats its run's answer, so it is no news to whoever got that answer.
-"""
+_ANSWERS_KEPT = 256
+
+
+def follow_own_runs() -> None:
+    """Application code has read. From here on, note the runs that this thread or task starts."""
+    if running.get() is None:
+        answered.set((answered.get() or [])[-_ANSWERS_KEPT:])
+
+
+def tool_writes() -> set[Step]:
+    """Where a write by the running agent's tool is noted."""
+    run = running.get()
+    return run.writes.by_tools if run else set()
 
 
 def own_guard(target: Any) -> Guard | None:
@@ -151,7 +182,7 @@ def _inside(run: Run, guard: Guard) -> Iterator[None]:
     """A delegate runs inside its delegator's tool call, and must not act in its name."""
     delegation, askers = requested.get(), answered.get()
     with (
-        setting(answered, []),
+        setting(answered, run.writes.delegates),
         setting(running, run),
         setting(enclosing, guard),
         setting(acting, None),
@@ -160,7 +191,7 @@ def _inside(run: Run, guard: Guard) -> Iterator[None]:
         try:
             yield
             if askers is not None:
-                askers.append(run.saved)
+                askers.append(run.writes)
         finally:
             if delegation and run.agent.all_turns():
                 delegation.touched_memory = True

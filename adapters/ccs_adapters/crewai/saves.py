@@ -18,7 +18,7 @@ from ccs_adapters.crewai.checks import Checks, Objection
 from ccs_adapters.crewai.journal import Save
 from ccs_adapters.crewai.plans import Plan, make_plans
 from ccs_adapters.crewai.records import value_of
-from ccs_adapters.crewai.runs import answered, running
+from ccs_adapters.crewai.runs import Writes, answered, running, tool_writes
 from ccs_adapters.crewai.stale import Step
 from ccs_adapters.crewai.storage import store_of
 from ccs_adapters.crewai.store import Caller, Recollection, Store
@@ -53,8 +53,8 @@ class _Job:
     background: ToolCall | None = None
     has_model: bool = field(default_factory=lambda: isinstance(acting.get(), ToolCall))
     """A model is waiting for the result, and can be told of a refusal."""
-    answers: list[set[Step]] = field(default_factory=lambda: list(answered.get() or ()))
-    written: set[Step] = field(default_factory=set)
+    answers: list[Writes] = field(default_factory=lambda: list(answered.get() or ()))
+    written: set[Step] = field(default_factory=tool_writes)
     thread: object = field(default_factory=running_caller)
     stored: list[MemoryRecord] = field(default_factory=list)
     refusal: Conflict | None = None
@@ -92,7 +92,7 @@ def remember_many(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -
         job = _new_job(memory, store, asked, run.agent.background("save") if run else None)
         job.save.seen = store.seen_by(job.caller)
         if run:
-            job.save.automatic, job.written = True, run.saved
+            job.save.automatic, job.written = True, run.writes.automatic
             job.save.begun_after = run.kickoff.forgets_before(store)
         journal.keep(store, job.caller, job.save)
     except CoherenceError as error:  # CrewAI swallows what an automatic save raises.
@@ -105,6 +105,8 @@ def remember_many(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -
         memory.drain_writes()
         if job.refusal:
             raise job.refusal
+    elif run and job.caller.recollection.refusals:
+        memory.drain_writes()  # It may store a refused fact, which the run's end would report.
     return result
 
 
@@ -206,7 +208,7 @@ def _commit(
     """Commit, as one, the plans that still hold. The others' facts stay in `job.save`."""
     store, caller, records = job.store, job.caller, job.store.records
     for _ in range(PLANS):
-        heard = frozenset(step for saved in job.answers for step in saved.copy())
+        heard = frozenset(s for run in job.answers for s in run.heard(by_model=caller.is_model))
         checks = Checks(memory, store, caller, job.save, has_model=job.has_model, heard=heard)
         with records.locked():
             if not journal.is_open(store, job.save):

@@ -61,7 +61,7 @@ class _Missed:
     """The text that the caller saw."""
     whole: PeerChange
     unheard: PeerChange
-    """Without the automatic saves of the caller's own delegates and crews."""
+    """Without what the caller's own delegates and crews wrote. See `Writes.heard`."""
     was_heard: bool
     has_other_fields: bool
     """The peer changed more than the text. An update carries that over, and a delete doesn't."""
@@ -158,8 +158,8 @@ class StaleRecall:
         fact, change = plan.content, missed.unheard
         offered = self.caller.recollection.offered.get(missed.id) == missed.head.version
         is_repair = offered and change.is_kept_in(fact)
-        # A model has read its delegate's answer. A flow may have ignored its crew's.
-        numbers = change if self.automatic else missed.whole
+        # A model has read its delegate's answer. Code may be counting on from its own recall.
+        numbers = change if self.automatic or self._only_listed(missed) else missed.whole
         may_repeat = self.automatic or is_repair or missed.was_heard
         if numbers.moves_the_same_number(fact, may_repeat=may_repeat):
             return self._refuse(missed, fact)
@@ -179,6 +179,12 @@ class StaleRecall:
         if not is_repair and change.is_contradicted_by(fact, outcome):
             return self._refuse(missed, fact)
         return plan.unconsolidated()
+
+    def _only_listed(self, missed: _Missed) -> bool:
+        """Whether the caller is code that has the record from a listing, and never recalled it."""
+        former = self.predecessors.get(missed.id)
+        ids = {missed.id, self.store.records.item(former.removal[0])} if former else {missed.id}
+        return not self.caller.is_model and ids.isdisjoint(self.caller.recollection.recalled)
 
     def _may_merge(self, missed: _Missed) -> bool:
         """Not if the user's own merge function has had its say, or a model is to be asked."""

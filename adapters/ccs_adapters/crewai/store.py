@@ -42,6 +42,8 @@ class Recollection:
     """The records over which a save was refused. The next recall shows them, however they rank."""
     offered: dict[str, int] = field(default_factory=dict)
     """Record id → the version for which a refusal gave the model a text to save."""
+    refusals: set[str] = field(default_factory=set)
+    """The ids of a model's refused facts that no new record has been seen to hold."""
     recalled: set[str] = field(default_factory=set)
     """For the application: the records that it has recalled, as opposed to only listed."""
 

@@ -7,6 +7,7 @@ from crewai.memory.unified_memory import Memory
 
 from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.records import value_of
+from ccs_adapters.crewai.runs import tool_writes
 from ccs_adapters.crewai.saves import PLANS, too_busy
 from ccs_adapters.crewai.storage import Storage, store_of
 from ccs_adapters.crewai.store import Caller, Store
@@ -48,7 +49,7 @@ def update(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
             if _spares_peers_change(store, caller, id_, edit.before, asked):
                 change = records.change_on_top(caller.writer, edit.after)
             try:
-                records.commit(
+                after = records.commit(
                     caller.writer,
                     store.backend,
                     [change],
@@ -58,6 +59,7 @@ def update(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
             except Conflict:
                 caller.recollection.owed.add(id_)
                 raise
+            tool_writes().add((head.key, head.version, after[head.key].version))
         return result
     raise too_busy()
 
