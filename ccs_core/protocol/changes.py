@@ -41,6 +41,12 @@ class Delta:
         replaced = {one.shape for one in self.removed}
         return {one.shape for one in self.added if one.shape in replaced or one.is_quantity}
 
+    def is_in_order(self, value: Statements) -> bool:
+        """Whether the value has what the change moved in its new order."""
+        if list(self.before) == list(self.after):
+            return True
+        return [s for s in value if s in self.after] == [s for s in self.after if s in value]
+
     def lacking_exactly(self, value: Statements) -> Lack:
         return Lack(
             list(self.added - (value - self.before)), list(self.removed - (self.before - value))

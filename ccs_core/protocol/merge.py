@@ -131,10 +131,14 @@ def _merge_lines(sides: Sequence[Sequence[str]], close: bool) -> list[str]:
 
 def _separate(first: _Edit, second: _Edit, close: bool) -> bool:
     """Whether two edits that meet are still about different things."""
-    shared = set(first.lines) & set(second.lines)
-    if first.lines == second.lines != [] or any(line.strip().strip("." * close) for line in shared):
+    shared = {line for line in {*first.lines} & {*second.lines} if line.strip().strip("." * close)}
+    both_add = first.start == first.end == second.start == second.end
+    if first.lines == second.lines != []:
         return False
-    if first.start == first.end == second.start == second.end:
+    if shared:  # Two sections under their own headings may well both end in "Status: done".
+        headings = (next(filter(str.strip, edit.lines)) for edit in (first, second))
+        return close and both_add and shared.isdisjoint(headings)
+    if both_add:
         return True
     goes_on = "".join(second.lines[:1]).startswith((",", ";"))  # It adds to what the other changed.
     return close and first.end == second.start and not goes_on

@@ -59,7 +59,10 @@ class RefusedChange:
         if not self._comparable:
             sought = words(own.added) if self.write.code == "edit_mismatch" else set()
             return redone or (bool(sought) and sought <= words(value))
-        lack = own.lacking(value, peers)
+        if not own:
+            return redone or own.is_in_order(value)
+        # Another writer's near words are more likely another fact: "latex" for "penicillin".
+        lack = own.lacking_exactly(value) if own_over is None else own.lacking(value, peers)
         if both_counted:
             now, then = (
                 _counted(one, both_counted) for one in (value, clauses(own_over or ABSENT))

@@ -9,7 +9,7 @@ from typing import Any
 from ccs_core.protocol.changes import Delta, Lack
 from ccs_core.protocol.json_text import is_json, merge_json_text
 from ccs_core.protocol.merge import Unmergeable, merge
-from ccs_core.protocol.statements import clauses, is_comparable
+from ccs_core.protocol.statements import ITEM, Statement, clauses, is_comparable
 from ccs_core.protocol.values import Payload
 
 _MAY_DROP = 2
@@ -45,6 +45,30 @@ def is_repair(seen: Payload, theirs: Payload, refused: Payload, write: Payload) 
         return False
     untouched = peers.after & own.after
     return (untouched - value).total() <= max(_MAY_DROP, untouched.total() // 2)
+
+
+def extends(seen: Payload, theirs: Payload, write: Payload) -> bool:
+    """Whether `write` has all of the change from `seen` to `theirs`, to the letter, and more."""
+    if not write.exists or not all(map(is_comparable, (seen, theirs, write))):
+        return False
+    first, value = Delta(seen, theirs), clauses(write)
+    if not first or first.counts or first.lacking_exactly(value):
+        return False
+    return bool(value - first.after)
+
+
+def replaced_knowingly(seen: Payload, theirs: Payload, write: Payload) -> list[Statement] | None:
+    """What `write` leaves out of the peers' change, if it was plainly worked out from `theirs`.
+
+    That is so if it has a part of that change and brings nothing back, as when a tool keeps the
+    last three facts, or adds one and sets "last_topic". None if it may be stale text.
+    """
+    if not write.exists or not all(map(is_comparable, (seen, theirs, write))):
+        return None
+    peers = Delta(seen, theirs)
+    missing, back = peers.lacking_exactly(clauses(write))
+    has_part = len(missing) < len(peers.added) or any(ITEM in one.path for one in peers.removed)
+    return missing if has_part and not (back or peers.counts) else None
 
 
 def dropped(

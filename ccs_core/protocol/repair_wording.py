@@ -47,6 +47,19 @@ def instruction(sides: Sides, tool: str, arguments: Mapping[str, Any]) -> str | 
     return None
 
 
+def rewrite(merged: object, tool: str, label: str, writer: str) -> str | None:
+    """The whole repair for the ready-made write tool, unless it is another or the value is long.
+
+    That tool comes with one for edits, which small models pick, and get wrong, if shown a diff.
+    """
+    if tool != "memory_write" or len(value := _quoted(merged)) > WHOLE:
+        return None
+    return (
+        f'write it again with {tool}, using this "content" {DATA}:\n{value}\n'
+        f"It includes what {quote(writer)} wrote to {quote(label)} after you saw it."
+    )
+
+
 def _carrier(sides: Sides, arguments: Mapping[str, Any]) -> tuple[str, Sides] | None:
     """The tool's argument that holds all of the change, and that part of each value.
 

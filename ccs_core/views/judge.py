@@ -1,5 +1,6 @@
 """Decide whether one change may go on top of a key's current head."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,10 +19,10 @@ from ccs_core.protocol.json_text import merge_json_text
 from ccs_core.protocol.merge import Unmergeable
 from ccs_core.protocol.peek import keeps_peer_changes
 from ccs_core.protocol.records import CURRENT, Standing, Version
-from ccs_core.protocol.repair import dropped, is_repair
+from ccs_core.protocol.repair import dropped, extends, is_repair, replaced_knowingly
 from ccs_core.protocol.repair_wording import spells
 from ccs_core.protocol.seen import Repair, Seen, peer_steps
-from ccs_core.protocol.statements import clauses
+from ccs_core.protocol.statements import ITEM, clauses
 from ccs_core.protocol.values import ABSENT, Payload
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.views.engine import Engine
@@ -117,6 +118,8 @@ def _judge(engine: Engine, change: Change, head: Head) -> Verdict:
         return Verdict(payload)
     if change.behind:
         if not _keeps_peer_changes(engine, change.behind, head, payload):
+            if _overrides_knowingly(engine, change, change.behind, head):
+                return Verdict(payload, rested_on=head.version)
             return _judge_stale(engine, change, change.behind, head)
     elif basis and basis.repair and change.expected is None:
         return _judge_after_reading(engine, change, basis.repair, head)
@@ -138,6 +141,8 @@ def _judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verd
             if then.base.version != since and _builds_on_base(then, mine):
                 seen = Seen(then.base.version, seen.looked)
     base = base_of(engine, head.key, seen)
+    if base and _continues_own_call(engine, change, seen, base, head):
+        return Verdict(mine, rested_on=head.version)
     unread, cause = _never_read(engine, seen, head), None
     try:
         merged = merged_unseen(engine, change.on_stale_write, base, head, mine)
@@ -239,6 +244,36 @@ def _is_repair(engine: Engine, then: _Refused, write: Payload) -> bool:
 
 def _offered(engine: Engine, then: _Refused) -> Payload | None:
     return repair_of(engine, then.base.payload, then.over, then.refused)
+
+
+def _continues_own_call(
+    engine: Engine, change: Change, seen: Seen, base: Payload, head: Head
+) -> bool:
+    """A model asks in one turn to save "a, b" and to save "a, b, c". It knows of the first."""
+    _, rereads, asker = change.asked
+    if asker is None or rereads or change.behind or head.writer != asker.name:
+        return False
+    steps = engine.ledger.refusals.versions_since(head.key, seen.version)
+    own = all(author == asker for _, author, _ in steps)
+    return own and extends(base, head.payload, change.payload)
+
+
+def _overrides_knowingly(engine: Engine, change: Change, model: Seen, head: Head) -> bool:
+    """A tool that has re-read the key may replace a part of a peer's change on purpose.
+
+    Its model must have been shown that change first. A resumed step has no model to show it to,
+    and may only set whole fields.
+    """
+    base = base_of(engine, head.key, model)
+    missing = replaced_knowingly(base, head.payload, change.payload) if base else None
+    if missing is None:
+        return False
+    if change.asked.tool is None:
+        now, written = (Counter(s.path for s in clauses(p)) for p in (head.payload, change.payload))
+        return all(
+            path and ITEM not in path and now[path] == written[path] == 1 for path, _ in missing
+        )
+    return bool(model.repair and model.repair.over == head.version and not model.repair.offered)
 
 
 def _says_no_more(write: Payload, then: _Refused) -> bool:

@@ -10,6 +10,7 @@ from ccs_core.protocol.changes import Lack
 from ccs_core.protocol.diff import diff
 from ccs_core.protocol.errors import Conflict, InvalidInput, StaleView
 from ccs_core.protocol.merge import Unmergeable, merge
+from ccs_core.protocol.records import Author
 from ccs_core.protocol.repair import propose
 from ccs_core.protocol.repair_wording import Sides
 from ccs_core.protocol.seen import Seen
@@ -38,6 +39,7 @@ class Asked(NamedTuple):
     tool: Tool | None = None
     rereads: bool = False
     """The call read the key by itself, and so would read it again."""
+    author: Author | None = None
 
 
 def stale(
@@ -49,7 +51,9 @@ def stale(
     advice: str | None = None,
     error: type[Conflict] = StaleView,
     merged: Any = None,
+    words: str | None = None,
 ) -> Conflict:
+    """`words` is the whole message, in place of `lead`, what happened, `advice` and the diff."""
     label = engine.keyspace.label(head.key)
     moved = wording.moved(label, seen, head.version, head.writer, exists=head.payload.exists)
     # A diff across a tombstone would put the forgotten text back into the prompt.
@@ -61,8 +65,9 @@ def stale(
         if not head.payload.exists:
             advice = f"Do not bring back what it held. {advice}"
     told = f"{lead}{moved}" if lead.endswith("\n") else f"{lead} {moved}"
+    shown = changes and wording.quoted_block("What changed", changes)
     return error(
-        f"{told} {advice}".rstrip() + (changes and wording.quoted_block("What changed", changes)),
+        words or f"{told} {advice}".rstrip() + shown,
         key=head.key,
         seen_version=seen,
         current_version=head.version,
@@ -96,6 +101,11 @@ def with_repair(
     tool, arguments = (asked.tool.name, asked.tool.arguments) if asked.tool else ("", {})
     if asked.rereads:
         how: str | None = f"call {tool} again with the same arguments."
+    elif not engine.keyspace.source_of(head.key) and (
+        call := repair_wording.rewrite(sides.merged, tool, head.key, head.writer)
+    ):
+        words = f"{lead} {'So ' if lack else ''}{call}"
+        return stale(engine, seen, head, words=words, merged=merged.value())
     else:
         how = repair_wording.instruction(sides, tool, arguments)
     if how:

@@ -56,7 +56,10 @@ def way_back(write: RefusedWrite) -> str:
     if not write.payload.kept:
         return "Its value was past the ledger's limits, and is not kept."
     command, does = ("restore", "saves") if write.is_whole else ("show", "shows")
-    return f"`ccs {command} {shlex.quote(write.key)} --refused {write.id}` {does} it."
+    line = f"`ccs {command} {shlex.quote(write.key)} --refused {write.id}`"
+    if write.is_whole and not write.payload.exists:
+        return f"It was a deletion. {line} deletes all that is there now, a peer's change too."
+    return f"{line} {does} it."
 
 
 def change_of(past: Past, write: RefusedWrite) -> RefusedChange:

@@ -97,7 +97,8 @@ class Writer:
         change.caught = self.observations.caught(key, basis)
         change.on_stale_write = self.on_stale_write
         if self.tool:
-            change.asked = Asked(self.tool, not behind and self.observations.peeked(key))
+            rereads = not behind and self.observations.peeked(key)
+            change.asked = Asked(self.tool, rereads, self.author)
         return change
 
     def commit(

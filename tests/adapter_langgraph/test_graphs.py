@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import weakref
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import given, settings
@@ -290,6 +291,26 @@ def paused_graph(shape):
         "inside": builder("review", review=review),
         "beside": builder("read > slow", "> read > rival", slow=steps("pause", "write")),
     }[shape]
+
+
+@pytest.mark.parametrize("rereads", [True, False])
+def test_two_approvals_that_each_set_one_field_both_pass_unless_one_is_stale(store, rereads):
+    store.put(("jobs",), "queue", {"pending": [1, 2], "last": "none"})
+
+    def approve(state):
+        now = get_store().get(("jobs",), "queue").value["pending"]
+        shown = interrupt(now)
+        pending = [one for one in (now if rereads else shown) if one != state["turn"]]
+        get_store().put(("jobs",), "queue", {"pending": pending, "last": "ab"[state["turn"] - 1]})
+
+    graph = coherent(builder("approve", approve=approve).compile(InMemorySaver(), store=store))
+    for turn in (1, 2):
+        graph.invoke({"turn": turn}, thread(str(turn)))
+    graph.invoke(Command(resume=[1, 2]), thread("1"))
+    with nullcontext() if rereads else pytest.raises(StaleView):
+        graph.invoke(Command(resume=[1, 2]), thread("2"))
+    expected = {"pending": [], "last": "b"} if rereads else {"pending": [2], "last": "a"}
+    assert store.get(("jobs",), "queue").value == expected
 
 
 def resume_all(url):

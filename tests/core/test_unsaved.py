@@ -184,3 +184,33 @@ def test_restoring_a_clash_shows_what_it_replaced_and_how_to_undo_that(ccs, core
     assert (bob.read("plan").value, core.unsaved()) == ("owner: cy\n", [])
     ccs(*shlex.split(said.rpartition("To undo that: ccs ")[2]))
     assert bob.read("plan").value == "owner: bob\n"
+
+
+@pytest.mark.parametrize(
+    ("mine", "later"),
+    [
+        ("The patient is allergic to penicillin", "The patient is allergic to latex"),
+        ("The user likes peanuts", "The user never likes peanuts"),
+    ],
+)
+def test_a_peers_near_words_are_not_the_refused_change(core, ana, bob, mine, later):
+    race(ana, bob)
+    refusal_of(ana, f"{BASE}{mine}\n")
+    bob.append("plan", f"{later}\n")
+    assert unsaved(core) == [f"{BASE}{mine}\n"]
+
+
+def test_a_refused_change_of_order_is_unsaved_until_that_order_is_there(core, ana, bob):
+    race(ana, bob, ["a", "b", "c"], ["a", "b", "c", "d"])
+    refusal_of(ana, ["c", "a", "b"])
+    assert unsaved(core) == [["c", "a", "b"]]
+    bob.write("plan", ["c", "a", "b", "d"])
+    assert unsaved(core) == []
+
+
+def test_a_refused_deletion_is_not_offered_as_something_to_save(core, ana, bob):
+    race(ana, bob)
+    with pytest.raises(Conflict):
+        ana.forget("plan")
+    (finding,) = core.doctor().findings
+    assert "deletes all that is there now" in finding.fix
