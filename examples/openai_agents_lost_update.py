@@ -5,6 +5,7 @@ python -m examples.openai_agents_lost_update [--model gpt-4.1]
 
 import argparse
 import asyncio
+import json
 import logging
 
 from agents import Agent, Runner, function_tool, set_tracing_disabled
@@ -56,12 +57,14 @@ async def edit_together(model: str | None, *, guarded: bool) -> str:
 
 
 def scripted(step: str) -> ScriptedSdkModel:
-    """Reads, writes back with its step added, and starts again if that is refused."""
+    """Reads, writes back with its step added, and sends the repair if that is refused."""
 
     async def respond(prompt):
         results = [message.text for message in prompt if message.role == "tool"]
-        if not results or results[-1].startswith("Not saved"):
+        if not results:
             return [Call("read_plan", {})]
+        if results[-1].startswith("Not saved"):
+            return [Call("write_plan", {"text": json.loads(results[-1].splitlines()[1])})]
         if results[-1] == "Saved.":
             return "Done."
         return [Call("write_plan", {"text": f"{results[-1]}\n{step}"})]

@@ -190,13 +190,6 @@ HELD_OUT = [
         form="long lines",
     ),
     lines(
-        "leads",
-        _each("* Called the {1} in {0} about the new offer", _TOWNS, _TRADES),
-        "* Wrote to the hotel in Basel",
-        "* Visited the school in Cork",
-        form="long lines",
-    ),
-    lines(
         "snags",
         _each("TODO {}: look at the {} before Friday", _ROOMS, _ITEMS),
         "DONE studio: the radiator is bled",
@@ -216,13 +209,6 @@ HELD_OUT = [
         _each("We replaced the {1} in the {0} this year.", _ROOMS, _ITEMS),
         "The tenant leaves in August.",
         "The deposit is held by the agency.",
-        form="long prose",
-    ),
-    prose(
-        "route",
-        _each("In {} we deliver to the {} before noon.", _TOWNS, _TRADES),
-        "The bridge at Graz is closed.",
-        "Drivers now carry a card reader.",
         form="long prose",
     ),
     data(

@@ -18,6 +18,8 @@ from ccs_core.protocol.wording import DATA, quote
 WHOLE = 2000
 """Characters. A longer value is given as the edits that lead to it."""
 
+WRITE_TOOL = "memory_write"
+
 _EDITS = 4
 _NAMED = 3
 _FIELDS = 200
@@ -41,23 +43,25 @@ def instruction(sides: Sides, tool: str, arguments: Mapping[str, Any]) -> str | 
         how = f"call {tool} again with this as {quote(argument)}" if argument else "write this"
         return f"{how} {DATA}:\n{value}"
     if edits := _edits(_text(part.theirs), _text(part.merged)):
-        how = "call memory_edit with" if tool == "memory_write" else "make"
+        how = "call memory_edit with" if tool == WRITE_TOOL else "make"
         what = "this edit" if len(edits) == 1 else "each of these edits"
         return "\n".join([f"{how} {what} to the current value {DATA}:", *edits])
     return None
 
 
-def rewrite(merged: object, tool: str, label: str, writer: str) -> str | None:
-    """The whole repair for the ready-made write tool, unless it is another or the value is long.
+def for_ready_made(sides: Sides, key: str, writer: str | None) -> str | None:
+    """The whole answer to the ready-made write tool. None if the repair is too long.
 
-    That tool comes with one for edits, which small models pick, and get wrong, if shown a diff.
+    It has no diff. Shown one, small models make up an edit of their own, and get it wrong.
     """
-    if tool != "memory_write" or len(value := _quoted(merged)) > WHOLE:
-        return None
-    return (
-        f'write it again with {tool}, using this "content" {DATA}:\n{value}\n'
-        f"It includes what {quote(writer)} wrote to {quote(label)} after you saw it."
-    )
+    peers = f"what {quote(writer)} wrote to {quote(key)} after you saw it."
+    if len(value := _quoted(sides.merged)) <= WHOLE:
+        how = f'write it again with {WRITE_TOOL}, using this "content"'
+        return f"{how} {DATA}:\n{value}\nIt includes {peers}"
+    if edits := _edits(_text(sides.theirs), _text(sides.merged), key=key):
+        what = "these arguments" if len(edits) == 1 else "each line in turn as the arguments"
+        return "\n".join([f"call memory_edit, using {what} {DATA}:", *edits, f"It keeps {peers}"])
+    return None
 
 
 def _carrier(sides: Sides, arguments: Mapping[str, Any]) -> tuple[str, Sides] | None:
@@ -112,7 +116,7 @@ def _text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, indent=1, sort_keys=True)
 
 
-def _edits(text: str, wanted: str) -> list[str]:
+def _edits(text: str, wanted: str, **arguments: str) -> list[str]:
     """Replacements that turn `text` into `wanted`, each of a piece that stands there just once."""
     old, new = _PIECE_START.split(text), _PIECE_START.split(wanted)
     try:
@@ -132,7 +136,7 @@ def _edits(text: str, wanted: str) -> list[str]:
         lead = len(before) - len(before.lstrip("\n.!?;, "))
         if after.startswith(before[:lead]) and _is_anchor(before[lead:], text):
             before, after = before[lead:], after[lead:]
-        edits.append(_quoted({"old": before, "new": after}))
+        edits.append(_quoted({**arguments, "old": before, "new": after}))
         old[start:end] = put
         text = "".join(old)
     return edits if sum(map(len, edits)) <= WHOLE else []

@@ -99,11 +99,10 @@ def with_repair(
         return stale(engine, seen, head, lead=lead)
     sides = Sides(head.payload.plain(), mine.plain(), merged.plain())
     tool, arguments = (asked.tool.name, asked.tool.arguments) if asked.tool else ("", {})
+    is_ready_made = tool == repair_wording.WRITE_TOOL and not engine.keyspace.source_of(head.key)
     if asked.rereads:
         how: str | None = f"call {tool} again with the same arguments."
-    elif not engine.keyspace.source_of(head.key) and (
-        call := repair_wording.rewrite(sides.merged, tool, head.key, head.writer)
-    ):
+    elif is_ready_made and (call := repair_wording.for_ready_made(sides, head.key, head.writer)):
         words = f"{lead} {'So ' if lack else ''}{call}"
         return stale(engine, seen, head, words=words, merged=merged.value())
     else:

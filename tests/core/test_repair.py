@@ -330,9 +330,9 @@ def test_a_large_value_is_repaired_by_edits(core, bob, spell):
     refusal = model.write(mine if isinstance(mine, str) else json.dumps(mine))
     assert "call memory_edit" in refusal
     assert len(refusal) < 1500
-    assert "from bob" in refusal.partition("What changed")[2]
+    assert refusal.endswith('It keeps what "bob" wrote to "plan" after you saw it.')
     for line in refusal.splitlines()[1:4]:
-        assert not refused(model.call("edit", key="plan", **json.loads(line)))
+        assert not refused(model.call("edit", **json.loads(line)))
     both = ["first from ana", *LONG[:30], *LONG[31:], "from bob", "last from ana"]
     assert bob.read("plan").value == spell(both)
     assert core.unsaved() == []

@@ -58,7 +58,7 @@ def _on_any_keys(k, j):
     leased = [("lease", k), *rewrite(k, "ana;"), ("release", k)]
     watched = {"ana": [publish(k, j, "ana")], "bob": [("snapshot", (k, j))]}
     counter, adds = (("write", k, "5\nold\n"),), mend(k, "ana\n")
-    anew = [("write", k, "0\n")]
+    anew = [("write", k, "0\nold\n")]
     return {
         "two repairers": Case({"ana": adds, "bob": mend(k, "bob\n")}, counter),
         "repair and a second peer": Case(
@@ -217,6 +217,7 @@ LARGE = {
     "store: lost lock, then killed",
     "store: lost lock, then two writes",
     "store: outside edit and appends",
+    "store: repair, and then a forget",
     "store: threads on one view",
     "store: three views",
     "store: twins by session",

@@ -179,8 +179,8 @@ def purge_nothing(*_):
 
 
 @_plant("ledger.refusals.Refusals.keep", "keys: two writers")
-def drop_refused_values(*_):
-    pass
+def drop_refused_values(keep, refusals, author, code, writes):
+    return ["never kept" for _ in writes]
 
 
 @_plant("ledger.leases.Leases.release", "keys: lease and a writer", SQLITE_HISTORY)
