@@ -68,7 +68,9 @@ def _merge_json(base: Any, theirs: Any, mine: Any, close: bool, name: str = "") 
     if all(isinstance(side, list) for side in sides):
         items = _merge_lines([[canonical(item) for item in side] for side in sides], close)
         return [json.loads(item) for item in items]
-    if all(isinstance(side, str) for side in sides) and (close or "\n" in base):
+    if all(isinstance(side, str) for side in sides) and (
+        close or "\n" in base or ("\n" in theirs and "\n" in mine)
+    ):
         return _merge_text(base, theirs, mine, close)
     raise Unmergeable
 

@@ -447,3 +447,10 @@ def test_one_who_did_read_is_stale_in_any_later_run(core, bob):
     race(Model(core, session="s"), bob, "Paris", "Rome")
     model = Model(core, session="s")
     assert all(refused(model.write("Oslo")) for _ in range(3))
+
+
+def test_a_field_of_one_line_to_which_both_add_a_line_merges_unasked(open_core):
+    core = open_core(on_stale_write="merge")
+    ana = core.agent("ana")
+    race(ana, core.agent("bob"), {"text": "one"}, {"text": "one\nbob"})
+    assert ana.write("plan", {"text": "one\nana"}).value == {"text": "one\nbob\nana"}

@@ -25,6 +25,7 @@ class OpenAIAgentsDriver(Driver):
     memory_exceptions: ClassVar[Mapping[str, str]] = {
         "same-increment": _ONLY_ADDS,
         "same-content": _ONLY_ADDS,
+        "merge": _ONLY_ADDS,
         "separate-keys": "a session has no keys",
         "handed-off": "an agent that runs as a tool is not given its caller's session",
     }
