@@ -16,12 +16,14 @@ from benchmarks.real_model.weights import MODEL, weights
 
 KEPT, CALLS = 0.9, 1.5
 """The targets: the least share of conflicts with both changes kept, and the most calls for each."""
+TOKENS = 200
+"""Several times what any repair needs. An answer that runs on past it counts as giving up."""
 
 
 def ask(model, messages, schema):
     form = {"type": "json_object", "schema": schema}
     reply = model.create_chat_completion(
-        messages, response_format=form, temperature=0, max_tokens=1200
+        messages, response_format=form, temperature=0, max_tokens=TOKENS
     )
     try:
         return json.loads(reply["choices"][0]["message"]["content"], strict=False)
