@@ -20,6 +20,7 @@ from tests.adapter_autogen.support import (
     run,
     update,
 )
+from tests.core.models import offered
 
 SEED, PEERS, MINE = "one\ntwo\n", "zero\none\ntwo\n", "one\ntwo\nthree\n"
 BOTH = "zero\none\ntwo\nthree\n"
@@ -59,7 +60,7 @@ def race(request, core):
 def test_the_repair_passes_in_one_call(core, race, caplog):
     ana = race.agent(race.write(BOTH))
     run(coherent(ana, core=core).run(task="go"))
-    assert results(ana)[-2].startswith("Not saved: to keep both changes")
+    assert offered(results(ana)[-2]) == BOTH
     assert (race.stored(), core.unsaved()) == (BOTH, [])
     assert "Unsaved" not in caplog.text
 
@@ -67,7 +68,7 @@ def test_the_repair_passes_in_one_call(core, race, caplog):
 def test_a_resent_value_is_refused_with_the_repair_again(core, race):
     ana = race.agent(race.write(MINE), race.write(BOTH))
     run(coherent(ana, core=core).run(task="go"))
-    assert "keep both changes" in results(ana)[-2]
+    assert offered(results(ana)[-2]) == BOTH
     assert race.stored() == BOTH
 
 
