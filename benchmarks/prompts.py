@@ -58,6 +58,12 @@ class Tokens(NamedTuple):
     """This and `notices` are parts of `memory`: the first lines of answers that name their key."""
 
 
+def _apart(message: str) -> tuple[str, str]:
+    """A tool's own answer, and the notice that was added to it, with the gap before that."""
+    answer = message.partition(NOTICE)[0].removesuffix("\n\n") if NOTICE in message else message
+    return answer, message[len(answer) :]
+
+
 class Meter:
     def __init__(self, count: Count) -> None:
         self._count = count
@@ -73,12 +79,13 @@ class Meter:
         answers, notices, titles, whole = 0, 0, 0, sum(sizes.values())
         for (role, text), name in zip(prompt.messages, names, strict=True):
             whole += self._count(f"<|im_start|>{role}\n{text}<|im_end|>\n")
-            if role == "user" and text.startswith(NOTICE):
-                self.notices.add(self._count(text))
-                notices += self._count(text)
-            elif name.startswith("memory_"):
-                answers += self._count(text)
-                title = "".join(text.partition("\n")[:2])
+            answer, notice = _apart(text)
+            if notice:
+                self.notices.add(self._count(notice))
+                notices += self._count(notice)
+            if name.startswith("memory_"):
+                answers += self._count(answer)
+                title = "".join(answer.partition("\n")[:2])
                 titles += self._count(title) if '"' in title else 0
         self._prompts.append(Tokens(answers + notices, whole, notices, titles))
 
@@ -162,7 +169,7 @@ class Knowledge(dict[str, str]):
 
     def read(self, keys: Sequence[str]) -> Generator[list[Call], Prompt, Prompt]:
         prompt = yield [Call("memory_read", {"key": key}) for key in keys]
-        for key, answer in zip(keys, prompt.results, strict=True):
+        for key, (answer, _) in zip(keys, map(_apart, prompt.results), strict=True):
             title, _, body = answer.partition("\n")
             if not title.startswith(f'"{key}"'):
                 self._last_read[key] = answer
@@ -170,17 +177,13 @@ class Knowledge(dict[str, str]):
                 self._last_read[key] = _patched(self._last_read[key], answer)
             elif body:
                 self._last_read[key] = body
-        self.hear(prompt)
+            self[key] = self._last_read[key]
         return prompt
 
     def hear(self, prompt: Prompt) -> list[str]:
-        """Apply the diffs in the prompt's notice, and return the keys that it only names.
-
-        LangGraph keeps no notice in the chat, so an earlier one's diffs are forgotten.
-        """
-        self.update(self._last_read)
+        """Apply the diffs in the newest notice, and return the keys that it only names."""
         named = []
-        notice = "\n".join(text for role, text in prompt.latest if role == "user")
+        notice = "\n".join(_apart(text)[1] for _, text in prompt.latest)
         for paragraph in notice.split(NOTICE)[1:]:
             keys = [key for key in re.findall(r'"(.*?)"', paragraph.split("\n")[0]) if key in self]
             if "\n> " in paragraph:
