@@ -16,7 +16,10 @@ from pydantic import Field
 
 NS, KEY = ("team", "notes"), "plan"
 PATIENCE = 20
-_REPAIR = r'call (\w+) again with (?:the same arguments|this as "(\w+)".*\n(.*))'
+_REPAIR = (
+    r"(?:call|write it again with) (\w+)(?: again with|, using) "
+    r'(?:the same arguments|this (?:as )?"(\w+)".*\n(.*))'
+)
 ASK = {"messages": [("user", "go")]}
 
 

@@ -79,7 +79,10 @@ def test_the_update_that_is_lost_unguarded_is_kept(root, run):
     race(False)
     assert file.read_text() == "one\nana\n"
     results = race(True, read(file), write(file, "one\nben\nana\n"))
-    assert results[1].startswith('Not saved: "notes.md" was changed by "ben"')
+    lead, repair, why, *_ = results[1].splitlines()
+    assert lead.startswith("Not saved: to keep both changes, call write_file again")
+    assert repair == '"one\\nben\\nana\\n"'
+    assert why.startswith('"notes.md" was changed by "ben"')
     assert results[2] == "one\nben\n"
     assert file.read_text() == "one\nben\nana\n"
     assert [v.writer for v in CoherentVolume(root).history(file)] == ["external", "ben", "ana"]

@@ -259,7 +259,12 @@ class _Player:
         stage, has_values = self._stage, self._stage.incident.has_values
         ending = around(self._trace, stage.ledger, values=has_values)
         # Ids and times are the only things here that differ from one replay to the next.
-        refusals = [one._replace(id=str(n)) for n, one in enumerate(ending.refusals)]
+        times = {(e.agent, e.key, e.version): e.at for e in self._trace if e.kind == "refusal"}
+        last = self._trace[-1].at if self._trace else 0.0
+        refusals = [
+            one._replace(id=str(n), at=times.get((one.writer, one.key, one.current_version), last))
+            for n, one in enumerate(ending.refusals)
+        ]
         ending = replace(ending, refusals=refusals, kept_texts=list(self._texts.values()))
         known = {h.key for h in stage.heads.values()} | {key for key, _ in ending.versions}
         keys = sorted(known) if has_values else []
