@@ -10,7 +10,7 @@ from ccs_core.protocol.errors import InvalidInput, StaleView
 from ccs_core.protocol.values import check_label
 from ccs_core.protocol.wording import quote
 from ccs_core.views.current import acting
-from ccs_core.views.judge import stale
+from ccs_core.views.stale import stale
 from ccs_core.views.view import View, writer_of
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -20,8 +20,8 @@ from ccs_core.protocol.errors import CoherenceError, Conflict, InvalidInput
 from ccs_core.protocol.records import Record, Version
 from ccs_core.protocol.values import RESERVED, Payload, check_key, encode
 from ccs_core.protocol.wording import quote, quoted_block
+from ccs_core.views.answers import is_offered
 from ccs_core.views.current import acting
-from ccs_core.views.judge import is_offered
 from ccs_core.views.view import View, observe, writer_of
 
 if TYPE_CHECKING:

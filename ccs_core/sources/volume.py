@@ -20,9 +20,9 @@ from ccs_core.sources.managed import ManagedFiles
 from ccs_core.sources.paths import AnyPath
 from ccs_core.sources.source import MISSING
 from ccs_core.views.current import acting
-from ccs_core.views.judge import stale
 from ccs_core.views.lease import Opening
 from ccs_core.views.policy import OnStale, require_one_of
+from ccs_core.views.stale import stale
 from ccs_core.views.view import View, writer_of
 
 if TYPE_CHECKING:

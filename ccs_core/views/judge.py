@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ccs_core.ledger.model import Head, Write
-from ccs_core.protocol.changes import Delta
+from ccs_core.ledger.model import Head
 from ccs_core.protocol.errors import (
     Conflict,
     EditMismatch,
@@ -19,12 +18,12 @@ from ccs_core.protocol.json_text import merge_json_text
 from ccs_core.protocol.merge import Unmergeable
 from ccs_core.protocol.peek import keeps_peer_changes
 from ccs_core.protocol.records import CURRENT, Standing, Version
-from ccs_core.protocol.repair import dropped, extends, is_repair, replaced_knowingly
-from ccs_core.protocol.repair_wording import spells
+from ccs_core.protocol.repair import extends, replaced_knowingly
 from ccs_core.protocol.seen import Repair, Seen, peer_steps
 from ccs_core.protocol.statements import ITEM, clauses
 from ccs_core.protocol.values import ABSENT, Payload
 from ccs_core.protocol.wording import REFUSED, quote
+from ccs_core.views.answers import as_refused
 from ccs_core.views.engine import Engine
 from ccs_core.views.policy import StalePolicy
 from ccs_core.views.stale import (
@@ -33,9 +32,9 @@ from ccs_core.views.stale import (
     base_of,
     merged_unseen,
     repair_of,
+    stale,
     with_repair,
 )
-from ccs_core.views.stale import stale as stale
 
 SUPERSEDE = "supersede"
 """The op that keeps a key's value and marks it historical."""
@@ -130,15 +129,15 @@ def _judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verd
     """The write rests on `seen`, and the key has moved on."""
     mine, open_ = change.payload, change.caught or seen.repair
     since, lack = seen.version, None
-    then = _as_refused(engine, head.key, open_) if open_ else None
+    then = as_refused(engine, head.key, open_) if open_ else None
     if open_ and then and open_.since == since:
-        if _is_repair(engine, then, mine):
+        if then.is_repaired_by(engine, mine):
             if open_.over == head.version:
                 return Verdict(mine, rested_on=head.version)
             seen = Seen(open_.over, seen.looked)  # A second peer has written since.
         else:
-            lack = dropped(then.seen, then.theirs, head.payload, then.refused, mine)
-            if then.base.version != since and _builds_on_base(then, mine):
+            lack = then.undone_by(mine, head.payload)
+            if then.base.version != since and then.keeps_first_peer(mine):
                 seen = Seen(then.base.version, seen.looked)
     base = base_of(engine, head.key, seen)
     if base and _continues_own_call(engine, change, seen, base, head):
@@ -152,8 +151,8 @@ def _judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verd
     except Unmergeable as error:
         cause = error.__cause__
     repair = None if _has_own_merge(engine, change) else repair_of(engine, base, head, mine)
-    if repair is None and lack and then and _says_no_more(mine, then):
-        repair = repair_of(engine, then.base.payload, head, then.refused)
+    if repair is None and lack and then:
+        repair = then.repair_again(engine, mine, head)
     if unread and _may_replace(seen, base, head, mine, repair):
         return Verdict(mine, upsert=True)
     if repair:
@@ -172,78 +171,16 @@ def _judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verd
 def _judge_after_reading(engine: Engine, change: Change, open_: Repair, head: Head) -> Verdict:
     """A model has read the key since its refusal. Small ones then send their old value again."""
     mine = change.payload
-    then = None if open_.warned or not mine.exists else _as_refused(engine, head.key, open_)
+    then = None if open_.warned or not mine.exists else as_refused(engine, head.key, open_)
     if then is None:
         return Verdict(mine)
-    lack = dropped(then.seen, then.theirs, head.payload, then.refused, mine)
+    lack = then.undone_by(mine, head.payload)
     if not lack:
         return Verdict(mine)
-    repair = repair_of(engine, then.seen, head, mine)
-    if repair is None and _says_no_more(mine, then):
-        repair = repair_of(engine, then.base.payload, head, then.refused)
+    repair = repair_of(engine, then.seen, head, mine) or then.repair_again(engine, mine, head)
     conflict = with_repair(engine, open_.since, head, mine, repair, change.asked, lack)
     opened = Repair("", open_.since, head.version, repair is not None, warned=True)
     return Verdict(mine, conflict, repair=opened, rested_on=open_.since)
-
-
-class _Refused(NamedTuple):
-    """The values of an earlier refusal that gave a repair."""
-
-    seen: Payload
-    theirs: Payload
-    refused: Payload
-    base: Head
-    """What `refused` was made from: `seen`, or else the repair of a still earlier refusal."""
-    over: Head
-
-
-def _as_refused(engine: Engine, key: str, open_: Repair) -> _Refused | None:
-    """None also if the key has been forgotten since, or a value is no longer kept."""
-    ledger = engine.ledger
-    kept = ledger.refusals.write(open_.refusal) if open_.offered else None
-    if kept is None or not kept.payload.exists or ledger.tombstones(key, after=open_.since):
-        return None
-    versions = (open_.since, open_.over, kept.rested_on or 0)
-    seen, theirs, base = (ledger.payload(key, version) for version in versions)
-    if seen is None or theirs is None or base is None:
-        return None
-    return _Refused(
-        seen, theirs, kept.payload, Head(key, versions[2], base), Head(key, open_.over, theirs)
-    )
-
-
-def undoes_peers(engine: Engine, open_: Repair, write: Write) -> bool:
-    """Whether a write that was let through drops what its writer was warned not to."""
-    then = _as_refused(engine, write.key, open_._replace(offered=True))
-    if then is None or not write.payload.exists:
-        return False
-    return bool(dropped(then.seen, then.theirs, write.over.payload, then.refused, write.payload))
-
-
-def is_offered(engine: Engine, key: str, seen: Seen | None, text: str) -> bool:
-    """Whether a model's text is the whole value that its open refusal told it to write."""
-    then = _as_refused(engine, key, seen.repair) if seen and seen.repair else None
-    offered = _offered(engine, then) if then else None
-    return offered is not None and spells(text, offered.plain())
-
-
-def peers_counted(engine: Engine, key: str, open_: Repair) -> bool:
-    """Whether the change that a writer missed may have been an increment."""
-    seen, theirs = (engine.ledger.payload(key, version) for version in (open_.since, open_.over))
-    return seen is None or theirs is None or bool(Delta(seen, theirs).counts)
-
-
-def _is_repair(engine: Engine, then: _Refused, write: Payload) -> bool:
-    if write.digest == then.refused.digest:
-        return False
-    if is_repair(then.seen, then.theirs, then.refused, write):
-        return True
-    offered = _offered(engine, then)
-    return offered is not None and offered.digest == write.digest
-
-
-def _offered(engine: Engine, then: _Refused) -> Payload | None:
-    return repair_of(engine, then.base.payload, then.over, then.refused)
 
 
 def _continues_own_call(
@@ -274,16 +211,6 @@ def _overrides_knowingly(engine: Engine, change: Change, model: Seen, head: Head
             path and ITEM not in path and now[path] == written[path] == 1 for path, _ in missing
         )
     return bool(model.repair and model.repair.over == head.version and not model.repair.offered)
-
-
-def _says_no_more(write: Payload, then: _Refused) -> bool:
-    """Whether the first repair would still do, since the write has no further change in it."""
-    return not clauses(write) - clauses(then.refused)
-
-
-def _builds_on_base(then: _Refused, write: Payload) -> bool:
-    """Whether it keeps the first peer's change, if not the second's."""
-    return is_repair(then.seen, then.base.payload, then.refused, write)
 
 
 def _has_own_merge(engine: Engine, change: Change) -> bool:

@@ -21,16 +21,9 @@ from ccs_core.protocol.seen import Repair, Seen
 from ccs_core.protocol.values import ABSENT, check_key, past_limit, require_positive
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.sources.source import MISSING
+from ccs_core.views.answers import peers_counted, undoes_peers
 from ccs_core.views.engine import Engine
-from ccs_core.views.judge import (
-    SUPERSEDE,
-    Change,
-    Verdict,
-    fenced,
-    judge,
-    peers_counted,
-    undoes_peers,
-)
+from ccs_core.views.judge import SUPERSEDE, Change, Verdict, fenced, judge
 from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
 from ccs_core.views.policy import StalePolicy

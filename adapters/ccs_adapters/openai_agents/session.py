@@ -180,7 +180,7 @@ class GuardedSession:
             async with self.visit(wrapper) as visit:
                 return await clear(visit, *more, **named)
 
-        patches = (get_items, add_items, pop_item, clear_session)
+        patches: list[object] = [get_items, add_items, pop_item, clear_session]
         vars(layer).update(zip(METHODS, patches, strict=True))
 
     async def _note_opening(
