@@ -64,6 +64,10 @@ class Database(ABC):
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
 
+    def identity(self) -> str:
+        """What tells this database from a copy of it on the same host."""
+        return ""
+
     @abstractmethod
     def read(self, work: Callable[[Sql], T]) -> T:
         """Run `work`, in which each statement sees one consistent state. Raises `LedgerError`."""

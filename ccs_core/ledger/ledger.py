@@ -1,7 +1,7 @@
 """Keys and their versions, with the one write primitive: `commit`."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from ccs_core.ledger import commits, schema
 from ccs_core.ledger.applies import Applies
@@ -40,12 +40,14 @@ class Ledger:
         self.url = database.url
         self._recent: dict[str, Head] = {}
         self.id = schema.prepare(database, create)
+        self.instance = self.id + database.identity()
+        """Tells the ledger from a copy of its file too, which has the same `id`. Never stored."""
         self.sweeper = Sweeper(database, retention)
         self.trace = Trace(database, self.sweeper.tick)
         self.texts = KeptTexts(database, retention.text_bytes)
         self.applies = Applies(database)
         self.leases = Leases(database)
-        self.locks = KeyLocks(database, self.id)
+        self.locks = KeyLocks(database, self.instance)
         self.refusals = Refusals(database)
         self.saved_views = SavedViews(database)
 
@@ -149,13 +151,20 @@ class Ledger:
         rows = self.database.rows(f"{_VERSIONS} ORDER BY version", key)
         return [_version(row) for row in rows]
 
+    def newest_first(self, key: str, *, after: int = 0) -> Iterator[Version]:
+        """The history backwards, fetched only as far as it is used."""
+        return (version for version in reversed(self.history(key)) if version.version > after)
+
+    def version(self, key: str, version: int) -> Version | None:
+        rows = self.database.rows(f"{_VERSIONS} AND version = ?", key, version)
+        return _version(rows[0]) if rows else None
+
     def payload(self, key: str, version: int) -> Payload | None:
         """An old value, or None if it was purged, was never kept or is past its retention."""
         if version == 0:
             return ABSENT
-        query = f"{_VERSIONS} AND version = ?"
-        rows = self.database.rows(query, key, version)
-        payload = _version(rows[0]).payload if rows else PURGED
+        found = self.version(key, version)
+        payload = found.payload if found else PURGED
         return None if payload == PURGED or not payload.kept else payload
 
     def tombstones(self, key: str, *, after: int) -> list[Version]:
@@ -216,6 +225,20 @@ class Ledger:
         self._recent.clear()
         if thorough:
             self.database.scrub()
+
+    def purge_versions(self, key: str, versions: Collection[int]) -> None:
+        """Erase these old versions only, the key's refused values, and all text from prompts."""
+        erase = "SET kind = 'purged', digest = '', data = ? WHERE key = ? AND digest <> ''"
+
+        def work(sql: Sql) -> None:
+            sql.lock_heads([key])
+            for version in versions:
+                sql.change(f"UPDATE {{ccs}}versions {erase} AND version = ?", b"", key, version)
+            sql.change(f"UPDATE {{ccs}}refused {erase}", b"", key)
+            erase_texts(sql)
+
+        self.database.write(work)
+        self.database.scrub()
 
 
 def _head(row: Row) -> Head:

@@ -93,6 +93,9 @@ class Sqlite(Database):
         self._lent: set[_Connection] = set()
         self._writer = threading.Lock()
 
+    def identity(self) -> str:
+        return "@{0.st_dev}:{0.st_ino}".format(self.path.stat()) if self.path else ""
+
     def read(self, work: Callable[[Sql], T]) -> T:
         return self._run(work, self.timeout)
 
