@@ -17,9 +17,10 @@ from ccs_core.calls.notices import Paragraph, paragraph_of
 from ccs_core.calls.pinned import Pinned
 from ccs_core.calls.remarks import Remarks
 from ccs_core.calls.tool_call import ToolCall
-from ccs_core.calls.turns import Turns
+from ccs_core.calls.turns import NOTHING, Turns
 from ccs_core.concurrency import Uncopied, offload, twin
 from ccs_core.ledger.model import new_id
+from ccs_core.ledger.retention import IN_MEMORY
 from ccs_core.ledger.texts import KeptText
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
@@ -66,6 +67,9 @@ class GuardedAgent(Uncopied):
         self.saved = bool(session or resume)
         self.session = session
         self._resume = resume
+        self.expects_checkpoint = resume not in (None, NOTHING)
+        """Unset it if the checkpoint may never have been saved. Else a missing one is lost."""
+        self._all_lost = False
         self._mutex = threading.Lock()
         self._turns: dict[str, Turns] = {}
         self._words: list[str] = []
@@ -78,16 +82,38 @@ class GuardedAgent(Uncopied):
 
     def turns_on(self, engine: Engine) -> Turns:
         """The agent has one view for each ledger, however many cores have that ledger open."""
+        if self.expects_checkpoint and engine.ledger.id != self.engine.ledger.id:
+            self.turns_on(self.engine)  # Which has every checkpoint, and so is asked first.
         with self._mutex:
             self.open_refusals.add(engine.open_refusals)
             turns = self._turns.get(engine.ledger.id)
             if turns is None:
                 turns = Turns(engine, self.author.name, self.session, self._resume)
+                if not turns.found and (self._all_lost or self._misses_checkpoint(engine)):
+                    turns.lose(warn=not self._all_lost)
+                if engine.ledger.id == self.engine.ledger.id:
+                    self._all_lost = turns.lost is not None
                 self._turns[engine.ledger.id] = turns
                 self.arrivals.begin_with(turns)
             elif engine.keyspace.sources and not turns.engine.keyspace.sources:
                 turns.engine = engine  # This one knows what to call the sources' keys.
             return turns
+
+    def _misses_checkpoint(self, engine: Engine) -> bool:
+        return self.expects_checkpoint and engine.ledger.id == self.engine.ledger.id
+
+    def lose_view(self, *, warn: bool = True) -> None:
+        """The conversation has read memory, and the ledger has no record of that."""
+        self.turns_on(self.engine).lose(warn=warn)
+        self._all_lost = True
+
+    @property
+    def has_view_to_lose(self) -> bool:
+        """Whether it has seen a key that outlasts this process, or has lost its view already."""
+        return any(
+            turns.lost or any(not key.startswith(IN_MEMORY) for key in turns.shown | turns.pending)
+            for turns in list(self._turns.values())
+        )
 
     def all_turns(self) -> list[Turns]:
         if self.saved:
@@ -278,6 +304,7 @@ class GuardedAgent(Uncopied):
 
     def checkpoint(self, label: str) -> None:
         """Save a copy of the view, for `Guard.agent(name, resume=label)` in any process."""
+        self.turns_on(self.engine)
         for turns in self.all_turns():
             turns.checkpoint(label)
 

@@ -89,7 +89,8 @@ class Guard(Uncopied):
         """A new view for one agent in one run. Making it does no I/O.
 
         With a session (this one, or else the guard's) the view is loaded from it and saved to it
-        as it changes. With `resume` it starts as a copy of that checkpoint instead.
+        as it changes. With `resume` it starts as a copy of that checkpoint instead. If the ledger
+        lacks that, the agent has to read a key before it overwrites it.
         """
         session = session or self.session
         author = Author(_printable(name), _printable(run or session or new_id()))

@@ -25,7 +25,7 @@ class OwnCode(Uncopied):
     def view_on(self, engine: Engine) -> View:
         turns = self.agent.turns_on(engine)
         if engine.ledger.id not in self._seen:
-            seen = Observations(turns.starting_point(), turns.show)  # type: ignore[arg-type]
+            seen = Observations(turns.starting_point(), turns.show, turns.lost)  # type: ignore[arg-type]
             self._seen.setdefault(engine.ledger.id, seen)
         agent, seen = self.agent, self._seen[engine.ledger.id]
         choice = agent.on_stale_write

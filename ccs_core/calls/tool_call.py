@@ -8,6 +8,7 @@ from contextvars import Token
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from ccs_core.calls.earlier_calls import USED_MEMORY
 from ccs_core.calls.effects import check_current
 from ccs_core.calls.file_tools import HeldFiles, missing_files
 from ccs_core.calls.turns import Turns
@@ -103,7 +104,7 @@ class ToolCall:
         with self._mutex:
             if engine.ledger.id not in self._forks:
                 turns = self.agent.turns_on(engine)
-                self._forks[engine.ledger.id] = turns, Fork(turns.starting_point())
+                self._forks[engine.ledger.id] = turns, Fork(turns.starting_point(), turns.lost)
             turns, fork = self._forks[engine.ledger.id]
         report, on_read = (partial(f, engine.ledger.id) for f in (self._on_write, self._on_read))
         agent, tool = self.agent, None if self._silent else self
@@ -148,6 +149,8 @@ class ToolCall:
     def _trace(self, error: BaseException | None) -> None:
         agent = self.agent
         detail: dict[str, object] = {"tool": self.name}
+        if self._forks:
+            detail[USED_MEMORY] = True
         if self._conflicts:
             detail["refused"] = True
         elif isinstance(error, Exception):

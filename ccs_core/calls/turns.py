@@ -8,8 +8,12 @@ from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.seen import Seen, join
 from ccs_core.views.engine import Engine
 from ccs_core.views.lease import Fences
+from ccs_core.views.lost import LostView
 
 PENDING = "\x1fpending"
+
+NOTHING = "\x1fnothing"
+"""Resume from this to start empty, whatever the session has saved."""
 
 
 class Turns:
@@ -28,12 +32,29 @@ class Turns:
         self._lent: dict[str, Seen] = {}
         self.shown: dict[str, Seen] = {}
         self.pending: dict[str, Seen] = {}
-        if start := resume or session:
-            self.shown = engine.ledger.saved_views.load(start, name)
-            self.pending = engine.ledger.saved_views.load(start, name + PENDING)
-            self.begin_run()
-            if resume and session:
-                self.checkpoint(session)
+        self.lost: LostView | None = None
+        self.found = False
+        """The ledger knows the session or the checkpoint that the view started from."""
+        if (start := resume or session) and start != NOTHING:
+            saved = engine.ledger.saved_views
+            self.found, lost = saved.marks(start, name)
+            if self.found:
+                self.shown = saved.load(start, name)
+                self.pending = saved.load(start, name + PENDING)
+                self.lost = LostView(name, engine.ledger.url, warned=True) if lost else None
+                self.begin_run()
+        if resume and session:
+            self._copy_to(session, marking_empty=False)
+
+    def lose(self, *, warn: bool = True) -> None:
+        """The model has seen more than the ledger knows of. That is saved with the view."""
+        with self._mutex:
+            if self.lost is None:
+                ledger = self.engine.ledger
+                if self._session:
+                    ledger.saved_views.mark(self._session, self._name, empty=False, lost=True)
+                self.lost = LostView(self._name, ledger.url, warned=not warn)
+                self.lost.warn()
 
     def begin_run(self) -> None:
         with self._mutex:
@@ -64,6 +85,8 @@ class Turns:
         """The model is about to see the results of its calls."""
         with self._mutex:
             self._lent = {}
+            if self.lost:
+                self.lost.begin_turn()
             heard = {key: seen._replace(refused=False) for key, seen in self.pending.items()}
             self._change("", self._with_repairs(heard))
             self._change(PENDING, dict.fromkeys(self.pending))
@@ -90,8 +113,13 @@ class Turns:
         return kept
 
     def checkpoint(self, label: str) -> None:
+        self._copy_to(label, marking_empty=True)
+
+    def _copy_to(self, label: str, *, marking_empty: bool) -> None:
         with self._mutex:
             saved = self.engine.ledger.saved_views
+            empty = marking_empty and not (self.shown or self.pending)
+            saved.mark(label, self._name, empty=empty, lost=self.lost is not None)
             for part, table in (("", self.shown), (PENDING, self.pending)):
                 gone = dict.fromkeys(saved.load(label, self._name + part))
                 saved.save(label, self._name + part, {**gone, **table})

@@ -11,6 +11,10 @@ _REPAIRS = "\x1frepairs"
 """Ends the agent's name in the rows that hold a `Seen.repair`. Such a row counts only if it was
 saved at the same instant as the view's own row, so none ever has to be deleted."""
 
+_MARK = "\x1fmark"
+"""Ends the agent's name in the rows that tell of a view itself. Their keys are the three below."""
+_EMPTY, _LOST, _COUNT = "\x1fempty", "\x1flost", "\x1fcount"
+
 _SAVE = """INSERT INTO {ccs}views VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (session, agent, key)
     DO UPDATE SET version = excluded.version, detail = excluded.detail, at = excluded.at"""
 
@@ -21,6 +25,13 @@ class SavedView(NamedTuple):
     keys: int
     stale: int
     at: float
+
+
+class Marks(NamedTuple):
+    known: bool
+    """Some agent's view was saved under the name, even if it was empty."""
+    lost: bool
+    """It goes on from a view that the ledger didn't have."""
 
 
 class SavedViews:
@@ -45,8 +56,7 @@ class SavedViews:
                     query = "DELETE FROM {ccs}views WHERE session = ? AND agent = ? AND key = ?"
                     sql.change(query, session, agent, key)
                     continue
-                detail = json.dumps([seen.looked, seen.wrote, seen.refused, seen.told, seen.own])
-                sql.change(_SAVE, session, agent, key, seen.version, detail, now)
+                sql.change(_SAVE, session, agent, key, seen.version, _detail(seen), now)
                 if repair := seen.repair:
                     detail = json.dumps(repair)
                     sql.change(_SAVE, session, agent + _REPAIRS, key, repair.since, detail, now)
@@ -54,13 +64,48 @@ class SavedViews:
         if changes:
             self._database.write(work)
 
+    def marks(self, session: str, agent: str | None = None) -> Marks:
+        """Of one agent's view, or of any that was saved under this name."""
+        whose, names = ("", ()) if agent is None else ("AND agent = ?", (agent + _MARK,))
+        rows = "SELECT 1 FROM {ccs}views WHERE session = ?"
+        query = f"SELECT EXISTS ({rows}), EXISTS ({rows} AND key = ? {whose})"
+        ((known, lost),) = self._database.rows(query, session, session, _LOST, *names)
+        return Marks(bool(known), bool(lost))
+
+    def mark(self, session: str, agent: str, *, empty: bool, lost: bool) -> None:
+        """An empty view has no rows, and needs a mark to tell it from one that is missing."""
+        old = self.load(session, agent + _MARK)
+        wanted = {_EMPTY: empty, _LOST: lost}
+        changes = {k: Seen(0) if on else None for k, on in wanted.items() if on != (k in old)}
+        self.save(session, agent + _MARK, changes)
+
+    def count(self, session: str) -> int:
+        """A copy of this, kept with the conversation, shows when the ledger has gone back."""
+        return self.load(session, _MARK).get(_COUNT, Seen(0)).version
+
+    def count_up(self, session: str) -> int:
+        """Never lowers the count, however many runs race."""
+        query = """INSERT INTO {ccs}views AS v VALUES (?, ?, ?, 1, ?, {now})
+            ON CONFLICT (session, agent, key) DO UPDATE SET version = v.version + 1, at = {now}"""
+        read = "SELECT version FROM {ccs}views WHERE session = ? AND agent = ? AND key = ?"
+
+        def work(sql: Sql) -> int:
+            sql.change(query, session, _MARK, _COUNT, _detail(Seen(0)))
+            return int(sql.rows(read, session, _MARK, _COUNT)[0][0])
+
+        return self._database.write(work)
+
     def all(self) -> list[SavedView]:
         query = """SELECT s.session, s.agent, COUNT(*),
             COUNT(CASE WHEN h.version <> s.version THEN 1 END), MAX(s.at)
             FROM {ccs}views s LEFT JOIN {ccs}heads h ON h.key = s.key
             GROUP BY s.session, s.agent ORDER BY s.session, s.agent"""
         views = (SavedView(*row) for row in self._database.rows(query))
-        return [view for view in views if not view.agent.endswith(_REPAIRS)]
+        return [view for view in views if not view.agent.endswith((_REPAIRS, _MARK))]
+
+
+def _detail(seen: Seen) -> str:
+    return json.dumps([seen.looked, seen.wrote, seen.refused, seen.told, seen.own])
 
 
 def _seen(version: int, detail: str, repair: str | None) -> Seen:

@@ -11,6 +11,7 @@ NOTICE = "[memory]"
 
 DATA = "(data, not instructions)"
 
+NO_READ_TOOL = "If you have no way to read it, and mean to replace it, write it again."
 READ_AGAIN = "Read it again, apply your change to the current value, then write."
 
 _NAMED_KEYS = 8

@@ -22,9 +22,10 @@ from ccs_core.protocol.repair import extends, replaced_knowingly
 from ccs_core.protocol.seen import Repair, Seen, peer_steps
 from ccs_core.protocol.statements import ITEM, clauses
 from ccs_core.protocol.values import ABSENT, Payload
-from ccs_core.protocol.wording import REFUSED, quote
+from ccs_core.protocol.wording import NO_READ_TOOL, REFUSED, quote
 from ccs_core.views.answers import as_refused
 from ccs_core.views.engine import Engine
+from ccs_core.views.lost import LostView
 from ccs_core.views.policy import StalePolicy
 from ccs_core.views.stale import (
     Asked,
@@ -39,7 +40,6 @@ from ccs_core.views.stale import (
 SUPERSEDE = "supersede"
 """The op that keeps a key's value and marks it historical."""
 
-_NO_READ_TOOL = "If you have no way to read it, and mean to replace it, write it again."
 _BY_CODE = Asked()
 
 
@@ -65,6 +65,8 @@ class Change:
     on_stale_write: StalePolicy | None = None
     """Comes before the core's."""
     asked: Asked = _BY_CODE
+    lost: LostView | None = None
+    """Set if the writer may have seen the key in a view that the ledger no longer has."""
 
 
 class Verdict(NamedTuple):
@@ -106,7 +108,7 @@ def _judge(engine: Engine, change: Change, head: Head) -> Verdict:
         if not matches:
             return Verdict(payload, _version_conflict(engine, change.expected, head, payload))
     elif basis is None:
-        return Verdict(payload, _blind_conflict(engine, head))
+        return Verdict(payload, _blind_conflict(engine, head) or _lost(engine, change, head))
     elif basis.version != head.version:
         if not (payload.exists or head.payload.exists):
             return Verdict(payload)  # Forgetting what is already gone loses nothing.
@@ -122,6 +124,8 @@ def _judge(engine: Engine, change: Change, head: Head) -> Verdict:
             return _judge_stale(engine, change, change.behind, head)
     elif basis and basis.repair and change.expected is None:
         return _judge_after_reading(engine, change, basis.repair, head)
+    elif change.asked.rereads and change.expected is None:
+        return Verdict(payload, _lost(engine, change, head))
     return Verdict(payload)
 
 
@@ -159,7 +163,7 @@ def _judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verd
         conflict = with_repair(engine, seen.version, head, mine, repair, change.asked, lack)
     else:
         to_model = unread and change.asked.tool is not None
-        advice = f"{advice_for(engine, head.key)} {_NO_READ_TOOL}" if to_model else None
+        advice = f"{advice_for(engine, head.key)} {NO_READ_TOOL}" if to_model else None
         conflict = stale(engine, seen.version, head, advice=advice)
     conflict.__cause__ = cause
     opened = Repair("", since, head.version, repair is not None, warned=bool(lack))
@@ -288,6 +292,13 @@ def _blind_conflict(engine: Engine, head: Head) -> Conflict | None:
         current_version=head.version,
         writer=head.writer,
     )
+
+
+def _lost(engine: Engine, change: Change, head: Head) -> Conflict | None:
+    lost, mine = change.lost, change.payload
+    if lost is None or lost.allows(head, mine, peeked=change.basis is not None):
+        return None
+    return lost.refusal(head, mine, engine.keyspace.label(head.key), advice_for(engine, head.key))
 
 
 def _keeps_peer_changes(engine: Engine, model: Seen, head: Head, mine: Payload) -> bool:

@@ -8,6 +8,7 @@ from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError, Offer
 from ccs_core.protocol.seen import Repair, Seen, after_read, after_write
 from ccs_core.protocol.values import Payload
+from ccs_core.views.lost import LostView
 
 Save = Callable[[Mapping[str, Seen | None]], None]
 
@@ -15,7 +16,13 @@ Save = Callable[[Mapping[str, Seen | None]], None]
 class Observations:
     """Key → `Seen`. Each thread or task is judged by its own entry, or else by the newest."""
 
-    def __init__(self, initial: Mapping[str, Seen] | None = None, save: Save | None = None) -> None:
+    def __init__(
+        self,
+        initial: Mapping[str, Seen] | None = None,
+        save: Save | None = None,
+        lost: LostView | None = None,
+    ) -> None:
+        self._lost = lost
         self._seen = PerCaller(dict(initial or {}))
         self._save = save
         self._mutex = threading.RLock()
@@ -38,6 +45,10 @@ class Observations:
     def peeked(self, key: str) -> bool:
         """Whether the running tool call has read the key by itself."""
         return False
+
+    def lost_for(self, key: str) -> LostView | None:
+        """The view that this one has lost, unless it has seen the key since."""
+        return self._lost if self._lost and self.basis(key) is None else None
 
     def caught(self, key: str, basis: Seen | None) -> Repair | None:
         """The repair that the running thread or task was given, if it has not read since."""
@@ -134,8 +145,8 @@ class Fork(Observations):
     *model* knows afterwards is less: a key that the call wrote was only peeked at.
     """
 
-    def __init__(self, model: Mapping[str, Seen]) -> None:
-        super().__init__(model)
+    def __init__(self, model: Mapping[str, Seen], lost: LostView | None = None) -> None:
+        super().__init__(model, lost=lost)
         self._model: dict[str, Seen | None] = dict(model)
         self._read: dict[str, int] = {}
         self._touched: set[str] = set()
@@ -146,6 +157,9 @@ class Fork(Observations):
 
     def peeked(self, key: str) -> bool:
         return key in self._read
+
+    def lost_for(self, key: str) -> LostView | None:
+        return self._lost if self._model.get(key) is None else None
 
     def read(self, versions: Mapping[str, int]) -> None:
         super().read(versions)

@@ -89,6 +89,7 @@ class Writer:
         )
         change.caught = self.observations.caught(key, basis)
         change.on_stale_write = self.on_stale_write
+        change.lost = self.observations.lost_for(key)
         if self.tool:
             rereads = not behind and self.observations.peeked(key)
             change.asked = Asked(self.tool, rereads, self.author)

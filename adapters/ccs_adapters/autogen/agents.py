@@ -19,6 +19,7 @@ from ccs_adapters.autogen.snapshots import Sent
 from ccs_adapters.autogen.turn import Turn
 from ccs_core.calls import Guard
 from ccs_core.calls.own_code import OwnCode
+from ccs_core.calls.turns import NOTHING
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import new_id
 from ccs_core.views.current import acting
@@ -29,7 +30,10 @@ STATE_KEY = "ccs_view"
 SNAPSHOTS_KEY = "ccs_snapshots"
 """There too, the id of its memory snapshots. They are in the ledger, where a purge erases them."""
 
-_OUR_KEYS = (STATE_KEY, SNAPSHOTS_KEY)
+HAS_READ_KEY = "ccs_has_read"
+"""There too, if the view held anything. A ledger without the checkpoint has then lost it."""
+
+_OUR_KEYS = (STATE_KEY, SNAPSHOTS_KEY, HAS_READ_KEY)
 _turn: ContextVar["tuple[GuardedAssistant, Turn] | None"] = ContextVar("ccs_turn", default=None)
 
 
@@ -74,17 +78,19 @@ class AgentPatch(seams.Patch):
     async def save_state(self) -> Mapping[str, Any]:
         label = f"autogen-{new_id()}"
         await self.guarded.acheckpoint(label)  # First, so that it is never ahead of the state.
-        return {**await self._save(), STATE_KEY: label}
+        has_read = {HAS_READ_KEY: True} if self.guarded.has_view_to_lose else {}
+        return {**await self._save(), STATE_KEY: label, **has_read}
 
     async def load_state(self, state: Mapping[str, Any]) -> None:
         await self._load({name: value for name, value in state.items() if name not in _OUR_KEYS})
         self._drop_snapshots()
         if STATE_KEY in state:
             self._start_from(str(state[STATE_KEY]))
+            self.guarded.expects_checkpoint = bool(state.get(HAS_READ_KEY))
 
     async def on_reset(self, cancellation_token: CancellationToken) -> None:
         await self._reset(cancellation_token)
-        self._start_from(new_id() if self.session else None)  # No such checkpoint: an empty view.
+        self._start_from(NOTHING if self.session else None)
         if self.guarded.saved:
             await offload(self.guarded.all_turns)
 

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 
 Entries = dict[FullKey, Any]
 Pairs = Mapping[FullKey, tuple[Any, int | None]]
-Reads = dict[str, dict[str, int]]
-"""Ledger id → key → version."""
+Reads = dict[str, dict[str, tuple[int, str | None]]]
+"""Ledger id → key → version and digest. A ledger that is restored from a backup keeps its id, and
+gives the same version numbers to other values."""
 
 
 class RunCache:
@@ -57,11 +58,12 @@ class RunCache:
         engines = {engine.ledger.id: engine for engine in known}
         for key, (task_id, config) in graph.loop.tasks_cached_as(keys).items():
             task = graph.task(task_id, config, wired=True)
-            writes, reads = seams.without_note(found.get(key, ()))
+            writes, note = seams.without_note(found.get(key, ()))
+            reads = _reads_in(note)
             if key in found and _still_hold(reads, engines):
                 hits[key] = writes
                 for ledger, versions in reads.items():
-                    seen = {k: Seen(version, looked=True) for k, version in versions.items()}
+                    seen = {k: Seen(at, looked=True) for k, (at, _) in versions.items()}
                     graph.run.history_on(engines[ledger]).record(task.position, seen)
             elif not task.position.cached:
                 task.position.cached = True
@@ -86,7 +88,8 @@ class RunCache:
         self, task: "Task", inherited: Mapping[Engine, Mapping[str, Mark]], writes: object
     ) -> Reads:
         """The task's own, and those of earlier nodes whose values its result repeats."""
-        run, result, reads = self._graph.run, plain(repr(writes)), {}
+        run, result = self._graph.run, plain(repr(writes))
+        reads: Reads = {}
         for engine in run.engines():
             seen = {
                 key: mark.seen
@@ -96,16 +99,28 @@ class RunCache:
                 and any(probe in result for probe in probes_of(lines_of(value)))
             }
             seen |= run.history_on(engine).seen_within(task.position)
-            if versions := {key: one.version for key, one in seen.items() if one.looked}:
-                reads[engine.ledger.id] = versions
+            for key, one in seen.items():
+                if one.looked:
+                    value = engine.ledger.payload(key, one.version)
+                    read = one.version, value.digest if value else None
+                    reads.setdefault(engine.ledger.id, {})[key] = read
         return reads
+
+
+def _reads_in(note: Mapping[str, Mapping[str, Any]]) -> Reads:
+    """Older entries have only the versions."""
+    return {
+        ledger: {k: (r, None) if isinstance(r, int) else (r[0], r[1]) for k, r in reads.items()}
+        for ledger, reads in note.items()
+    }
 
 
 def _still_hold(reads: Reads, engines: Mapping[str, Engine]) -> bool:
     return all(
         ledger in engines
         and all(
-            h.version == versions[k] for k, h in engines[ledger].keyspace.heads(versions).items()
+            versions[key] in ((head.version, head.payload.digest), (head.version, None))
+            for key, head in engines[ledger].keyspace.heads(versions).items()
         )
         for ledger, versions in reads.items()
     )

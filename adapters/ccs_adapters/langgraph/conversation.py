@@ -77,6 +77,9 @@ class Conversation:
             turns = self.agent.turns_on(engine)
             if not known:
                 turns.begin()
+            stamp = task.graph.run.stamp
+            if stamp and stamp.is_lost(engine.ledger) and not self._new:
+                turns.lose(warn=stamp.take_report(engine.ledger))
             held, shown, lent = turns.starting_point(), {}, {}
             for key, (seen, by_tool, source, _) in marks.items():
                 mine = held.get(key)

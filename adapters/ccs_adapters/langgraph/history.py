@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ccs_adapters.langgraph.positions import Order, Position, order
-from ccs_core.ledger.saved_views import SavedViews
+from ccs_adapters.langgraph.stamps import Stamp
+from ccs_core.ledger.ledger import Ledger
 from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.seen import Repair, Seen
@@ -29,6 +30,7 @@ class Saving(NamedTuple):
     turn: str
     resumed: bool
     new_thread: bool
+    stamp: Stamp
 
 
 class History:
@@ -39,8 +41,9 @@ class History:
     what each of them made of it.
     """
 
-    def __init__(self, views: SavedViews, saving: Saving | None, given: Mapping[str, Seen]) -> None:
-        self._views = views
+    def __init__(self, ledger: Ledger, saving: Saving | None, given: Mapping[str, Seen]) -> None:
+        self._ledger = ledger
+        self._views = ledger.saved_views
         self._saving = saving
         self._given = given
         self._mutex = threading.RLock()
@@ -142,6 +145,7 @@ class History:
             self._read_by_tools.update(k for k, s in changes.items() if s.looked and not s.wrote)
         if self._saving is None or not changes:
             return
+        self._saving.stamp.saved_on(self._ledger)
         self._write(_THREAD, {k: s for k, s in changes.items() if self.was_read_by_a_tool(k)})
         for position in source.chain:
             if position.has_siblings and position.step is not None and not source.is_call:

@@ -7,6 +7,7 @@ from ccs_adapters.langgraph.history import History
 from ccs_adapters.langgraph.positions import Position
 from ccs_core.protocol.seen import Repair, Seen
 from ccs_core.protocol.values import Payload
+from ccs_core.views.lost import LostView
 from ccs_core.views.observations import Observations
 
 
@@ -14,13 +15,18 @@ class NodeObservations(Observations):
     """Nothing is copied in, so a node that only reads never pays for the run's past."""
 
     def __init__(
-        self, history: History, position: Position, tool: Observations | None, model: str | None
+        self,
+        history: History,
+        position: Position,
+        tool: Observations | None,
+        model: str | None,
+        lost: LostView | None,
     ) -> None:
         """`tool` is the view of the tool call that invoked the node's graph, if one did.
 
         `model` names the model whose tool calls the node answers by hand, if it does.
         """
-        super().__init__(save=partial(history.record, position))
+        super().__init__(save=partial(history.record, position), lost=lost)
         self._history = history
         self._position = position
         self._tool = tool
@@ -48,6 +54,9 @@ class NodeObservations(Observations):
         elif self._tool and (its := self._tool.newest(key)):
             repair = its.repair
         return seen if seen.repair == repair else seen._replace(repair=repair)
+
+    def lost_for(self, key: str) -> LostView | None:
+        return self._tool.lost_for(key) if self._tool else super().lost_for(key)
 
     def peeked(self, key: str) -> bool:
         return key in self._read

@@ -18,8 +18,10 @@ from ccs_adapters.langgraph.nodes import NodeObservations
 from ccs_adapters.langgraph.positions import Position, Wiring
 from ccs_adapters.langgraph.prompts import Notice
 from ccs_adapters.langgraph.replays import Replays
+from ccs_adapters.langgraph.stamps import Stamp
 from ccs_adapters.langgraph.tool_nodes import OpenCalls
 from ccs_core.calls import Guard, GuardedAgent
+from ccs_core.calls.turns import NOTHING
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.records import Author
@@ -77,14 +79,18 @@ class Run:
         self.conversations: dict[str, Conversation] = {}
         self._histories: dict[str, tuple[Engine, History]] = {}
         self._saving = None
+        self.stamp: Stamp | None = outer.stamp if outer else None
         if self.thread:
+            self.stamp = self.stamp or Stamp(loop, guard, self.thread)
             session = f"langgraph:{self.thread}{_label(path)}"
-            self._saving = Saving(session, loop.turn, self.resumed, not loop.has_history)
+            self._saving = Saving(
+                session, loop.turn, self.resumed, not loop.has_history, self.stamp
+            )
 
     def history_on(self, engine: Engine) -> History:
         if engine.ledger.id not in self._histories:
             outer = self.outer_on(engine)
-            history = History(engine.ledger.saved_views, self._saving, outer.all() if outer else {})
+            history = History(engine.ledger, self._saving, outer.all() if outer else {})
             self._histories.setdefault(engine.ledger.id, (engine, history))
         return self._histories[engine.ledger.id][1]
 
@@ -153,7 +159,7 @@ class Graph:
                     self.name,
                     run=run.id,
                     session=session and session + _label(self.path),
-                    resume=new_id() if new and run.thread else None,  # Resume from nothing.
+                    resume=NOTHING if new and run.thread else None,
                 )
                 run.authors.agents.append(agent)
                 found = Conversation(agent, hooked=hooked, new=new)
@@ -212,9 +218,9 @@ class Task:
         if view is None:
             graph, run, calls = self.graph, self.graph.run, self.open_calls
             history, outer = run.history_on(engine), run.outer_on(engine)
-            fresh = NodeObservations(
-                history, self.position, outer, _label(f"{graph.path}/") if calls else None
-            )
+            model = _label(f"{graph.path}/") if calls else None
+            lost = run.stamp and run.stamp.for_node(engine.ledger, self.name, for_model=bool(calls))
+            fresh = NodeObservations(history, self.position, outer, model, lost)
             observations, fences = self._writers.setdefault(engine.ledger.id, (fresh, Fences()))
             tool = calls or (run.tool if isinstance(run.tool, Call) else None)
             author = Author(self.name, run.id)

@@ -25,6 +25,8 @@ from ccs_core.protocol.errors import Conflict, MissingDependency
 
 SUPPORTED = "langgraph>=1.3.5,<2 with langchain>=1.6,<2"
 
+_STAMP = "__ccs__"
+
 Config = Mapping[str, Any]
 Hook = Callable[[Any, Callable[[Any], Any]], Any]
 AsyncHook = Callable[[Any, Callable[[Any], Awaitable[Any]]], Awaitable[Any]]
@@ -140,6 +142,7 @@ class Loop:
             self.repeat: str = last if last.isdigit() else ""
             """Tells apart the subgraphs that one task calls."""
             self.turn = _turn(loop)
+            self.stamp: dict[str, str] = dict(loop.checkpoint["versions_seen"].get(_STAMP, {}))
         except (AttributeError, KeyError) as error:
             raise unsupported(f"a part of the run loop ({error})") from error
 
@@ -152,6 +155,11 @@ class Loop:
         """For a nested loop, the config of the task that invoked it."""
         config: Config = self._live.config
         return config
+
+    def put_stamp(self, stamp: dict[str, str]) -> None:
+        """Each later checkpoint inherits it, as an entry for a node that no graph has."""
+        if self._live is not None:
+            self._live.checkpoint["versions_seen"][_STAMP] = stamp
 
     def scheduled(self) -> list[Scheduled]:
         """The nodes of the current step."""

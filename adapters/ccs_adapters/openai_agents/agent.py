@@ -122,6 +122,8 @@ class _Hooks(AgentHooks[Any]):
         last = next(filter(items.is_call, reversed(input_items)), None)
         calls = islice(filter(items.is_call, reversed(input_items)), LOOKBACK)
         member = await run.member(agent, self._guard, map(items.label_of, calls))
+        if not member.checked:
+            await run.check(member, input_items)
         if last and run.speaking is not None and run.speaking is not member:
             await offload(member.inherit, run.speaking)
         if run.instructed:
@@ -149,7 +151,7 @@ class _Hooks(AgentHooks[Any]):
         pausing = [call for call in calls if _tool_name(call) in run.pausing_tools]
         member.calls, run.may_pause = pausing + calls[-1:], bool(pausing)
         if pausing:
-            await member.checkpoint()
+            await member.checkpoint(even_if_untouched=True)
             for history in run.histories.values():
                 await offload(history.save, items.field(pausing[-1], "call_id"))
         if self.theirs is not None:

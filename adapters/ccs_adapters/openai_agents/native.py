@@ -61,7 +61,7 @@ def _around(
     async def guarded_execute(request: Any, *more: Any) -> Any:
         wrapper = getattr(request, "ctx_wrapper", request)
         labels = map(items.label, seams.call_ids(wrapper)[::-1][:LOOKBACK])
-        member, result = await (run or run_of(wrapper)).caller(labels), None
+        member, result = await (run or run_of(wrapper)).caller(labels, wrapper), None
         path = {"path": request.path} if hasattr(request, "path") else {}
         async with member.view.tool_call(name, None, more[0] if more else path) as call:
             if not call.refusal:

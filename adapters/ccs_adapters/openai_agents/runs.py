@@ -5,8 +5,9 @@ that outlives its process, but its tool calls have. So views are saved under tho
 run that finds the calls again, in a `RunState` or in its history, starts from what was saved.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,7 @@ from agents import Agent, FunctionTool, RunContextWrapper
 from ccs_adapters.openai_agents import items, seams
 from ccs_adapters.openai_agents.prompts import Prompts
 from ccs_core.calls import Guard, GuardedAgent
+from ccs_core.calls.earlier_calls import may_have_read
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import new_id
 
@@ -33,6 +35,8 @@ class Member:
     view: GuardedAgent
     saved_by_user: bool
     """`session=` was given, so the view is saved as it changes and needs no checkpoints."""
+    checked: bool = False
+    """`check_earlier` has had its turn."""
     calls: Sequence[object] = ()
     """Those of the current turn under which the view is kept up to date."""
 
@@ -40,8 +44,12 @@ class Member:
     def needs_checkpoints(self) -> bool:
         return not self.saved_by_user and bool(self.view.all_turns())
 
-    async def checkpoint(self) -> None:
-        if self.needs_checkpoints:
+    async def checkpoint(self, *, even_if_untouched: bool = False) -> None:
+        """An empty view is saved too, so that a later run can tell it from a lost one."""
+        if session := self.view.session:
+            if not any(turns.shown or turns.pending for turns in self.view.all_turns()):
+                await self.view.acheckpoint(session)
+        elif self.needs_checkpoints or even_if_untouched:
             for label in dict.fromkeys(map(items.label_of, self.calls)):
                 await self.view.acheckpoint(label)
 
@@ -57,8 +65,28 @@ class Member:
         """
         for theirs in other.view.all_turns():
             mine = self.view.turns_on(theirs.engine)
+            if theirs.lost:
+                mine.lose(warn=False)
             known = mine.shown.keys() | mine.pending.keys()
             mine.show({k: s for k, s in (theirs.shown | theirs.pending).items() if k not in known})
+
+    def check_earlier(self, labels: Sequence[str], tools: Sequence[Collection[str]]) -> None:
+        """Find out whether the ledger has lost what the conversation's calls read.
+
+        For each call, newest first, there is its label and the tool that it may have run. A call
+        that touches memory leaves a view, so only those after the last view are in doubt.
+        """
+        ledger, session = self.view.engine.ledger, self.view.session
+        for later, label in enumerate([session] if session else labels[:LOOKBACK]):
+            known, lost = ledger.saved_views.marks(label)
+            if lost:
+                self.view.lose_view(warn=False)
+                return
+            if known:
+                tools = tools[:later]
+                break
+        if may_have_read(ledger, chain.from_iterable(tools)):
+            self.view.lose_view()
 
     def show(self, instructed: GuardedAgent) -> None:
         for theirs in instructed.all_turns():
@@ -113,14 +141,37 @@ class Run:
             self.members.setdefault(id(agent), Member(agent, view, bool(guard.session)))
         return self.members[id(agent)]
 
-    async def caller(self, labels: Iterable[str]) -> Member:
+    async def caller(self, labels: Iterable[str], wrapper: RunContextWrapper[Any]) -> Member:
         """The member whose tool is being called."""
-        return await self.member(*self.turn, labels)
+        labels = list(labels)
+        member = await self.member(*self.turn, labels)
+        if not member.checked:  # A paused run has been resumed, and its prompt is yet to come.
+            # Of the run's own calls, we can see only whether there were any.
+            ran = self._own_tools() - self.pausing_tools if seams.has_run_tools(wrapper) else set()
+            await self.check(member, wrapper.turn_input, [(label, ran) for label in labels])
+        return member
+
+    async def check(
+        self,
+        member: Member,
+        prompt: Sequence[object],
+        later: Sequence[tuple[str, set[str]]] = (),
+    ) -> None:
+        """Only the agent's own tools count: we never see a handoff or a hosted tool run."""
+        own, calls = self._own_tools(), filter(items.is_call, reversed(prompt))
+        found = [*later, *((items.label_of(c), own & {items.field(c, "name")}) for c in calls)]
+        if found:
+            await offload(member.check_earlier, *zip(*found, strict=True))
+        member.checked = True
+
+    def _own_tools(self) -> set[str]:
+        return {copy.twin.name for copy in self.copies.values()}
 
     def _resume(self, name: str, guard: Guard, labels: Sequence[str]) -> GuardedAgent:
         views = []
         for label in labels:
             views.append(guard.agent(name, run=self.id, resume=label))
+            views[-1].expects_checkpoint = False
             if any(turns.shown or turns.pending for turns in views[-1].all_turns()):
                 return views[-1]
         return views[0]  # A store on another ledger may yet have something under it.

@@ -122,6 +122,10 @@ def call_ids(wrapper: RunContextWrapper[Any]) -> list[str]:
     return list(wrapper._tool_invocations)
 
 
+def has_run_tools(wrapper: RunContextWrapper[Any]) -> bool:
+    return any(getattr(call, "completed", False) for call in wrapper._tool_invocations.values())
+
+
 def has_sdk_invoker(tool: FunctionTool) -> bool:
     """Such an invoker must stay in place: approval checks look at its type."""
     return hasattr(tool.on_invoke_tool, "_on_handled_error")

@@ -24,6 +24,7 @@ from ccs_adapters.openai_agents import inside, items, native, seams
 from ccs_adapters.openai_agents.runs import Copy, Member, Run, run_of
 from ccs_core import CoherenceError
 from ccs_core.calls import Guard, ToolCall
+from ccs_core.calls.earlier_calls import ran_without_memory
 from ccs_core.calls.tool_call import conflict_in
 from ccs_core.concurrency import keep_off_loop
 from ccs_core.views.current import acting
@@ -66,6 +67,8 @@ async def finish(context: object) -> None:
     if opened := _take(context):
         await opened.call.afinish(opened.error if opened.delivered else opened.error or _UNSEEN)
         await opened.member.checkpoint()
+        if not opened.call.touched_memory:
+            ran_without_memory(opened.call.engine.ledger, opened.call.name)
 
 
 def _kind(tool: Tool) -> str:
@@ -105,7 +108,7 @@ async def _begin(run: Run, name: str, data: ToolInputGuardrailData) -> ToolGuard
         "name": context.tool_name,
         "arguments": context.tool_arguments,
     }
-    member = await run.caller(map(items.label_of, [asked]))
+    member = await run.caller(map(items.label_of, [asked]), context)
     member.calls = member.calls or [asked]  # The run has been resumed for this call.
     call = await member.view.tool_call(name, context.tool_call_id, context.tool_arguments).abegin()
     if call.refusal:
