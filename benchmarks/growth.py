@@ -1,4 +1,4 @@
-"""A ledger with ten times the keys, and notices among many keys and many agents."""
+"""A ledger with ten times the keys, notices among many keys and many agents, and its size."""
 
 import random
 import shutil
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from benchmarks import rows
+from benchmarks import ledger_size, rows
 from benchmarks.rows import Row, Side, compare, duration
 from benchmarks.timing import Bench, Operation, interleave, remote, value
 from ccs_core import CoherenceAdapterCore, View
@@ -143,4 +143,4 @@ def _notices(bench: Bench) -> Iterator[Row]:
 
 
 def run(bench: Bench) -> list[Row]:
-    return [*_more_keys(bench), *_notices(bench)]
+    return [*_more_keys(bench), *_notices(bench), *ledger_size.rows(bench)]

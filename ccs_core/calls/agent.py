@@ -10,6 +10,7 @@ from typing import Any, Literal
 from ccs_core.calls.arrivals import Arrivals
 from ccs_core.calls.briefing import brief, withhold
 from ccs_core.calls.compaction import Chat, Shift
+from ccs_core.calls.compaction_log import CompactionLog
 from ccs_core.calls.context import ModelContext
 from ccs_core.calls.effects import Effects
 from ccs_core.calls.file_tools import FileTools
@@ -66,6 +67,9 @@ class GuardedAgent(Uncopied):
         """Set it to keep all of this agent's prompt text out of the ledger."""
         self.saved = bool(session or resume)
         self.session = session
+        self.conversation = session
+        """What stays the same from run to run of the chat. Without it, its first message does."""
+        self._compactions: CompactionLog | None = None
         self._resume = resume
         self.expects_checkpoint = resume not in (None, NOTHING)
         """Unset it if the checkpoint may never have been saved. Else a missing one is lost."""
@@ -206,12 +210,28 @@ class GuardedAgent(Uncopied):
                 self.arrivals.begin_with(part)
         paragraphs = [paragraph.text for paragraph in self.notice]
         if shift.dropped:
-            text = self.keep_text(shift.dropped, [*prompt, *paragraphs])
-            sizes = {"dropped": len(shift.dropped), "left": len(prompt)}
-            engine.ledger.trace.add(
-                event("compaction", self.author, None, None, None, **sizes, **text)
-            )
+            self._note_compaction(shift.dropped, prompt, paragraphs, history)
         return "\n".join(paragraphs) or None
+
+    def _note_compaction(
+        self, dropped: Sequence[str], prompt: list[str], ours: list[str], history: list[str]
+    ) -> None:
+        ledger, chat = self.engine.ledger, self._chat
+        detail: dict[str, object] = {}
+        if self._keeps_text:
+            if self._compactions is None:
+                said = (text for text in (*history, *dropped) if text not in chat.fresh)
+                name = f"{self.author.name}\n{self.conversation or next(said, '')}"
+                self._compactions = CompactionLog(ledger, name)
+                if not chat.since and not (dropped := self._compactions.resume(dropped, prompt)):
+                    return
+            detail["text"] = self._compactions.keep(dropped, [*prompt, *ours], since=chat.since)
+        sizes = {"dropped": len(dropped), "left": len(prompt)}
+        ledger.trace.add(event("compaction", self.author, None, None, None, **sizes, **detail))
+
+    @property
+    def _keeps_text(self) -> bool:
+        return self.engine.policy.keep_text and not self.private
 
     def _restore_pins(self, shift: Shift, lasting: bool) -> list[Paragraph]:
         paragraphs = self._pinned.restore(self._chat, shift, self.arrivals)
@@ -229,7 +249,7 @@ class GuardedAgent(Uncopied):
 
     def keep_text(self, before: Sequence[str], after: Sequence[str] = ()) -> dict[str, object]:
         """Keep text for diagnosis, if that is allowed. Returns the detail that points to it."""
-        if self.private or not self.engine.policy.keep_text:
+        if not self._keeps_text:
             return {}
         text = KeptText(new_id(), before, after)
         self.engine.ledger.texts.keep(text, since=self._chat.since)

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
+from ccs_core.diagnose.chained_texts import unpacked
 from ccs_core.ledger.database import Row
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.outcomes import RefusedWrite
@@ -77,7 +78,7 @@ class LedgerEvidence(LedgerPast):
             rows = self._page(query, rows[-1][0])
 
     def texts(self) -> Iterable[KeptText]:
-        return self._ledger.texts.all()
+        return unpacked(self._ledger.texts.all())
 
     def _page(self, query: str, *after: object) -> list[Row]:
         return self._ledger.database.rows(query, *after, SEARCHED_BYTES, _PAGE)

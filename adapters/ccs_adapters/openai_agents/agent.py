@@ -133,6 +133,7 @@ class _Hooks(AgentHooks[Any]):
         for history in histories:
             history.reader.author = member.view.author
             member.view.private |= history.encrypted
+            member.view.conversation = history.sequence.key
         await run.begin(context).brief(member.view, histories, system_prompt, input_items, context)
         if member.view.notice:
             await member.checkpoint()  # So that a later run knows that it has been given.
