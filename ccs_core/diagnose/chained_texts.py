@@ -48,7 +48,7 @@ def unpacked(texts: Iterable[KeptText]) -> Iterator[KeptText]:
 
 
 def _unpack(parts: Sequence[str], base: Sequence[str]) -> list[str]:
-    messages = []
+    messages: list[str] = []
     for part in parts:
         if part.startswith(_RUN) and not part.startswith(_RUN * 2):
             start, count = map(int, part.removeprefix(_RUN).split())

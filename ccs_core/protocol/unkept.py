@@ -25,6 +25,9 @@ from ccs_core.protocol.values import (
     utf8,
 )
 
+ONLY_COPY = Limits(value_bytes=2**29)
+"""For a value that is in no store, and that the ledger must keep if it can."""
+
 
 class Unkept(Payload):
     """Compares and is stored as its three fields. The value rides along in this process only."""

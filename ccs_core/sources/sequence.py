@@ -1,17 +1,15 @@
 """A list in a user's store, such as a chat history: versioned as a whole, recorded by its changes.
 
-Each version of the list's key is one change, which is written through like any value: lock, commit,
-apply, mark. `WriteThrough` can't do that for us, since it compares and stores whole values.
+This file decides what a caller may do to the list. `sequence_log` writes each change through.
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any
 
-from ccs_core.ledger.model import Commit, Head, Moved, Write
+from ccs_core.ledger.model import Write
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
 from ccs_core.protocol import wording
@@ -26,31 +24,13 @@ from ccs_core.protocol.item_changes import (
     Snapshot,
     item_digest,
 )
-from ccs_core.protocol.records import EXTERNAL, Author
-from ccs_core.protocol.seen import Seen, after_read, after_write, peer_steps
-from ccs_core.protocol.unkept import encode_any
-from ccs_core.protocol.values import Limits, Payload, check_key, digest_of, encode, utf8
+from ccs_core.protocol.records import Author
+from ccs_core.protocol.seen import Seen, after_read, peer_steps
+from ccs_core.protocol.unkept import ONLY_COPY, encode_any
+from ccs_core.protocol.values import Payload, check_key, digest_of, utf8
+from ccs_core.sources.sequence_log import CHANGES_TOLD, ItemStore, SequenceLog, changes_of
 from ccs_core.views.engine import Engine
 from ccs_core.views.writer import Writer
-
-_CHANGES_TOLD = 32
-_ONLY_COPY = Limits(value_bytes=2**29)
-"""For items that are held back, and so are in no store."""
-
-
-class ItemStore(Protocol):
-    """The list itself. The methods block, and are called only under the key's lock."""
-
-    def load(self, last: int | None = None) -> list[Any]: ...
-    def add(self, items: list[Any]) -> object: ...
-    def pop(self) -> Any: ...
-    def clear(self) -> object: ...
-
-    def whole(self, items: list[Any]) -> tuple[list[Any], list[Any]]:
-        """A run's items as they can be added now, and those that can't be.
-
-        A trim may have taken out an item that they depend on, as a tool's result does on its call.
-        """
 
 
 @dataclass(frozen=True)
@@ -93,7 +73,7 @@ class ItemSequence:
             for start, end in peer_steps(seen, head.version)
             for version in range(max(start, seen.told) + 1, end + 1)
         ]
-        changes = (Change.parse(v, ledger.payload(self.key, v)) for v in versions[-_CHANGES_TOLD:])
+        changes = (Change.parse(v, ledger.payload(self.key, v)) for v in versions[-CHANGES_TOLD:])
         appends = (c for c in changes if c and c.op == "append" and not c.lifts)
         added = [item for change in appends for item in change.items]
         reader.seen = seen._replace(told=head.version)
@@ -103,25 +83,18 @@ class ItemSequence:
 
     def past_items(self) -> list[Any]:
         """All that the ledger's history has of the list's items since its last forget."""
-        versions = self.engine.ledger.history(self.key)
-        changes = [c for v in versions if (c := Change.parse(v.version, v.payload))]
-        return [item for c in changes if c.version > changes[-1].cleared for item in c.items]
+        ledger = self.engine.ledger
+        last = next(changes_of(ledger, self.key), NO_CHANGE)
+        changes = list(changes_of(ledger, self.key, after=last.cleared))
+        return [item for change in reversed(changes) for item in change.items]
 
 
-class OpenSequence:
+class OpenSequence(SequenceLog):
     """A list that is locked and in step with its store."""
 
     def __init__(self, sequence: ItemSequence, store: ItemStore) -> None:
-        self._engine, self._key, self._label = sequence.engine, sequence.key, sequence.label
-        self._ledger = sequence.engine.ledger
-        self._store = store
-        self._move_to(self._ledger.head(self._key))
-        if self._last.version != self._head.version:
-            self._obey_operator()
-        elif self._head.unfinished:
-            self._finish()
-        if not self._tail_matches():
-            self._load()
+        super().__init__(sequence.engine, sequence.key, store)
+        self._label = sequence.label
         self._release()
 
     @property
@@ -179,8 +152,10 @@ class OpenSequence:
         if not allowed:
             self._refuse(reader, "pop", None, "Read it again before you remove its last item.")
         after = Shape(self.length - 1, Shape.of(last[:-1]).tail)
-        popped = self._write(reader, self._next("pop", last[-1:], after), self._store.pop)
+        change = self._next("pop", [] if self._engine.policy.purge_on_forget else last[-1:], after)
+        popped = self._write(reader, change, self._store.pop, if_taken_over=last[-1])
         reader.mine = reader.mine[:-1]
+        self._purge_popped(change)
         return popped
 
     def clear(self, reader: Reader) -> Any:
@@ -212,15 +187,6 @@ class OpenSequence:
         items = self._store.load()
         self._commit(reader, self._next("replace", items, Shape.of(items)), applied=True)
 
-    def _next(self, op: str, items: list[Any], after: Shape, lifts: Clear | None = None) -> Change:
-        clears = self._last.without_clear(lifts) if lifts else self._last.clears
-        return Change(op, items, self._last.after, after, self._head.top + 1, clears, lifts)
-
-    def _clearing(self, informed: bool, *, outside: bool = False) -> Change:
-        change = self._next("clear", [], Shape.of([]))
-        clear = Clear(change.version, change.version, time.time(), informed, outside)
-        return change._replace(clears=change.with_clear(clear))
-
     def _whole(self, reader: Reader, items: list[Any]) -> list[Any]:
         items, loose = self._store.whole(items)
         if loose:
@@ -239,149 +205,6 @@ class OpenSequence:
                 self.append(owner, held.value, fenced=True)
                 self._engine.open_refusals.settle(owner.author, [held.id], self._head.version)
                 log.warning("%r was trimmed, not cleared. A refused turn is stored.", self._key)
-
-    def _write(
-        self, reader: Reader, change: Change, apply: Callable[[], Any], old: list[Any] | None = None
-    ) -> Any:
-        before = reader.seen
-        try:
-            write = self._commit(reader, change, applied=False)
-        except InvalidInput:  # The ledger can't hold the items, so it can only follow the store.
-            write = None
-        try:
-            result = apply()
-        except Exception:
-            if write is None:
-                self._put_back(old)
-            elif not self._abort(reader.author, write, old):
-                return change.items[0] if change.op == "pop" else None
-            reader.seen = before
-            raise
-        if write is None:
-            self._commit(reader, change, applied=True)
-        current = write is None or self._ledger.applies.mark([self._head])
-        if current and change.items and change.op != "pop" and not self._tail_matches():
-            # Some stores add ids or drop fields. That is no peer's doing, but an extra item is.
-            found = Shape.of(self._store.load())
-            if found.length <= change.after.length:
-                self._commit(reader, self._next("adopt", [], found), applied=True)
-        return result
-
-    def _commit(self, reader: Reader, change: Change, *, applied: bool) -> Write:
-        over, seen, op = self._head, reader.seen, change.op
-        try:
-            payload = encode(change.value(), self._engine.policy.limits)
-        except InvalidInput as error:
-            if not applied:
-                raise
-            _warn_of_unkept_items(self._key, str(error))
-            payload = encode(change._replace(items=[]).value(), Limits())
-        rested_on = seen.version if seen else None
-        write = Write(over, payload, op, rested_on, held=payload.digest if applied else "")
-        kind = "external" if reader.author == EXTERNAL else "forget" if op == "clear" else "write"
-        kind = op if op == "adopt" else kind
-        traced = event(kind, reader.author, self._key, write.version, rested_on, op=op)
-        commit = Commit(reader.author, [write], leases=None, events=[traced])
-        self._move_to(self._ledger.commit(commit)[self._key])
-        reader.seen = after_write(seen, over.version, write.version, whole=seen is None)
-        return write
-
-    def _abort(self, author: Author, write: Write, old: list[Any] | None) -> bool:
-        """The store raised. `old` is what it held, if the change may have emptied it on the way.
-
-        Returns False if the change stands, since we have lost the lock and a peer has finished it.
-        """
-        if self._ledger.applies.taken_over([write]):
-            return False
-        log.error("The store failed to save %r. The change is kept.", self._key)
-        self._ledger.trace.add(event("failed-save", author, self._key, write.version))
-        kept = encode(self._last.items, self._engine.policy.limits)
-        self._ledger.refusals.keep(
-            author, "source_failed", [Write(write.over, kept, write.op, write.rested_on)]
-        )
-        if not self._put_back(old):
-            return True  # It stays unfinished, so that the next access completes it.
-        if not self._ledger.applies.abort([write]):
-            return False
-        self._ledger.applies.mark([write.over])
-        self._move_to(self._ledger.head(self._key))
-        return True
-
-    def _put_back(self, old: list[Any] | None) -> bool:
-        with suppress(Exception):
-            if old is not None and self._store.load() != old:
-                self._put(old)
-            return True
-        return False
-
-    def _finish(self) -> None:
-        try:
-            self._ledger.applies.note_retry(self._head)
-        except Moved:
-            self._move_to(self._ledger.head(self._key))
-            return
-        change, found = self._last, self._store.load()
-        op, items = change.op, change.items
-        start = change.before.length if op == "append" else 0
-        landed = found[start : start + len(items)]
-        on_base = op == "replace" or (op == "append" and Shape.of(found[:start]) == change.before)
-        if Shape.of(found) == change.after or (on_base and items and landed == items):
-            pass
-        elif Shape.of(found) == change.before and op != "append":
-            {"pop": self._store.pop, "clear": self._store.clear}.get(op, lambda: self._put(items))()
-        elif on_base and found[start:] == items[: len(landed)]:
-            self._store.add(items[len(landed) :])
-        else:
-            log.error("An interrupted change of %r met an outside edit. It is kept.", self._key)
-            kept = Write(self._head, encode(items, self._engine.policy.limits), op)
-            self._ledger.refusals.keep(Author(self._head.writer or "", ""), "source_failed", [kept])
-        self._ledger.applies.mark([self._head])
-        self._ledger.trace.add(event("finish", EXTERNAL, self._key, self._head.version))
-
-    def _obey_operator(self) -> None:
-        """The key was written directly. A forget clears the list; restored items are appended."""
-        operator, cleared = Reader(Author(self._head.writer or "", "")), False
-        items: list[Any] = []
-        for _, version, payload, *_ in reversed(self._ledger.history(self._key)):
-            if change := Change.parse(version, payload):
-                self._last = change
-                break
-            value = payload.plain()
-            value = value.get("items") if isinstance(value, dict) else value
-            cleared = cleared or not payload.exists
-            items = value + items if isinstance(value, list) and not cleared else items
-        self._last = self._last._replace(after=Shape.of(self._store.load()))
-        if cleared:
-            self._write(operator, self._clearing(informed=False), self._store.clear)
-        change = self._next("append", items, self._last.after.plus(items))
-        self._write(operator, change, lambda: self._store.add(items))
-
-    def _load(self) -> list[Any]:
-        """The whole list. If it isn't what the ledger expects, that becomes a version."""
-        found, known = self._store.load(), self._last.after
-        if (shape := Shape.of(found)) != known:
-            added = found[known.length :]
-            if not found:
-                change = self._clearing(informed=True, outside=True)
-            elif self._head.version == 0:
-                change = self._next("adopt", [], shape)
-            elif Shape.of(found[: known.length]) == known:
-                lifts = self._last.lifted_by(added, self._last.outside_clear, time.time())
-                change = self._next("append", added[-_CHANGES_TOLD:], shape, lifts)
-            else:
-                change = self._next("external", [], shape)
-            self._commit(Reader(EXTERNAL), change, applied=True)
-        return found
-
-    def _tail_matches(self) -> bool:
-        return Shape.of(self._store.load(TAIL)).tail == self._last.after.tail
-
-    def _put(self, items: list[Any]) -> None:
-        self._store.clear()
-        self._store.add(items)
-
-    def _move_to(self, head: Head) -> None:
-        self._head, self._last = head, Change.parse(head.version, head.payload) or NO_CHANGE
 
     def _refuse(self, reader: Reader, op: str, items: list[Any] | None, advice: str) -> None:
         """Raises `StaleView`, unless the core only observes."""
@@ -402,12 +225,7 @@ class OpenSequence:
 
 def _held_back(items: list[Any] | None) -> Payload:
     """Items that aren't JSON are kept as they print."""
-    payload = encode_any(items, _ONLY_COPY)
+    payload = encode_any(items, ONLY_COPY)
     with suppress(RecursionError):
-        return payload if payload.kept else encode_any(repr(items), _ONLY_COPY)
+        return payload if payload.kept else encode_any(repr(items), ONLY_COPY)
     return payload
-
-
-@lru_cache(maxsize=1024)  # Which says it once.
-def _warn_of_unkept_items(key: str, why: str) -> None:
-    log.warning("Items of %r are in its store, but the ledger has only their hashes. %s", key, why)

@@ -122,6 +122,11 @@ class GuardedEntries(GuardedMemory):
             head = self._replace_all(writer, change, head)
         if not set(map(words, held)) <= set(texts):
             self._assigned[writer.author.name] = head.version
+        if entries and writer.engine.policy.purge_on_forget:  # An empty list was a forget.
+            assert isinstance(self._source, ListSource)
+            left = list(map(to_entry, self._source.held()))
+            if removed := [entry for entry in map(to_entry, held) if entry not in left]:
+                self._source.purge(removed, before=head.version)
         if edit:
             edit.added += texts
 

@@ -1,7 +1,7 @@
 """Memories of entries, as sources. An entry has no id, so a memory is versioned as a whole."""
 
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -116,6 +116,15 @@ class ListSource(EntriesSource):
         entries = earlier and (earlier.plain() or [])
         return entries is not None and list(map(to_entry, self.held()[: len(entries)])) == entries
 
+    def purge(self, entries: Sequence[Any], before: int) -> None:
+        """Each version is the whole list, so an entry is in all of them since it was added."""
+        key, versions = self.key(ITEM), []
+        for _, version, payload, *_ in self._ledger.newest_first(key):
+            held = payload.plain() if version < before else None
+            if isinstance(held, list) and any(entry in held for entry in entries):
+                versions.append(version)
+        self._ledger.purge_versions(key, versions)
+
     def empty(self) -> None:
         self._assign([])
 
@@ -153,14 +162,14 @@ class JournalSource(EntriesSource):
         if head.unfinished and not (payload.exists and self._has_arrived(payload.plain())):
             if not head.held:
                 return ABSENT
-            earlier = (version.payload for version in reversed(self._ledger.history(key)))
+            earlier = (version.payload for version in self._ledger.newest_first(key))
             payload = next((found for found in earlier if found.digest == head.held), payload)
         return payload
 
     def held(self, since: int = 0) -> list[MemoryContent]:
         entries = []
-        for version in reversed(self._ledger.history(self.key(ITEM))):
-            if version.version <= since or not version.payload.exists:
+        for version in self._ledger.newest_first(self.key(ITEM), after=since):
+            if not version.payload.exists:
                 break
             with suppress(KeyError, TypeError, InvalidInput):
                 entries.append(from_entry(version.payload.plain()["added"]))

@@ -219,7 +219,9 @@ class Task:
             graph, run, calls = self.graph, self.graph.run, self.open_calls
             history, outer = run.history_on(engine), run.outer_on(engine)
             model = _label(f"{graph.path}/") if calls else None
-            lost = run.stamp and run.stamp.for_node(engine.ledger, self.name, for_model=bool(calls))
+            lost = None
+            if run.stamp:
+                lost = run.stamp.for_node(engine.ledger, self.name, for_model=bool(calls))
             fresh = NodeObservations(history, self.position, outer, model, lost)
             observations, fences = self._writers.setdefault(engine.ledger.id, (fresh, Fences()))
             tool = calls or (run.tool if isinstance(run.tool, Call) else None)

@@ -1,0 +1,264 @@
+"""Keeping a list's store and its changes in the ledger in step.
+
+Each version of the list's key is one change, which is written through like any value: lock, commit,
+apply, mark. `WriteThrough` can't do that for us, since it compares and stores whole values.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Protocol
+
+from ccs_core.ledger.ledger import Ledger
+from ccs_core.ledger.model import Commit, Head, Moved, Write
+from ccs_core.ledger.trace import event
+from ccs_core.log import log
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.item_changes import (
+    NO_CHANGE,
+    TAIL,
+    Change,
+    Clear,
+    Reader,
+    Shape,
+    item_digest,
+)
+from ccs_core.protocol.records import EXTERNAL, Author
+from ccs_core.protocol.seen import after_write
+from ccs_core.protocol.values import Limits, Payload, encode
+from ccs_core.views.engine import Engine
+
+CHANGES_TOLD = 32
+
+
+class ItemStore(Protocol):
+    """The list itself. The methods block, and are called only under the key's lock."""
+
+    def load(self, last: int | None = None) -> list[Any]: ...
+    def add(self, items: list[Any]) -> object: ...
+    def pop(self) -> Any: ...
+    def clear(self) -> object: ...
+
+    def whole(self, items: list[Any]) -> tuple[list[Any], list[Any]]:
+        """A run's items as they can be added now, and those that can't be.
+
+        A trim may have taken out an item that they depend on, as a tool's result does on its call.
+        """
+
+
+def changes_of(ledger: Ledger, key: str, *, after: int = 0) -> Iterator[Change]:
+    """Newest first, and fetched only as far as they are used."""
+    versions = ledger.newest_first(key, after=after)
+    return filter(None, (Change.parse(one.version, one.payload) for one in versions))
+
+
+class SequenceLog:
+    """Made under the key's lock. It finishes an interrupted change, and records an outside one."""
+
+    def __init__(self, engine: Engine, key: str, store: ItemStore) -> None:
+        self._engine, self._key = engine, key
+        self._ledger = engine.ledger
+        self._store = store
+        self._move_to(self._ledger.head(self._key))
+        if self._last.version != self._head.version:
+            self._obey_operator()
+        elif self._head.unfinished:
+            self._finish()
+        if not self._tail_matches():
+            self._load()
+
+    def _next(self, op: str, items: list[Any], after: Shape, lifts: Clear | None = None) -> Change:
+        clears = self._last.without_clear(lifts) if lifts else self._last.clears
+        return Change(op, items, self._last.after, after, self._head.top + 1, clears, lifts)
+
+    def _clearing(self, informed: bool, *, outside: bool = False) -> Change:
+        change = self._next("clear", [], Shape.of([]))
+        clear = Clear(change.version, change.version, time.time(), informed, outside)
+        return change._replace(clears=change.with_clear(clear))
+
+    def _write(
+        self,
+        reader: Reader,
+        change: Change,
+        apply: Callable[[], Any],
+        old: list[Any] | None = None,
+        *,
+        if_taken_over: Any = None,
+    ) -> Any:
+        """Returns the store's result, or `if_taken_over` if a peer has applied the change."""
+        before = reader.seen
+        try:
+            write = self._commit(reader, change, applied=False)
+        except InvalidInput:  # The ledger can't hold the items, so it can only follow the store.
+            write = None
+        try:
+            result = apply()
+        except Exception:
+            if write is None:
+                self._put_back(old)
+            elif not self._abort(reader.author, write, old):
+                return if_taken_over
+            reader.seen = before
+            raise
+        if write is None:
+            self._commit(reader, change, applied=True)
+        current = write is None or self._ledger.applies.mark([self._head])
+        if current and change.items and change.op != "pop" and not self._tail_matches():
+            # Some stores add ids or drop fields. That is no peer's doing, but an extra item is.
+            found = Shape.of(self._store.load())
+            if found.length <= change.after.length:
+                self._commit(reader, self._next("adopt", [], found), applied=True)
+        return result
+
+    def _commit(self, reader: Reader, change: Change, *, applied: bool) -> Write:
+        over, seen, op = self._head, reader.seen, change.op
+        try:
+            payload = encode(change.value(), self._engine.policy.limits)
+        except InvalidInput as error:
+            if not applied:
+                raise
+            _warn_of_unkept_items(self._key, str(error))
+            payload = encode(change._replace(items=[]).value(), Limits())
+        rested_on = seen.version if seen else None
+        write = Write(over, payload, op, rested_on, held=payload.digest if applied else "")
+        kind = "external" if reader.author == EXTERNAL else "forget" if op == "clear" else "write"
+        kind = op if op == "adopt" else kind
+        traced = event(kind, reader.author, self._key, write.version, rested_on, op=op)
+        commit = Commit(reader.author, [write], leases=None, events=[traced])
+        self._move_to(self._ledger.commit(commit)[self._key])
+        reader.seen = after_write(seen, over.version, write.version, whole=seen is None)
+        return write
+
+    def _abort(self, author: Author, write: Write, old: list[Any] | None) -> bool:
+        """The store raised. `old` is what it held, if the change may have emptied it on the way.
+
+        Returns False if the change stands, since we have lost the lock and a peer has finished it.
+        """
+        if self._ledger.applies.taken_over([write]):
+            return False
+        log.error("The store failed to save %r. The change is kept.", self._key)
+        self._ledger.trace.add(event("failed-save", author, self._key, write.version))
+        kept = encode(self._last.items, self._engine.policy.limits)
+        self._ledger.refusals.keep(
+            author, "source_failed", [Write(write.over, kept, write.op, write.rested_on)]
+        )
+        if not self._put_back(old):
+            return True  # It stays unfinished, so that the next access completes it.
+        if not self._ledger.applies.abort([write]):
+            return False
+        self._ledger.applies.mark([write.over])
+        self._move_to(self._ledger.head(self._key))
+        return True
+
+    def _put_back(self, old: list[Any] | None) -> bool:
+        with suppress(Exception):
+            if old is not None and self._store.load() != old:
+                self._put(old)
+            return True
+        return False
+
+    def _finish(self) -> None:
+        try:
+            self._ledger.applies.note_retry(self._head)
+        except Moved:
+            self._move_to(self._ledger.head(self._key))
+            return
+        change, found = self._last, self._store.load()
+        op, items = change.op, change.items
+        start = change.before.length if op == "append" else 0
+        landed = found[start : start + len(items)]
+        on_base = op == "replace" or (op == "append" and Shape.of(found[:start]) == change.before)
+        if Shape.of(found) == change.after or (on_base and items and landed == items):
+            pass
+        elif Shape.of(found) == change.before and op != "append":
+            {"pop": self._store.pop, "clear": self._store.clear}.get(op, lambda: self._put(items))()
+        elif on_base and found[start:] == items[: len(landed)]:
+            self._store.add(items[len(landed) :])
+        else:
+            log.error("An interrupted change of %r met an outside edit. It is kept.", self._key)
+            kept = Write(self._head, encode(items, self._engine.policy.limits), op)
+            self._ledger.refusals.keep(Author(self._head.writer or "", ""), "source_failed", [kept])
+        self._ledger.applies.mark([self._head])
+        self._ledger.trace.add(event("finish", EXTERNAL, self._key, self._head.version))
+        if op == "pop":
+            self._purge_popped(change)
+        elif op == "clear" and self._engine.policy.purge_on_forget:
+            self._ledger.purge({self._key: self._head.version})
+
+    def _purge_popped(self, pop: Change) -> None:
+        """Under `purge_on_forget`, erase each version that has the item, whatever else it has.
+
+        A store may add an id to an item, so the change that put it in its place counts too.
+        """
+        if not self._engine.policy.purge_on_forget:
+            return
+        place, digests, versions = pop.after.length, set(pop.before.tail[-1:]), []
+        earlier = (c for c in changes_of(self._ledger, self._key) if c.version < pop.version)
+        for change in earlier:
+            at = place - (change.after.length - len(change.items))
+            if change.op in ("append", "replace") and 0 <= at < len(change.items):
+                digests.add(item_digest(change.items[at]))
+                break
+            if change.after.length <= place:
+                break
+        for _, version, payload, *_ in self._ledger.newest_first(self._key):
+            found = _items_in(payload) if version < self._head.version else []
+            if not digests.isdisjoint(map(item_digest, found)):
+                versions.append(version)
+        self._ledger.purge_versions(self._key, versions)
+
+    def _obey_operator(self) -> None:
+        """The key was written directly. A forget clears the list; restored items are appended."""
+        operator, cleared = Reader(Author(self._head.writer or "", "")), False
+        items: list[Any] = []
+        for _, version, payload, *_ in self._ledger.newest_first(self._key):
+            if change := Change.parse(version, payload):
+                self._last = change
+                break
+            cleared = cleared or not payload.exists
+            items = items if cleared else _items_in(payload) + items
+        self._last = self._last._replace(after=Shape.of(self._store.load()))
+        if cleared:
+            self._write(operator, self._clearing(informed=False), self._store.clear)
+        change = self._next("append", items, self._last.after.plus(items))
+        self._write(operator, change, lambda: self._store.add(items))
+
+    def _load(self) -> list[Any]:
+        """The whole list. If it isn't what the ledger expects, that becomes a version."""
+        found, known = self._store.load(), self._last.after
+        if (shape := Shape.of(found)) != known:
+            added = found[known.length :]
+            if not found:
+                change = self._clearing(informed=True, outside=True)
+            elif self._head.version == 0:
+                change = self._next("adopt", [], shape)
+            elif Shape.of(found[: known.length]) == known:
+                lifts = self._last.lifted_by(added, self._last.outside_clear, time.time())
+                change = self._next("append", added[-CHANGES_TOLD:], shape, lifts)
+            else:
+                change = self._next("external", [], shape)
+            self._commit(Reader(EXTERNAL), change, applied=True)
+        return found
+
+    def _tail_matches(self) -> bool:
+        return Shape.of(self._store.load(TAIL)).tail == self._last.after.tail
+
+    def _put(self, items: list[Any]) -> None:
+        self._store.clear()
+        self._store.add(items)
+
+    def _move_to(self, head: Head) -> None:
+        self._head, self._last = head, Change.parse(head.version, head.payload) or NO_CHANGE
+
+
+def _items_in(payload: Payload) -> list[Any]:
+    """Those of a change, or of a list that was written to the key directly."""
+    value = payload.plain()
+    value = value.get("items") if isinstance(value, dict) else value
+    return value if isinstance(value, list) else []
+
+
+@lru_cache(maxsize=1024)  # Which says it once.
+def _warn_of_unkept_items(key: str, why: str) -> None:
+    log.warning("Items of %r are in its store, but the ledger has only their hashes. %s", key, why)
