@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from inspect import signature
+from itertools import islice
 from typing import Any
 
 from ccs_core.calls.memory_tools import BASIC_TOOLS, MemoryTool, Tools, as_line, listing, saved
 from ccs_core.concurrency import offload
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.records import Record
+from ccs_core.protocol.records import Record, Version
+from ccs_core.protocol.values import ABSENT
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.volume import CoherentVolume, files_of
 from ccs_core.views.view import writer_of
@@ -76,12 +78,14 @@ class _VolumeTools(Tools):
 
     def history(self, key: str, version: int = 0) -> str:
         """List who changed a file and when, or show one old version of it."""
-        records = self._volume.history(key)
+        engine, stored_as = self._files.engine, self._files.key(key)
+        engine.keyspace.head(stored_as)  # Records an outside edit.
         if version:
             return self._old_version(key, version)
-        lines = [_history_line(record) for record in records[-_VERSIONS:]]
-        if len(records) > _VERSIONS:
-            lines.insert(0, f"… {len(records) - _VERSIONS:,} earlier versions.")
+        newest = islice(engine.ledger.newest_first(stored_as), _VERSIONS)
+        lines = list(map(_history_line, newest))[::-1]
+        if earlier := len(engine.ledger.refusals.versions_since(stored_as, 0)) - len(lines):
+            lines.insert(0, f"… {earlier:,} earlier versions.")
         if refused := len(self._volume.refused(key)):
             lines.append(f"Refused writes that are kept: {refused:,}.")
         return "\n".join(lines) or f"{quote(key)} has never existed."
@@ -109,9 +113,9 @@ class _VolumeTools(Tools):
 
     def _old_version(self, path: str, version: int) -> str:
         key, ledger = self._files.key(path), self._files.engine.ledger
-        found = next((old for old in ledger.history(key) if old.version == version), None)
+        found = ledger.version(key, version) if 0 < version < 2**63 else None
         label = f"{quote(self._files.name(key))}, version {version}"
-        if found is None or not found.payload.exists:
+        if found is None or not (found.payload.exists and found.payload.kept):
             raise InvalidInput(f"There is no content for {label}.")
         if ledger.tombstones(key, after=version):
             raise InvalidInput(f"{label} has been forgotten, and is not shown.")
@@ -122,7 +126,7 @@ def _saved(record: Record) -> str:
     return saved(record) if record.version else f"Saved {quote(record.key)}."
 
 
-def _history_line(record: Record) -> str:
+def _history_line(record: Version) -> str:
     at = datetime.fromtimestamp(record.at or 0, UTC)
-    verb = "written" if record.exists or record.purged else "forgotten"
+    verb = "forgotten" if record.payload == ABSENT else "written"
     return f"Version {record.version}: {verb} by {quote(record.writer)} at {at:%Y-%m-%d %H:%M:%SZ}"

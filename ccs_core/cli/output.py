@@ -3,8 +3,9 @@
 import base64
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from textwrap import indent
 from typing import NoReturn
 
 import click
@@ -34,6 +35,16 @@ def say(text: str, *, err: bool = False) -> None:
 
 def say_json(data: object) -> None:
     click.echo(json.dumps(data, indent=2, default=_jsonable))
+
+
+def say_json_list(fields: Mapping[str, object], name: str, entries: Iterable[object]) -> None:
+    """As `say_json` prints `fields` and a list called `name`, but one entry at a time."""
+    click.echo(json.dumps({**fields, name: []}, indent=2).removesuffix("]\n}"), nl=False)
+    lead = "\n"
+    for entry in entries:
+        click.echo(lead + indent(json.dumps(entry, indent=2, default=_jsonable), "    "), nl=False)
+        lead = ",\n"
+    click.echo("\n  ]\n}")
 
 
 def say_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

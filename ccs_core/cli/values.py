@@ -2,16 +2,18 @@
 
 import shlex
 import sys
-from dataclasses import fields
+from collections.abc import Iterator
+from dataclasses import fields, replace
 from typing import Any
 
 import click
 
 from ccs_core.cli.opening import find_key, with_core
-from ccs_core.cli.output import json_option, say, say_json, say_table, when
+from ccs_core.cli.output import json_option, say, say_json, say_json_list, say_table, when
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose import restore as restoring
 from ccs_core.protocol import diff as diffs
+from ccs_core.protocol.records import Record
 from ccs_core.protocol.values import ABSENT
 from ccs_core.protocol.wording import clip
 from ccs_core.sources.addresses import reaching
@@ -33,6 +35,19 @@ def _current_version(core: CoherenceAdapterCore, key: str) -> int:
         return core.engine.keyspace.head(key).version
 
 
+def _version_numbers(core: CoherenceAdapterCore, key: str) -> list[int]:
+    return [number for number, _, _ in core.engine.ledger.refusals.versions_since(key, 0)]
+
+
+def _oldest_first(core: CoherenceAdapterCore, key: str) -> Iterator[Record]:
+    """As `core.history`, with one value in memory at a time."""
+    numbers = _version_numbers(core, key)
+    for number in numbers:
+        if version := core.engine.ledger.version(key, number):
+            record = version.record()
+            yield record if number == numbers[-1] else replace(record, role="historical")
+
+
 @click.command()
 @click.argument("key")
 @json_option
@@ -41,15 +56,15 @@ def history(core: CoherenceAdapterCore, key: str, as_json: bool) -> None:
     """List a key's versions, oldest first."""
     key = find_key(core, key)
     _current_version(core, key)
-    records = core.history(key)
     if as_json:
-        say_json({"key": key, "versions": list(map(_as_dict, records))})
+        say_json_list({"key": key}, "versions", map(_as_dict, _oldest_first(core, key)))
         return
+    records = (version.record() for version in core.engine.ledger.newest_first(key))
     rows = [
         (r.version, when(r.at), r.writer, _preview(r.value, purged=r.purged, exists=r.exists))
         for r in records
     ]
-    say_table(key, ("version", "when", "writer", "value"), rows)
+    say_table(key, ("version", "when", "writer", "value"), reversed(rows))
 
 
 @click.command()
@@ -67,9 +82,11 @@ def show(
         version = _current_version(core, key)
     payload = restoring.old_payload(core.engine, key, version, refusal)
     if as_json:
-        say_json(
-            {"key": key, "version": version, "exists": payload.exists, "value": payload.plain()}
-        )
+        shown = {"key": key, "version": version, "exists": payload.exists, "value": payload.plain()}
+        say_json(shown if payload.kept else shown | {"kept": False})
+    elif not payload.kept:
+        say(f"{key!r} has only a hash there. {payload.plain()['not kept']}", err=True)
+        sys.exit(1)
     elif not payload.exists:
         say(f"{key!r} is forgotten there.", err=True)
         sys.exit(1)
@@ -100,11 +117,13 @@ def diff(
     if new is None and refusal is None:
         new = current
     if old is None:
-        earlier = [r.version for r in core.history(key) if refusal or r.version < current]
+        earlier = [number for number in _version_numbers(core, key) if refusal or number < current]
         old = max(earlier, default=0)
     before = restoring.old_payload(core.engine, key, old, None) if old else ABSENT
     after = restoring.old_payload(core.engine, key, new, refusal)
     text = diffs.diff(before, after, max_chars=None).text
+    if unkept := next((side for side in (after, before) if not side.kept), None):
+        text = f"(one side has only a hash. {unkept.plain()['not kept']})"
     if as_json:
         say_json({"key": key, "old": old, "new": new, "refused": refusal, "diff": text})
     else:
@@ -144,7 +163,7 @@ def restore(
 ) -> None:
     """Write an old version again as a new one, or merge a refused write into the current one."""
     key = find_key(core, key)
-    head, how, over = restoring.restore(core.engine, key, version, refusal)
+    head, how, over, aside = restoring.restore(core.engine, key, version, refusal)
     replaced = undo = None
     if how == "replaced" and over:
         replaced = diffs.diff(over.payload, head.payload, max_chars=None).text
@@ -153,7 +172,8 @@ def restore(
         undo = shlex.join(["ccs", "restore", *ledger, "--", key, str(over.version)])
     if as_json:
         done = {"key": key, "version": head.version, "applied": not head.unfinished}
-        say_json(done | {"how": how, "replaced": replaced, "undo": undo})
+        kept = {"set_aside": aside} if aside else {}
+        say_json(done | {"how": how, "replaced": replaced, "undo": undo} | kept)
         return
     if how == "already there":
         say(f"{key!r} has that change already, in version {head.version}.")
@@ -163,5 +183,7 @@ def restore(
     if undo and over:
         say(f"The changes don't merge, so it replaced version {over.version}, by {over.writer!r}:")
         say(f"{replaced or '(no line differs)'}\nTo undo that: {undo}")
+    if aside:
+        say(f"What it held was past the ledger's limits, and is kept as {aside}")
     if head.unfinished:
         say("Its store can't be reached from here, and gets the value at its next guarded use.")

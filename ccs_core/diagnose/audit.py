@@ -1,8 +1,9 @@
 """Compare each acknowledged write with what its source holds."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Literal, Self
 
 from ccs_core.diagnose.restore import put_back
@@ -86,26 +87,27 @@ def _compare(engine: Engine, head: Head) -> Discrepancy | None:
     if not agrees and head.unfinished and found.digest == head.held and found.exists:
         return Discrepancy("unfinished-write", head.key, head.version)
     # A reader may already have recorded what the source holds, as a version by `external`.
-    history = engine.ledger.history(head.key)[: -1 if agrees else None]
-    if history and history[-1].writer != EXTERNAL.name and (kind := _undone(history, found)):
-        return Discrepancy(kind, head.key, history[-1].version)
+    history = islice(engine.ledger.newest_first(head.key), int(agrees), None)
+    last = next(history, None)
+    if last and last.writer != EXTERNAL.name and (kind := _undone(last, history, found)):
+        return Discrepancy(kind, head.key, last.version)
     if agrees:
         return None
     unapplied = head.unfinished and found.digest == head.held
     return Discrepancy("unfinished-write" if unapplied else "outside-edit", head.key, head.version)
 
 
-def _undone(history: Sequence[Version], found: Payload) -> Kind | None:
+def _undone(last: Version, earlier: Iterator[Version], found: Payload) -> Kind | None:
     """Whether the source has gone back to before the last forget, or to the forget itself."""
-    forgets = [index for index, version in enumerate(history) if not version.payload.exists]
-    if not forgets:
-        return None
     if not found.exists:
-        return "lost-under-tombstone" if forgets[-1] == len(history) - 2 else None
-    before, after = history[: forgets[-1]], history[forgets[-1] :]
-    came_back = any(version.payload.digest == found.digest for version in before)
-    restated = any(version.payload.digest == found.digest for version in after)
-    return "resurrected" if came_back and not restated else None
+        before = next(earlier, None) if last.payload.exists else None
+        return "lost-under-tombstone" if before and not before.payload.exists else None
+    forgotten = False
+    for version in chain([last], earlier):
+        if version.payload.digest == found.digest:
+            return "resurrected" if forgotten else None
+        forgotten = forgotten or not version.payload.exists
+    return None
 
 
 def _report(engine: Engine, finding: Discrepancy, repair: bool) -> Discrepancy:

@@ -1,15 +1,20 @@
 """Bring back an old version or a refused write, as a new version."""
 
+import shlex
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
-from ccs_core.ledger.model import Head, new_id
+from ccs_core.ledger.model import Head, Write, new_id
+from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.item_changes import Change
 from ccs_core.protocol.outcomes import RefusedWrite
 from ccs_core.protocol.records import Author, Version
+from ccs_core.protocol.unkept import ONLY_COPY, Unkept, encode_any
 from ccs_core.protocol.values import PURGED, Payload
 from ccs_core.sources.addresses import reaching
+from ccs_core.sources.folder import Folder
+from ccs_core.sources.source import Source
 from ccs_core.views.engine import Engine
 from ccs_core.views.open_refusals import LedgerPast
 from ccs_core.views.stale import repair_of
@@ -18,15 +23,20 @@ from ccs_core.views.writer import Writer
 
 How: TypeAlias = Literal["written", "merged", "replaced", "already there"]
 
+_RESTORER = Author("restore", "")
+
 
 class Restored(NamedTuple):
     head: Head
     how: How = "written"
     over: Version | None = None
     """What a refused write met."""
+    aside: str | None = None
+    """How to get at the replaced value, if it was past a limit and so is in no version."""
 
 
 def old_payload(engine: Engine, key: str, version: int | None, refused: str | None) -> Payload:
+    """For a value that was past a limit, this is the note that says so."""
     if (version is None) == (refused is None):
         raise InvalidInput("Name either a version or a refused write.")
     if refused is not None:
@@ -37,29 +47,59 @@ def old_payload(engine: Engine, key: str, version: int | None, refused: str | No
             raise InvalidInput(f"The value of the refused write {refused!r} was purged.")
         return found[1]
     known = isinstance(version, int) and 0 < version < 2**63
-    payload = engine.ledger.payload(key, version) if version and known else None
-    if payload is None:
+    kept = engine.ledger.version(key, version) if version and known else None
+    if kept is None or kept.payload == PURGED:
         raise InvalidInput(
             f"{key!r} has no value for version {version}: "
             "it was never written, was purged, or is past its retention."
         )
-    return payload
+    return kept.payload
 
 
 def restore(engine: Engine, key: str, version: int | None, refused: str | None) -> Restored:
     """If the key's store can't be reached, the write is left for its next user to finish."""
     payload = old_payload(engine, key, version, refused)
     write = engine.ledger.refusals.write(refused) if refused else None
-    if write is None:
-        return Restored(put_back(engine, key, payload, "restore"))
-    if not write.is_whole:
+    if write and not write.is_whole:
         raise InvalidInput(
             "That refusal holds an edit's new text or a tool's arguments, not a whole value. "
             "See it with `ccs show`."
         )
-    restored = _restore_refused(engine, write)
-    engine.open_refusals.settle(Author("restore", ""), [write.id], restored.head.version)
+    if not payload.kept:
+        raise InvalidInput(f"That value of {key!r} was not kept, only its hash.")
+    with reaching(engine, key) as source:
+        head = engine.keyspace.head(key)
+        if not head.payload.kept:
+            restored = _restore_over_unkept(engine, source, head, payload)
+        elif write:
+            restored = _restore_refused(engine, write)
+        else:
+            restored = Restored(put_back(engine, key, payload, "restore"))
+    if write:
+        engine.open_refusals.settle(_RESTORER, [write.id], restored.head.version)
     return restored
+
+
+def _restore_over_unkept(
+    engine: Engine, source: Source | str | None, head: Head, payload: Payload
+) -> Restored:
+    """The store has the only copy of its current value, so that is set aside first."""
+    key, held, aside = head.key, head.payload, None
+    if isinstance(source, Folder) and payload.exists:
+        aside = f"the file {source.aside(source.item(key))}"  # Its write sees to that.
+    elif isinstance(held, Unkept) and (whole := encode_any(held.original, ONLY_COPY)).kept:
+        copy = Write(head, whole, "write", head.version)
+        (id_,) = engine.ledger.refusals.keep(_RESTORER, "set_aside", [copy])
+        engine.open_refusals.settle(_RESTORER, [id_], head.version)
+        aside = f"a refused write: `ccs show {shlex.quote(key)} --refused {id_}`"
+        log.warning("%r had outgrown the ledger. It is kept as %s.", key, aside)
+    if aside is None:
+        raise InvalidInput(
+            f"The ledger has no copy of what {key!r} holds now, and can't take one from here, so "
+            "a restore would destroy it. Restore it in the application, with core.restore(), or "
+            "copy it and forget the key first."
+        )
+    return Restored(put_back(engine, key, payload, "restore", over=head.version), aside=aside)
 
 
 def _restore_refused(engine: Engine, write: RefusedWrite) -> Restored:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ccs_core.protocol.values import Limits, past_limit
 from ccs_core.protocol.wording import quote
-from ccs_core.sources.paths import DRAFT
+from ccs_core.sources.paths import ASIDE, DRAFT
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
@@ -80,6 +80,32 @@ def remove_drafts(path: Path) -> None:
     """Clear away what killed writers of this file have left."""
     for draft in path.parent.glob(f"{_draft_prefix(path)}*{DRAFT}"):
         draft.unlink(missing_ok=True)
+
+
+def aside_path(path: Path) -> Path:
+    """Where `set_aside` puts the file as it is now. No volume lists such a name."""
+    return path.with_name(f"{_draft_prefix(path)}{os.stat(path).st_mtime_ns}{ASIDE}")
+
+
+def set_aside(path: Path) -> Path:
+    """Give the file a second name, so that its content outlives its replacement."""
+    aside = aside_path(path)
+    try:
+        os.link(path, aside)
+    except OSError:  # The disk has no hard links, or an interrupted try has left one.
+        if not (aside.exists() and aside.samefile(path)):
+            import shutil
+
+            shutil.copy2(path, aside)
+            with open(aside, "rb") as copy:
+                os.fsync(copy.fileno())
+    _sync_folder(path.parent)
+    return aside
+
+
+def remove_asides(path: Path) -> None:
+    for aside in path.parent.glob(f"{_draft_prefix(path)}*{ASIDE}"):
+        aside.unlink(missing_ok=True)
 
 
 def short_hash(name: str) -> str:

@@ -11,12 +11,21 @@ from typing import Any
 from ccs_core.concurrency import setting
 from ccs_core.ledger import FOLDER
 from ccs_core.ledger.model import Moved
+from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput, LimitExceeded
 from ccs_core.protocol.unkept import Unread
 from ccs_core.protocol.values import ABSENT, Limits, Payload, encode, past_limit
 from ccs_core.protocol.wording import quote
 from ccs_core.sources import text
-from ccs_core.sources.disk import read_file, remove_drafts, remove_file, replace_file, short_hash
+from ccs_core.sources.disk import (
+    aside_path,
+    read_file,
+    remove_drafts,
+    remove_file,
+    replace_file,
+    set_aside,
+    short_hash,
+)
 from ccs_core.sources.paths import Root
 from ccs_core.sources.source import MISSING, Source
 
@@ -69,8 +78,21 @@ class Folder(Source):
 
     def store(self, item: str, value: Any) -> None:
         path, given = self._path(item), (_given.get() or {}).get(item)
-        data = text.rendered(text.normalised(item, value), read_file(path, self._limits), given)
-        replace_file(path, data, lambda: self._check_untouched(item))
+        try:
+            old, too_large = read_file(path, self._limits), False
+        except LimitExceeded:  # Only a restore gets this far, since `encode` refuses.
+            old, too_large = None, True
+
+        def last_check() -> None:
+            self._check_untouched(item)
+            if too_large:
+                log.warning("%r had outgrown the ledger. It is kept as %s.", item, set_aside(path))
+
+        replace_file(path, text.rendered(text.normalised(item, value), old, given), last_check)
+
+    def aside(self, item: str) -> Path:
+        """Where the file will be kept, if it is replaced while it is past the limit."""
+        return aside_path(self._path(item))
 
     def rewritten(self, item: str, value: Any) -> None:
         if self.bytes_for(item, value) != self._raw(item):
@@ -87,7 +109,7 @@ class Folder(Source):
 
     def items(self, prefix: str) -> list[str]:
         start = prefix.rpartition("/")[0]
-        found = self.root.walk(start) if not start or self.root.file(start) else ()
+        found = self.root.walk(start, prefix=prefix) if not start or self.root.file(start) else ()
         return [name for name in found if name.startswith(prefix) and self.root.file(name)]
 
     def normalise(self, item: str, value: Any) -> Any:

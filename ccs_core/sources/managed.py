@@ -98,7 +98,7 @@ class ManagedFiles:
     def names(self, prefix: str = "") -> list[str]:
         """The managed files that exist, in order."""
         stuck = self.engine.keyspace.finish(self.folder)
-        names = self.patterns.files()
+        names = self.patterns.files(prefix)
         for head in stuck:
             if self.patterns.match(name := self.name(head.key)):
                 (names.add if head.payload.exists else names.discard)(name)

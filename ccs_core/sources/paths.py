@@ -22,6 +22,9 @@ _Glob: TypeAlias = tuple[tuple[str, ...], tuple[str, ...]]
 DRAFT = ".ccs-draft"
 """Ends the name of a file that is still being written."""
 
+ASIDE = ".ccs-kept"
+"""Ends the name of a file that was too large for the ledger, and has been replaced."""
+
 _OURS = re.compile(r"\.ccs|\..*\.ccs(-\w+)?", re.IGNORECASE | re.DOTALL)
 _PLAIN_DEPTH = 16
 _REMEMBERED = 1024
@@ -88,8 +91,13 @@ class Root:
         except InvalidInput:
             return None
 
-    def walk(self, start: str = "", depth: float = float("inf")) -> Iterator[str]:
-        """The files and the links to files at or under `start`, to `depth` levels below it."""
+    def walk(self, start: str = "", depth: float = float("inf"), prefix: str = "") -> Iterator[str]:
+        """The files and the links to files at or under `start`, to `depth` levels below it.
+
+        Nothing is looked at unless it starts with `prefix`, or is a folder on the way there.
+        """
+        if start and not (start.startswith(prefix) or prefix.startswith(f"{start}/")):
+            return
         path = self.path / start
         if _is_ours(self._inside, start, self._ledger) or path.name == ".git":
             return
@@ -98,7 +106,7 @@ class Root:
         elif depth > 0 and not os.path.islink(path):
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 for entry in os.listdir(path):
-                    yield from self.walk(f"{start}/{entry}" if start else entry, depth - 1)
+                    yield from self.walk(f"{start}/{entry}" if start else entry, depth - 1, prefix)
 
 
 class Patterns:
@@ -143,18 +151,20 @@ class Patterns:
         inside = link.is_relative_to(self._root.path)
         return inside and self.match(link.relative_to(self._root.path).as_posix())
 
-    def files(self) -> set[str]:
-        """The names of the managed files that exist. Only folders that can match are listed."""
+    def files(self, prefix: str = "") -> set[str]:
+        """The managed files whose names start with `prefix`. Only what can match is walked."""
+        # Where no pattern reaches, only links lead, and they may be anywhere.
+        within = prefix if self.may_hold(prefix.rpartition("/")[0]) else ""
         starts = {
             ("/".join(fixed), float("inf") if "**" in rest else len(rest))
             for fixed, rest in self._globs
         }
         names = set()
-        for found in {found for start in starts for found in self._root.walk(*start)}:
+        for found in {found for start in starts for found in self._root.walk(*start, within)}:
             with suppress(InvalidInput):
                 if self.match(found):
                     names.add(self._root.name(found))
-        return names
+        return {name for name in names if name.startswith(prefix)}
 
 
 def _matches(glob: tuple[str, ...], parts: tuple[str, ...]) -> bool:

@@ -14,6 +14,7 @@ from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Notice, Record, Refusal, State, Version, record_of
 from ccs_core.protocol.values import check_key
 from ccs_core.sources import text
+from ccs_core.sources.disk import remove_asides
 from ccs_core.sources.file_snapshot import FileSnapshot
 from ccs_core.sources.folder import keeping_given_form
 from ccs_core.sources.managed import ManagedFiles
@@ -111,7 +112,10 @@ class CoherentVolume(Uncopied):
 
     def forget(self, path: AnyPath, *, purge: bool = False, force: bool = False) -> Record:
         """Delete the file. `purge` also erases its old and refused contents from the ledger."""
-        return self._change(path, "forget", force=force, purge=purge)
+        record = self._change(path, "forget", force=force, purge=purge)
+        if purge or self._engine.policy.purge_on_forget:
+            remove_asides(self.root / record.key)
+        return record
 
     def atomic_publish(
         self, files: Mapping[AnyPath, str | bytes], *, force: bool = False

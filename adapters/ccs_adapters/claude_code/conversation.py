@@ -121,8 +121,7 @@ class Conversation:
         meant = call.result((self._ledger.payload(key, begun) or ABSENT).plain())
         mine = found if meant is None else encode(meant, self._files.limits)
         mine = found if _same_text(mine, found) else mine
-        since = self._ledger.history(key) if head.version > begun else []
-        since = [version for version in since if version.version > begun]
+        since = [*self._ledger.newest_first(key, after=begun)][::-1] if head.version > begun else []
         # A watcher or a reader may have met the content first, and taken it for an outside edit.
         early = next((v for v in since if v.writer == EXTERNAL.name and v.payload == mine), None)
         peers = [v for v in since if early is None or v.version < early.version]

@@ -138,7 +138,7 @@ class Records(Source):
 
     def label(self, item: str) -> str:
         """A model never sees a record's id, so we go by its first words."""
-        versions = reversed(self.engine.ledger.history(self.key(item)))
+        versions = self.engine.ledger.newest_first(self.key(item))
         payload = next((v.payload for v in versions if v.payload.exists and v.payload.kept), None)
         words = payload.value()["content"].split() if payload else ["a memory"]
         return " ".join(words[:_LABEL_WORDS])[:40] + ("…" if len(words) > _LABEL_WORDS else "")

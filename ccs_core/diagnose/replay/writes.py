@@ -4,10 +4,11 @@ The record gives each write's inputs: its value, the version that it rested on, 
 that it was made under. Whether it is taken, and as which version, is worked out anew.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ccs_core.diagnose.replay.stage import Stage, stand_in
@@ -122,11 +123,11 @@ class Writes:
             return change
         if not all(stage.content(key, v or 0).known for v in (event.rested_on, before)):
             return replace(change, op="unjudged", basis=peeked[1])  # A peek is judged by content.
-        history = stage.ledger.history(change.key)
+        steps = [(one.version, one.writer) for one in _back_to(stage, change.key, basis.version)]
         own = tuple(
-            (earlier.version, later.version)
-            for earlier, later in zip([Head(change.key).current, *history], history, strict=False)
-            if later.version > basis.version and later.writer == event.agent
+            (earlier, later)
+            for (earlier, _), (later, writer) in pairwise(reversed(steps))
+            if writer == event.agent
         )
         return replace(change, basis=peeked[1], behind=basis._replace(own=own))
 
@@ -165,3 +166,12 @@ def _rebased(op: str, before: Payload, after: Payload, current: Version) -> Any:
         with suppress(Unmergeable):
             return merge(old, there, new)
     return after.plain()
+
+
+def _back_to(stage: Stage, key: str, version: int) -> Iterator[Version]:
+    """Newest first, down to the first that is no later than `version`."""
+    for one in stage.ledger.newest_first(key):
+        yield one
+        if one.version <= version:
+            return
+    yield Head(key).current
