@@ -1,6 +1,5 @@
 """Who is calling, and how async callers use our one, blocking implementation."""
 
-import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
@@ -10,9 +9,12 @@ from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 from weakref import ref
 
+from ccs_core.forks import in_forked_child
+
 if TYPE_CHECKING:  # asyncio is slow to import, and sync users never need it.
     from asyncio import AbstractEventLoop
-    from concurrent.futures import ThreadPoolExecutor
+
+    from ccs_core.workers import Workers
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -176,12 +178,15 @@ def awaited(result: Any) -> Any:
 
 
 @cache
-def workers() -> "ThreadPoolExecutor":
+def workers() -> "Workers":
     """Not the loop's default pool: our workers wait for stores that need that pool themselves."""
-    from concurrent.futures import ThreadPoolExecutor
+    from ccs_core.workers import Workers
 
-    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="ccs")
+    return Workers()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=workers.cache_clear)
+@in_forked_child
+def _leave_workers_to_the_parent() -> None:
+    if workers.cache_info().currsize:
+        workers().disown()
+    workers.cache_clear()

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary, finalize
 
 from ccs_core.concurrency import Uncopied, running_loop, twin
 from ccs_core.diagnose.diagnostics import Diagnostics
+from ccs_core.forks import mutex
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.retention import Retention
@@ -178,7 +179,7 @@ def require_one_ledger(what: str, guarding: Engine, other: Engine) -> None:
         )
 
 
-_mutex = threading.RLock()
+_mutex = mutex()
 _defaults: WeakValueDictionary[tuple[str, bool], CoherenceAdapterCore] = WeakValueDictionary()
 
 
@@ -190,6 +191,6 @@ def default_core(url: str | None = None) -> CoherenceAdapterCore:
     identity = (str(path or where), chosen is not None)
     with _mutex:
         core = _defaults.get(identity)
-        if core is None or not is_open(core) or (path and not path.exists()):
+        if core is None or not is_open(core) or core.engine.ledger.is_lost():
             core = _defaults[identity] = CoherenceAdapterCore(chosen)
         return core

@@ -10,6 +10,7 @@ from ccs_core.protocol.errors import CoherenceError
 
 _BUILT_IN = {
     "audit": "ledger",
+    "backup": "ledger",
     "conformance": "conformance",
     "copy": "ledger",
     "diff": "values",

@@ -1,9 +1,10 @@
-"""`ccs status`, `audit` and `copy`."""
+"""`ccs status`, `audit`, `backup` and `copy`."""
 
 import sys
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import NamedTuple
 
 import click
@@ -13,7 +14,7 @@ from ccs_core.cli.opening import open_core, with_core
 from ccs_core.cli.output import json_option, say, say_json, say_table, when
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose.audit import Audit
-from ccs_core.ledger.copy import copy_ledger
+from ccs_core.ledger.copy import back_up, copy_ledger
 
 _SHOWN = 200
 
@@ -84,11 +85,25 @@ def _say_audit(result: Audit) -> None:
 
 
 @click.command()
+@click.argument("target", type=click.Path(path_type=Path))
+@json_option
+@with_core
+def backup(core: CoherenceAdapterCore, target: Path, as_json: bool) -> None:
+    """Save a live ledger, as it is at one instant, to a new file."""
+    back_up(core.engine.ledger, target := target.absolute())
+    size = target.stat().st_size
+    if as_json:
+        say_json({"source": core.url, "target": str(target), "bytes": size})
+    else:
+        say(f"Saved {core.url} to {target} ({size:,} bytes).")
+
+
+@click.command()
 @click.argument("source")
 @click.argument("target")
 @json_option
 def copy(source: str, target: str, as_json: bool) -> None:
-    """Copy a SQLite ledger, whole, into an empty ledger. Stop its writers first."""
+    """Copy a ledger, whole, into an empty ledger. Stop its writers first."""
     with open_core(source) as old, open_core(target, create=True) as new:
         counts = copy_ledger(old.engine.ledger, new.engine.ledger)
         if as_json:

@@ -4,10 +4,11 @@ from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from ccs_core.ledger.database import Row
+from ccs_core.ledger.deltas import restored_size
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.outcomes import RefusedWrite
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.values import Payload
+from ccs_core.protocol.values import PURGED, Payload
 from ccs_core.views.open_refusals import LedgerPast
 from ccs_core.views.unsaved import Past
 
@@ -60,12 +61,17 @@ class LedgerEvidence(LedgerPast):
         return self._ledger.refusals.writes(skip=skip)
 
     def values(self) -> Iterator[Stored]:
-        query = """SELECT key, version, kind, data, digest FROM {ccs}versions
+        query = """SELECT key, version, kind, data, digest, base FROM {ccs}history
             WHERE (key, version) > (?, ?) AND kind <> 'purged' AND length(data) <= ?
             ORDER BY key, version LIMIT ?"""
         rows = self._page(query, "", 0)
         while rows:
-            yield from (Stored(row[0], row[1], Payload(*row[2:])) for row in rows)
+            small = [row for row in rows if not row[5] or restored_size(row[3]) <= SEARCHED_BYTES]
+            rebuilt = self._ledger.versions.payloads(row[:2] for row in small if row[5])
+            for row in small:
+                payload = rebuilt.get(row[:2], PURGED) if row[5] else Payload(*row[2:5])
+                if payload != PURGED:
+                    yield Stored(row[0], row[1], payload)
             rows = self._page(query, *rows[-1][:2])
 
     def refused(self) -> Iterator[Refused]:

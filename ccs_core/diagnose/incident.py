@@ -15,7 +15,7 @@ from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.outcomes import RefusedWrite
 from ccs_core.protocol.records import Author, Event, Role
-from ccs_core.protocol.values import ABSENT, Payload
+from ccs_core.protocol.values import ABSENT, PURGED, Payload
 
 _SCOPED = ("list", "search")
 _SAME_MOMENT = 5.0
@@ -140,10 +140,14 @@ def around(events: Sequence[Event], ledger: Ledger, *, values: bool) -> Incident
         return Content(kind, mark, Payload(kind, data or b"", digest) if values and mark else None)
 
     columns = f"kind, digest, {'data' if values else 'NULL'}"
-    versions = {
-        (row[0], row[1]): KeptVersion._make((*row[:6], content(row[0], *row[6:])))
-        for row in _version_rows(ledger, events, columns)
-    }
+    rows = _version_rows(ledger, events, f"{columns}, base")
+    rebuilt = ledger.versions.payloads(row[:2] for row in rows if values and row[-1])
+    versions = {}
+    for key, version, *about, kind, digest, data, base in rows:
+        if values and base:
+            kind, data, digest = rebuilt.get((key, version), PURGED)
+        kept = (key, version, *about, content(key, kind, digest, data))
+        versions[key, version] = KeptVersion._make(kept)
     refusals = [
         KeptRefusal._make((*row[:9], content(row[1], *row[9:])))
         for row in _refusal_rows(ledger, events, columns)
@@ -220,9 +224,9 @@ def _version_rows(ledger: Ledger, events: Sequence[Event], columns: str) -> list
             named[event.key] += [event.version, event.rested_on or event.version]
     spans = [(key, min(numbers), max(numbers)) for key, numbers in sorted(named.items())]
     select = f"""SELECT key, version, commit_id, writer, role, superseded_by, {columns}
-        FROM {{ccs}}versions"""
+        FROM {{ccs}}history"""
     span = f"""{select} WHERE key = ? AND version <= ? AND version >= COALESCE(
-        (SELECT MAX(version) FROM {{ccs}}versions WHERE key = ? AND version < ?), 0)
+        (SELECT MAX(version) FROM {{ccs}}history WHERE key = ? AND version < ?), 0)
         ORDER BY version"""
     # What a search could have found, as it was then.
     latest = f"{select} WHERE key = ? AND at <= ? ORDER BY version DESC LIMIT 1"

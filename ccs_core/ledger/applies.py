@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from ccs_core.ledger.database import Database, Sql
+from ccs_core.ledger.history import take_back
 from ccs_core.ledger.model import Head, Moved, Write
 from ccs_core.protocol.values import Payload
 
@@ -38,7 +39,7 @@ class Applies:
             sql.lock_heads([head.key])
             query = "SELECT 1 FROM {ccs}heads WHERE key = ? AND version = ?"
             if current := bool(sql.rows(query, head.key, head.version)):
-                query = "UPDATE {ccs}versions SET retried_at = {now} WHERE key = ? AND version = ?"
+                query = "UPDATE {ccs}history SET retried_at = {now} WHERE key = ? AND version = ?"
                 sql.change(query, head.key, head.version)
             return current
 
@@ -48,7 +49,7 @@ class Applies:
 
     def may_land_late(self, key: str, content: Payload) -> bool:
         """Whether someone who has lost the key's lock may have been applying this just now."""
-        query = """SELECT 1 FROM {ccs}versions
+        query = """SELECT 1 FROM {ccs}history
             WHERE key = ? AND digest = ? AND retried_at > {now} - ? LIMIT 1"""
         doubt = self._database.doubt
         return bool(doubt and self._database.rows(query, key, content.digest, doubt))
@@ -76,14 +77,13 @@ class Applies:
                     *(old.version, old.payload.digest, write.payload.digest, old.created_at),
                     *(old.ttl, old.ttl, write.key, write.version),
                 ):
-                    query = "DELETE FROM {ccs}versions WHERE key = ? AND version = ?"
-                    sql.change(query, write.key, write.version)
+                    take_back(sql, write)
             return True
 
         return self._database.write(work)
 
     def _taken_over(self, sql: Sql | Database, write: Write) -> bool:
-        query = """SELECT 1 FROM {ccs}versions v JOIN {ccs}heads h ON h.key = v.key
+        query = """SELECT 1 FROM {ccs}history v JOIN {ccs}heads h ON h.key = v.key
             WHERE v.key = ? AND v.version = ?
             AND (h.version > v.version OR h.held = v.digest OR v.retried_at IS NOT NULL)"""
         return bool(self._database.doubt and sql.rows(query, write.key, write.version))

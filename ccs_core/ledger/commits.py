@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from ccs_core.ledger.database import Shortcut, Sql
+from ccs_core.ledger.history import STORE, Older
 from ccs_core.ledger.model import Commit, Head, Moved, Write
 from ccs_core.ledger.prefixes import live_keys
 from ccs_core.ledger.trace import EVENT_COLUMNS, event_row, insert_events
+from ccs_core.ledger.witness import STILL_THERE, Sighting
 from ccs_core.protocol.records import Event
 
 _NEW_HEAD = "INSERT INTO {ccs}heads (key) VALUES (?) ON CONFLICT (key) DO NOTHING"
-_INTO_VERSIONS = """INSERT INTO {ccs}versions (at, key, version, digest, rested_on, op, writer, run,
+_INTO_VERSIONS = """INSERT INTO {ccs}history (at, key, version, digest, rested_on, op, writer, run,
     commit_id, kind, data, role, superseded_by)"""
 _ADD_VERSION = f"{_INTO_VERSIONS} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULLIF(?, ''))"
 _AND_THE_REST = f"""RETURNING {{now}} AS at, key, version, digest),
@@ -19,11 +21,13 @@ _AND_THE_REST = f"""RETURNING {{now}} AS at, key, version, digest),
         SELECT *, ?::bigint, ?, ?, ?, ?, ?, ?, ?, NULLIF(?, '') FROM head),
     events AS (INSERT INTO {{ccs}}trace ({EVENT_COLUMNS})
         SELECT (e->>0)::float8, e->>1, e->>2, e->>3, e->>4, (e->>5)::bigint, (e->>6)::bigint, e->>7
-        FROM head, jsonb_array_elements(?::jsonb) e)
-    SELECT at FROM head"""
+        FROM head, jsonb_array_elements(?::jsonb) e)"""
+_AND_THE_OLDER = f", older AS ({STORE} AND EXISTS (SELECT FROM head))"
 
 
-def apply(sql: Sql, commit: Commit, id_: str, events: Sequence[Event]) -> float:
+def apply(
+    sql: Sql, commit: Commit, id_: str, events: Sequence[Event], older: Mapping[str, Older]
+) -> float:
     """Inside a transaction. Returns the commit's time, or raises `Moved`."""
     sql.lock_heads([*[w.key for w in commit.writes], *commit.reads], lists=bool(commit.listings))
     if sql.again and (at := _committed_at(sql, commit, id_)) is not None:
@@ -40,6 +44,8 @@ def apply(sql: Sql, commit: Commit, id_: str, events: Sequence[Event]) -> float:
         statement, parameters = _advance(commit, write, now)
         if not sql.change(statement, *parameters):
             raise Moved
+        if write.key in older:  # First, so that the new row can have the pages that it frees.
+            sql.change(STORE, *older[write.key])
         if write.changes:
             head = (now, write.key, write.version, write.payload.digest)
             sql.change(_ADD_VERSION, *head, *_version(commit, id_, write))
@@ -47,24 +53,37 @@ def apply(sql: Sql, commit: Commit, id_: str, events: Sequence[Event]) -> float:
     return now
 
 
-def shortcut(commit: Commit, id_: str, events: Sequence[Event]) -> Shortcut | None:
+def shortcut(
+    commit: Commit,
+    id_: str,
+    events: Sequence[Event],
+    older: Mapping[str, Older],
+    witness: Sighting | None,
+) -> Shortcut | None:
     """The commonest commit, a new value for one key that has one, as a single statement.
 
     It needs no lock but its row's, because it changes no listing.
     """
-    if len(commit.writes) != 1 or commit.reads or commit.listings:
+    if len(commit.writes) != 1 or commit.reads or commit.listings or witness is None:
         return None
     (write,) = commit.writes
     if not (write.changes and write.payload.exists and write.over.payload.exists):
         return None
     statement, parameters = _advance(commit, write, None)
-    parameters += (*_version(commit, id_, write), json.dumps(list(map(event_row, events))))
-    return Shortcut(_all_in_one(statement), parameters)
+    parameters += (
+        *_version(commit, id_, write),
+        json.dumps(list(map(event_row, events))),
+    )
+    parameters += older.get(write.key, ())
+    return Shortcut(_all_in_one(statement, bool(older)), [*witness, *parameters])
 
 
 @cache
-def _all_in_one(advance: str) -> str:
-    return f"WITH head AS ({advance} {_AND_THE_REST}"
+def _all_in_one(advance: str, shrinks: bool) -> str:
+    rest = _AND_THE_REST + _AND_THE_OLDER * shrinks
+    return f"""WITH witness AS ({STILL_THERE}),
+        head AS ({advance} AND EXISTS (SELECT FROM witness) {rest}
+        SELECT (SELECT at FROM head) FROM witness"""
 
 
 def head_after(write: Write, writer: str, at: float) -> Head:
@@ -123,6 +142,6 @@ def _check_reads(sql: Sql, reads: Mapping[str, int]) -> None:
 def _committed_at(sql: Sql, commit: Commit, id_: str) -> float | None:
     """When an earlier try at this commit happened, if one did although its reply was lost."""
     write = next((write for write in commit.writes if write.changes), None)
-    query = "SELECT at FROM {ccs}versions WHERE key = ? AND version = ? AND commit_id = ?"
+    query = "SELECT at FROM {ccs}history WHERE key = ? AND version = ? AND commit_id = ?"
     rows = sql.rows(query, write.key, write.version, id_) if write else []
     return rows[0][0] if rows else None

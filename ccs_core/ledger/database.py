@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+from ccs_core.protocol.errors import LedgerError
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -38,7 +39,7 @@ class Sql(Protocol):
     def has_table(self, name: str) -> bool: ...
 
     def begin_schema(self) -> None:
-        """Keep other processes from creating the tables until this transaction ends."""
+        """Keep others from creating or changing the tables until this transaction ends."""
 
 
 class Shortcut(NamedTuple):
@@ -48,12 +49,30 @@ class Shortcut(NamedTuple):
     parameters: Sequence[object]
 
 
+class Claim(Protocol):
+    """Locks that exclude other processes, until `unlock` or our death."""
+
+    def try_lock(self) -> bool:
+        """Take, in order, as many more as are free. Returns whether we have them all."""
+
+    def unlock(self) -> None:
+        """Never raises, and may be repeated."""
+
+
+class LedgerLost(LedgerError):
+    """What this process has seen is no longer in the ledger, so its versions mean nothing."""
+
+    @classmethod
+    def that(cls, url: str, how: str) -> Self:
+        return cls(
+            f"The ledger {url} {how} while this process was using it. Nothing was written. "
+            "Restart the process, or open a new core."
+        )
+
+
 class Database(ABC):
     url: str
     """Without the password: safe to show and to store."""
-
-    lock_slots: int
-    """How many different locks there are. Keys that hash to one slot share its lock."""
 
     is_local = False
     """A statement costs no round trip, so two small ones may beat a large one."""
@@ -68,13 +87,24 @@ class Database(ABC):
         """What tells this database from a copy of it on the same host."""
         return ""
 
+    def is_lost(self) -> bool:
+        """Whether its URL now leads elsewhere, as far as that is known without a query."""
+        return False
+
     @abstractmethod
     def read(self, work: Callable[[Sql], T]) -> T:
-        """Run `work`, in which each statement sees one consistent state. Raises `LedgerError`."""
+        """Run `work`, in which each statement sees one consistent state. It may run again.
+
+        Raises `LedgerError`.
+        """
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
         """`read`, for one statement."""
         return self.read(lambda sql: sql.rows(statement, *parameters))
+
+    @abstractmethod
+    def snapshot(self, work: Callable[[Sql], T]) -> T:
+        """Like `read`, but all its statements see the same state. For the commands that copy."""
 
     @abstractmethod
     def write(
@@ -89,19 +119,19 @@ class Database(ABC):
 
         `work` may run again after a commit whose reply was lost, so it must be idempotent.
         Raises `LedgerError`; `OutcomeUnknown` if the commit may have happened. A back end may
-        run `shortcut` instead, and raises `Moved` if that returns no row.
+        try `shortcut` first. If that gives NULL it raises `Moved`, and if no row, it runs `work`.
         """
 
     @abstractmethod
-    def lock(self, slots: Sequence[int]) -> AbstractContextManager[None]:
-        """Exclude other processes from these slots, in this order, until exit or our death.
-
-        Raises `LedgerError` after `timeout`.
-        """
+    def claim(self, slots: Sequence[int]) -> Claim:
+        """For sorted slots that no other thread of this process has or is trying for."""
 
     @abstractmethod
-    def scrub(self) -> None:
-        """Remove what was erased from the database's files too, as far as a client can."""
+    def scrub(self, *, rebuild: bool = True) -> None:
+        """Remove what was erased from the database's files too, as far as a client can.
+
+        Without `rebuild` it is quick, and may miss a stray copy.
+        """
 
     @abstractmethod
     def close(self) -> None: ...

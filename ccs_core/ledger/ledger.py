@@ -6,15 +6,19 @@ from collections.abc import Collection, Iterator, Mapping
 from ccs_core.ledger import commits, schema
 from ccs_core.ledger.applies import Applies
 from ccs_core.ledger.database import Database, Row, Sql
+from ccs_core.ledger.history import History, shrunk
 from ccs_core.ledger.leases import Leases
 from ccs_core.ledger.locks import KeyLocks
 from ccs_core.ledger.model import Commit, Head, Status, new_id
 from ccs_core.ledger.prefixes import UNDER, listed, live_keys, span
+from ccs_core.ledger.purges import Purges
 from ccs_core.ledger.refusals import Refusals
 from ccs_core.ledger.retention import Retention, Sweeper
 from ccs_core.ledger.saved_views import SavedViews
-from ccs_core.ledger.texts import KeptTexts, erase_texts
+from ccs_core.ledger.texts import KeptTexts
 from ccs_core.ledger.trace import Trace
+from ccs_core.ledger.upgrade import Upgrading
+from ccs_core.ledger.witness import Witness
 from ccs_core.protocol.records import CURRENT, Standing, Version
 from ccs_core.protocol.values import ABSENT, PURGED, RESERVED, Payload
 
@@ -29,19 +33,20 @@ _UNCHANGED = """SELECT 1 FROM {ccs}heads WHERE key = ? AND version = ? AND top =
     AND COALESCE(held, '-') = ? AND ttl IS NULL AND lease IS NULL"""
 _STATUS = f"""SELECT h.key, h.version, h.digest <> '', v.writer, v.at, h.held <> h.digest,
     h.expires_at <= {{now}} {_JOINED}"""
-_VERSIONS = """SELECT key, version, kind, data, digest, writer, at, role, superseded_by
-    FROM {ccs}versions WHERE key = ?"""
 _RECENT, _RECENT_BYTES = 512, 32_768
 
 
 class Ledger:
     def __init__(self, database: Database, retention: Retention, *, create: bool = True) -> None:
-        self.database = database
+        self.id, format_ = schema.prepare(database, create)
+        database = self.database = database if format_ == schema.FORMAT else Upgrading(database)
         self.url = database.url
         self._recent: dict[str, Head] = {}
-        self.id = schema.prepare(database, create)
         self.instance = self.id + database.identity()
         """Tells the ledger from a copy of its file too, which has the same `id`. Never stored."""
+        self.witness = Witness(self.url)
+        self.versions = History(database)
+        self._purges = Purges(database)
         self.sweeper = Sweeper(database, retention)
         self.trace = Trace(database, self.sweeper.tick)
         self.texts = KeptTexts(database, retention.text_bytes)
@@ -54,7 +59,12 @@ class Ledger:
     def close(self) -> None:
         self.trace.close()
         self.texts.flush(wait=False)
+        self._purges.catch_up(closing=True)
         self.database.close()
+
+    def is_lost(self) -> bool:
+        """Whether it has been deleted, replaced or restored since it was opened, if we know."""
+        return self.witness.lost or self.database.is_lost()
 
     def facts(self) -> dict[str, str]:
         """The ledger's few named facts about itself."""
@@ -86,7 +96,7 @@ class Ledger:
         if len(keys) == 1:
             (key,) = keys
             return {key: self.head(key)}
-        rows = self._select(_HEADS, keys)
+        rows = self._witnessed(f"{_HEADS} WHERE h.key {{among}}", json.dumps(list(keys)))
         return {key: Head(key) for key in keys} | {row[0]: _head(row) for row in rows}
 
     def head(self, key: str) -> Head:
@@ -96,9 +106,24 @@ class Ledger:
             if known and known.ttl is None and known.lease_holder is None:
                 held = "-" if known.held is None else known.held
                 if sql.rows(_UNCHANGED, key, known.version, known.top, known.payload.digest, held):
+                    self.witness.saw(sql, key, known.version, known.at)
                     return known
             rows = sql.rows(_HEAD, key)
-            return self._remember(_head(rows[0]) if rows else Head(key))
+            head = _head(rows[0]) if rows else Head(key)
+            self.witness.saw(sql, key, head.version, head.at)
+            return head
+
+        head = self.database.read(work)
+        return head if head is known else self._remember(head)
+
+    def _witnessed(self, query: str, *parameters: object) -> list[Row]:
+        """Rows of `_HEADS`."""
+
+        def work(sql: Sql) -> list[Row]:
+            rows = sql.rows(query, *parameters)
+            if newest := max(rows, key=lambda row: row[6] or 0, default=None):
+                self.witness.saw(sql, newest[0], newest[1], newest[6])
+            return rows
 
         return self.database.read(work)
 
@@ -118,7 +143,7 @@ class Ledger:
         query = f"{_HEADS} WHERE {UNDER} AND h.version > 0 ORDER BY h.key LIMIT ?"
         low, high = span(prefix)
         low = max(low, after + "\x01") if after else low
-        rows = self.database.rows(query, low, high, limit)
+        rows = self._witnessed(query, low, high, limit)
         return [_head(row) for row in rows if listed(row[0], prefix)]
 
     def keys(self, prefix: str) -> list[str]:
@@ -131,7 +156,8 @@ class Ledger:
 
     def statuses(self, keys: Collection[str]) -> list[Status]:
         """One query, however many keys there are. Keys never written may be left out."""
-        return [_status(row) for row in self._select(_STATUS, keys)] if keys else []
+        query, among = f"{_STATUS} WHERE h.key {{among}}", json.dumps(list(keys))
+        return [_status(row) for row in self.database.rows(query, among)] if keys else []
 
     def statuses_under(self, prefix: str, *, unfinished: bool = False) -> list[Status]:
         only = "{unfinished}" if unfinished else "h.version > 0"
@@ -143,21 +169,15 @@ class Ledger:
         query = f"SELECT h.key FROM {{ccs}}heads h WHERE {UNDER} AND h.expires_at <= {{now}}"
         return [key for (key,) in self.database.rows(query, *span(prefix))]
 
-    def _select(self, query: str, keys: Collection[str]) -> list[Row]:
-        among = json.dumps(list(keys))
-        return self.database.rows(f"{query} WHERE h.key {{among}}", among)
-
     def history(self, key: str) -> list[Version]:
-        rows = self.database.rows(f"{_VERSIONS} ORDER BY version", key)
-        return [_version(row) for row in rows]
+        return self.versions.all(key)
 
     def newest_first(self, key: str, *, after: int = 0) -> Iterator[Version]:
         """The history backwards, fetched only as far as it is used."""
-        return (version for version in reversed(self.history(key)) if version.version > after)
+        return self.versions.newest_first(key, after=after)
 
     def version(self, key: str, version: int) -> Version | None:
-        rows = self.database.rows(f"{_VERSIONS} AND version = ?", key, version)
-        return _version(rows[0]) if rows else None
+        return self.versions.version(key, version)
 
     def payload(self, key: str, version: int) -> Payload | None:
         """An old value, or None if it was purged, was never kept or is past its retention."""
@@ -168,26 +188,34 @@ class Ledger:
         return None if payload == PURGED or not payload.kept else payload
 
     def tombstones(self, key: str, *, after: int) -> list[Version]:
-        query = f"{_VERSIONS} AND version > ? AND kind = 'absent' ORDER BY version"
-        return [_version(row) for row in self.database.rows(query, key, after)]
+        return self.versions.tombstones(key, after=after)
 
     def commit(self, commit: Commit) -> dict[str, Head]:
         """Return the new heads. Raises `Moved` if a version, listing or lease is not as stated."""
-        id_, earlier = new_id(), self.trace.take()
-        events = [*earlier, *commit.events]
+        older = {write.key: row for write in commit.writes if (row := shrunk(write))}
+        id_, earlier, witness = new_id(), self.trace.take(), self.witness
+        parts = (commit, id_, [*earlier, *commit.events], older)
+
+        def work(sql: Sql) -> float:
+            witness.check(sql, writing=True)
+            return commits.apply(sql, *parts)
+
         try:
             at = self.database.write(
-                lambda sql: commits.apply(sql, commit, id_, events),
-                shortcut=lambda: commits.shortcut(commit, id_, events),
+                work,
+                shortcut=lambda: None if witness.lost else commits.shortcut(*parts, witness.newest),
             )
         except BaseException:
             self.trace.put_back(earlier)
             raise
-        heads = {}
+        heads, grown = {}, 0
         for write in commit.writes:
             heads[write.key] = self._remember(commits.head_after(write, commit.author.name, at))
-
-        self.sweeper.wrote(commit.writes)
+            if write.changes:
+                witness.made(write.key, write.version, at)
+                grown += len(older.get(write.key, write.over.payload).data)
+        self.sweeper.wrote(commit.writes, grown)
+        self._purges.catch_up()
         return heads
 
     def refresh(self, keys: Collection[str]) -> None:
@@ -203,42 +231,23 @@ class Ledger:
 
         self.database.write(work)
 
-    def purge(self, tombstones: Mapping[str, int], *, thorough: bool = True) -> None:
-        """Erase each key's values and hashes below its tombstone. Who wrote, and when, remains.
+    def purge(
+        self, tombstones: Mapping[str, int], *, thorough: bool = True, expired: bool = False
+    ) -> None:
+        """Erase each key's values and hashes below its tombstone.
 
         A thorough purge also erases all text kept from prompts, and scrubs the database's files.
-        Working copies need none: a later purge of the original does both.
+        Working copies need none: a later purge of the original does both. Keys that have
+        `expired` come one after another, so they share the costly part of the scrub.
         """
-        erase = "SET kind = 'purged', digest = '', data = ? WHERE key = ? AND digest <> ''"
-
-        def work(sql: Sql) -> None:
-            sql.lock_heads(list(tombstones))
-            for key, version in tombstones.items():
-                sql.change(f"UPDATE {{ccs}}versions {erase} AND version < ?", b"", key, version)
-                sql.change(f"UPDATE {{ccs}}refused {erase}", b"", key)
-                query = "UPDATE {ccs}heads SET purged = ? WHERE key = ? AND purged < ?"
-                sql.change(query, version, key, version)
-            if thorough:
-                erase_texts(sql)
-
-        self.database.write(work)
-        self._recent.clear()
-        if thorough:
-            self.database.scrub()
+        try:
+            self._purges.below(tombstones, thorough=thorough, expired=expired)
+        finally:
+            self._recent.clear()
 
     def purge_versions(self, key: str, versions: Collection[int]) -> None:
         """Erase these old versions only, the key's refused values, and all text from prompts."""
-        erase = "SET kind = 'purged', digest = '', data = ? WHERE key = ? AND digest <> ''"
-
-        def work(sql: Sql) -> None:
-            sql.lock_heads([key])
-            for version in versions:
-                sql.change(f"UPDATE {{ccs}}versions {erase} AND version = ?", b"", key, version)
-            sql.change(f"UPDATE {{ccs}}refused {erase}", b"", key)
-            erase_texts(sql)
-
-        self.database.write(work)
-        self.database.scrub()
+        self._purges.only(key, versions)
 
 
 def _head(row: Row) -> Head:
@@ -255,9 +264,3 @@ def _head(row: Row) -> Head:
 def _status(row: Row) -> Status:
     key, version, exists, writer, at, unfinished, expired = row
     return Status(key, version, bool(exists), writer, at, bool(unfinished), bool(expired))
-
-
-def _version(row: Row) -> Version:
-    key, version, kind, data, digest, writer, at, role, superseded_by = row
-    payload = Payload(kind, data, digest)
-    return Version(key, version, payload, writer, at, Standing(role, superseded_by))

@@ -1,101 +1,154 @@
-"""Key locks that die with their process. They order writes to a source, and busy updaters."""
+"""Key locks that die with their process. They order writes to a source, and busy updaters.
+
+The threads of a process stand in line for a key, and the first of them polls the database for it.
+A waiter has nothing that a holder could need: no connection, and no place in a pool.
+"""
 
 import hashlib
 import os
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
-from weakref import WeakValueDictionary, finalize
+from weakref import finalize
 
-from ccs_core.ledger.database import Database
+from ccs_core.forks import in_forked_child
+from ccs_core.interrupts import Block, finishing
+from ccs_core.ledger.database import Claim, Database
+from ccs_core.ledger.waiting import Ticket, tries
 from ccs_core.protocol.errors import LedgerError
 
 _Name = tuple[str, int]
-
-
-class _ThreadLock:
-    """`threading.Lock` in a form that a weak dictionary can hold."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-
-
-# Process-wide, because a process's file locks don't exclude its own threads or its other cores.
-_mutex = threading.Lock()
-_thread_locks: WeakValueDictionary[_Name, _ThreadLock] = WeakValueDictionary()
+_SLOTS = 2**62
+_POLL = 0.03  # Waiters that look more often only slow the holder down.
 
 # Each set is emptied on release, so that a context copied during a hold doesn't keep it.
 _holds: ContextVar[tuple[set[_Name], ...]] = ContextVar("ccs_holds", default=())
-
-
-class Hold:
-    """Locks that are held until `release`, or until nothing refers to this object any more."""
-
-    def __init__(self, names: set[_Name], stack: ExitStack) -> None:
-        self._names = names
-        self.release = finalize(self, stack.close)
-        self.release.atexit = False
-
-    def share(self) -> None:
-        """Let the running context in, for as long as the locks are held."""
-        _holds.set((*filter(None, _holds.get()), self._names))
-
-
-class KeyLocks:
-    def __init__(self, database: Database, ledger_id: str) -> None:
-        self._database = database
-        self._ledger_id = ledger_id
-
-    @contextmanager
-    def hold(self, keys: Iterable[str], *, purpose: str = "source") -> Iterator[None]:
-        """Re-entrant within one context. Raises `LedgerError` after the ledger's timeout."""
-        with ExitStack() as stack:
-            names = self._take(stack, keys, purpose)
-            stack.callback(_holds.reset, _holds.set((*_holds.get(), names)))
-            yield
-
-    def take(self, keys: Iterable[str]) -> "Hold":
-        """Like `hold`, for a hold that may end in another thread or context than it began in."""
-        with ExitStack() as stack:
-            names = self._take(stack, keys, "source")
-            return Hold(names, stack.pop_all())
-
-    def _take(self, stack: ExitStack, keys: Iterable[str], purpose: str) -> set[_Name]:
-        names = {(self._ledger_id, _slot(key, purpose, self._database.lock_slots)) for key in keys}
-        names.difference_update(*_holds.get())
-        for name in sorted(names):
-            stack.enter_context(self._among_threads(name))
-        if names:
-            stack.enter_context(self._database.lock(sorted(slot for _, slot in names)))
-        stack.callback(names.clear)
-        return names
-
-    @contextmanager
-    def _among_threads(self, name: _Name) -> Iterator[None]:
-        with _mutex:
-            entry = _thread_locks.setdefault(name, _ThreadLock())
-        if not entry.lock.acquire(timeout=self._database.timeout):
-            raise lock_timeout(self._database)
-        try:
-            yield
-        finally:
-            entry.lock.release()
-
-
-@lru_cache(maxsize=256)
-def _slot(key: str, purpose: str, slots: int) -> int:
-    """Updaters take even slots and sources odd ones, so that the two never wait in a circle."""
-    number = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())
-    return number % (slots // 2) * 2 + (purpose == "source")
+in_forked_child(lambda: _holds.set(()))
 
 
 class LockTimeout(LedgerError):
     """The ledger is well, but a peer has kept a lock for all of the timeout."""
 
 
-def lock_timeout(database: Database) -> LedgerError:
+class KeyLocks:
+    def __init__(self, database: Database, ledger_id: str) -> None:
+        self.database = database
+        self._ledger_id = ledger_id
+        self._streaks: dict[int, tuple[float, float]] = {}
+        """For a slot: since when this process has had it with no real break, and until when."""
+
+    def hold(self, keys: Iterable[str], *, purpose: str = "source") -> "Holding":
+        """Re-entrant within one context. Raises `LedgerError` after the ledger's timeout."""
+        names = {(self._ledger_id, _slot(key, purpose)) for key in keys}
+        names.difference_update(*_holds.get())
+        return Holding(self, names)
+
+    def take(self, keys: Iterable[str]) -> "Hold":
+        """Like `hold`, for a hold that may end in another thread or context than it began in."""
+        return Hold(self.hold(keys))
+
+    def ticket(self, name: _Name) -> Ticket:
+        """The line is the whole process's, whichever core its threads use."""
+        return Ticket(name)
+
+    def give_way(self, slot: int) -> None:
+        """Now and then leave a busy lock free for long enough that another process finds it so."""
+        now = time.monotonic()
+        since, until = self._streaks.get(slot, (now, 0))
+        if now - until > _POLL:
+            since = now
+        elif now - since > max(0.5, self.database.timeout / 15):
+            time.sleep(1.5 * _POLL)
+            since = time.monotonic()
+        if len(self._streaks) > 4096:
+            self._streaks.clear()
+        self._streaks[slot] = since, now
+
+    def released(self, slot: int) -> None:
+        if streak := self._streaks.get(slot):
+            self._streaks[slot] = streak[0], time.monotonic()
+
+
+class Holding(Block[None]):
+    """Locks for the length of a `with` block. Everyone takes them in one order."""
+
+    def __init__(self, locks: KeyLocks, names: set[_Name]) -> None:
+        self._locks, self._names = locks, names
+        self._tickets: list[Ticket] = []
+        self._slots: Sequence[int] = ()
+        self._claim: Claim | None = None
+        self._process = os.getpid()
+
+    def __enter__(self) -> None:
+        if self._names:
+            try:
+                self.acquire()
+                self.share()
+            except BaseException:
+                self.close()
+                raise
+
+    def acquire(self) -> None:
+        database, names = self._locks.database, sorted(self._names)
+        if not names:
+            return
+        for name in names:
+            self._tickets.append(ticket := self._locks.ticket(name))
+            if not ticket.wait(database.timeout):
+                raise _timeout(database)
+        self._slots = [slot for _, slot in names]
+        self._locks.give_way(self._slots[0])
+        claim = self._claim = database.claim(self._slots)
+        if not claim.try_lock():
+            patience = min(ticket.patience_left(database.timeout) for ticket in self._tickets)
+            if not any(claim.try_lock() for _ in tries(patience, _POLL)):
+                raise _timeout(database)
+        for ticket in self._tickets:
+            ticket.served = True
+
+    def share(self) -> None:
+        """Let the running context in, for as long as the locks are held."""
+        _holds.set((*filter(None, _holds.get()), self._names))
+
+    def close(self) -> None:
+        self._names.clear()
+        if self._process != os.getpid():  # They are the parent's.
+            return
+        if self._claim:
+            self._claim.unlock()
+            self._locks.released(self._slots[0])
+            self._claim = None
+        for ticket in self._tickets:
+            ticket.leave()
+
+
+class Hold:
+    """Locks that are held until `release`, or until nothing refers to this object any more."""
+
+    def __init__(self, holding: Holding) -> None:
+        self._holding = holding
+        self._collected = finalize(self, holding.close)
+        self._collected.atexit = False
+        self.share = holding.share
+        try:
+            holding.acquire()
+        except BaseException:
+            self.release()
+            raise
+
+    def release(self) -> None:
+        finishing(self._collected.detach, self._holding.close)
+
+
+@lru_cache(maxsize=256)
+def _slot(key: str, purpose: str) -> int:
+    """Updaters take even slots and sources odd ones, so that the two never wait in a circle."""
+    number = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())
+    return number % (_SLOTS // 2) * 2 + (purpose == "source")
+
+
+def _timeout(database: Database) -> LedgerError:
     return LockTimeout(
         f"Another writer has kept a key of {database.url} locked for {database.timeout:g} seconds. "
         "Nothing was written. If writes to your store are this slow, raise timeout=."
@@ -104,18 +157,3 @@ def lock_timeout(database: Database) -> LedgerError:
 
 def holds_a_lock() -> bool:
     return any(_holds.get())
-
-
-def jitter(low: float, high: float) -> float:
-    """Not from `random`, whose state a user may seed and a fork copies."""
-    return low + (high - low) * int.from_bytes(os.urandom(2)) / 65_536
-
-
-def _forget_the_parents_locks() -> None:
-    global _mutex, _thread_locks
-    _mutex, _thread_locks = threading.Lock(), WeakValueDictionary()
-    _holds.set(())
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_the_parents_locks)

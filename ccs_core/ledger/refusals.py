@@ -65,7 +65,7 @@ class Refusals:
         A tombstone that names a successor is none: the record has only moved.
         """
         query = """SELECT version, writer, run, kind <> 'absent' OR superseded_by IS NOT NULL
-            FROM {ccs}versions WHERE key = ? AND version > ? ORDER BY version"""
+            FROM {ccs}history WHERE key = ? AND version > ? ORDER BY version"""
         rows = self._database.rows(query, key, after)
         return [(version, Author(name, run), bool(kept)) for version, name, run, kept in rows]
 

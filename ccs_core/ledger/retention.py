@@ -1,19 +1,23 @@
 """Retention without a daemon: now and then a writer does a bounded piece of the sweeping."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Protocol
 
 from ccs_core.ledger.database import Database, Sql
-from ccs_core.ledger.locks import jitter
+from ccs_core.ledger.history import detach
 from ccs_core.ledger.model import Write
+from ccs_core.ledger.schema import SET_META
+from ccs_core.ledger.waiting import jitter
 from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.values import RESERVED, require_positive
 
 IN_MEMORY = RESERVED + "~"
 """Starts the keys of sources that die with their process."""
+DROPPED_BEFORE = "dropped before"
+"""The fact that says up to when such keys may have been dropped whole."""
 
 _DAY = 86_400
 _WRITES_PER_SWEEP = 256
@@ -22,19 +26,26 @@ _KEYS_PER_SWEEP = 512
 # An old version goes unless it is current, a saved view rests on it, or a writer may still need it
 # to find out whether its commit happened. A tombstone stays while a saved view is from before it:
 # it is what keeps the forgotten value out of that view's diffs and merges.
-_DROP_VERSIONS = """DELETE FROM {ccs}versions AS v WHERE v.key = ? AND v.version <= COALESCE(
-        (SELECT version - 1 FROM {ccs}versions WHERE key = ? AND version <= ? AND at >= ?
+_DUE = """FROM {ccs}history AS v WHERE v.key = ? AND v.version <= COALESCE(
+        (SELECT version - 1 FROM {ccs}history WHERE key = ? AND version <= ? AND at >= ?
         ORDER BY version LIMIT 1), ?)
     AND EXISTS (SELECT 1 FROM {ccs}heads h WHERE h.key = v.key AND v.version < h.version
         AND (h.held IS NULL OR h.held = h.digest))
     AND NOT EXISTS (SELECT 1 FROM {ccs}views s WHERE s.key = v.key
         AND (s.version = v.version OR (v.kind = 'absent' AND s.version < v.version)))"""
 
+# For each key, the last of its versions that the newest so many bytes of all history leave out.
+_PAST_THE_BYTES = """SELECT key, MAX(version) FROM (
+    SELECT key, version, SUM(size) OVER (ORDER BY replaced DESC, key, version DESC) AS total FROM (
+        SELECT key, version, length(data) AS size,
+        LEAD(at) OVER (PARTITION BY key ORDER BY version) AS replaced FROM {ccs}history) AS sizes
+    WHERE replaced IS NOT NULL AND size > 0) AS totals WHERE total > ? GROUP BY key"""
+
 # For each key, the last version that is past its count and the last that was replaced long ago.
 _NEXT_KEYS = """SELECT h.key, h.top, h.expires_at <= {now}, h.version - ?,
     CASE WHEN h.version > 1
-        AND ? > (SELECT at FROM {ccs}versions WHERE key = h.key ORDER BY version LIMIT 1)
-    THEN (SELECT MAX(version) - 1 FROM {ccs}versions WHERE key = h.key AND at < ?) ELSE 0 END
+        AND ? > (SELECT at FROM {ccs}history WHERE key = h.key ORDER BY version LIMIT 1)
+    THEN (SELECT MAX(version) - 1 FROM {ccs}history WHERE key = h.key AND at < ?) ELSE 0 END
     FROM {ccs}heads h WHERE h.key > ? ORDER BY h.key LIMIT ?"""
 
 
@@ -44,6 +55,8 @@ class Retention:
 
     versions: int = 1000
     """For each key."""
+    history_bytes: int = 1024 * 1024 * 1024
+    """For the old versions of all keys together, as they are stored."""
     refused: int = 10_000
     events: int = 1_000_000
     text_bytes: int = 64 * 1024 * 1024
@@ -56,7 +69,9 @@ class Retention:
             require_positive(f"Retention.{limit.name}", getattr(self, limit.name))
 
 
-KEEP_ALL = Retention(versions=10**14, refused=10**14, events=10**14, days=10**5)
+KEEP_ALL = Retention(
+    versions=10**14, history_bytes=10**14, refused=10**14, events=10**14, days=10**5
+)
 
 
 class Keyspace(Protocol):
@@ -73,31 +88,62 @@ class Sweeper:
         self.retention = retention
         # A random start, so that processes that write only a few times do their share too.
         self._countdown = 1 + int(jitter(0, _WRITES_PER_SWEEP))
+        self._room = jitter(0, retention.history_bytes / 16)
+        """How many more bytes of history we may add before the total is looked at."""
         self._views_swept_at = 0.0
         self._long: dict[str, int] = {}
         """Keys with a full history that were just written: the next sweep needn't come round."""
         self.keyspace: Keyspace | None = None
 
-    def wrote(self, writes: Sequence[Write]) -> None:
+    def wrote(self, writes: Sequence[Write], grown: int) -> None:
         for write in writes:
             if write.over.top >= self.retention.versions:
                 self._long[write.key] = write.version
+        self._room -= grown
         self.tick(len(writes))
 
     def tick(self, writes: int) -> None:
         self._countdown -= writes
-        if self._countdown <= 0:
-            self._countdown = _WRITES_PER_SWEEP
-            try:
+        try:
+            if self._countdown <= 0:
+                self._countdown = _WRITES_PER_SWEEP
                 self._sweep_some()
-            except LedgerError as error:
-                log.warning("Retention was put off: %s", error)
+            if self._room < 0:
+                self._limit_bytes()
+        except LedgerError as error:
+            log.warning("Retention was put off: %s", error)
 
     def sweep(self) -> None:
         """Apply the retention to the whole ledger now."""
         self._database.write(lambda sql: _set_cursor(sql, ""))
         while self._sweep_some():
             pass
+        self._limit_bytes()
+
+    def _limit_bytes(self) -> None:
+        limit = self.retention.history_bytes
+        self._room = limit / 16
+        if (self._database.rows("SELECT SUM(length(data)) FROM {ccs}history")[0][0] or 0) > limit:
+            through: dict[str, int] = dict(self._database.rows(_PAST_THE_BYTES, limit))
+            self._database.write(lambda sql: self._drop_versions(sql, through))
+
+    def _drop_versions(self, sql: Sql, through: Mapping[str, int]) -> None:
+        """Of each key, up to the given version."""
+        settled = sql.now() - self._database.doubt
+        due = {key: (key, key, last, settled, last) for key, last in through.items() if last > 0}
+        # A version that stays for a saved view may be a delta against one that goes.
+        query = """SELECT DISTINCT s.key FROM {ccs}views s JOIN {ccs}history v
+            ON v.key = s.key AND v.version = s.version WHERE s.key {among} AND base IS NOT NULL"""
+        kept = [key for (key,) in sql.rows(query, json.dumps(list(due)))] if due else []
+        if kept:
+            sql.lock_heads(kept)
+        for key in kept:
+            going = {version for (version,) in sql.rows(f"SELECT version {_DUE}", *due.pop(key))}
+            detach(sql, key, going)
+            query = "DELETE FROM {ccs}history WHERE key = ? AND version = ?"
+            sql.each(query, [(key, version) for version in going])
+        if due:
+            sql.each(f"DELETE {_DUE}", due.values())
 
     def _sweep_some(self) -> bool:
         """Return whether keys are left in this round."""
@@ -119,9 +165,7 @@ class Sweeper:
         long, self._long = self._long, {}
         through = {key: version - kept for key, version in long.copy().items()}
         through |= {key: max(by_count, by_age) for key, _, _, by_count, by_age in rows}
-        settled = now - self._database.doubt
-        due = [(key, key, last, settled, last) for key, last in through.items() if last > 0]
-        sql.each(_DROP_VERSIONS, due)
+        self._drop_versions(sql, through)
         if not more and now > self._views_swept_at + min(60, now - cutoff):
             self._views_swept_at = now
             sql.change(
@@ -158,8 +202,11 @@ class Sweeper:
         if keys:
             sql.lock_heads(list(keys))
             among = json.dumps([key for (key,) in sql.rows(dead, *parameters) if key in keys])
-            sql.change("DELETE FROM {ccs}versions WHERE key {among}", among)
+            sql.change("DELETE FROM {ccs}history WHERE key {among}", among)
             sql.change("DELETE FROM {ccs}heads WHERE key {among}", among)
+            known = sql.rows("SELECT value FROM {ccs}meta WHERE name = ?", DROPPED_BEFORE)
+            before = max([cutoff, *(float(value) for (value,) in known)])
+            sql.change(SET_META, DROPPED_BEFORE, repr(before))
 
 
 def _set_cursor(sql: Sql, key: str) -> None:

@@ -1,10 +1,12 @@
 """The ledger's tables. `{names}` in braces are filled in by each dialect."""
 
+import re
+
 from ccs_core.ledger.database import Database, Sql
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.errors import LedgerError
 
-FORMAT = 1
+FORMAT = 2
 
 TABLES = {
     "meta": "(name {key} PRIMARY KEY, value TEXT NOT NULL){clustered}",
@@ -23,7 +25,7 @@ TABLES = {
         lease_holder TEXT,
         lease_until {time}{derived}
     ){clustered}""",
-    "versions": """(
+    "history": """(
         key {key} NOT NULL,
         version BIGINT NOT NULL,
         op TEXT NOT NULL,
@@ -38,6 +40,7 @@ TABLES = {
         digest TEXT NOT NULL,
         retried_at {time},
         data {bytes} NOT NULL,
+        base BIGINT,
         PRIMARY KEY (key, version)
     )""",
     "refused": """(
@@ -99,25 +102,29 @@ def facts(sql: Sql) -> dict[str, str]:
     return dict(sql.rows("SELECT name, value FROM {ccs}meta")) if sql.has_table("meta") else {}
 
 
-def prepare(database: Database, may_create: bool) -> str:
-    """Create the tables unless they are there, check their format, and return the ledger's id."""
+def columns(table: str) -> list[str]:
+    return re.findall(r"^ +([a-z_]+) ", TABLES[table], re.MULTILINE)
 
-    def create(sql: Sql) -> dict[str, str]:
-        sql.begin_schema()
-        if not facts(sql):
-            for statement in STATEMENTS:
-                sql.change(statement)
-            rows = {"format": str(FORMAT), "id": new_id(), "swept": ""}
-            sql.each(SET_META, rows.items())
-        return facts(sql)
 
+def create(sql: Sql) -> dict[str, str]:
+    """Unless a peer has just done so."""
+    sql.begin_schema()
+    if not facts(sql):
+        for statement in STATEMENTS:
+            sql.change(statement)
+        sql.each(SET_META, {"format": str(FORMAT), "id": new_id(), "swept": ""}.items())
+    return facts(sql)
+
+
+def prepare(database: Database, may_create: bool) -> tuple[str, int]:
+    """Create the tables unless they are there. Returns the ledger's id and its format."""
     found = database.read(facts)
     if not found and not may_create:
         raise LedgerError(f"There is no ledger at {database.url}.")
     found = found or database.write(create)
-    if found.get("format") != str(FORMAT):
+    if found.get("format") not in [str(known) for known in range(1, FORMAT + 1)]:
         raise LedgerError(
             f"The ledger {database.url} has format {found.get('format')}, and this version of "
-            f"ccs-adapters reads format {FORMAT}. It was left untouched. Upgrade to open it."
+            f"ccs-adapters reads up to format {FORMAT}. It was left untouched. Upgrade to open it."
         )
-    return found["id"]
+    return found["id"], int(found["format"])

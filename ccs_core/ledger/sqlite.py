@@ -4,22 +4,23 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from weakref import WeakSet
 
-from ccs_core.ledger.database import Database, Row, Shortcut, Sql, T
-from ccs_core.ledger.lock_file import LockFile, lock_file
-from ccs_core.ledger.locks import jitter, lock_timeout
+from ccs_core.interrupts import finishing
+from ccs_core.ledger.database import Claim, Database, LedgerLost, Row, Shortcut, Sql, T
+from ccs_core.ledger.file_locks import Bytes, LockFile, lock_file
+from ccs_core.ledger.sqlite_file import Busy, Displaced, LogMoved, ledger_file
+from ccs_core.ledger.waiting import Ticket, tries
 from ccs_core.protocol.errors import LedgerError
 
 _DIALECT = {
     "ccs": "",
     "now": "((julianday('now') - 2440587.5) * 86400.0)",
     "among": "IN (SELECT value FROM json_each(?))",
-    "with_version": "LEFT JOIN versions v ON v.key = h.key AND v.version = h.version",
+    "with_version": "LEFT JOIN history v ON v.key = h.key AND v.version = h.version",
     "unfinished": "h.held <> h.digest",
     "unfinished_row": "held <> digest",
     "derived": "",
@@ -31,7 +32,13 @@ _DIALECT = {
 }
 _APPLICATION_ID = int.from_bytes(b"CCSL")
 _IDLE_CONNECTIONS = 8
-_LOCK_PAUSE = 0.03  # Waiters that look more often only slow the holder down.
+_LOOK_EVERY = 1.0
+"""Seconds between a reader's looks at whether the files are still there."""
+_UNLOCKED_READS = 3
+_LOG_MOVED = (
+    "is in use by a process whose log is not the one beside it. Its -wal or -shm file was "
+    "deleted, or the file is linked or mounted without its folder. Stop that process"
+)
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "is locked by another process",
     sqlite3.SQLITE_CANTOPEN: "can't be opened; check its path and its folder's permissions",
@@ -50,7 +57,8 @@ def _translate(statement: str) -> str:
 
 class _Connection(sqlite3.Connection):
     again = False
-    durable = True
+    durable: bool | None = True
+    broken = False
 
     def now(self) -> float:
         return time.time()  # The database's clock is this host's.
@@ -75,7 +83,6 @@ class _Connection(sqlite3.Connection):
 
 
 class Sqlite(Database):
-    lock_slots = 2**62
     is_local = True
 
     def __init__(self, path: Path | None, timeout: float) -> None:
@@ -83,21 +90,61 @@ class Sqlite(Database):
         super().__init__(timeout)
         self.path = path
         self.url = f"sqlite:///{path}" if path else "memory://"
+        self._file = ledger_file(path) if path else None
+        self._lock_file: LockFile | None = None
         self._closed = False
+        self._looked_at = time.monotonic()
         self._idle: list[_Connection] = []
         self._reset()
         _databases.add(self)
 
     def _reset(self) -> None:
         self._lending = threading.RLock()
-        self._lent: set[_Connection] = set()
-        self._writer = threading.Lock()
+        self._lent: dict[object, _Connection] = {}
 
     def identity(self) -> str:
-        return "@{0.st_dev}:{0.st_ino}".format(self.path.stat()) if self.path else ""
+        return f"@{self._file.identity}" if self._file else ""
+
+    def is_lost(self) -> bool:
+        try:
+            if self._file:
+                self._file.check()
+        except (Displaced, LogMoved) as found:
+            return isinstance(found, Displaced)
+        return False
 
     def read(self, work: Callable[[Sql], T]) -> T:
-        return self._run(work, self.timeout)
+        if (file := self._file) is None:
+            return self._run(work, self.timeout)
+
+        def unless_moved(connection: _Connection) -> tuple[T] | None:
+            if time.monotonic() - self._looked_at > _LOOK_EVERY:
+                file.check()
+                file.note_log(connection)
+                self._looked_at = time.monotonic()
+            mark = file.mark()
+            try:
+                result = work(connection)
+            except sqlite3.DatabaseError:
+                if file.mark() == mark:
+                    raise
+                return None
+            return (result,) if file.mark() == mark else None
+
+        for _ in range(_UNLOCKED_READS):
+            if read := self._run(unless_moved, self.timeout):
+                return read[0]
+        return self.alone(work)
+
+    def snapshot(self, work: Callable[[Sql], T]) -> T:
+        def in_a_transaction(connection: _Connection) -> T:
+            connection.execute("BEGIN")
+            return work(connection)
+
+        return self._run(in_a_transaction, self.timeout)
+
+    def copy_to(self, empty: Path) -> None:
+        self._run(lambda connection: connection.change("VACUUM INTO ?", str(empty)), self.timeout)
 
     def write(
         self,
@@ -108,67 +155,105 @@ class Sqlite(Database):
         shortcut: Callable[[], Shortcut | None] | None = None,
     ) -> T:
         def transact(connection: _Connection) -> T:
+            if self._file and not self._file.logged:  # It is new, or was a backup until now.
+                connection.execute("PRAGMA journal_mode = WAL")
+                connection.has_table("meta")
+                self._file.note_log(connection)
             if connection.durable != durable:
+                connection.durable = None
                 connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 connection.durable = durable
             connection.execute("BEGIN IMMEDIATE")
-            try:
-                result = work(connection)
-                connection.execute("COMMIT")
-                return result
-            finally:
-                if connection.in_transaction:
-                    connection.execute("ROLLBACK")
+            result = work(connection)
+            connection.execute("COMMIT")
+            return result
 
-        patience = self.timeout if wait else 0
-        deadline = time.monotonic() + patience
-        if not self._writer.acquire(timeout=patience):  # Our own threads queue instead of polling.
-            raise self._error(_CAUSES[sqlite3.SQLITE_BUSY])
-        try:
-            return self._run(transact, deadline - time.monotonic())
-        finally:
-            self._writer.release()
+        return self.alone(transact, wait=wait)
+
+    def alone(self, work: Callable[[_Connection], T], *, wait: bool = True) -> T:
+        """Run `work` while nobody else writes. Our own threads stand in line instead of polling."""
+        file, patience = self._file, self.timeout if wait else 0
+        ticket = Ticket(file or self)
+
+        def as_the_writer(connection: _Connection) -> T:
+            if file:
+                file.begin_writing()
+            ticket.served = True
+            return work(connection)
+
+        def in_turn() -> T:
+            if not ticket.wait(patience):
+                raise self._error(_CAUSES[sqlite3.SQLITE_BUSY])
+            try:
+                return self._run(as_the_writer, ticket.patience_left(patience))
+            except LedgerError:
+                ticket.served = False
+                raise
+
+        def leave() -> None:
+            if file and ticket.is_up():
+                file.end_writing()
+            ticket.leave()
+
+        return finishing(in_turn, leave)
 
     def _run(self, work: Callable[[_Connection], T], patience: float) -> T:
-        tries = None
+        loan, pauses = object(), None
         while True:
+            cause = _CAUSES[sqlite3.SQLITE_BUSY]
             try:
-                connection = self._borrow()
-                try:
-                    return work(connection)
-                finally:
-                    self._give_back(connection)
+                return finishing(lambda: work(self._borrow(loan)), lambda: self._give_back(loan))
+            except Busy:
+                pass
+            except LogMoved:
+                self._close_everyones_idle()
+                cause = _LOG_MOVED
+            except Displaced as how:
+                self._close_everyones_idle()
+                raise LedgerLost.that(self.url, str(how)) from None
             except sqlite3.Error as error:
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
                 if code not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
                     raise self._error(_CAUSES.get(code, f"failed ({error})")) from error
             # SQLite's own busy handler backs off to 100 ms, which starves a writer among many.
-            tries = tries or _tries(patience)
-            if not next(tries, False):
-                raise self._error(_CAUSES[sqlite3.SQLITE_BUSY])
+            pauses = pauses or tries(patience)
+            if not next(pauses, False):
+                raise self._error(cause)
 
     def _error(self, cause: str) -> LedgerError:
         return LedgerError(f"The ledger {self.url} {cause}. Nothing was written.")
 
-    def _borrow(self) -> _Connection:
+    def _borrow(self, loan: object) -> _Connection:
         with self._lending:
             if self._closed:
                 raise self._error("is closed")
             if self.path is None:  # In memory, the one connection is the database.
                 self._wait_for_returns()
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = self._connect()
-            self._lent.add(connection)
+            if not self._idle:
+                try:
+                    opened = self._file.open(self._connect) if self._file else self._connect()
+                except OSError as error:
+                    raise self._error(f"can't be opened ({error})") from error
+                self._idle.append(opened)
+            # No call comes between these two, so neither can an interrupt or another thread.
+            connection = self._lent[loan] = self._idle[-1]
+            del self._idle[-1]
             return connection
 
-    def _give_back(self, connection: _Connection) -> None:
-        if self._closed or len(self._idle) >= _IDLE_CONNECTIONS:
-            connection.close()
+    def _give_back(self, loan: object) -> None:
+        if (connection := self._lent.get(loan)) is None:
+            return
+        if not connection.broken and connection.in_transaction:
+            try:
+                connection.rollback()
+            except sqlite3.Error:
+                connection.broken = True
+        if connection.broken or self._closed or len(self._idle) >= _IDLE_CONNECTIONS:
+            connection.broken = True
+            self._close(connection)
         else:
-            self._idle.append(connection)
-        self._lent.remove(connection)
+            self._idle += [connection]  # Not `append`, after which an interrupt could come.
+        del self._lent[loan]
 
     def _wait_for_returns(self) -> None:
         while self._lent:
@@ -176,11 +261,12 @@ class Sqlite(Database):
 
     def _connect(self) -> _Connection:
         connection = sqlite3.connect(
-            self.path or ":memory:",
+            f"{self.path.as_uri()}?mode=rw" if self.path else ":memory:",
             timeout=0,
             isolation_level=None,
             check_same_thread=False,
             factory=_Connection,
+            uri=True,
         )
         try:
             ((owner, tables),) = connection.rows(
@@ -189,41 +275,33 @@ class Sqlite(Database):
             )
             if tables and owner != _APPLICATION_ID:
                 raise self._error("is some other program's database; give the ledger its own file")
-            for setting in ("synchronous = FULL", "fullfsync = ON"):
+            for setting in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
                 connection.execute(f"PRAGMA {setting}")
-            if not tables:
-                connection.execute("PRAGMA journal_mode = WAL")
         except BaseException:
             connection.close()
             raise
         return connection
 
-    @cached_property
-    def _lock_file(self) -> LockFile | None:
+    def claim(self, slots: Sequence[int]) -> Claim:
         try:
-            return lock_file(self.path) if self.path else None
+            self._lock_file = (
+                lock_file(self.path) if self.path else None
+            )  # Kept open till the next.
         except OSError as error:
+            if self.is_lost():
+                raise LedgerLost.that(self.url, "was deleted or moved") from None
             raise self._error(f"has no usable lock file ({error})") from error
+        return Bytes(self._lock_file, slots)
 
-    @contextmanager
-    def lock(self, slots: Sequence[int]) -> Iterator[None]:
-        with ExitStack() as stack:
-            if file := self._lock_file:
-                for slot in slots:
-                    tries = _tries(self.timeout, _LOCK_PAUSE)
-                    if not file.try_lock(slot) and not any(file.try_lock(slot) for _ in tries):
-                        raise lock_timeout(self)
-                    stack.callback(file.unlock, slot)
-            yield
-
-    def scrub(self) -> None:
+    def scrub(self, *, rebuild: bool = True) -> None:
         """Rebuild the file and empty the log.
 
         `secure_delete` alone is not enough: a row that moved between pages leaves a copy behind.
         """
-        self.read(lambda sql: sql.change("VACUUM"))
-        for _ in _tries(self.timeout):
-            if not self.read(lambda sql: sql.rows("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
+        if rebuild:
+            self.alone(lambda sql: sql.change("VACUUM"))
+        for _ in tries(self.timeout):
+            if not self.alone(lambda sql: sql.rows("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
                 return
         raise LedgerError(
             f"The value is erased from {self.url}, but another process is keeping the database's "
@@ -234,21 +312,20 @@ class Sqlite(Database):
         with self._lending:
             self._closed = True
             self._close_idle()
-        self.__dict__.pop("_lock_file", None)
+        self._lock_file = None
+
+    def _close(self, connection: _Connection) -> None:
+        self._file.close(connection) if self._file else connection.close()
 
     def _close_idle(self) -> None:
-        idle, self._idle = self._idle, []
-        for connection in idle:
-            connection.close()
+        while self._idle:
+            self._close(self._idle.pop())
 
-
-def _tries(patience: float, longest: float = 0.002) -> Iterator[bool]:
-    """Yield at once, and then after random pauses that grow, until `patience` has run out."""
-    yield True
-    start = time.monotonic()
-    while (waited := time.monotonic() - start) < patience:
-        time.sleep(jitter(0.0002, min(0.002 + waited, longest + waited / 100)))
-        yield True
+    def _close_everyones_idle(self) -> None:
+        for database in list(_databases):
+            if database._file is self._file:
+                with database._lending:
+                    database._close_idle()
 
 
 # SQLite's idea of which file locks it holds is copied by a fork, and the locks are not. A child

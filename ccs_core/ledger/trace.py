@@ -1,15 +1,14 @@
 """The trace. Events wait in memory and ride on the next commit, so that a read writes nothing."""
 
 import json
-import os
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from weakref import WeakSet
 
 from ccs_core.concurrency import keep_off_loop
-from ccs_core.ledger.database import Database, Row, Sql
+from ccs_core.forks import in_forked_child, mutex
+from ccs_core.ledger.database import Database, LedgerLost, Row, Sql
 from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.records import Author, Event
@@ -44,7 +43,7 @@ class Trace:
         _traces.add(self)
 
     def _reset(self) -> None:
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._waiting: list[Event] = []
         self._tried_at = time.monotonic()
 
@@ -76,6 +75,8 @@ class Trace:
         try:
             if events:
                 self._database.write(lambda sql: insert_events(sql, events), wait=wait)
+        except LedgerLost:
+            pass  # They are about a ledger that is gone.
         except BaseException as error:
             self.put_back(events)
             if not isinstance(error, LedgerError):
@@ -140,10 +141,7 @@ def _usual_json(**detail: object) -> str:
     return _json(detail)
 
 
+@in_forked_child
 def _leave_events_to_the_parent() -> None:
     for trace in _traces:
         trace._reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_events_to_the_parent)

@@ -11,9 +11,11 @@ from ccs_core.ledger.database import Database
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.retention import Retention
 from ccs_core.ledger.sqlite import Sqlite
+from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput, LedgerError, MissingDependency
 
 _SQLITE = "sqlite:///"
+_PARAMETERS = re.compile(r"([^?]*)\?((?:\w+=.*)?)", re.DOTALL)
 _FORMS = "Use sqlite:///relative/path, sqlite:////absolute/path, postgresql://… or memory://."
 
 
@@ -31,11 +33,23 @@ def sqlite_path(url: str) -> Path | None:
         return None
     try:
         path = Path(url.removeprefix(_SQLITE)).expanduser().resolve()
-        path.exists()  # Raises for a name that the disk can't have.
+        # `exists` raises for a name that the disk can't have.
+        if not path.exists() and (name := _PARAMETERS.fullmatch(url.removeprefix(_SQLITE))):
+            _check_parameters(name[2])
+            return sqlite_path(_SQLITE + name[1])
     except (OSError, RuntimeError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InvalidInput(f"{url!a:.200} is not a usable path: {cause}") from None
     return path
+
+
+def _check_parameters(query: str) -> None:
+    """Those that people bring along from other libraries' URLs, and that change nothing here."""
+    for parameter in filter(None, query.split("&")):
+        if (name := parameter.partition("=")[0]) not in ("timeout", "check_same_thread"):
+            raise InvalidInput(
+                f"A SQLite ledger's URL can't take the parameter {name!a:.60}. Give the path alone."
+            )
 
 
 def open_ledger(url: str, *, retention: Retention, timeout: float, create: bool = True) -> Ledger:
@@ -78,6 +92,12 @@ def _connect(url: str, timeout: float, create: bool) -> Database:
             _create_private(path)
         elif not path.exists():
             raise LedgerError(f"There is no ledger at {path}. Name one with --url or CCS_URL.")
+        if _PARAMETERS.fullmatch(path.name):
+            log.warning(
+                "The ledger %s has a URL's parameters in its name, and is not the one without "
+                "them. Stop its users and rename it, or move it with `ccs copy`.",
+                path,
+            )
         return Sqlite(path, timeout)
     if url.startswith(("postgresql://", "postgres://")):
         try:
@@ -103,8 +123,10 @@ def _create_private(path: Path) -> None:
         # file locks of a thread that has opened it in the meantime.
         draft = path.with_name(f"{path.name}-{os.urandom(6).hex()}")
         draft.touch(mode=0o600)
-        with suppress(OSError):  # It exists by now, or there are no links here: SQLite copes.
+        with suppress(OSError):  # It exists by now, or there are no links here.
             os.link(draft, path)
         draft.unlink()
+        if not path.exists():
+            path.touch(mode=0o600)
     except OSError as error:
         raise LedgerError(f"The ledger {path} can't be created: {error.strerror}.") from error

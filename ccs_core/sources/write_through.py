@@ -15,6 +15,7 @@ writer dies first, the write was never acknowledged, and what the source still h
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 from weakref import WeakValueDictionary
 
 from ccs_core.ledger.ledger import Ledger
@@ -22,12 +23,14 @@ from ccs_core.ledger.model import Commit, Head, Moved, Write
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput, LedgerError, OutcomeUnknown
-from ccs_core.protocol.records import EXPIRY, EXTERNAL, Author
+from ccs_core.protocol.records import EXPIRY, EXTERNAL, Author, Version
 from ccs_core.protocol.unkept import Unkept
 from ccs_core.protocol.values import ABSENT, RESERVED, Limits, Payload, encode
 from ccs_core.sources.source import OWN_STORE, Source, source_prefix
 
 _ROUNDS = 100
+_LOCKS_AT_ONCE = 256
+"""For each new lock on a file, the system goes through all that it has already."""
 _WRITER_ONLY = "?"
 """A head's `held` while an unkept value is applied. It matches no content, so nobody retries."""
 
@@ -67,12 +70,13 @@ class WriteThrough:
 
     def heads(self, keys: Collection[str]) -> dict[str, Head]:
         """One consistent cut of current values. An unkept one is fetched from its source."""
-        heads = self._ledger.heads(keys)
-        for key, head in heads.items():
-            if (current := self._in_step(head)) is None:
-                break
-            heads[key] = current
-        else:
+        heads = self._heads_in_step(keys)
+        if heads is None and len(keys) > _LOCKS_AT_ONCE:
+            pending = iter(keys)
+            while some := list(islice(pending, _LOCKS_AT_ONCE)):
+                self.heads(some)
+            heads = self._heads_in_step(keys)
+        if heads is not None:
             return heads
         with self._ledger.locks.hold(filter(self.source_of, keys)):
             interrupted = self._reconcile(keys)
@@ -177,6 +181,14 @@ class WriteThrough:
     def _arrived(self, writes: Iterable[Write]) -> bool:
         return all(self.load(write.key).digest == write.payload.digest for write in writes)
 
+    def _heads_in_step(self, keys: Collection[str]) -> dict[str, Head] | None:
+        heads = self._ledger.heads(keys)
+        for key, head in heads.items():
+            if (current := self._in_step(head)) is None:
+                return None
+            heads[key] = current
+        return heads
+
     def _in_step(self, head: Head) -> Head | None:
         """The head with its value, or None if it must first be reconciled."""
         if head.expired:
@@ -229,7 +241,7 @@ class WriteThrough:
         self._record(EXTERNAL, [*outside, *repairs])
         self._record(EXPIRY, expired)
         if expired and self._purge_on_forget:
-            self._ledger.purge({write.key: write.version for write in expired})
+            self._ledger.purge({write.key: write.version for write in expired}, expired=True)
         return not (expired or repairs)
 
     def _is_our_doing(self, source: Source, head: Head, found: Payload) -> bool:
@@ -242,8 +254,12 @@ class WriteThrough:
         """The value that an unkept write had deleted, and not yet replaced, when it died."""
         if head.held != _WRITER_ONLY or found.exists or source.replaces_atomically:
             return None
-        earlier = [version.payload for version in self._ledger.history(head.key)[-2:-1]]
+        earlier = [version.payload for version in self._before(head)]
         return next((payload for payload in earlier if payload.exists and payload.kept), None)
+
+    def _before(self, head: Head) -> list[Version]:
+        """The version before this one, if it is kept."""
+        return list(islice(self._ledger.versions.newest_first(head.key, before=head.version), 1))
 
     def _expiry(self, head: Head) -> Write:
         """If its writer died before the mark, the value must not pass for an outside edit later."""
@@ -343,7 +359,7 @@ class WriteThrough:
                     continue
                 elif head.writer == EXTERNAL.name and head.payload == mine.payload:
                     # A reader has already taken it for an outside edit.
-                    newer = self._ledger.history(mine.key)[-2].payload
+                    (newer,) = (version.payload for version in self._before(head))
                     self._record(EXTERNAL, [Write(head, newer, "repair")])
                 else:
                     self._ledger.applies.mark([head], {mine.key: mine.payload.digest})

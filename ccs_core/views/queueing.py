@@ -5,9 +5,12 @@ It is never needed for safety: every commit still checks the versions that it re
 
 import time
 from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from typing import Self
 
-from ccs_core.ledger.locks import KeyLocks, LockTimeout, holds_a_lock, jitter
+from ccs_core.interrupts import Block
+from ccs_core.ledger.locks import Holding, KeyLocks, LockTimeout, holds_a_lock
+from ccs_core.ledger.waiting import jitter
 from ccs_core.sources.source import source_prefix
 
 _FREE_TRIES = 2
@@ -30,21 +33,8 @@ class Queue:
         # Whoever is at the front may be waiting for a lock that we hold.
         return not (self._busy.keys().isdisjoint(keys) or holds_a_lock())
 
-    def join(self, keys: Collection[str]) -> ExitStack:
-        """Wait for a turn, which lasts until `close`. Behind too slow a peer, go on without."""
-        for key in keys:
-            if (left := self._busy.pop(key, 0) - 1) > 0:
-                self._busy[key] = left
-        turn = ExitStack()
-        turn.callback(self._leave, keys, time.monotonic())
-        with suppress(LockTimeout):
-            turn.enter_context(self._locks.hold(keys, purpose="update"))
-        return turn
-
-    def _leave(self, keys: Collection[str], joined_at: float) -> None:
-        if time.monotonic() - joined_at > self.slow:
-            for key in keys:
-                self._busy.pop(key, None)
+    def turn(self, keys: Collection[str]) -> "Turn":
+        return Turn(self, keys)
 
     def lost(self, keys: Collection[str], tries: int, seconds: float) -> None:
         """A try that took so many seconds met a newer version."""
@@ -54,3 +44,34 @@ class Queue:
             self._busy |= dict.fromkeys(filter(source_prefix, keys), _TURNS)
         if tries > _FREE_TRIES:
             time.sleep(jitter(0, 0.001 * tries))
+
+
+class Turn(Block["Turn"]):
+    """A writer's turn at its keys, from `wait` to the end of the block."""
+
+    _holding: Holding | None = None
+    joined_at: float | None = None
+
+    def __init__(self, queue: Queue, keys: Collection[str]) -> None:
+        self._queue, self._keys = queue, keys
+
+    def __enter__(self) -> Self:
+        return self
+
+    def wait(self) -> None:
+        """Behind too slow a peer, go on without."""
+        busy = self._queue._busy
+        for key in self._keys:
+            if (left := busy.pop(key, 0) - 1) > 0:
+                busy[key] = left
+        self.joined_at = time.monotonic()
+        self._holding = self._queue._locks.hold(self._keys, purpose="update")
+        with suppress(LockTimeout):
+            self._holding.__enter__()
+
+    def close(self) -> None:
+        if self._holding:
+            self._holding.close()
+        if self.joined_at and time.monotonic() - self.joined_at > self._queue.slow:
+            for key in self._keys:
+                self._queue._busy.pop(key, None)

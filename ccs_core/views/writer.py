@@ -109,11 +109,10 @@ class Writer:
         if begun is None:
             begun = self.fences.counts(keys)
         heads = None if conditions.reads or conditions.listings else self._guess(changes)
-        turn = None
-        try:
+        with engine.queue.turn(keys) as turn:
             for tries in range(_TRIES):
-                if turn is None and not heads and engine.queue.is_due(keys, tries):
-                    turn = engine.queue.join(keys)
+                if not (turn.joined_at or heads) and engine.queue.is_due(keys, tries):
+                    turn.wait()
                 heads, began = heads or engine.keyspace.heads(keys), time.monotonic()
                 judged = self._judge(changes, conditions, begun, heads)
                 try:
@@ -124,9 +123,6 @@ class Writer:
                     engine.queue.lost(keys, tries, time.monotonic() - began)
             else:
                 self.refuse(_too_busy(engine, next(iter(keys), "")), [j.write for j in judged])
-        finally:
-            if turn:
-                turn.close()
         for change, verdict, write in judged:
             whole = not (change.derive or verdict.merged or change.op == SUPERSEDE)
             draft = change.payload if verdict.merged else None

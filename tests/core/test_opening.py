@@ -66,7 +66,7 @@ def _run_sql(path, statement):
 
 def _newer(path):
     CoherenceAdapterCore(f"sqlite:///{path}").close()
-    _run_sql(path, "UPDATE meta SET value = '2' WHERE name = 'format'")
+    _run_sql(path, "UPDATE meta SET value = '3' WHERE name = 'format'")
 
 
 def _damaged(path):
@@ -81,7 +81,7 @@ def _damaged(path):
         (lambda path: path.write_text("my notes\n" * 100), "not a SQLite database"),
         (lambda path: _run_sql(path, "CREATE TABLE mine (a)"), "other program's database"),
         (_damaged, "corrupt"),
-        (_newer, "has format 2"),
+        (_newer, "has format 3"),
     ],
 )
 def test_a_file_that_is_not_our_ledger_is_refused_untouched(tmp_path, make, cause):

@@ -103,7 +103,8 @@ def test_slow_work_does_not_go_on_queueing(core):
     with core.engine.ledger.locks.hold(keys):
         assert not queue.is_due(keys, tries=0)
     queue.slow = -1
-    queue.join(keys).close()
+    with queue.turn(keys) as turn:
+        turn.wait()
     assert not queue.is_due(keys, tries=0)
 
 

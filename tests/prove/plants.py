@@ -104,7 +104,7 @@ def reuse_the_version_of_a_tombstone(apply, sql, commit, *rest):
     for write in commit.writes:
         if not write.payload.exists:
             where = (write.key, write.version)
-            sql.change("DELETE FROM {ccs}versions WHERE key = ? AND version = ?", *where)
+            sql.change("DELETE FROM {ccs}history WHERE key = ? AND version = ?", *where)
             sql.change("UPDATE {ccs}heads SET top = top - 1 WHERE key = ? AND top = ?", *where)
     return at
 

@@ -3,7 +3,6 @@
 Each call to the database, to a lock or to the store is one step of the schedule.
 """
 
-from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 from greenlet import getcurrent
@@ -12,6 +11,7 @@ from ccs_core import CoherenceAdapterCore, LedgerError
 from ccs_core.ledger import schema
 from ccs_core.ledger.model import Moved
 from ccs_core.ledger.sqlite import Sqlite
+from ccs_core.ledger.waiting import Ticket
 from ccs_core.sources.source import MISSING, Source
 from tests.prove.scheduler import pause
 
@@ -67,12 +67,14 @@ class Process:
         ledger.trace.add = ledger.sweeper.tick = lambda _: None
         self.core.engine.queue.slow = float("inf")
         # All actors share one thread. The database's lock keeps them apart instead.
-        ledger.locks._among_threads = lambda _: nullcontext()
+        ledger.locks.ticket = lambda _: Ticket(object())
+        ledger.locks.give_way = lambda _: None
 
     def reset(self):
         self.database.away = self.database.loses_reply = False
         self.store.reset()
         self.core.engine.ledger._recent.clear()
+        self.core.engine.ledger.witness.newest = None
         self.core.engine.open_refusals._open.clear()
         self.core.engine.queue._busy.clear()
         self.core.engine.ledger.sweeper._long.clear()
@@ -104,24 +106,32 @@ class _Database(Sqlite):
         if self.away:
             raise LedgerError("The ledger can't be reached. Nothing was written.")
 
-    @contextmanager
-    def lock(self, slots):
-        stage, me = self._stage, getcurrent()
-        try:
-            for slot in slots:
-                self._step("lock", writes=[slot], ready=lambda slot=slot: slot not in stage.locks)
-                stage.locks[slot] = me
-            yield
-        finally:
-            for slot in slots:
-                if stage.locks.get(slot) is me:
-                    del stage.locks[slot]
+    def claim(self, slots):
+        return _Claim(self, slots)
 
-    def scrub(self):
+    def scrub(self, **_):
         pass
 
     def close(self):
         pass
+
+
+class _Claim:
+    def __init__(self, database, slots):
+        self._step, self._stage, self._slots = database._step, database._stage, slots
+        self._me = getcurrent()
+
+    def try_lock(self):
+        stage = self._stage
+        for slot in self._slots:
+            self._step("lock", writes=[slot], ready=lambda slot=slot: slot not in stage.locks)
+            stage.locks[slot] = self._me
+        return True
+
+    def unlock(self):
+        for slot in self._slots:
+            if self._stage.locks.get(slot) is self._me:
+                del self._stage.locks[slot]
 
 
 class Store(Source):

@@ -1,0 +1,130 @@
+"""A core's PostgreSQL connections: a fixed budget, lent for one transaction at a time."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+from weakref import ref
+
+from ccs_core.forks import in_forked_child, mutex
+from ccs_core.interrupts import finishing
+from ccs_core.ledger.postgres_session import Session, cut_off_silent_servers
+from ccs_core.ledger.waiting import Ticket
+
+T = TypeVar("T")
+
+IDLE = 5.0
+"""Seconds after which a connection that nobody has needed is closed."""
+
+
+class NoConnection(Exception):
+    """All of them were in use, and none came back, for all of the timeout."""
+
+
+class Pool:
+    def __init__(self, connect: Callable[[], Session], size: int, timeout: float) -> None:
+        self._connect, self._size, self._timeout = connect, size, timeout
+        self._idle: list[Session] = []
+        """The last one used is lent first, so that those not needed grow old."""
+        self._mutex = mutex()
+        self.closed = False
+
+    def run(self, work: Callable[[Session], T]) -> T:
+        ticket, lent = Ticket(self, self._size), list[Session]()
+
+        def borrow_and_work() -> T:
+            if not ticket.wait(self._timeout):
+                raise NoConnection
+            with self._mutex:
+                lent[:], self._idle[-1:] = self._idle[-1:], ()
+            if not lent:
+                lent.append(self._connect())
+                keep_tidy(self)
+                lent[0].configure()
+            return work(lent[0])
+
+        def give_back() -> None:
+            for session in lent:
+                ticket.served = session.is_fit()
+                if ticket.served and not self.closed:
+                    session.used_at = time.monotonic()
+                    with self._mutex:
+                        self._idle, lent[:] = [*self._idle, session], ()
+                else:
+                    session.close()
+            ticket.leave()
+
+        return finishing(borrow_and_work, give_back)
+
+    def tidy(self) -> None:
+        with self._mutex:
+            old = sum(time.monotonic() - session.used_at > IDLE for session in self._idle[:-1])
+            closing, self._idle = self._idle[:old], self._idle[old:]
+        for session in closing:
+            session.close()
+
+    def drop_idle(self) -> None:
+        with self._mutex:
+            closing, self._idle = self._idle, []
+        for session in closing:
+            session.close()
+
+    def disown(self) -> None:
+        self._idle = []
+
+    def close(self) -> None:
+        self.closed = True
+        self.drop_idle()
+
+
+class HasConnections(Protocol):
+    closed: bool
+
+    def tidy(self) -> None:
+        """Close what has been idle. Never waits for the server."""
+
+    def disown(self) -> None:
+        """In a forked child, forget them all."""
+
+
+_mutex = mutex()
+_kept: set[ref[HasConnections]] = set()
+_janitor: list[threading.Thread] = []
+
+
+def keep_tidy(holder: HasConnections) -> None:
+    """One thread looks after all connections, for as long as a core that has any is open."""
+    with _mutex:
+        _kept.add(ref(holder, _kept.discard))
+        if not (_janitor and _janitor[0].is_alive()):
+            _janitor[:] = [threading.Thread(target=_make_rounds, name="ccs-tidy", daemon=True)]
+            try:
+                _janitor[0].start()
+            except RuntimeError:  # The interpreter is exiting.
+                _janitor.clear()
+
+
+def _open_holders() -> list[HasConnections]:
+    return [holder for known in _kept.copy() if (holder := known()) and not holder.closed]
+
+
+def _make_rounds() -> None:
+    while _one_round():
+        time.sleep(0.5)
+
+
+def _one_round() -> bool:
+    cut_off_silent_servers()
+    for holder in _open_holders():
+        holder.tidy()
+    with _mutex:
+        if not _open_holders():
+            _janitor.clear()
+        return bool(_janitor)
+
+
+@in_forked_child
+def _start_afresh() -> None:
+    for holder in _open_holders():
+        holder.disown()
+    _janitor.clear()
