@@ -25,12 +25,15 @@ _KEYS_PER_SWEEP = 512
 
 # An old version goes unless it is current, a saved view rests on it, or a writer may still need it
 # to find out whether its commit happened. A tombstone stays while a saved view is from before it:
-# it is what keeps the forgotten value out of that view's diffs and merges.
+# it is what keeps the forgotten value out of that view's diffs and merges. A write to a source sweeps
+# while it is unfinished, and then needs only the version that the source holds, and those after it.
 _DUE = """FROM {ccs}history AS v WHERE v.key = ? AND v.version <= COALESCE(
         (SELECT version - 1 FROM {ccs}history WHERE key = ? AND version <= ? AND at >= ?
         ORDER BY version LIMIT 1), ?)
     AND EXISTS (SELECT 1 FROM {ccs}heads h WHERE h.key = v.key AND v.version < h.version
-        AND (h.held IS NULL OR h.held = h.digest))
+        AND (h.held IS NULL OR h.held = h.digest OR v.version < (
+            SELECT p.version FROM {ccs}history p WHERE p.key = h.key AND p.version < h.version
+            AND h.held IN ('', p.digest) ORDER BY p.version DESC LIMIT 1)))
     AND NOT EXISTS (SELECT 1 FROM {ccs}views s WHERE s.key = v.key
         AND (s.version = v.version OR (v.kind = 'absent' AND s.version < v.version)))"""
 

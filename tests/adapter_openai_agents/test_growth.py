@@ -6,7 +6,7 @@ import pytest
 from agents import SessionSettings
 
 from ccs_adapters.openai_agents import coherent
-from ccs_core import CoherenceAdapterCore
+from ccs_core import CoherenceAdapterCore, Retention
 from ccs_core.calls import compaction_log
 from ccs_core.diagnose.evidence import LedgerEvidence
 from tests.adapter_openai_agents.support import ListSession, on_a_loop, run, said, speaker, texts
@@ -50,6 +50,15 @@ async def test_the_doctor_reports_a_rule_when_its_last_mention_is_hidden(core, o
         await run(coherent(speaker("ok"), core=core), question, session=session)
         reported.append(any(rule in finding.quotes for finding in core.doctor().findings))
     assert reported == [False] * 6 + [True] * 2
+
+
+@on_a_loop
+async def test_retention_applies_to_a_session_that_is_all_that_is_written():
+    with CoherenceAdapterCore(retention=Retention(versions=5)) as core:
+        session = coherent(ListSession(), core=core)
+        for number in range(600):
+            await session.add_items([said(str(number))])
+        assert len(core.history(core.trace()[-1].key)) < 300
 
 
 @on_a_loop
