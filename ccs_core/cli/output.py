@@ -12,6 +12,7 @@ import click
 
 from ccs_core.protocol.errors import CoherenceError
 
+_SPOOLED_BYTES = 8_000_000
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -37,14 +38,20 @@ def say_json(data: object) -> None:
     click.echo(json.dumps(data, indent=2, default=_jsonable))
 
 
-def say_json_list(fields: Mapping[str, object], name: str, entries: Iterable[object]) -> None:
-    """As `say_json` prints `fields` and a list called `name`, but one entry at a time."""
-    click.echo(json.dumps({**fields, name: []}, indent=2).removesuffix("]\n}"), nl=False)
-    lead = "\n"
-    for entry in entries:
-        click.echo(lead + indent(json.dumps(entry, indent=2, default=_jsonable), "    "), nl=False)
-        lead = ",\n"
-    click.echo("\n  ]\n}")
+def say_json_reversed(fields: Mapping[str, object], name: str, entries: Iterable[object]) -> None:
+    """As `say_json` prints `fields` and the list `name`, last entry first. Few stay in memory."""
+    from tempfile import SpooledTemporaryFile  # Slow to import, and rarely needed.
+
+    with SpooledTemporaryFile(_SPOOLED_BYTES) as spool:
+        spans = []
+        for entry in entries:
+            text = indent(json.dumps(entry, indent=2, default=_jsonable), "    ")
+            spans.append((spool.tell(), spool.write(text.encode())))
+        click.echo(json.dumps({**fields, name: []}, indent=2).removesuffix("]\n}"))
+        for start, size in reversed(spans):
+            spool.seek(start)
+            click.echo(spool.read(size).decode() + ("," if start else ""))
+        click.echo("  ]\n}")
 
 
 def say_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from ccs_core.cli.opening import find_key, with_core
-from ccs_core.cli.output import json_option, say, say_json, say_json_list, say_table, when
+from ccs_core.cli.output import json_option, say, say_json, say_json_reversed, say_table, when
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose import restore as restoring
 from ccs_core.protocol import diff as diffs
@@ -35,17 +35,10 @@ def _current_version(core: CoherenceAdapterCore, key: str) -> int:
         return core.engine.keyspace.head(key).version
 
 
-def _version_numbers(core: CoherenceAdapterCore, key: str) -> list[int]:
-    return [number for number, _, _ in core.engine.ledger.refusals.versions_since(key, 0)]
-
-
-def _oldest_first(core: CoherenceAdapterCore, key: str) -> Iterator[Record]:
-    """As `core.history`, with one value in memory at a time."""
-    numbers = _version_numbers(core, key)
-    for number in numbers:
-        if version := core.engine.ledger.version(key, number):
-            record = version.record()
-            yield record if number == numbers[-1] else replace(record, role="historical")
+def _newest_first(core: CoherenceAdapterCore, key: str) -> Iterator[Record]:
+    """As `core.history`, with few values in memory at a time."""
+    for later, version in enumerate(core.engine.ledger.newest_first(key)):
+        yield replace(version.record(), role="historical") if later else version.record()
 
 
 @click.command()
@@ -56,10 +49,10 @@ def history(core: CoherenceAdapterCore, key: str, as_json: bool) -> None:
     """List a key's versions, oldest first."""
     key = find_key(core, key)
     _current_version(core, key)
+    records = _newest_first(core, key)
     if as_json:
-        say_json_list({"key": key}, "versions", map(_as_dict, _oldest_first(core, key)))
+        say_json_reversed({"key": key}, "versions", map(_as_dict, records))
         return
-    records = (version.record() for version in core.engine.ledger.newest_first(key))
     rows = [
         (r.version, when(r.at), r.writer, _preview(r.value, purged=r.purged, exists=r.exists))
         for r in records
@@ -117,7 +110,8 @@ def diff(
     if new is None and refusal is None:
         new = current
     if old is None:
-        earlier = [number for number in _version_numbers(core, key) if refusal or number < current]
+        steps = core.engine.ledger.refusals.versions_since(key, 0)  # Which loads no value.
+        earlier = [number for number, _, _ in steps if refusal or number < current]
         old = max(earlier, default=0)
     before = restoring.old_payload(core.engine, key, old, None) if old else ABSENT
     after = restoring.old_payload(core.engine, key, new, refusal)

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from ccs_core import CoherenceAdapterCore, InvalidInput, StaleView, requires_current
-from ccs_core.calls import Guard, memory_tools
+from ccs_core.calls import Guard, compaction_log, memory_tools
+from ccs_core.diagnose.evidence import LedgerEvidence
 
 
 class Model:
@@ -291,3 +292,12 @@ def test_a_tool_whose_name_is_nearly_a_declared_one_is_logged_once(core, caplog)
     (record,) = caplog.records
     assert "send_emial" in record.message
     assert "ran unguarded" in record.message
+
+
+def test_a_later_run_records_only_what_its_window_newly_hides(core):
+    chat = [f"message {number}" for number in range(12)]
+    for end in (8, 10, 10, 12):
+        compaction_log._recent.clear()  # As in another process.
+        Guard(core=core).agent("ana").before_model_call(chat[end - 4 : end], history=chat[:end])
+    dropped = [text.before for text in LedgerEvidence(core.engine.ledger).texts()]
+    assert dropped == [chat[:4], chat[4:6], chat[6:8]]

@@ -4,6 +4,7 @@ import pytest
 
 from ccs_core import CoherenceAdapterCore
 from ccs_core.calls import Guard
+from ccs_core.calls.earlier_calls import may_have_read
 from tests.support.redeploy import warnings_of_a_lost_view
 
 
@@ -71,17 +72,24 @@ def test_a_later_checkpoint_remembers_the_loss(lost, core, caplog):
     assert len(warnings_of_a_lost_view(caplog)) == 1
 
 
-@pytest.mark.parametrize("ledger", ["sqlite", "postgres"])
-def test_an_empty_checkpoint_and_a_new_session_are_not_lost(ledger, request, caplog):
-    url = request.getfixturevalue("postgres_url") if ledger == "postgres" else "sqlite:///l.db"
-    with CoherenceAdapterCore(url) as core:
-        guard, saved = Guard(core=core), core.engine.ledger.saved_views
-        guard.agent("ana").checkpoint("empty")
-        for agent in (guard.agent("ana", resume="empty"), guard.agent("ana", session="new")):
-            core.agent("bob").write("plan", "bob's line\n")
-            assert turn(agent, writing("mine\n")) is None
-        assert [saved.count_up("thread"), saved.count_up("thread")] == [1, 2]
-        assert {view.session for view in saved.all()} == {"new"}
+def test_only_a_tool_that_has_run_without_memory_is_above_doubt(core):
+    agent, ledger = Guard(core=core).agent("ana"), core.engine.ledger
+    turn(agent, reading)
+    with agent.tool_call("clock"):
+        pass
+    ledger.trace.flush()
+    doubted = [may_have_read(ledger, [name]) for name in ("tool", "clock", "cloc", "unknown")]
+    assert doubted == [True, False, True, True]
+
+
+def test_an_empty_checkpoint_and_a_new_session_are_not_lost(core, caplog):
+    guard, saved = Guard(core=core), core.engine.ledger.saved_views
+    guard.agent("ana").checkpoint("empty")
+    for agent in (guard.agent("ana", resume="empty"), guard.agent("ana", session="new")):
+        core.agent("bob").write("plan", "bob's line\n")
+        assert turn(agent, writing("mine\n")) is None
+    assert [saved.count_up("thread"), saved.count_up("thread")] == [1, 2]
+    assert {view.session for view in saved.all()} == {"new"}
     assert not warnings_of_a_lost_view(caplog)
 
 
