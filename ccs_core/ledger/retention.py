@@ -25,8 +25,9 @@ _KEYS_PER_SWEEP = 512
 
 # An old version goes unless it is current, a saved view rests on it, or a writer may still need it
 # to find out whether its commit happened. A tombstone stays while a saved view is from before it:
-# it is what keeps the forgotten value out of that view's diffs and merges. A write to a source sweeps
-# while it is unfinished, and then needs only the version that the source holds, and those after it.
+# it is what keeps the forgotten value out of that view's diffs and merges.
+# A write to a source sweeps while it is unfinished. It needs the version that the source holds, and
+# those after it.
 _DUE = """FROM {ccs}history AS v WHERE v.key = ? AND v.version <= COALESCE(
         (SELECT version - 1 FROM {ccs}history WHERE key = ? AND version <= ? AND at >= ?
         ORDER BY version LIMIT 1), ?)

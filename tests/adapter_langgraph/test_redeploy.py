@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -96,6 +97,25 @@ def test_a_nodes_read_for_an_earlier_input_is_no_loss(deployment, saver, caplog)
     builder("reset").compile(saver, store=store).invoke({"turn": 2}, thread())
     assert stored(store) == ["reset"]
     assert not warnings_of_a_lost_view(caplog)
+
+
+def test_a_tool_node_written_by_hand_has_to_read_again_too(deployment, saver, caplog):
+    def answer(state):
+        (asked,) = state["messages"][-1].tool_calls
+        result = next(one for one in TOOLS if one.name == asked["name"]).invoke(asked["args"])
+        return {"messages": [ToolMessage(str(result), tool_call_id=asked["id"])]}
+
+    def go_on(core, *turns):
+        graph = tool_loop(script(*turns), answer).compile(saver, store=CCSStore(core=core))
+        coherent(graph).invoke(ASK, thread())
+        return stored(graph.store)
+
+    go_on(deployment.core, READ)
+    core = deployment.restart("replaced")
+    peer_adds(CCSStore(core=core))
+    assert go_on(core, WRITE) == ["start", "peer"]
+    assert go_on(core, READ, WRITE) == ["start", "mine"]
+    assert len(warnings_of_a_lost_view(caplog)) == 1
 
 
 def test_a_cached_read_is_a_miss_once_its_version_number_has_another_value(deployment):

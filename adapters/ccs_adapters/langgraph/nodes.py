@@ -1,6 +1,6 @@
 """What a node has seen: its own reads first, and else what it inherits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from ccs_adapters.langgraph.history import History
@@ -20,13 +20,15 @@ class NodeObservations(Observations):
         position: Position,
         tool: Observations | None,
         model: str | None,
-        lost: LostView | None,
+        lost: Callable[[], LostView | None],
     ) -> None:
         """`tool` is the view of the tool call that invoked the node's graph, if one did.
 
         `model` names the model whose tool calls the node answers by hand, if it does.
+        `lost` asks the ledger, and so waits for a write that needs it.
         """
-        super().__init__(save=partial(history.record, position), lost=lost)
+        super().__init__(save=partial(history.record, position))
+        self._find_lost = lost
         self._history = history
         self._position = position
         self._tool = tool
@@ -56,7 +58,9 @@ class NodeObservations(Observations):
         return seen if seen.repair == repair else seen._replace(repair=repair)
 
     def lost_for(self, key: str) -> LostView | None:
-        return self._tool.lost_for(key) if self._tool else super().lost_for(key)
+        if self._tool:
+            return self._tool.lost_for(key)
+        return self._find_lost() if self.basis(key) is None else None
 
     def peeked(self, key: str) -> bool:
         return key in self._read

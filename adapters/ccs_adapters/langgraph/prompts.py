@@ -16,6 +16,7 @@ from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMes
 
 from ccs_adapters.langgraph.messages import with_text
 from ccs_core.calls import GuardedAgent
+from ccs_core.ledger.ledger import Ledger
 from ccs_core.protocol.wording import quote
 
 _KEPT_AS = "ccs_notice"
@@ -42,10 +43,17 @@ class Notice(NamedTuple):
     def quotes_the_forgotten(self, agent: GuardedAgent) -> bool:
         ledgers = {agent.engine.ledger, *(turns.engine.ledger for turns in agent.all_turns())}
         return any(
-            ledger.tombstones(key, after=version)
+            _is_forgotten(ledger, key, version)
             for key, version in self.quotes.items()
             for ledger in ledgers
         )
+
+
+def _is_forgotten(ledger: Ledger, key: str, quoted: int) -> bool:
+    """A ledger that is behind the quote is a new or a restored one, with numbers of its own."""
+    if ledger.tombstones(key, after=quoted):
+        return True
+    return any(0 < now.version < quoted and not now.exists for now in ledger.statuses([key]))
 
 
 class Prompt:

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -28,6 +29,7 @@ from ccs_core.protocol.records import Author
 from ccs_core.views.current import Acting, acting
 from ccs_core.views.engine import Engine
 from ccs_core.views.lease import Fences
+from ccs_core.views.lost import LostView
 from ccs_core.views.observations import Observations
 from ccs_core.views.open_refusals import OpenRefusals
 from ccs_core.views.view import View, writer_of
@@ -219,9 +221,7 @@ class Task:
             graph, run, calls = self.graph, self.graph.run, self.open_calls
             history, outer = run.history_on(engine), run.outer_on(engine)
             model = _label(f"{graph.path}/") if calls else None
-            lost = None
-            if run.stamp:
-                lost = run.stamp.for_node(engine.ledger, self.name, for_model=bool(calls))
+            lost = cache(partial(self._lost_on, engine))
             fresh = NodeObservations(history, self.position, outer, model, lost)
             observations, fences = self._writers.setdefault(engine.ledger.id, (fresh, Fences()))
             tool = calls or (run.tool if isinstance(run.tool, Call) else None)
@@ -231,6 +231,10 @@ class Task:
             writer = replace(writer, on_stale_write=graph.on_stale_write, tool=tool)
             view = self._views[engine] = View(writer)
         return view
+
+    def _lost_on(self, engine: Engine) -> LostView | None:
+        stamp, for_model = self.graph.run.stamp, bool(self.open_calls)
+        return stamp.for_node(engine.ledger, self.name, for_model=for_model) if stamp else None
 
     def views(self) -> list[View]:
         return list(map(self.view_on, self.graph.run.engines()))

@@ -12,9 +12,11 @@ from ccs_core.calls import Guard
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.views.lost import LostView
 
+# A stamp has each ledger's counter under that ledger's id, and these.
 _TURN = "turn"
-"""The input for which the thread last read anything. The stamp's other names are ledger ids."""
-_LOST = "lost "
+"""The input for which the thread last read anything."""
+_LOST, _REPORTED = "lost ", "reported "
+"""Before a ledger's id. The first holds the `_TURN` as it was when the loss was found."""
 
 
 class Stamp:
@@ -29,7 +31,6 @@ class Stamp:
         self._mutex = threading.RLock()
         self._checked: set[str] = set()
         self._raised: set[str] = set()
-        self._unreported: set[str] = set()
         self._of_nodes: dict[str, LostView] = {}
 
     def is_lost(self, ledger: Ledger) -> bool:
@@ -37,7 +38,6 @@ class Stamp:
         with self._mutex:
             if self._found and ledger.id not in self._checked:
                 if _LOST + ledger.id not in self._found and self._is_behind(ledger):
-                    self._unreported.add(ledger.id)
                     self._put({_LOST + ledger.id: self._found[_TURN]})
                 self._checked.add(ledger.id)
             return _LOST + ledger.id in self._now
@@ -59,10 +59,10 @@ class Stamp:
         return lost
 
     def take_report(self, ledger: Ledger) -> bool:
-        """True for the first who asks, in the run that found the loss."""
+        """True for the first who asks, in all the thread's runs."""
         with self._mutex:
-            first = ledger.id in self._unreported
-            self._unreported.discard(ledger.id)
+            first = _REPORTED + ledger.id not in self._now
+            self._put({_REPORTED + ledger.id: "yes"})
             return first
 
     def saved_on(self, ledger: Ledger) -> None:
