@@ -1,6 +1,5 @@
 """One agent in one run, as an adapter drives it."""
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -19,6 +18,7 @@ from ccs_core.calls.remarks import Remarks
 from ccs_core.calls.tool_call import ToolCall
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import Uncopied, offload, twin
+from ccs_core.forks import mutex
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.texts import KeptText
 from ccs_core.ledger.trace import event
@@ -66,7 +66,7 @@ class GuardedAgent(Uncopied):
         self.saved = bool(session or resume)
         self.session = session
         self._resume = resume
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._turns: dict[str, Turns] = {}
         self._words: list[str] = []
         self._gate = gate

@@ -1,12 +1,12 @@
 """What really reached the prompt: each value that was read for the model is looked for in it."""
 
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ccs_core.calls.compaction import Chat, Shift
 from ccs_core.calls.turns import Turns
 from ccs_core.diagnose.facts import lines_of, plain, tokens_in
+from ccs_core.forks import mutex
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
@@ -33,7 +33,7 @@ class _Place(NamedTuple):
 class Arrivals:
     def __init__(self, author: Author) -> None:
         self._author = author
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._coming: dict[_Item, tuple[Head | None, bool]] = {}
         self._places: dict[_Item, _Place] = {}
         self._absent: set[_Item] = set()

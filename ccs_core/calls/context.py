@@ -1,9 +1,9 @@
 """Which answers of the read tool a model's prompt still holds."""
 
-import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ccs_core.forks import mutex
 from ccs_core.protocol.wording import NOTICE, quote
 
 _KEYS = 256
@@ -20,7 +20,7 @@ class Held(NamedTuple):
 class ModelContext:
     def __init__(self) -> None:
         self.prompt: list[str] = []
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._held: dict[tuple[str, str], Held] = {}
         self._sent: dict[tuple[str, str], Held] = {}
 

@@ -1,7 +1,6 @@
 """Words for a model about its writes that passed, kept until something delivers them."""
 
-import threading
-
+from ccs_core.forks import mutex
 from ccs_core.protocol.wording import NOTICE
 
 _KEPT = 16
@@ -9,7 +8,7 @@ _KEPT = 16
 
 class Remarks:
     def __init__(self) -> None:
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._waiting: list[tuple[object, str]] = []
 
     def add(self, call: object, words: str) -> None:

@@ -1,7 +1,6 @@
 """Around a tool call: fork the view, make it current, turn a conflict into words, join."""
 
 import json
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import Token
@@ -12,6 +11,7 @@ from ccs_core.calls.effects import check_current
 from ccs_core.calls.file_tools import HeldFiles, missing_files
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import offload
+from ccs_core.forks import mutex
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.errors import Conflict
@@ -55,7 +55,7 @@ class ToolCall:
         self._silent = silent
         declared = [tools for tools in agent.files if name in tools.uses] if agent.files else ()
         self._files = HeldFiles(declared, name) if declared and not silent else None
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._forks: dict[str, tuple[Turns, Fork]] = {}
         self._conflicts: dict[str, Conflict] = {}
         self._reads: dict[tuple[str, str], Head] = {}

@@ -1,8 +1,8 @@
 """One model's view of one ledger, turn by turn."""
 
-import threading
 from collections.abc import Mapping
 
+from ccs_core.forks import mutex
 from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.seen import Seen, join
@@ -24,7 +24,7 @@ class Turns:
         self.fences = Fences()
         self._name = name
         self._session = session
-        self._mutex = threading.RLock()
+        self._mutex = mutex()
         self._lent: dict[str, Seen] = {}
         self.shown: dict[str, Seen] = {}
         self.pending: dict[str, Seen] = {}

@@ -1,12 +1,12 @@
 """A scripted model that knows no framework. A driver wraps it in the framework's model class."""
 
 import asyncio
-import threading
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from ccs_core.forks import mutex
 from ccs_core.protocol.wording import NOTICE, REFUSED
 
 DONE = "Done."
@@ -64,7 +64,7 @@ class ScriptedModel:
         self.finished = False
         self._script = script
         self._on_error = on_error
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
 
     def respond(self, messages: Iterable[Message]) -> list[Call] | str:
         """The next tool calls, or the final answer. It may block until a peer has got somewhere."""

@@ -4,7 +4,6 @@ Wrapped, the tools use `core.current()`. In the control they use a plain store, 
 consistent and durable as any database is, and knows nothing of what an agent has seen.
 """
 
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from urllib.parse import quote
 from ccs_core.conformance.driver import Memory
 from ccs_core.conformance.model import Call
 from ccs_core.core import CoherenceAdapterCore
+from ccs_core.forks import mutex
 from ccs_core.protocol.errors import Conflict, InvalidInput
 from ccs_core.protocol.records import Record
 
@@ -23,7 +23,7 @@ NOTHING = "(nothing)"
 class PlainStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._mutex = threading.RLock()
+        self._mutex = mutex()
         folder.mkdir(exist_ok=True)
 
     def read(self, key: str) -> Record:

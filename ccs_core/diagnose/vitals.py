@@ -1,6 +1,5 @@
 """What one process knows of its memory's health: checks, heartbeats and open alerts."""
 
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ccs_core.concurrency import keep_off_loop
+from ccs_core.forks import mutex
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
@@ -90,7 +90,7 @@ class Vitals:
         self.callbacks: list[Callable[[Alert], object]] = []
         self.gate_passed_at = -float("inf")
         self.open: dict[str, Check] = {}
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
 
     def model_called(self, ledger: Ledger, agent: str) -> None:
         for heartbeat in list(self.heartbeats.values()):

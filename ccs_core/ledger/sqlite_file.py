@@ -19,6 +19,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 from weakref import WeakValueDictionary
@@ -88,7 +89,7 @@ class LedgerFile:
 
     def close(self, connection: sqlite3.Connection) -> None:
         with self._mutex:
-            if self._connections == {connection} and not self._displaced:
+            if self._connections == {connection}:
                 self._before_last()
             connection.close()
             self._connections.discard(connection)
@@ -189,7 +190,7 @@ class _LockedFile(LedgerFile):
         foreign = _header(file)[18:20] == b"\1\1"
         if not foreign and os.path.exists(index) and not _is_taken(file, *_IN_USE):
             with _open(index) as opened:
-                foreign = _has_other_partner(opened, [self.identity])
+                foreign = _has_other_partner(opened, [identity(file.fileno())])
         if foreign:
             aside = f"{journal}-{time.strftime('%Y%m%d-%H%M%S')}"
             os.replace(journal, aside)
@@ -214,12 +215,21 @@ class _LockedFile(LedgerFile):
 
     def _before_last(self) -> None:
         """Let SQLite fold the log into the database, if no other process is using them."""
-        if (file := self._database) and self._log:
-            self._look_for_overwriting(file)
-            if not self._displaced:
-                if file.writable():
-                    try_lock(file.fileno(), "exclusive", _OPENER)
-                try_lock(file.fileno(), "free", *_IN_USE)
+        if not ((file := self._database) and self._log):
+            return
+        self._look_for_overwriting(file)
+        if identity(self._paths[0]) != self.identity:
+            self._warn_the_successor()
+        elif not self._displaced:
+            if file.writable():
+                try_lock(file.fileno(), "exclusive", _OPENER)
+            try_lock(file.fileno(), "free", *_IN_USE)
+
+    def _warn_the_successor(self) -> None:
+        """Only while we hold our log can anyone tell that it is not the new file's."""
+        with suppress(OSError), _open(self._paths[0]) as successor:
+            if successor.writable() and try_lock(successor.fileno(), "exclusive", _OPENER):
+                self._set_aside_a_foreign_log(successor)
 
     def _let_go(self) -> None:
         opened = (self._mapped, self._index, self._database)

@@ -6,12 +6,12 @@ one. A purge therefore erases all of it, and bars every conversation that was un
 
 import json
 import os
-import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ccs_core.concurrency import keep_off_loop
+from ccs_core.forks import mutex
 from ccs_core.ledger import schema
 from ccs_core.ledger.database import Database, Row, Sql
 from ccs_core.log import log
@@ -41,7 +41,7 @@ class KeptTexts:
 
     def _reset(self) -> None:
         self._process = os.getpid()
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._waiting: list[tuple[KeptText, float]] = []
         self._chars = 0
         self._tried_at = time.monotonic()

@@ -37,7 +37,11 @@ class Witness:
         if at is not None and (newest is None or at > newest.at):
             self.check(sql)
             self.newest = Sighting(key, version, at)
-        elif self.lost or time.monotonic() - self._looked_at > _LOOK_EVERY:
+        elif (
+            self.lost
+            or (newest and key == newest.key and at != newest.at)
+            or time.monotonic() - self._looked_at > _LOOK_EVERY
+        ):
             self.check(sql)
 
     def made(self, key: str, version: int, at: float) -> None:
@@ -53,7 +57,7 @@ class Witness:
             if found:
                 self.lost = self.lost or found[0][0] != newest.at
             elif not self._went_by_our_rules(sql, newest):
-                self.lost = self.lost or writing
+                self.lost, self._looked_at = self.lost or writing, float("-inf")
                 raise self._error()
         if self.lost:
             raise self._error()

@@ -1,9 +1,9 @@
 """Where a view keeps what it has seen."""
 
-import threading
 from collections.abc import Callable, Mapping
 
 from ccs_core.concurrency import PerCaller, if_cancelled
+from ccs_core.forks import mutex
 from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError, Offer
 from ccs_core.protocol.seen import Repair, Seen, after_read, after_write
@@ -18,7 +18,7 @@ class Observations:
     def __init__(self, initial: Mapping[str, Seen] | None = None, save: Save | None = None) -> None:
         self._seen = PerCaller(dict(initial or {}))
         self._save = save
-        self._mutex = threading.RLock()
+        self._mutex = mutex()
         self._caught: PerCaller[tuple[Repair, Offer | None]] | None = None
 
     def all(self) -> dict[str, Seen]:

@@ -1,10 +1,10 @@
 """Follow each refusal of this process to its end: repaired, overridden on purpose, or unsaved."""
 
-import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from ccs_core.forks import mutex
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Write
 from ccs_core.ledger.trace import event
@@ -50,7 +50,7 @@ class OpenRefusals:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._past = LedgerPast(ledger)
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._open: dict[tuple[Author, str], dict[str, int]] = {}
         """For each refusal's id, how many of its writer's writes have passed since."""
 

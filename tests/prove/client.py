@@ -4,6 +4,7 @@ A call that can change something is logged before it starts, so that a kill leav
 with no end. Every value carries a token that no other call uses.
 """
 
+import copy
 import json
 import os
 import random
@@ -62,6 +63,14 @@ class Client:
 
     def new_view(self):
         self.view, self._versions = self.core.agent(f"{self.name}.{next(self._numbers)}"), {}
+
+    def twin(self):
+        """For another thread or a child: the same core and log, with a name and view of its own."""
+        twin = copy.copy(self)
+        twin.name, twin._numbers = f"{self.name}t{next(self._numbers)}", count()
+        twin.chance = random.Random(self.chance.random())
+        twin.new_view()
+        return twin
 
     def key(self):
         among = self.file_keys if self.chance.random() < _SHARE_OF_FILES else PLAIN_KEYS
@@ -128,8 +137,8 @@ class Client:
         key = self.key()
         return self.call("append", [key], lambda token: [self.view.append(key, token)])
 
-    def update(self):
-        key = self.key()
+    def update(self, key=None):
+        key = key or self.key()
         return self.call(
             "update", [key], lambda t: [self.view.update(key, lambda value: updated(value, t))]
         )

@@ -1,16 +1,24 @@
 """The faults that a writer brings on itself. Each returns whether it really struck."""
 
 import asyncio
+import os
 import resource
+import signal
+import threading
 import time
 from contextlib import contextmanager
 from unittest import mock
 from urllib.parse import urlsplit
 
+from ccs_core import LedgerError, OutcomeUnknown
+from ccs_core.concurrency import offload
 from tests.prove.client import Settled, patiently
+from tests.support.backups import read_every_file
 from tests.support.proxy import CuttingProxy
 
 KILL, CRASH = "kill -9", "server crash"
+_BURST = 270
+"""More than there are worker threads to begin with."""
 
 
 class Faults:
@@ -79,6 +87,90 @@ class Faults:
         client.new_view()
         return bool(struck)
 
+    def folder_copied(self):
+        """Another thread opens and closes the ledger's files all through some calls."""
+        done = threading.Event()
+
+        def keep_reading():
+            while not done.wait(0.0002):
+                read_every_file(self._folder)
+
+        (reader := threading.Thread(target=keep_reading)).start()
+        try:
+            for _ in range(10):
+                self._client.act()
+        finally:
+            done.set()
+            reader.join()
+        return True
+
+    def interrupt(self):
+        """A real signal raises `KeyboardInterrupt` somewhere in an append."""
+        client, armed, struck = self._client, [], []
+        key = client.chance.choice([client.key(), *client.file_keys])
+
+        def strike(*_):
+            if armed:
+                raise KeyboardInterrupt
+
+        def append(token):
+            try:
+                armed.append(True)
+                signal.setitimer(signal.ITIMER_REAL, client.chance.uniform(0.00001, 0.003))
+                try:
+                    return [client.view.append(key, token)]
+                finally:
+                    armed.clear()
+            except KeyboardInterrupt:
+                struck.append(token)
+                raise OutcomeUnknown from None
+
+        signal.signal(signal.SIGALRM, strike)
+        client.call("append", [key], append)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        return bool(struck)
+
+    def fork(self):
+        """While one thread is making calls, a child makes some through the same core."""
+        client, done = self._client, threading.Event()
+        busy, child = client.twin(), client.twin()
+
+        def keep_busy():
+            while not done.is_set():
+                busy.update()
+
+        (thread := threading.Thread(target=keep_busy)).start()
+        try:
+            time.sleep(client.chance.uniform(0, 0.003))
+            if (pid := os.fork()) == 0:
+                try:
+                    child.read_then_write()
+                    child.update(client.file_keys[0])
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+        finally:
+            done.set()
+            thread.join()
+        assert os.waitpid(pid, 0)[1] == 0
+        return True
+
+    def burst(self):
+        """Async calls wait for a file whose holder needs a worker in order to let go."""
+        client = self._client
+        key = client.chance.choice(client.file_keys)
+
+        async def pile_up():
+            hold = await offload(client.core.engine.ledger.locks.take, [key])
+            calls = [offload(client.twin().update, key) for _ in range(_BURST)]
+            await asyncio.gather(*calls, offload(hold.release))
+
+        try:
+            asyncio.run(pile_up())
+        except LedgerError:  # The server has crashed.
+            return False
+        return True
+
     def cut_before_commit(self):
         return self._cut("before")
 
@@ -98,7 +190,10 @@ class Faults:
 
 def self_inflicted(url):
     kinds = ["pause past a lease", "clock jump", "full disk", "cancelled task"]
-    return kinds + ["cut before commit", "cut after commit"] * url.startswith("postgres")
+    kinds += ["interrupt", "fork", "burst"]
+    if url.startswith("postgres"):
+        return [*kinds, "cut before commit", "cut after commit"]
+    return [*kinds, "folder copied"]
 
 
 @contextmanager

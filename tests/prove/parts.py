@@ -8,7 +8,16 @@ from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
-from tests.prove import Violation, bad_input, histories, hosts, long_run, plants, require
+from tests.prove import (
+    Violation,
+    bad_input,
+    histories,
+    hosts,
+    long_run,
+    operations,
+    plants,
+    require,
+)
 from tests.prove.cases import CASES
 from tests.prove.interleavings import explore
 from tests.support.postgres import PostgresServer
@@ -74,6 +83,26 @@ def _report_histories(results):
     _at_least(FAULTS, sum(result["faults"].total() for result in results.values()), "faults")
 
 
+def operate(ledger, folder, seed, **size):
+    if ledger == "SQLite":
+        return operations.run(f"sqlite:///{folder}/.ccs/ledger.db", folder, seed=seed, **size)
+    server = PostgresServer()
+    try:
+        return operations.run(server.new_database(), folder, seed=seed, **size)
+    finally:
+        server.remove()
+
+
+def _operations_jobs():
+    return {name: partial(operate, name, each_fault=45) for name in ("PostgreSQL", "SQLite")}
+
+
+def _report_operations(results):
+    for ledger, counts in results.items():
+        yield f"{ledger}: {_counts(counts)}"
+        _at_least(100, counts["written"], f"writes on {ledger}")
+
+
 def _report_hosts(results):
     (result,) = results.values()
     if result is None:
@@ -98,6 +127,8 @@ def catch(plant, check, folder, seed):
                 explore(check)
         elif check == plants.LONG_RUN:
             long_run.run(folder, seed=seed, runs=2000, plant=plant)
+        elif check == plants.OPERATIONS:
+            operate("SQLite", folder, seed, each_fault=45, plant=plant)
         else:  # Real processes may need more than one short history to hit the race.
             for number in range(_ROUNDS_TO_CATCH):
                 (own := folder / str(number)).mkdir()
@@ -162,6 +193,7 @@ def _report_long_run(results):
 PARTS = {
     "long-run": Part(lambda: {"one process": _long_run}, _report_long_run),
     "histories": Part(_history_jobs, _report_histories),
+    "operations": Part(_operations_jobs, _report_operations),
     "hosts": Part(lambda: {"one is cut off": hosts.run}, _report_hosts),
     "plants": Part(_plant_jobs, _report_plants),
     "interleavings": Part(

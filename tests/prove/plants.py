@@ -14,7 +14,7 @@ from ccs_core.ledger.model import Write
 from ccs_core.protocol.seen import Seen
 
 SQLITE_HISTORY, POSTGRES_HISTORY = "a history on SQLite", "a history on PostgreSQL"
-LONG_RUN = "the long run"
+LONG_RUN, OPERATIONS = "the long run", "operations"
 
 
 class Plant(NamedTuple):
@@ -190,4 +190,14 @@ def never_release_a_lease(*_):
 
 @_plant("ledger.retention.Sweeper.tick", LONG_RUN)
 def never_apply_the_retention(*_):
+    pass
+
+
+@_plant("ledger.witness.Witness.check", OPERATIONS)
+def never_notice_a_restore(*_, **__):
+    pass
+
+
+@_plant("ledger.sqlite_file.LedgerFile.check", OPERATIONS)
+def never_look_whether_the_file_is_there(*_):
     pass

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.prove import Violation, bad_input, checker, long_run, parts, plants
+from tests.prove import Violation, bad_input, checker, long_run, operations, parts, plants
 from tests.prove.cases import CASES, LARGE
 from tests.prove.faults import CRASH, KILL, self_inflicted
 from tests.prove.interleavings import explore
@@ -43,6 +43,17 @@ def test_a_history_on_postgres_with_each_kind_of_fault(tmp_path):
     result = parts.on_postgres(tmp_path, 1, calls=1000, each_fault=1, crashes=1)
     assert set(result["faults"]) == {KILL, CRASH, *self_inflicted("postgres")}
     assert result["outcomes"]["ok"] > 500
+
+
+@pytest.mark.parametrize("ledger", ["SQLite", "PostgreSQL"])
+def test_a_ledger_that_is_deleted_and_restored_under_its_users(tmp_path, ledger):
+    counts = parts.operate(ledger, tmp_path, 1, each_fault=3)
+    assert min(counts[kind] for kind in ("delete", "restore", "written", "failed closed")) >= 3
+
+
+def test_operations_show_a_planted_fault(tmp_path):
+    caught = parts.catch("never notice a restore", plants.OPERATIONS, tmp_path, 1)
+    assert caught == operations.STALE
 
 
 def test_a_history_shows_a_planted_fault(tmp_path):

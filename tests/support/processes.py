@@ -1,6 +1,10 @@
 """Real threads and processes for tests."""
 
+import json
 import multiprocessing
+import os
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -36,3 +40,58 @@ def until(condition):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
+
+
+class Peer:
+    """Another process with a core of its own, which evaluates expressions on request."""
+
+    _PROGRAM = """
+import json, logging, sys
+from ccs_core import *
+logging.disable()
+for line in sys.stdin:
+    try:
+        answer = [eval(json.loads(line)), None]
+    except CoherenceError as error:
+        answer = [None, f"{type(error).__name__}: {error}"]
+    print(json.dumps(answer, default=repr), flush=True)
+"""
+
+    def __init__(self, url, *, timeout=30, code=None, first="pass"):
+        """`code` is a folder with another release. `first` is a statement to begin with."""
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", f"{first}\n{self._PROGRAM}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | ({"PYTHONPATH": str(code)} if code else {}),
+        )
+        self._opening = f"(core := CoherenceAdapterCore({url!r}, timeout={timeout}))"
+
+    def open(self):
+        self(f"[{self._opening}, view := core.agent('peer')]")
+        return self
+
+    def send(self, expression):
+        print(json.dumps(expression), file=self.process.stdin, flush=True)
+
+    def receive(self):
+        value, error = json.loads(self.process.stdout.readline())
+        if error:
+            raise PeerError(error)
+        return value
+
+    def __call__(self, expression):
+        self.send(expression)
+        return self.receive()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
+
+
+class PeerError(Exception):
+    """One of our errors, raised in a `Peer`."""
