@@ -19,7 +19,7 @@ from ccs_core.ledger.model import Write
 from ccs_core.protocol.records import Standing, Version
 from ccs_core.protocol.values import PURGED, Payload
 
-_SMALL = 1024
+_SMALL = 2048
 _LONGEST_WALK = 1024
 _PAGE_BYTES = 8_000_000
 

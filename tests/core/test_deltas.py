@@ -73,12 +73,12 @@ def test_every_way_of_reading_history_gets_whole_values(core, written):
 
 
 def test_a_long_history_has_whole_versions_to_start_from(core, ana):
-    ana.write("notes", TEXT[:2000])
+    ana.write("notes", TEXT[:2400])
     for number in range(80):
-        ana.write("notes", TEXT[:2000] + os.urandom(300).hex() + str(number))
+        ana.write("notes", TEXT[:2400] + os.urandom(300).hex() + str(number))
     query = "SELECT version FROM {ccs}history WHERE base IS NULL ORDER BY version"
     assert core.engine.ledger.database.rows(query) == [(32,), (64,), (81,)]
-    assert core.engine.ledger.payload("notes", 1).plain() == TEXT[:2000]
+    assert core.engine.ledger.payload("notes", 1).plain() == TEXT[:2400]
 
 
 def test_a_write_that_is_taken_back_leaves_the_value_whole(core, ana, tmp_path):

@@ -240,7 +240,7 @@ def test_a_backup_under_load_is_one_instant_and_can_be_restored(request, url, le
         def write():
             while not done:
                 ana.atomic_publish(
-                    dict.fromkeys(["left", "right"], "x" * 2000 + os.urandom(4).hex())
+                    dict.fromkeys(["left", "right"], "x" * 3000 + os.urandom(4).hex())
                 )
 
         def back_up():
