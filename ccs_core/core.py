@@ -172,7 +172,7 @@ def check_core(core: object) -> None:
 
 
 def require_one_ledger(what: str, guarding: Engine, other: Engine) -> None:
-    if guarding.ledger.id != other.ledger.id:
+    if guarding.ledger.instance != other.ledger.instance:
         raise InvalidInput(
             f"{what} is guarded by the ledger {guarding.ledger.url}, not by {other.ledger.url}. "
             "Two ledgers would miss each other's writes."

@@ -80,10 +80,10 @@ class GuardedAgent(Uncopied):
         """The agent has one view for each ledger, however many cores have that ledger open."""
         with self._mutex:
             self.open_refusals.add(engine.open_refusals)
-            turns = self._turns.get(engine.ledger.id)
+            turns = self._turns.get(engine.ledger.instance)
             if turns is None:
                 turns = Turns(engine, self.author.name, self.session, self._resume)
-                self._turns[engine.ledger.id] = turns
+                self._turns[engine.ledger.instance] = turns
                 self.arrivals.begin_with(turns)
             elif engine.keyspace.sources and not turns.engine.keyspace.sources:
                 turns.engine = engine  # This one knows what to call the sources' keys.

@@ -45,7 +45,7 @@ class Arrivals:
         """The model is meant to see this version in its next prompt."""
         item = _Item(ledger, key, version)
         with self._mutex:
-            self._versions[ledger.id, key] = version
+            self._versions[ledger.instance, key] = version
             if version and len(self._coming) < _FOLLOWED:
                 earlier, was_injected = self._coming.get(item, (None, False))
                 self._coming[item] = head or earlier, injected or was_injected
@@ -53,19 +53,21 @@ class Arrivals:
     def begin_with(self, turns: Turns) -> None:
         """What a resumed view had seen reached the prompts of an earlier run."""
         ledger = turns.engine.ledger
-        self._versions.update({(ledger.id, k): seen.version for k, seen in turns.shown.items()})
+        self._versions.update(
+            {(ledger.instance, k): seen.version for k, seen in turns.shown.items()}
+        )
 
     def catch_up(self, turns: Turns) -> None:
         """Expect whatever else the view has gained, for adapters that join reads themselves."""
         ledger = turns.engine.ledger
         for key, seen in turns.shown.copy().items():
-            new = self._versions.get((ledger.id, key)) != seen.version
+            new = self._versions.get((ledger.instance, key)) != seen.version
             if new and seen.looked and not seen.wrote:
                 self.expect(ledger, key, seen.version, None, injected=False)
 
     def holder(self, ledger: Ledger, key: str) -> str | None:
         """The message in which the key's value last came."""
-        place = self._places.get(_Item(ledger, key, self._versions.get((ledger.id, key), 0)))
+        place = self._places.get(_Item(ledger, key, self._versions.get((ledger.instance, key), 0)))
         return place.message if place else None
 
     def look(self, chat: Chat, shift: Shift) -> None:

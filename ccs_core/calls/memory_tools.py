@@ -140,7 +140,7 @@ class Tools:
             full = f"{title}, version {head.version}:\n{render(head.payload)}"
         answers: tuple[str, ...] = (full,)
         answer = full
-        if held := call.agent.context.held(engine.ledger.id, key):
+        if held := call.agent.context.held(engine.ledger.instance, key):
             if held.version == head.version:
                 answer, answers = f"{title}: unchanged.", held.answers
             elif not engine.ledger.tombstones(key, after=held.version):
@@ -148,7 +148,9 @@ class Tools:
                 answer, answers = answer if is_new(answer) else "", (*held.answers, answer)
             if not answer or len(answer) >= len(full):
                 answer, answers = full, (full,)
-        call.agent.context.sent(engine.ledger.id, key, Held(head.version, answers, answer != full))
+        call.agent.context.sent(
+            engine.ledger.instance, key, Held(head.version, answers, answer != full)
+        )
         return answer
 
     def write(self, key: str, content: str) -> str:

@@ -39,7 +39,7 @@ def paragraph_of(
     """For words that aren't a pin. If they quote data, it is that of the keys that they name."""
     lead, _, quoted = text.partition("\n")
     named = [
-        (its.ledger.id == engine.ledger.id, key, seen.version)
+        (its.ledger.instance == engine.ledger.instance, key, seen.version)
         for its, shown in (views if quoted else ())
         for key, seen in shown.items()
         if quote(its.keyspace.label(key)) in lead

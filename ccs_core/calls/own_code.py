@@ -24,10 +24,10 @@ class OwnCode(Uncopied):
 
     def view_on(self, engine: Engine) -> View:
         turns = self.agent.turns_on(engine)
-        if engine.ledger.id not in self._seen:
+        if engine.ledger.instance not in self._seen:
             seen = Observations(turns.starting_point(), turns.show)  # type: ignore[arg-type]
-            self._seen.setdefault(engine.ledger.id, seen)
-        agent, seen = self.agent, self._seen[engine.ledger.id]
+            self._seen.setdefault(engine.ledger.instance, seen)
+        agent, seen = self.agent, self._seen[engine.ledger.instance]
         choice = agent.on_stale_write
         return View(Writer(engine, agent.author, seen, turns.fences, on_stale_write=choice))
 

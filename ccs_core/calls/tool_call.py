@@ -101,11 +101,13 @@ class ToolCall:
 
     def view_on(self, engine: Engine) -> View:
         with self._mutex:
-            if engine.ledger.id not in self._forks:
+            if engine.ledger.instance not in self._forks:
                 turns = self.agent.turns_on(engine)
-                self._forks[engine.ledger.id] = turns, Fork(turns.starting_point())
-            turns, fork = self._forks[engine.ledger.id]
-        report, on_read = (partial(f, engine.ledger.id) for f in (self._on_write, self._on_read))
+                self._forks[engine.ledger.instance] = turns, Fork(turns.starting_point())
+            turns, fork = self._forks[engine.ledger.instance]
+        report, on_read = (
+            partial(f, engine.ledger.instance) for f in (self._on_write, self._on_read)
+        )
         agent, tool = self.agent, None if self._silent else self
         return View(
             Writer(
@@ -140,8 +142,8 @@ class ToolCall:
         for turns, fork in self.forks():
             ledger = turns.engine.ledger
             for key, seen in fork.outcome().items():
-                if seen.looked and (ledger.id, key) not in self._written:
-                    head = self._reads.get((ledger.id, key))
+                if seen.looked and (ledger.instance, key) not in self._written:
+                    head = self._reads.get((ledger.instance, key))
                     head = head if head and head.version == seen.version else None
                     self.agent.arrivals.expect(ledger, key, seen.version, head, injected=injected)
 

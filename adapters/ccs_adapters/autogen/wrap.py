@@ -121,7 +121,8 @@ def _check(part: object, guard: Guard) -> None:
     if isinstance(patch := seams.patch_on(part), AgentPatch):
         first = patch.guard
         other_ledger = (
-            guard.given_core and guard.core.engine.ledger.id != first.core.engine.ledger.id
+            guard.given_core
+            and guard.core.engine.ledger.instance != first.core.engine.ledger.instance
         )
         if other_ledger or guard.session not in (None, first.session):
             raise InvalidInput(

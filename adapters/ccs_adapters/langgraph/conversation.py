@@ -71,7 +71,7 @@ class Conversation:
         history = task.graph.run.history_on(engine)
         marks = history.all_inherited(task.position)
         with self._mutex:
-            known = engine.ledger.id in self._ledgers()
+            known = engine.ledger.instance in self._ledgers()
             if not (marks or known or self.agent.saved):
                 return
             turns = self.agent.turns_on(engine)
@@ -98,13 +98,13 @@ class Conversation:
             turns.show(lent, lasting=False)
 
     def _ledgers(self) -> set[str]:
-        return {turns.engine.ledger.id for turns in self.agent.all_turns()}
+        return {turns.engine.ledger.instance for turns in self.agent.all_turns()}
 
     def publish(self, call: "Call") -> None:
         """Make what a call has seen so far, and no more, count from the next turn on."""
         with self._mutex:
             for turns, _ in call.forks():
-                ledger = turns.engine.ledger.id
+                ledger = turns.engine.ledger.instance
                 old, new = call.published.get(ledger, {}), call.outcome(turns)
                 changes = {k: new.get(k) for k in old.keys() | new if old.get(k) != new.get(k)}
                 call.published[ledger] = new
@@ -155,11 +155,11 @@ class Call(ToolCall):
         self._open: set[str] = set()
 
     def view_on(self, engine: Engine) -> View:
-        if engine.ledger.id not in self._open:
+        if engine.ledger.instance not in self._open:
             self.admit()
             with self._opening:
                 self.conversation.take_from_nodes(self.task, engine)
-                self._open.add(engine.ledger.id)
+                self._open.add(engine.ledger.instance)
         return super().view_on(engine)
 
     def views(self) -> list[View]:
@@ -194,7 +194,11 @@ class Call(ToolCall):
         return {key: seen for key, seen in outcome.items() if key not in self.withheld}
 
     def own_reads(self, engine: Engine) -> dict[str, Seen]:
-        forks = (fork for turns, fork in self.forks() if turns.engine.ledger.id == engine.ledger.id)
+        forks = (
+            fork
+            for turns, fork in self.forks()
+            if turns.engine.ledger.instance == engine.ledger.instance
+        )
         return {k: seen for fork in forks for k, seen in fork.outcome().items() if seen.looked}
 
     def _fork(self, turns: Turns) -> Fork:

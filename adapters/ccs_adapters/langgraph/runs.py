@@ -82,11 +82,11 @@ class Run:
             self._saving = Saving(session, loop.turn, self.resumed, not loop.has_history)
 
     def history_on(self, engine: Engine) -> History:
-        if engine.ledger.id not in self._histories:
+        if engine.ledger.instance not in self._histories:
             outer = self.outer_on(engine)
             history = History(engine.ledger.saved_views, self._saving, outer.all() if outer else {})
-            self._histories.setdefault(engine.ledger.id, (engine, history))
-        return self._histories[engine.ledger.id][1]
+            self._histories.setdefault(engine.ledger.instance, (engine, history))
+        return self._histories[engine.ledger.instance][1]
 
     def engines(self) -> list[Engine]:
         """One for each ledger that the run has touched."""
@@ -201,7 +201,7 @@ class Task:
     def _starts(self, child: seams.Child) -> None:
         replays = self.position.replays = self.position.replays or Replays()
         for engine in self.graph.run.engines():
-            node = self._writers.get(engine.ledger.id)
+            node = self._writers.get(engine.ledger.instance)
             read = node[0].own_reads() if node else {}
             for call in list(self.calls.values()):
                 read |= call.own_reads(engine)
@@ -215,7 +215,9 @@ class Task:
             fresh = NodeObservations(
                 history, self.position, outer, _label(f"{graph.path}/") if calls else None
             )
-            observations, fences = self._writers.setdefault(engine.ledger.id, (fresh, Fences()))
+            observations, fences = self._writers.setdefault(
+                engine.ledger.instance, (fresh, Fences())
+            )
             tool = calls or (run.tool if isinstance(run.tool, Call) else None)
             author = Author(self.name, run.id)
             run.authors.add(engine.open_refusals, author)
@@ -233,7 +235,7 @@ class Task:
 
     def pause(self) -> None:
         for view in () if self.runs_tools else self.views():
-            self._writers[writer_of(view).engine.ledger.id][0].pause()
+            self._writers[writer_of(view).engine.ledger.instance][0].pause()
 
     def end(self) -> None:
         if self.open_calls:

@@ -56,7 +56,7 @@ def guard_session(session: Any, core: CoherenceAdapterCore | None, name: str | N
 def _require_one_ledger(key: str, core: CoherenceAdapterCore) -> None:
     def rival() -> CoherenceAdapterCore | None:
         other = guarded.place.core if (guarded := _guarded.get(key)) else core
-        differs = other.engine.ledger.id != core.engine.ledger.id
+        differs = other.engine.ledger.instance != core.engine.ledger.instance
         return other if differs and is_open(other) else None
 
     # A session that the app has let go of is no rival, but a cycle or a worker may still hold it.

@@ -79,11 +79,11 @@ class Prompts:
         self, view: GuardedAgent, histories: "Sequence[History]", marks: list[Mark]
     ) -> SentNotices:
         engine, scope = view.engine, _scope(view, histories)
-        own = self._notices.setdefault(engine.ledger.id, SentNotices(engine.ledger))
+        own = self._notices.setdefault(engine.ledger.instance, SentNotices(engine.ledger))
         if self.on_server:
             self._server = self._server or await offload(ServerChat, engine, self.on_server.thread)
-        elif (engine.ledger.id, scope) not in self._recalled:
-            self._recalled.add((engine.ledger.id, scope))
+        elif (engine.ledger.instance, scope) not in self._recalled:
+            self._recalled.add((engine.ledger.instance, scope))
             if len(marks) > 1 and not engine.policy.observe_only:
                 await offload(own.recall, marks, scope)
                 for history in histories:
