@@ -31,3 +31,11 @@ class _OnFirstUse:
 
 
 log = cast("Logger", _OnFirstUse())
+_warned: dict[str, object] = {}
+
+
+def warn_once(message: str) -> None:
+    """Once in each process, for what would otherwise be said at every request."""
+    mine = object()
+    if _warned.setdefault(message, mine) is mine:
+        log.warning("%s", message)

@@ -16,7 +16,7 @@ from ccs_core.protocol.unkept import Unread
 from ccs_core.protocol.values import ABSENT, Limits, Payload, encode, past_limit
 from ccs_core.protocol.wording import quote
 from ccs_core.sources import text
-from ccs_core.sources.disk import read_file, remove_drafts, remove_file, replace_file, short_hash
+from ccs_core.sources.disk import read_file, remove_drafts, remove_file, replace_file
 from ccs_core.sources.paths import Root
 from ccs_core.sources.source import MISSING, Source
 
@@ -39,10 +39,13 @@ class Folder(Source):
 
     def __init__(self, name: str, root: Root, limits: Limits) -> None:
         super().__init__(name)
-        self.root = root
-        self.address = {"kind": "files", "path": str(root.path)}
+        self.move_to(root)
         self._limits = limits
         self._loaded = _Loaded()
+
+    def move_to(self, root: Root) -> None:
+        self.root = root
+        self.address = {"kind": "files", "path": str(root.path)}
 
     def key(self, item: str) -> str:
         """Never shortened: a path past the limit is refused."""
@@ -132,29 +135,6 @@ class Folder(Source):
 def reopen(name: str, address: Mapping[str, str]) -> Folder:
     """For the `ccs` commands. A folder that has moved must not look as if it had been emptied."""
     root = Root(address["path"])
-    if not any(name.encode() in file.read_bytes() for file in (root.path / FOLDER).glob("volume*")):
+    if not (root.path / FOLDER).is_dir():
         raise InvalidInput(f"the volume is no longer at {root.path}")
     return Folder(name, root, Limits())
-
-
-def marker_in(root: Path) -> Path:
-    """The folder's marker. A copy of a folder gets its own, though it came with the original's."""
-    private = root / FOLDER
-    marker, home = private / "volume", private / "volume-home"
-    own = private / f"volume-{short_hash(str(root))}"
-    if own.exists():
-        return own
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        private.mkdir(mode=0o700, exist_ok=True)
-        first = Path(os.fsdecode(home.read_bytes())) if home.exists() else None
-        if first != root:
-            with suppress(OSError):
-                original = first / FOLDER / marker.name if first else marker
-                if not original.samefile(marker) and original.read_bytes() == marker.read_bytes():
-                    return own
-            replace_file(private / ".gitignore", b"*\n")
-            replace_file(home, os.fsencode(root))
-    except OSError as error:
-        raise InvalidInput(f"{root} can't be a volume's root: {error.strerror}.") from error
-    return marker

@@ -20,12 +20,13 @@ from ccs_core.protocol.json_text import merge_json_text
 from ccs_core.protocol.records import Record, Version
 from ccs_core.protocol.values import ABSENT, Limits, check_key, encode
 from ccs_core.protocol.wording import quote
-from ccs_core.sources import text
+from ccs_core.sources import addresses, text
 from ccs_core.sources.disk import remove_file, replace_file
-from ccs_core.sources.folder import Folder, marker_in
+from ccs_core.sources.folder import Folder
 from ccs_core.sources.marker import claim
 from ccs_core.sources.paths import AnyPath, Patterns, Root
 from ccs_core.sources.source import MISSING
+from ccs_core.sources.volume_marker import note_home, prepare_marker
 from ccs_core.views.policy import OnStale, Policy, StalePolicy
 from ccs_core.views.view import View, observe
 
@@ -55,14 +56,19 @@ class ManagedFiles:
     ) -> None:
         """`policy` overrides the core's settings, for these files only."""
         path = Root(root).path
-        self.core, name = claim(marker_in(path), "files", core, root=path)
+        marker, last_at = prepare_marker(path)
+        self.core, name = claim(marker, "files", core, root=path, last_at=last_at)
+        note_home(path)
         self.root = Root(path, sqlite_path(self.core.url))
         self.patterns = Patterns(self.root, patterns)
         settings = vars(self.core.engine.policy) | policy
         self.engine = replace(self.core.engine, policy=_FilePolicy(**settings))
         self.limits = self.engine.policy.limits
         self.folder = self.engine.attach(Folder(name, self.root, self.limits))
-        self.folder.root = self.root  # An earlier volume may know the folder from before a move.
+        moved = self.folder.root.path != path  # An earlier volume may know it from before a move.
+        self.folder.move_to(self.root)
+        if moved:
+            addresses.record(self.engine.ledger, self.folder)
         self._unguarded = Folder(name, self.root, _NO_LIMITS)
 
     def locate(self, path: AnyPath) -> tuple[str, bool]:

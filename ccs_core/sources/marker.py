@@ -2,20 +2,36 @@
 
 Without it, two processes started in different folders would each guard the store with a ledger
 of their own, and neither would see the other's writes.
+
+A store that was moved keeps its name and its ledger, wherever that is now. One that was copied with
+its ledger keeps its name, in the copied ledger. One that was copied alone starts as a new store.
 """
 
-import json
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ccs_core.core import CoherenceAdapterCore, default_core
+from ccs_core.ledger.facts import fact
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.urls import default_url, named_url, sqlite_path
+from ccs_core.log import warn_once
 from ccs_core.protocol.errors import InvalidInput
+from ccs_core.sources.disk import short_hash
+from ccs_core.sources.homes import Home, last_home, take_home
+from ccs_core.sources.marker_file import (
+    Marker,
+    id_at,
+    inode_of,
+    marker_path,
+    read_marker,
+    same_ledger,
+    swap_marker,
+)
 
-_FORMAT = 1
+__all__ = ["Claim", "claim", "marker_path"]
+
+_ROUNDS = 10
 
 
 class Claim(NamedTuple):
@@ -24,74 +40,120 @@ class Claim(NamedTuple):
     """The name for the store's `Source`."""
 
 
-def marker_path(storage: Path) -> Path:
-    """For a store that is the file or the folder `storage`."""
-    storage = storage.resolve()
-    return storage.with_name(f".{storage.name}.ccs")
-
-
 def claim(
-    marker: Path, kind: str, core: CoherenceAdapterCore | None, *, root: Path | None = None
+    marker: Path,
+    kind: str,
+    core: CoherenceAdapterCore | None,
+    *,
+    root: Path | None = None,
+    last_at: Path | None = None,
 ) -> Claim:
     """Find the core that guards a store, or make `core` (else the default one) its guard.
 
-    The default ledger goes under `root`, or else under the working folder.
+    The default ledger goes under `root`, or else under the working folder. `last_at` is where the
+    marker used to be, for an old one that doesn't say.
     """
-    named = core.engine.named if core else named_url(None) is not None
-    if not marker.exists():
-        chosen = core or default_core(named_url(None) or default_url(root))
-        name = f"{kind}-{new_id()}"
-        if chosen.url == "memory://":  # No other process could follow a marker to it.
-            return Claim(chosen, f"{kind}:{marker}")
-        _create(marker, name, chosen)
-    name, url, ledger_id = _read(marker)
-    if named:
-        core = core or default_core()
-    elif core is None or core.engine.ledger.id != ledger_id:
-        path = sqlite_path(url)
-        if path is None or path.exists():
-            core = core.engine.sibling(url) if core else default_core(url)
-        else:  # Moved along with the store, or deleted.
-            core = core or default_core(default_url(root))
-    if core.engine.ledger.id == ledger_id:
+    claimant = _Claimant(marker.parent.resolve() / marker.name, kind, core, root, last_at)
+    for _ in range(_ROUNDS):
+        if claimed := claimant.attempt():
+            return claimed
+    raise InvalidInput(f"The marker {marker} keeps changing. Do its users name different ledgers?")
+
+
+class _Claimant(NamedTuple):
+    place: Path
+    kind: str
+    given: CoherenceAdapterCore | None
+    root: Path | None
+    last_at: Path | None
+
+    def attempt(self) -> Claim | None:
+        """None if another process wrote the marker meanwhile. Then its marker counts."""
+        place, found = self.place, read_marker(self.place)
+        if found is None:
+            return self._write(None, self._own_core(), f"{self.kind}-{new_id()}")
+        named = self.given.engine.named if self.given else named_url(None) is not None
+        core = self._own_core() if named else self.given
+        url = found.ledger_url(place, core.engine.ledger if core else None)
+        home = last_home(place, found, self.last_at)
+        originals = list(home.originals(place, found.name))
+        if core is None or not named:
+            if url and any(twin.leads_to(at, url, found.ledger) for at, twin in originals):
+                return self._start_afresh(found)
+            core = self._follow(url or self._successor(found))
+
+        ledger = core.engine.ledger
+        if url and found.ledger not in (ledger.id, fact(ledger.database, "copied-from")):
+            if originals:
+                return self._start_afresh(found)
+            if not same_ledger(url, core.url):  # Or else the ledger was made anew at its address.
+                raise InvalidInput(
+                    f"This store is guarded by the ledger {url}, not by {core.url}. Two ledgers "
+                    "would miss each other's writes. Use that one, or stop all its users and "
+                    f"delete {place}."
+                )
+        if not take_home(ledger, place, found.name, home):
+            return self._start_afresh(found)
+        if url and not originals and self._is_on_a_copy(core, found, url):
+            warn_once(
+                f"The store at {place.parent} is guarded by the ledger {url}, and {core.url} is a "
+                "copy of that. Two ledgers miss each other's writes. Use the first, or stop its "
+                "users and move it away."
+            )
+            return Claim(core, found.name)
+        return self._write(found, core, found.name)
+
+    def _own_core(self) -> CoherenceAdapterCore:
+        return self.given or default_core(named_url(None) or default_url(self.root))
+
+    def _follow(self, url: str | None) -> CoherenceAdapterCore:
+        if url is None or (self.given and same_ledger(url, self.given.url)):
+            return self._own_core()
+        return self.given.engine.sibling(url) if self.given else default_core(url)
+
+    def _successor(self, found: Marker) -> str | None:
+        """For a marker whose ledger is gone: a new one in its place, unless that is a stranger's.
+
+        It is if the store has moved away, or if the ledger has, and is now this process's own.
+        """
+        file = sqlite_path(found.url)
+        stayed = Path(found.path or self.last_at or self.place) == self.place
+        if not (stayed and file and file.exists()):
+            return None
+        own = self.given.url if self.given else default_url(self.root)
+        return None if id_at(own) == found.ledger else found.url
+
+    def _is_on_a_copy(self, core: CoherenceAdapterCore, found: Marker, url: str) -> bool:
+        """Whether the core's ledger is a copy of the one at `url`, made without the store."""
+        first, second = sqlite_path(url), sqlite_path(core.url)
+        if not (first and second) or core.engine.ledger.id != found.ledger:
+            return False
+        if same_ledger(url, core.url):
+            return False
+        # An old marker doesn't say where its ledger was from here. The nearer one came with it.
+        nearness = [len(os.path.commonpath([self.place, file])) for file in (first, second)]
+        return found.relative is not None or nearness[0] >= nearness[1]
+
+    def _start_afresh(self, found: Marker) -> Claim | None:
+        """For a copy. Each process works out the same name, even if it can't write the marker."""
+        digest = short_hash(f"{found.name} {self.place} {inode_of(self.place)}")
+        return self._write(found, self._own_core(), f"{self.kind}-{digest}")
+
+    def _write(self, found: Marker | None, core: CoherenceAdapterCore, name: str) -> Claim | None:
+        place, ledger = self.place, core.engine.ledger
+        if core.url == "memory://":  # No other process could follow a marker to it.
+            return Claim(core, f"{self.kind}:{place}")
+        try:
+            place.parent.mkdir(parents=True, exist_ok=True)
+            marker = Marker.new(place, name, ledger)
+            if found and found.ledger == ledger.id and marker.relative is None:
+                marker = marker._replace(url=found.url)  # A server has many addresses.
+            if marker != found and not swap_marker(place, found, marker):
+                return None
+        except OSError as error:
+            if not found or (found.name == name and found.ledger != ledger.id):
+                cause = error.strerror
+                raise InvalidInput(f"The marker {place} can't be written: {cause}.") from error
+        if not found or found.name != name:
+            take_home(ledger, place, name, Home([place]))
         return Claim(core, name)
-    path = sqlite_path(url)
-    gone = core.url == url or (path is not None and not path.exists())
-    if gone or core.engine.ledger.facts().get("copied-from") == ledger_id:
-        _create(marker, name, core, replace=True)
-        return Claim(core, name)
-    raise InvalidInput(
-        f"This store is guarded by the ledger {url}, not by {core.url}. Two ledgers would miss "
-        f"each other's writes. Use that one, or stop all its users and delete {marker}."
-    )
-
-
-def _create(marker: Path, name: str, core: CoherenceAdapterCore, *, replace: bool = False) -> None:
-    content = {"format": _FORMAT, "name": name, "url": core.url, "ledger": core.engine.ledger.id}
-    draft = marker.with_name(f"{marker.name}-{new_id()}")
-    try:
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("w", encoding="utf-8") as file:
-            json.dump(content, file)
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileExistsError):  # Another process was first, and its marker counts.
-            (os.replace if replace else os.link)(draft, marker)
-    except OSError as error:
-        raise InvalidInput(f"The marker {marker} can't be written: {error.strerror}.") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-
-
-def _read(marker: Path) -> tuple[str, str, str]:
-    try:
-        content = json.loads(marker.read_bytes())
-        if content["format"] != _FORMAT:
-            raise InvalidInput(f"The marker {marker} is from a newer ccs-adapters. Upgrade.")
-        return str(content["name"]), str(content["url"]), str(content["ledger"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InvalidInput(
-            f"The marker {marker} is unreadable ({error!r}). Restore it, or stop all users of the "
-            "store and delete it."
-        ) from error

@@ -1,0 +1,53 @@
+"""Single facts of a ledger, and a look at a ledger that we may not go on to use."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from ccs_core.ledger.database import Database, Sql
+from ccs_core.ledger.prefixes import UNDER, span
+from ccs_core.ledger.urls import _connect, sqlite_path
+from ccs_core.protocol.values import RESERVED
+
+_TIMEOUT = 30
+
+
+@contextmanager
+def glance(url: str) -> Iterator[Database | None]:
+    """The ledger's database, or None if there is no ledger. Nothing is created or migrated."""
+    path = sqlite_path(url)
+    if path and not path.is_file():
+        yield None
+        return
+    with closing(_connect(url, _TIMEOUT, create=False)) as database:
+        yield database if database.read(lambda sql: sql.has_table("meta")) else None
+
+
+def fact(database: Database, name: str) -> str | None:
+    return database.read(lambda sql: _fact(sql, name))
+
+
+def swap_fact(database: Database, name: str, old: str | None, new: str) -> str | None:
+    """Set a fact if it is still `old`. Returns what it is then, so that racers agree."""
+
+    def work(sql: Sql) -> str | None:
+        if old is None:
+            sql.change("INSERT INTO {ccs}meta VALUES (?, ?) ON CONFLICT DO NOTHING", name, new)
+        else:
+            query = "UPDATE {ccs}meta SET value = ? WHERE name = ? AND value = ?"
+            sql.change(query, new, name, old)
+        return _fact(sql, name)
+
+    return database.write(work)
+
+
+def _fact(sql: Sql, name: str) -> str | None:
+    rows = sql.rows("SELECT value FROM {ccs}meta WHERE name = ?", name)
+    return rows[0][0] if rows else None
+
+
+def has_history(database: Database, prefix: str) -> bool:
+    """Whether a key under `prefix` was ever written. Under "", only ordinary keys count."""
+    low, high = span(prefix)
+    ranges = [(low, high)] if prefix else [(low, RESERVED), (span(RESERVED)[1], high)]
+    query = f"SELECT 1 FROM {{ccs}}heads h WHERE {UNDER} AND h.version > 0 LIMIT 1"
+    return any(database.rows(query, *bounds) for bounds in ranges)
