@@ -41,7 +41,7 @@ class Marker(NamedTuple):
     @classmethod
     def new(cls, place: Path, name: str, ledger: Ledger) -> Self:
         file = sqlite_path(ledger.url)
-        relative = file and path_between(place.parent, file)
+        relative = path_between(place.parent, file) if file else None
         return cls(name, ledger.url, ledger.id, relative, str(place), inode_of(place))
 
     def ledger_url(self, place: Path, known: Ledger | None = None) -> str | None:
@@ -112,7 +112,7 @@ def path_between(folder: Path, target: Path) -> str | None:
 
 def id_at(url: str) -> str | None:
     with glance(url) as database:
-        return database and fact(database, "id")
+        return fact(database, "id") if database else None
 
 
 def read_marker(place: Path) -> Marker | None:

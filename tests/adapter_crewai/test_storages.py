@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from types import SimpleNamespace
 
 import pytest
 from crewai import Crew
@@ -186,3 +187,12 @@ def test_a_record_past_a_limit_is_recalled_guarded_and_forgotten(tmp_path, field
     memory.drain_writes()
     assert (storage.contents(), unsaved(memory)) == (["Budget 90", f"Parcel {old.content}"], [])
     assert (memory.forget(), storage.contents()) == (2, [])
+
+
+def test_a_lancedb_in_an_object_store_is_warned_of(caplog):
+    coherent(open_memory(storage=LanceDBStorage("here")))
+    assert not caplog.records
+    storage = LanceDBStorage("there")
+    storage._db = SimpleNamespace(uri="s3://bucket/memory", open_table=storage._db.open_table)
+    coherent(open_memory(storage=storage))
+    assert "CCS_URL" in caplog.text

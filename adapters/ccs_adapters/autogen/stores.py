@@ -20,10 +20,13 @@ from ccs_core.ledger.model import new_id
 from ccs_core.protocol.records import Version
 from ccs_core.protocol.values import ABSENT, Payload, encode
 from ccs_core.sources.marker import claim, marker_path
+from ccs_core.sources.shared import warn_if_local
 from ccs_core.sources.source import MISSING, Source, in_memory_name
 from ccs_core.views.engine import Engine
 
 ITEM = "entries"
+_SERVER_SETTINGS = ("host", "url", "redis_url", "mongo_uri", "connection_string", "api_key")
+"""Any of these in mem0's vector store says that it is on a server."""
 _UNKNOWN = encode({"id": "whatever it held before it was guarded"}, Limits())
 
 
@@ -202,6 +205,8 @@ def source_for(
         else:
             place = f"chroma:{chroma.host}:{chroma.port}"
         name = f"{place}/{chroma.tenant}/{chroma.database}/{chroma.collection_name}"
+    if _is_on_a_server(memory):
+        warn_if_local(f"A {seams.own_class(memory).__name__}", core)
     name = name or _remote_name(memory) or in_memory_name("memory")
     return core, core.engine.attach(JournalSource(memory, name, core.engine))
 
@@ -213,6 +218,14 @@ def is_in_process(memory: Memory) -> bool:
 def _is_plain_list(memory: Memory) -> bool:
     kind = type(memory)
     return kind.add is ListMemory.add and kind.clear is ListMemory.clear
+
+
+def _is_on_a_server(memory: Any) -> bool:
+    if seams.is_a(memory, "Mem0Memory"):
+        store = (memory.config or {}).get("vector_store", {}).get("config", {})
+        return bool(memory.is_cloud or any(map(store.get, _SERVER_SETTINGS)))
+    chroma = seams.chroma_config(memory)
+    return seams.is_a(memory, "RedisMemory") or bool(chroma and chroma.client_type == "http")
 
 
 def _remote_name(memory: Any) -> str | None:

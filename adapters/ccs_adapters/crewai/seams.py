@@ -7,6 +7,7 @@ calls straight through unless it is running for something that was given to `coh
 
 import inspect
 import math
+import re
 import sys
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -278,6 +279,12 @@ def location(storage: Any) -> Path | None:
     if qdrant and isinstance(storage, qdrant.QdrantEdgeStorage):
         return Path(storage._base_path)
     return None
+
+
+def is_remote(storage: Any) -> bool:
+    """A LanceDB in S3 or the like. CrewAI makes a `Path` of its URI, which leaves one slash."""
+    uri = Lance.fits(storage) and getattr(storage._db, "uri", storage._path)
+    return bool(uri and re.match(r"(?!file:|memory:)[a-z][a-z0-9+]+:/", str(uri)))
 
 
 def address(storage: Any) -> dict[str, str] | None:

@@ -24,6 +24,7 @@ from ccs_core.concurrency import offload, setting
 from ccs_core.core import is_open, require_one_ledger
 from ccs_core.log import log
 from ccs_core.sources.marker import claim, marker_path
+from ccs_core.sources.shared import warn_if_local
 from ccs_core.sources.source import in_memory_name
 from ccs_core.stand_ins import passing_for
 
@@ -173,6 +174,8 @@ def _new_store(storage: Any, guard: Guard, name: str | None, embed: Embed) -> St
         name = name or marked
     elif twin:
         name, backend = name or twin.name, twin.backend
+    if seams.is_remote(storage) and core.engine.ledger.database.is_local:
+        warn_if_local("A LanceDB in an object store", guard.core, by_name=True)
     records = Records(name or in_memory_name("crewai"), core, backend, embed)
     store = Store(guard, core.engine.attach(records), backend, embed, core.agent("application"))
     if not path or core.url == "memory://":

@@ -40,7 +40,7 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
     def _guard_for(self, store: object) -> LazyGuard:
         if self._guard.given_core or not isinstance(store, GuardedStore):
             return self._guard
-        return LazyGuard(**self._guard.options | {"core": store.core})
+        return LazyGuard(**self._guard.options | {"core": store._guard.core})
 
     async def _aguard_for(self, store: object) -> LazyGuard:
         """With its ledger open."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Unpack
 
+from ccs_adapters.langgraph.postgres import is_stores_error
 from ccs_core.calls import Guard, GuardOptions
 from ccs_core.concurrency import offload, running_loop
 from ccs_core.core import CoherenceAdapterCore, default_core
@@ -35,8 +36,12 @@ class LazyGuard(Guard):
         return self._core
 
     def open_unless_in_a_loop(self) -> None:
-        if running_loop() is None:
-            self.open()
+        try:
+            if running_loop() is None:
+                self.open()
+        except Exception as error:
+            if not is_stores_error(error):  # A store's server may be up by its first use.
+                raise
 
     async def aopen(self) -> None:
         if self._core is None:

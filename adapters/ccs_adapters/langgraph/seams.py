@@ -410,3 +410,14 @@ def _with_cell(function: Any, name: str, hook: Callable[..., Any]) -> Any:
 def embeds_only_async(store: BaseStore) -> bool:
     embeddings = getattr(store, "embeddings", None)
     return hasattr(embeddings, "afunc") and not hasattr(embeddings, "func")
+
+
+def store_cursor(store: Any) -> Any:
+    """A PostgreSQL store's cursor, under its lock, as its `batch` gets one."""
+    return store._cursor(pipeline=True)
+
+
+def configure_as(pool: Any, connection: Any) -> Any:
+    """Call the `configure=` of a psycopg pool, if it has one."""
+    configure = getattr(pool, "_configure", None)
+    return configure and configure(connection)

@@ -1,6 +1,6 @@
 """What is under a user's store: which storage it is, and what it makes of a value."""
 
-import os
+import json
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -10,12 +10,18 @@ from weakref import finalize
 from langgraph.store.base import BaseStore
 from pydantic_core import to_jsonable_python
 
+from ccs_adapters.langgraph import postgres
+from ccs_adapters.langgraph.names import split_name
 from ccs_core.concurrency import wait_for
 from ccs_core.core import CoherenceAdapterCore, default_core, is_open, require_one_ledger
+from ccs_core.ledger.model import Head
+from ccs_core.ledger.urls import default_url
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.sources.marker import claim, marker_path
+from ccs_core.sources.shared import Choice, PostgresStorage, is_named, warn_if_local
 from ccs_core.sources.source import in_memory_name
 
+_ON_A_SERVER = ("redis", "mongodb", "mysql")
 _claimed: dict[int, "Storage"] = {}
 """By the id of each store object that has been guarded, while it lives. It may be unhashable."""
 
@@ -26,11 +32,15 @@ class Storage(NamedTuple):
     as_json: Callable[[Any], Any]
     """Gives the same for a value that is put, and for what the store then returns."""
     address: Mapping[str, str] | None = None
+    by_schema: bool = False
+    """`name` is only the database's. See `full_name`."""
+    inside: bool = False
+    """We put the ledger in the store's own database."""
 
 
-def may_be_a_file(store: BaseStore) -> bool:
-    """Then it takes I/O to identify it."""
-    return _is_a("sqlite", store)
+def takes_io(store: BaseStore, core: CoherenceAdapterCore) -> bool:
+    """Whether `identify` does, though it is given a core."""
+    return _is_a("sqlite", store) or (_is_a("postgres", store) and not core.engine.named)
 
 
 def _is_a(kind: str, store: BaseStore) -> bool:
@@ -38,24 +48,55 @@ def _is_a(kind: str, store: BaseStore) -> bool:
 
 
 def identify(store: BaseStore, core: CoherenceAdapterCore | None, name: str | None) -> Storage:
-    sqlite, postgres = _is_a("sqlite", store), _is_a("postgres", store)
-    as_json = as_sqlite if sqlite else _as_jsonb if postgres else _as_json
+    sqlite, in_postgres = _is_a("sqlite", store), _is_a("postgres", store)
+    as_json = as_sqlite if sqlite else _as_jsonb if in_postgres else _as_json
     if sqlite and (path := _sqlite_file(store)):
         core, marked = claim(marker_path(path), "langgraph", core)
         address = {"kind": "langgraph-sqlite", "path": str(path)}
         if getattr(store, "index_config", None) or (store.ttl_config or {}).get("default_ttl"):
             address["writes"] = "by the application"  # Only it has the embedder and the TTL.
         return Storage(core, name or marked, as_json, address)
-    if (name or postgres) and id(store) in _claimed and not is_open(_claimed[id(store)].core):
+    if (name or in_postgres) and id(store) in _claimed and not is_open(_claimed[id(store)].core):
         del _claimed[id(store)]
     if id(store) not in _claimed:
-        own_name = name or (_address(store) if postgres else in_memory_name("langgraph"))
-        found = Storage(core or default_core(), own_name, as_json)
+        if in_postgres:
+            own_name = name or postgres.names_of(store)[1]
+            core, inside = _choose_ledger(store, core, name)
+            found = Storage(core, own_name, as_json, by_schema=not name, inside=inside)
+        else:
+            found = Storage(core or default_core(), name or in_memory_name("langgraph"), as_json)
+            if any(_is_a(kind, store) for kind in _ON_A_SERVER):
+                warn_if_local(f"A {type(store).__name__}", found.core, by_name=not name)
         _claimed.setdefault(id(store), found)
         finalize(store, _claimed.pop, id(store), None)
     first = _claimed[id(store)]
+    if first.inside and core and not core.engine.named:
+        core = _choose_ledger(store, core, None if first.by_schema else first.name).core
     require_one_ledger("This store", first.core.engine, (core or first.core).engine)
-    return first._replace(core=core or first.core, name=name or first.name)
+    first = first._replace(core=core or first.core)
+    return first._replace(name=name, by_schema=False) if name else first
+
+
+def _choose_ledger(store: BaseStore, core: CoherenceAdapterCore | None, name: str | None) -> Choice:
+    if is_named(core):
+        return Choice(core or default_core())
+    table = postgres.table_of(store, name)
+    what = f"The LangGraph store {table.address}"
+    storage = PostgresStorage(what, postgres.settings_of(store), table, name)
+    return storage.choose_ledger(core, default_url())
+
+
+def full_name(store: BaseStore, storage: Storage) -> str:
+    """Asked as late as can be, since `setup` may yet make the table in another schema."""
+    if not storage.by_schema:
+        return storage.name
+
+    def holds(head: Head) -> bool:
+        found = postgres.stored_json(store, *split_name(head.key.partition("/")[2]))
+        return found is not None and _as_jsonb(json.loads(found)) == head.payload.plain()
+
+    ledger = storage.core.engine.ledger
+    return postgres.table_of(store).name_in(ledger, holds, inside=storage.inside)
 
 
 def _sqlite_file(store: Any) -> Path | None:
@@ -66,26 +107,6 @@ def _sqlite_file(store: Any) -> Path | None:
         with store.lock:
             rows = store.conn.execute(query).fetchall()
     return Path(rows[0][2]) if rows[0][2] else None
-
-
-def _address(store: Any) -> str:
-    from psycopg.conninfo import conninfo_to_dict
-
-    if hasattr(store.conn, "info"):
-        parts = store.conn.info.get_parameters()
-    else:  # A pool, whose settings may also be functions.
-        conninfo, extra = store.conn.conninfo, store.conn.kwargs or {}
-        if callable(conninfo) or callable(extra):
-            raise InvalidInput("This pool's address isn't fixed. Name the store with name=.")
-        parts = {**conninfo_to_dict(conninfo), **extra}
-
-    def part(name: str, variable: str, default: object = "") -> object:
-        return parts.get(name) or os.environ.get(variable) or default
-
-    database = part("dbname", "PGDATABASE", part("user", "PGUSER"))
-    address = f"{part('host', 'PGHOST')}:{part('port', 'PGPORT', 5432)}:{database}"
-    options = str(part("options", "PGOPTIONS")).split()
-    return ":".join(["postgres", address, *(word for word in options if "search_path" in word)])
 
 
 def _as_json(value: Any) -> Any:

@@ -29,7 +29,7 @@ from ccs_adapters.langgraph.names import Namespace, item_name, name_prefixes
 from ccs_adapters.langgraph.opening import LazyGuard
 from ccs_adapters.langgraph.runs import Task, locate
 from ccs_core.concurrency import Uncopied, offload, twin
-from ccs_core.core import CoherenceAdapterCore
+from ccs_core.core import CoherenceAdapterCore, require_one_ledger
 from ccs_core.ledger.model import Head
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.seen import Seen
@@ -81,7 +81,7 @@ class GuardedStore(BaseStore, Uncopied):
         self._listed: WeakKeyDictionary[Observations, set[str]] = WeakKeyDictionary()
         self._on_stale_write: StalePolicy | None = None
         held = proxy(self)
-        self._guard = LazyGuard(lambda: held.core)
+        self._guard = LazyGuard(lambda: held._core_for_agents())
         self._guard.open_unless_in_a_loop()
 
     @property
@@ -91,6 +91,14 @@ class GuardedStore(BaseStore, Uncopied):
     @property
     @abstractmethod
     def _prefix(self) -> str: ...
+
+    def _core_for_agents(self) -> CoherenceAdapterCore:
+        """For a graph on this store that was given no core. `_guard` keeps it."""
+        return self.core
+
+    def _check_core(self, core: CoherenceAdapterCore) -> None:
+        """For a graph on this store that was given one."""
+        require_one_ledger("This store", self.core.engine, core.engine)
 
     async def _aopen(self) -> None:
         await self._guard.aopen()

@@ -12,7 +12,7 @@ from ccs_adapters.langgraph.opening import LazyGuard
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_adapters.langgraph.wrapped_store import WrappedStore
 from ccs_core.calls import GuardOptions
-from ccs_core.core import CoherenceAdapterCore, check_core, default_core, require_one_ledger
+from ccs_core.core import CoherenceAdapterCore, check_core, default_core
 from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.views.policy import StalePolicy
@@ -87,7 +87,9 @@ def _guard(options: Any, store: GuardedStore | None, earlier: Wrapping | None) -
     """In an event loop the ledger is opened by the first run, which can do that off the loop."""
 
     def find_core() -> CoherenceAdapterCore:
-        return earlier.guard.core if earlier else default_core() if store is None else store.core
+        if earlier:
+            return earlier.guard.core
+        return default_core() if store is None else store._guard.core
 
     guard = LazyGuard(find_core, **options)
     if earlier:
@@ -102,5 +104,5 @@ def _guard_store(
     if not isinstance(store, GuardedStore):
         return WrappedStore(store, core, name)
     if core is not None:
-        require_one_ledger("This store", store.core.engine, core.engine)
+        store._check_core(core)
     return store

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy, deepcopy
-from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar, cast
 from weakref import finalize
 
 from langgraph.store.base import (
@@ -26,19 +25,21 @@ from langgraph.store.memory import InMemoryStore
 from ccs_adapters.langgraph import queries, seams
 from ccs_adapters.langgraph.ledger_store import item_of
 from ccs_adapters.langgraph.names import Namespace, item_name, split_name
-from ccs_adapters.langgraph.storage import Storage, as_sqlite, identify, may_be_a_file
+from ccs_adapters.langgraph.storage import Storage, as_sqlite, full_name, identify, takes_io
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_adapters.langgraph.twin import Twin
 from ccs_core.concurrency import setting, wait_for
 from ccs_core.core import CoherenceAdapterCore, default_core
 from ccs_core.ledger.model import Head
 from ccs_core.protocol.values import Limits, check_label
+from ccs_core.sources.shared import core_for_ordinary_keys
 from ccs_core.sources.source import MISSING, Source
 from ccs_core.views.judge import Change
 from ccs_core.views.policy import StalePolicy
 from ccs_core.views.view import View, observe
 from ccs_core.views.writer import Writer
 
+T = TypeVar("T")
 AnyItem = TypeVar("AnyItem", bound=Item)
 
 _SEARCHES = 3
@@ -113,6 +114,18 @@ def reopen(name: str, address: Mapping[str, str]) -> Source:
     return source
 
 
+class _kept(Generic[T]):  # Named as the decorator that it is.
+    """A `cached_property` with no lock, whose holder might wait for a loop that waits for it."""
+
+    def __init__(self, find: Callable[[Any], T]) -> None:
+        self._find = find
+
+    def __get__(self, store: object, owner: type | None = None) -> T:
+        if store is None:
+            return cast(T, self)
+        return cast(T, vars(store).setdefault(self._find.__name__, self._find(store)))
+
+
 class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
     """What it doesn't guard, such as `setup` and `sweep_ttl`, it passes on."""
 
@@ -124,10 +137,10 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
         self._given = core, name
         self._attached = False
         super().__init__()
-        if core is not None and not may_be_a_file(inner):
+        if core is not None and not takes_io(inner, core):
             self._guard.open()  # No I/O is left to put off, so a second ledger shows at once.
 
-    @cached_property
+    @_kept
     def _storage(self) -> Storage:
         return identify(self._inner, *self._given)
 
@@ -135,14 +148,23 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
     def core(self) -> CoherenceAdapterCore:
         return self._storage.core
 
+    def _core_for_agents(self) -> CoherenceAdapterCore:
+        chosen_by_us = self._storage.inside and self._given[0] is None
+        return core_for_ordinary_keys(self.core) if chosen_by_us else self.core
+
+    def _check_core(self, core: CoherenceAdapterCore) -> None:
+        if core.engine.named or not self._storage.inside:
+            super()._check_core(core)
+
     @property
     def _prefix(self) -> str:
         return self._source.prefix
 
-    @cached_property
+    @_kept
     def _source(self) -> StoreSource:
         storage = self._storage
-        source = StoreSource(storage.name, self._inner, storage.as_json, self._engine.policy.limits)
+        name = full_name(self._inner, storage)
+        source = StoreSource(name, self._inner, storage.as_json, self._engine.policy.limits)
         source.address = storage.address
         return source
 
@@ -166,7 +188,7 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
         return f"<guarded {type(self._inner).__name__} on {self.core.url}>"
 
     def _run(self, ops: Iterable[Op]) -> list[Result]:
-        with setting(_client, (self._storage.name, self._inner)):
+        with setting(_client, (self._source.name, self._inner)):
             if not self._attached:  # Not earlier: it may use the store, which may not be set up.
                 self._source = self._engine.attach(self._source)
                 self._source.client, self._attached = self._inner, True

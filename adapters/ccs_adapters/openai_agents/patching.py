@@ -9,8 +9,9 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ccs_adapters.openai_agents import copies
+from ccs_adapters.openai_agents.postgres import Pending, is_in_postgres
 from ccs_adapters.openai_agents.session import GuardedSession
-from ccs_adapters.openai_agents.storage import layers, locate
+from ccs_adapters.openai_agents.storage import Place, layers, locate
 from ccs_core import CoherenceAdapterCore
 from ccs_core.core import check_core, is_open, require_one_ledger
 from ccs_core.ledger.retention import IN_MEMORY
@@ -33,15 +34,20 @@ def guard_session(session: Any, core: CoherenceAdapterCore | None, name: str | N
     stand_in = _patchable(storage)
     guarded: GuardedSession | None = vars(stand_in).get(_MARK)
     if guarded is None:
-        place = locate(storage, core, name)
-        key = place.sequence(storage).key
-        _require_one_ledger(key, place.core)
+        place: Place | Pending
+        if is_in_postgres(storage):
+            place = Pending(storage, core, name, _register)
+        else:
+            place = locate(storage, core, name)
+            key = place.sequence(storage).key
+            _require_one_ledger(key, place.core)
         before = dict(vars(stand_in))
         guarded = GuardedSession(stand_in, place)
-        _guarded[key] = guarded
+        if isinstance(place, Place):
+            _guarded[key] = guarded
         _mark(stand_in, guarded, before)
     elif core is not None:
-        require_one_ledger("This session", guarded.place.core.engine, core.engine)
+        guarded.place.check_core(core)
 
     if stand_in is not storage:
         vars(outer[-1])["underlying_session"] = stand_in
@@ -53,9 +59,14 @@ def guard_session(session: Any, core: CoherenceAdapterCore | None, name: str | N
     return session
 
 
+def _register(key: str, core: CoherenceAdapterCore, guarded: GuardedSession) -> None:
+    _require_one_ledger(key, core)
+    _guarded[key] = guarded
+
+
 def _require_one_ledger(key: str, core: CoherenceAdapterCore) -> None:
     def rival() -> CoherenceAdapterCore | None:
-        other = guarded.place.core if (guarded := _guarded.get(key)) else core
+        other = (guarded.place.core if (guarded := _guarded.get(key)) else None) or core
         differs = other.engine.ledger.instance != core.engine.ledger.instance
         return other if differs and is_open(other) else None
 
@@ -72,7 +83,8 @@ def _mark(layer: Any, guarded: GuardedSession, before: dict[str, Any]) -> None:
     """A copy must not get our patches, which are bound to the original. It gets its own."""
 
     def reduce(protocol: int) -> tuple[Any, ...]:
-        place = copies.Core(guarded.place.core), _Name(guarded.place.name)
+        core = guarded.place.core
+        place = copies.Core(core) if core else None, _Name(guarded.place.name)
         if isinstance(layer, _StandIn):
             return _guard_copy, (*place, copy.copy(layer.__wrapped__))
         bare = object.__new__(type(layer))
@@ -95,8 +107,8 @@ class _Name:
         return _Name, (None if in_memory else self.name,)
 
 
-def _guard_copy(core: copies.Core, storage: _Name, session: Any) -> Any:
-    return guard_session(session, core.core, storage.name)
+def _guard_copy(core: copies.Core | None, storage: _Name, session: Any) -> Any:
+    return guard_session(session, core.core if core else None, storage.name)
 
 
 def _patchable(session: Any) -> Any:

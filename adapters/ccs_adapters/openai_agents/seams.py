@@ -197,6 +197,14 @@ def sqlalchemy_table(storage: Any) -> tuple[Any, str] | None:
     return None
 
 
+def sqlalchemy_engine(storage: Any) -> Any:
+    return storage._engine
+
+
+def sqlalchemy_messages(storage: Any) -> Any:
+    return storage._messages
+
+
 def last_response_id(layer: OpenAIResponsesCompactionSession) -> str | None:
     return layer._response_id
 

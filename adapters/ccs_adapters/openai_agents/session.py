@@ -22,6 +22,7 @@ from ccs_adapters.openai_agents.callers import Callers
 from ccs_adapters.openai_agents.compaction import guard_compaction
 from ccs_adapters.openai_agents.history import POLL_SECONDS, History
 from ccs_adapters.openai_agents.item_store import Methods, Store
+from ccs_adapters.openai_agents.postgres import Pending
 from ccs_adapters.openai_agents.queueing import turn_at
 from ccs_adapters.openai_agents.runs import Run, run_of
 from ccs_adapters.openai_agents.storage import METHODS, Place
@@ -64,7 +65,7 @@ visiting: ContextVar[Visit | None] = ContextVar("ccs_session_visit", default=Non
 
 
 class GuardedSession:
-    def __init__(self, storage: Any, place: Place) -> None:
+    def __init__(self, storage: Any, place: Place | Pending) -> None:
         self.place = place
         self._storage = storage
         self._layers: list[Any] = []
@@ -99,6 +100,8 @@ class GuardedSession:
         return visit if visit and visit.session is self else None
 
     async def _begin(self, wrapper: Any) -> Visit:
+        if isinstance(self.place, Pending):
+            self.place = await self.place.settle(self)
         sequence = self.place.sequence(self._storage)
         if wrapper is None:
             reader, fenced = self._callers.direct(sequence.key)

@@ -8,13 +8,15 @@ from agents.memory import OpenAIConversationsSession
 
 from ccs_adapters.openai_agents import seams
 from ccs_core import CoherenceAdapterCore
-from ccs_core.core import default_core
+from ccs_core.core import default_core, require_one_ledger
 from ccs_core.sources.marker import claim, marker_path
 from ccs_core.sources.sequence import ItemSequence
+from ccs_core.sources.shared import warn_if_local
 from ccs_core.sources.source import in_memory_name, prefix_for
 
 METHODS = ("get_items", "add_items", "pop_item", "clear_session")
 _KIND = "session"
+_ON_A_SERVER = {"RedisSession", "MongoDBSession", "DaprSession", "OpenAIConversationsSession"}
 
 
 class Place(NamedTuple):
@@ -24,6 +26,13 @@ class Place(NamedTuple):
     table: str
     conversation: str | None
     """A server-side conversation gets a new id at each clear, so it goes by its first."""
+    inside: bool = False
+    """We put the ledger in the storage's own database."""
+
+    def check_core(self, core: CoherenceAdapterCore) -> None:
+        """For a session that is wrapped again."""
+        if core.engine.named or not self.inside:
+            require_one_ledger("This session", self.core.engine, core.engine)
 
     def sequence(self, storage: Any) -> ItemSequence:
         """Worked out for each call, since an app may point a session object at another chat."""
@@ -60,14 +69,22 @@ def _inner(session: object) -> Any:
 
 
 def locate(storage: Any, core: CoherenceAdapterCore | None, name: str | None) -> Place:
-    where, table, conversation = _address(storage)
+    where, table, conversation = address(storage)
+    if _is_on_a_server(storage, where):
+        what = f"The session storage {where}" if where else f"A {type(storage).__name__}"
+        warn_if_local(what, core or default_core(), by_name=not (name or where))
     if name is None and isinstance(where, Path):
         core, name = claim(marker_path(where), _KIND, core)
     name = name or str(where or in_memory_name(_KIND))
     return Place(core or default_core(), name, table, conversation)
 
 
-def _address(storage: Any) -> tuple[Path | str | None, str, str | None]:
+def _is_on_a_server(storage: Any, where: Path | str | None) -> bool:
+    kinds = {kind.__name__ for kind in type(storage).__mro__}
+    return isinstance(where, str) or bool(kinds & _ON_A_SERVER)
+
+
+def address(storage: Any) -> tuple[Path | str | None, str, str | None]:
     """The file or the server (None if only this object is known to reach it), and the table."""
     if isinstance(storage, OpenAIConversationsSession):
         conversation = seams.conversation_id(storage)
