@@ -1,5 +1,7 @@
 """A memory on a server, with a ledger that only this host has."""
 
+from types import SimpleNamespace
+
 import pytest
 from autogen_ext.memory.chromadb import ChromaDBVectorMemory, HttpChromaDBVectorMemoryConfig
 
@@ -15,6 +17,7 @@ class Mem0Memory(Own):
 
     def __init__(self, *, is_cloud=False, **vector_store):
         super().__init__()
+        self._client = SimpleNamespace(search=lambda *_, **__: [])
         self.is_cloud, self.config = is_cloud, {"vector_store": {"config": vector_store}}
 
 
