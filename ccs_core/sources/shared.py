@@ -4,13 +4,13 @@ A store in PostgreSQL gets its ledger in its own database, unless the user has n
 other, and where that can't be done, the user is warned once.
 """
 
-import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ccs_core.core import CoherenceAdapterCore, default_core, is_open
+from ccs_core.forks import mutex
 from ccs_core.ledger.database import Database
 from ccs_core.ledger.facts import fact, glance, has_history, swap_fact
 from ccs_core.ledger.urls import default_url, named_url
@@ -32,7 +32,7 @@ _IF_ALONE = "If no other host uses it, set CCS_URL={} to say so."
 _chosen: WeakValueDictionary[tuple[object, ...], CoherenceAdapterCore] = WeakValueDictionary()
 _siblings: WeakKeyDictionary[CoherenceAdapterCore, dict[str, CoherenceAdapterCore]]
 _siblings = WeakKeyDictionary()
-_choosing = threading.Lock()
+_choosing = mutex()
 """A burst of first calls must not open a connection each."""
 
 

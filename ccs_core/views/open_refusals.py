@@ -122,12 +122,16 @@ class OpenRefusals:
         self._give_up(over)
 
     def _give_up(self, places: Iterable[tuple[Author, str]]) -> None:
+        failure = None
         for place in places:
             with self._mutex:
                 ids = self._open.pop(place, {})
             try:
+                if failure:  # Each try would wait out the timeout again.
+                    raise failure
                 left = unsaved(self._past, filter(None, map(self._ledger.refusals.write, ids)))
             except LedgerError as error:
+                failure = error
                 log.warning(
                     "There is no telling whether %r's refused write was saved: %s", place[1], error
                 )
