@@ -1,6 +1,5 @@
 """One agent in one run, as an adapter drives it."""
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -20,6 +19,7 @@ from ccs_core.calls.remarks import Remarks
 from ccs_core.calls.tool_call import ToolCall
 from ccs_core.calls.turns import NOTHING, Turns
 from ccs_core.concurrency import Uncopied, offload, twin
+from ccs_core.forks import mutex
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.retention import IN_MEMORY
 from ccs_core.ledger.texts import KeptText
@@ -74,7 +74,7 @@ class GuardedAgent(Uncopied):
         self.expects_checkpoint = resume not in (None, NOTHING)
         """Unset it if the checkpoint may never have been saved. Else a missing one is lost."""
         self._all_lost = False
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._turns: dict[str, Turns] = {}
         self._words: list[str] = []
         self._gate = gate
@@ -86,25 +86,25 @@ class GuardedAgent(Uncopied):
 
     def turns_on(self, engine: Engine) -> Turns:
         """The agent has one view for each ledger, however many cores have that ledger open."""
-        if self.expects_checkpoint and engine.ledger.id != self.engine.ledger.id:
+        if self.expects_checkpoint and engine.ledger.instance != self.engine.ledger.instance:
             self.turns_on(self.engine)  # Which has every checkpoint, and so is asked first.
         with self._mutex:
             self.open_refusals.add(engine.open_refusals)
-            turns = self._turns.get(engine.ledger.id)
+            turns = self._turns.get(engine.ledger.instance)
             if turns is None:
                 turns = Turns(engine, self.author.name, self.session, self._resume)
                 if not turns.found and (self._all_lost or self._misses_checkpoint(engine)):
                     turns.lose(warn=not self._all_lost)
-                if engine.ledger.id == self.engine.ledger.id:
+                if engine.ledger.instance == self.engine.ledger.instance:
                     self._all_lost = turns.lost is not None
-                self._turns[engine.ledger.id] = turns
+                self._turns[engine.ledger.instance] = turns
                 self.arrivals.begin_with(turns)
             elif engine.keyspace.sources and not turns.engine.keyspace.sources:
                 turns.engine = engine  # This one knows what to call the sources' keys.
             return turns
 
     def _misses_checkpoint(self, engine: Engine) -> bool:
-        return self.expects_checkpoint and engine.ledger.id == self.engine.ledger.id
+        return self.expects_checkpoint and engine.ledger.instance == self.engine.ledger.instance
 
     def lose_view(self, *, warn: bool = True) -> None:
         """The conversation has read memory, and the ledger has no record of that."""

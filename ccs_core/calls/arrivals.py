@@ -1,12 +1,12 @@
 """What really reached the prompt: each value that was read for the model is looked for in it."""
 
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ccs_core.calls.compaction import Chat, Shift
 from ccs_core.calls.turns import Turns
 from ccs_core.diagnose.facts import lines_of, plain, tokens_in
+from ccs_core.forks import mutex
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
@@ -33,7 +33,7 @@ class _Place(NamedTuple):
 class Arrivals:
     def __init__(self, author: Author) -> None:
         self._author = author
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._coming: dict[_Item, tuple[Head | None, bool]] = {}
         self._places: dict[_Item, _Place] = {}
         self._absent: set[_Item] = set()
@@ -45,7 +45,7 @@ class Arrivals:
         """The model is meant to see this version in its next prompt."""
         item = _Item(ledger, key, version)
         with self._mutex:
-            self._versions[ledger.id, key] = version
+            self._versions[ledger.instance, key] = version
             if version and len(self._coming) < _FOLLOWED:
                 earlier, was_injected = self._coming.get(item, (None, False))
                 self._coming[item] = head or earlier, injected or was_injected
@@ -53,19 +53,21 @@ class Arrivals:
     def begin_with(self, turns: Turns) -> None:
         """What a resumed view had seen reached the prompts of an earlier run."""
         ledger = turns.engine.ledger
-        self._versions.update({(ledger.id, k): seen.version for k, seen in turns.shown.items()})
+        self._versions.update(
+            {(ledger.instance, k): seen.version for k, seen in turns.shown.items()}
+        )
 
     def catch_up(self, turns: Turns) -> None:
         """Expect whatever else the view has gained, for adapters that join reads themselves."""
         ledger = turns.engine.ledger
         for key, seen in turns.shown.copy().items():
-            new = self._versions.get((ledger.id, key)) != seen.version
+            new = self._versions.get((ledger.instance, key)) != seen.version
             if new and seen.looked and not seen.wrote:
                 self.expect(ledger, key, seen.version, None, injected=False)
 
     def holder(self, ledger: Ledger, key: str) -> str | None:
         """The message in which the key's value last came."""
-        place = self._places.get(_Item(ledger, key, self._versions.get((ledger.id, key), 0)))
+        place = self._places.get(_Item(ledger, key, self._versions.get((ledger.instance, key), 0)))
         return place.message if place else None
 
     def look(self, chat: Chat, shift: Shift) -> None:

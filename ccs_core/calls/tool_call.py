@@ -1,7 +1,6 @@
 """Around a tool call: fork the view, make it current, turn a conflict into words, join."""
 
 import json
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import Token
@@ -13,6 +12,7 @@ from ccs_core.calls.effects import check_current
 from ccs_core.calls.file_tools import HeldFiles, missing_files
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import offload
+from ccs_core.forks import mutex
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.errors import Conflict
@@ -56,7 +56,7 @@ class ToolCall:
         self._silent = silent
         declared = [tools for tools in agent.files if name in tools.uses] if agent.files else ()
         self._files = HeldFiles(declared, name) if declared and not silent else None
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._forks: dict[str, tuple[Turns, Fork]] = {}
         self._conflicts: dict[str, Conflict] = {}
         self._reads: dict[tuple[str, str], Head] = {}
@@ -102,11 +102,16 @@ class ToolCall:
 
     def view_on(self, engine: Engine) -> View:
         with self._mutex:
-            if engine.ledger.id not in self._forks:
+            if engine.ledger.instance not in self._forks:
                 turns = self.agent.turns_on(engine)
-                self._forks[engine.ledger.id] = turns, Fork(turns.starting_point(), turns.lost)
-            turns, fork = self._forks[engine.ledger.id]
-        report, on_read = (partial(f, engine.ledger.id) for f in (self._on_write, self._on_read))
+                self._forks[engine.ledger.instance] = (
+                    turns,
+                    Fork(turns.starting_point(), turns.lost),
+                )
+            turns, fork = self._forks[engine.ledger.instance]
+        report, on_read = (
+            partial(f, engine.ledger.instance) for f in (self._on_write, self._on_read)
+        )
         agent, tool = self.agent, None if self._silent else self
         return View(
             Writer(
@@ -141,8 +146,8 @@ class ToolCall:
         for turns, fork in self.forks():
             ledger = turns.engine.ledger
             for key, seen in fork.outcome().items():
-                if seen.looked and (ledger.id, key) not in self._written:
-                    head = self._reads.get((ledger.id, key))
+                if seen.looked and (ledger.instance, key) not in self._written:
+                    head = self._reads.get((ledger.instance, key))
                     head = head if head and head.version == seen.version else None
                     self.agent.arrivals.expect(ledger, key, seen.version, head, injected=injected)
 
