@@ -36,7 +36,7 @@ def _fill(ledger: Path, size: int) -> None:
 def _multiply(ledger: Path) -> None:
     """Repeat each key's rows under nine more keys. Publishing them would take minutes."""
     with closing(sqlite3.connect(ledger, isolation_level=None)) as connection:
-        for table in ("heads", "versions", "trace"):
+        for table in ("heads", "history", "trace"):
             query = "SELECT name FROM pragma_table_info(?) WHERE name NOT IN ('key', 'seq')"
             columns = ", ".join(name for (name,) in connection.execute(query, (table,)))
             for copy in range(1, _COPIES):

@@ -20,7 +20,7 @@ def python_in(page):
 def test_a_pages_code_runs_as_one_script(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(python_in(page)))
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "adapters")])}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
