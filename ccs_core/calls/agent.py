@@ -106,9 +106,9 @@ class GuardedAgent(Uncopied):
     def _misses_checkpoint(self, engine: Engine) -> bool:
         return self.expects_checkpoint and engine.ledger.instance == self.engine.ledger.instance
 
-    def lose_view(self, *, warn: bool = True) -> None:
-        """The conversation has read memory, and the ledger has no record of that."""
-        self.turns_on(self.engine).lose(warn=warn)
+    def lose_view(self) -> None:
+        """The conversation may have read memory, and the ledger has no record of that."""
+        self.turns_on(self.engine).lose(sure=False)
         self._all_lost = True
 
     @property

@@ -55,4 +55,6 @@ class Chat:
         gone += [text for text in before if text not in now and text not in was_fresh]
         self._hidden = set(hidden)
         # A message that was only extended, or merged with the next, has lost nothing.
-        return Shift(added, [text for text in gone if text and not any(text in a for a in added)])
+        longest = max(map(len, added), default=0)
+        joined = "\0".join(added)
+        return Shift(added, [t for t in gone if t and (len(t) >= longest or t not in joined)])

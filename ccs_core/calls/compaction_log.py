@@ -22,6 +22,7 @@ _CHAIN = 256
 """Retention takes a chain's oldest text first, and the rest are lost with it. So chains end."""
 _TURNOVERS = 4
 """A chain also ends once it holds this many times the prompt."""
+_TAIL = 32
 _IDLE_SECONDS = 3600
 _RECENT, _RECENT_SECONDS = 256, 10
 _NEWEST = "SELECT id FROM {ccs}texts WHERE id > ? AND id < ? ORDER BY id DESC LIMIT ?"
@@ -32,6 +33,7 @@ class _Record(NamedTuple):
 
     id: str
     dropped: frozenset[int]
+    """The last of them. An adapter may show only so much of what is hidden."""
     left: dict[int, int]
     """With their positions."""
     chain: int
@@ -43,7 +45,9 @@ class _Record(NamedTuple):
         left = {hash(message): at for at, message in enumerate(text.after)}
         chars = sum(map(len, stored.after))
         chain = (base.chain + 1, base.chain_chars + chars) if base else (1, 0)
-        return cls(text.id, frozenset(map(hash, text.before)), left, *chain, time.monotonic())
+        return cls(
+            text.id, frozenset(map(hash, text.before[-_TAIL:])), left, *chain, time.monotonic()
+        )
 
     def leads_to(self, messages: set[int]) -> bool:
         """Two conversations can have one name. Our own words may have gone from the right one."""

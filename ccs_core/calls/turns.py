@@ -41,20 +41,24 @@ class Turns:
             if self.found:
                 self.shown = saved.load(start, name)
                 self.pending = saved.load(start, name + PENDING)
-                self.lost = LostView(name, engine.ledger.url, warned=True) if lost else None
+                self.lost = LostView(name, engine.ledger.url) if lost else None
                 self.begin_run()
         if resume and session:
             self._copy_to(session, marking_empty=False)
 
-    def lose(self, *, warn: bool = True) -> None:
-        """The model has seen more than the ledger knows of. That is saved with the view."""
+    def lose(self, *, warn: bool = True, sure: bool = True) -> None:
+        """The model has seen more than the ledger knows of. That is saved with the view.
+
+        If that is only likely, the warning waits until it costs a write.
+        """
         with self._mutex:
             if self.lost is None:
                 ledger = self.engine.ledger
                 if self._session:
                     ledger.saved_views.mark(self._session, self._name, empty=False, lost=True)
                 self.lost = LostView(self._name, ledger.url, warned=not warn)
-                self.lost.warn()
+                if sure:
+                    self.lost.warn()
 
     def begin_run(self) -> None:
         with self._mutex:

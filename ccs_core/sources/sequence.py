@@ -4,11 +4,12 @@ This file decides what a caller may do to the list. `sequence_log` writes each c
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ccs_core.interrupts import block
 from ccs_core.ledger.model import Write
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
@@ -49,8 +50,8 @@ class ItemSequence:
             name = f"#{digest_of('name', utf8(name))}"
         return cls(engine, prefix + name, label)
 
-    @contextmanager
-    def open(self, store: ItemStore) -> Iterator["OpenSequence"]:
+    @block
+    def open(self, store: ItemStore) -> Generator["OpenSequence", None, None]:
         """Take the lock, finish an interrupted change, and record an outside one."""
         check_key(self.key, self.engine.policy.limits)
         with self.engine.ledger.locks.hold([self.key]):

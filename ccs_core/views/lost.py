@@ -13,7 +13,7 @@ all of it passes. So does any write after the model has heard two refusals.
 from typing import NamedTuple
 
 from ccs_core.ledger.model import Head
-from ccs_core.log import log
+from ccs_core.log import warn_once
 from ccs_core.protocol import wording
 from ccs_core.protocol.diff import diff
 from ccs_core.protocol.errors import Conflict, StaleView
@@ -40,12 +40,12 @@ class LostView:
     def warn(self) -> None:
         if not self._warned:
             self._warned = True
-            log.warning(
-                "%r has resumed a conversation, and the ledger %s has no record of what it had "
-                "read. The ledger may be new or restored from a backup, or the view has expired. "
-                "It must now read a key before it overwrites it. To avoid this, keep the ledger "
-                "as long as the conversations: set CCS_URL to a lasting disk or to PostgreSQL.",
-                *(self._agent, self._url),
+            warn_once(
+                f"{self._agent!r} has resumed a conversation, and the ledger {self._url} has no "
+                "record of what it had read. The ledger may be new or restored from a backup, or "
+                "the view has expired. It must now read a key before it overwrites it. To avoid "
+                "this, keep the ledger as long as the conversations: set CCS_URL to a lasting "
+                "disk or to PostgreSQL."
             )
 
     def begin_turn(self) -> None:

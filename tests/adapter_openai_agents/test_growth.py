@@ -43,6 +43,15 @@ async def test_each_message_is_recorded_once_as_it_leaves_the_window(
 
 
 @on_a_loop
+async def test_a_session_that_is_long_from_the_start_is_recorded_once_too(core, open_sqlite):
+    session = coherent(open_sqlite(session_settings=SessionSettings(limit=10)), core=core)
+    await session.add_items([said(f"old {n}.") for n in range(3000)])
+    for turn in range(4):
+        await run(coherent(speaker(f"answer {turn}"), core=core), f"ask {turn}", session=session)
+    assert [len(text.before) for text in kept(core)] == [1000, 2, 2, 2]
+
+
+@on_a_loop
 async def test_the_doctor_reports_a_rule_when_its_last_mention_is_hidden(core, open_sqlite):
     session = coherent(open_sqlite(session_settings=SessionSettings(limit=4)), core=core)
     rule, reported = "Never deploy on Fridays.", []

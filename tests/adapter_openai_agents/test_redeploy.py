@@ -70,6 +70,14 @@ async def test_a_chat_that_had_read_nothing_hears_nothing(
     assert not warnings_of_a_lost_view(caplog)
 
 
+@on_a_loop
+async def test_a_chat_that_never_overwrites_hears_nothing_on_a_new_ledger(open_sqlite, caplog):
+    deployment, session = Deployment(seed_plan), open_sqlite()
+    await go_on(deployment.core, session, call("clock"))
+    assert await go_on(deployment.restart("replaced"), session, call("clock")) == [False]
+    assert not warnings_of_a_lost_view(caplog)
+
+
 @pytest.mark.parametrize("has_read", [True, False])
 @pytest.mark.parametrize("fate", FATES)
 @on_a_loop

@@ -1,6 +1,5 @@
 """The canvas: each file is a key, and its snapshot in a prompt is a read of them all."""
 
-import threading
 from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from ccs_adapters.autogen.guarded import (
 )
 from ccs_adapters.autogen.ordering import InOrder
 from ccs_core import CoherenceAdapterCore, Conflict, EditMismatch, InvalidInput, Limits, View
+from ccs_core.forks import mutex
 from ccs_core.protocol.records import Version
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import REFUSED, quote
@@ -50,7 +50,7 @@ class CanvasSource(Source):
 
     def __init__(self, canvas: TextCanvas, name: str, limits: Limits) -> None:
         super().__init__(name, limits)
-        self.mutex = threading.RLock()
+        self.mutex = mutex()
         """Sync tools write from threads, while the event loop may be going through the files."""
         self._canvas = canvas
         seams.files_of(canvas)  # Fail now if it is missing, not at the first `clear`.

@@ -2,7 +2,6 @@
 
 import json
 import math
-import threading
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
@@ -11,6 +10,7 @@ from typing import Any, Self
 from crewai.memory.types import MemoryRecord
 
 from ccs_adapters.crewai import seams
+from ccs_core.forks import mutex
 
 Vector = Sequence[float]
 
@@ -78,7 +78,7 @@ class Backend:
 
     def __init__(self, storage: Any) -> None:
         self.storage = storage
-        self._mutex = threading.RLock()
+        self._mutex = mutex()
 
     @staticmethod
     def of(storage: Any) -> "Backend":

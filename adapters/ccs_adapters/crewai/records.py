@@ -5,10 +5,9 @@ version. Where the ledger must write a record by itself (after a crash, for a re
 memory's own embedder makes the vector again.
 """
 
-import threading
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,6 +20,8 @@ from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.backends import Backend, as_json
 from ccs_core import CoherenceAdapterCore, InvalidInput
 from ccs_core.concurrency import setting
+from ccs_core.forks import mutex
+from ccs_core.interrupts import block
 from ccs_core.ledger.model import Head
 from ccs_core.protocol.values import Payload
 from ccs_core.sources.source import MISSING, Source
@@ -75,7 +76,7 @@ class Records(Source):
         self.core, self.engine = core, core.engine
         self.backend = backend
         self._embed = embed
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self.address = seams.address(backend.storage)
         self._lately: OrderedDict[tuple[str, int], Payload] = OrderedDict()
 
@@ -155,8 +156,8 @@ class Records(Source):
         """Held across processes from checking a plan to its commit, never while planning."""
         return self.engine.ledger.locks.hold([self.prefix], purpose="update")
 
-    @contextmanager
-    def _prefetched(self, backend: Backend, ids: Collection[str]) -> Iterator[_Batch]:
+    @block
+    def _prefetched(self, backend: Backend, ids: Collection[str]) -> Generator[_Batch, None, None]:
         with self.locked():
             self.finish()
             loaded = dict.fromkeys(ids) | {record.id: record for record in backend.fetch(ids)}

@@ -9,7 +9,6 @@ import inspect
 import math
 import re
 import sys
-import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, wraps
 from importlib import import_module
@@ -25,6 +24,7 @@ from crewai.memory.types import MemoryRecord
 from crewai.memory.unified_memory import Memory
 
 from ccs_core import MissingDependency
+from ccs_core.forks import mutex
 
 SUPPORTED = "crewai>=1.15.3,<2"
 
@@ -91,7 +91,7 @@ _USED = [
     f"{_LANCE}:store_lock",
 ]
 
-_mutex = threading.Lock()
+_mutex = mutex()
 _installed = False
 
 
@@ -296,7 +296,7 @@ def address(storage: Any) -> dict[str, str] | None:
 class Lance:
     """What `LanceDBStorage` can't be asked through the `StorageBackend` protocol."""
 
-    _opening = threading.Lock()
+    _opening = mutex()
 
     def __init__(self, storage: Any) -> None:
         self._storage = storage

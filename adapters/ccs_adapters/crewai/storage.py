@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -22,6 +21,7 @@ from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard
 from ccs_core.concurrency import offload, setting
 from ccs_core.core import is_open, require_one_ledger
+from ccs_core.forks import mutex
 from ccs_core.log import log
 from ccs_core.sources.marker import claim, marker_path
 from ccs_core.sources.shared import warn_if_local
@@ -32,7 +32,7 @@ _READS = {"get_record", "list_records", "get_scope_info", "list_scopes", "list_c
 
 _queries: ContextVar[list[Vector] | None] = ContextVar("ccs_crewai_queries", default=None)
 
-_mutex = threading.RLock()
+_mutex = mutex()
 _unmarked: WeakValueDictionary[Path | int, Records] = WeakValueDictionary()
 """The guarded storages that have no marker on disk to name their ledger."""
 

@@ -1,6 +1,5 @@
 """One guarded memory, and who is using it right now."""
 
-import threading
 from collections import deque
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ from ccs_adapters.crewai.backends import Backend, Vector
 from ccs_adapters.crewai.records import Embed, Records
 from ccs_core import View
 from ccs_core.calls import Guard, ToolCall
+from ccs_core.forks import mutex
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.seen import Seen
 from ccs_core.views.current import Acting, acting
@@ -77,7 +77,7 @@ class Store:
         self.embed = embed
         self._recollection = Recollection()
         self.set_guard(guard)
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._recollections: WeakKeyDictionary[object, Recollection] = WeakKeyDictionary()
 
     def set_guard(self, guard: Guard) -> None:

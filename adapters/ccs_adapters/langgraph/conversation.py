@@ -1,7 +1,6 @@
 """One model's turns and tool calls in a graph, and how they meet what the graph's nodes saw."""
 
 import re
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -13,6 +12,7 @@ from ccs_adapters.langgraph.messages import tool_messages
 from ccs_adapters.langgraph.positions import Position
 from ccs_core.calls import GuardedAgent, ToolCall
 from ccs_core.calls.turns import Turns
+from ccs_core.forks import mutex
 from ccs_core.protocol.errors import Conflict
 from ccs_core.protocol.seen import Seen, join
 from ccs_core.protocol.values import Payload
@@ -33,7 +33,7 @@ class Conversation:
         """Its tool calls pass through our hook. Otherwise only the store hears of them."""
         self.refused: set[str] = set()
         self._new = new
-        self._mutex = threading.RLock()
+        self._mutex = mutex()
         self._step: tuple[object, int | None] | None = None
         self._sees_model_calls = False
         self._calls: list[Call] = []
@@ -154,7 +154,7 @@ class Call(ToolCall):
         self.published: dict[str, dict[str, Seen]] = {}
         self._failed = False
         self._admitted = False
-        self._opening = threading.Lock()
+        self._opening = mutex()
         self._open: set[str] = set()
 
     def view_on(self, engine: Engine) -> View:

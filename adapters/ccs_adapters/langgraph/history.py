@@ -1,12 +1,12 @@
 """What the nodes and tool calls of one run have seen on one ledger, and what each inherits."""
 
-import threading
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from ccs_adapters.langgraph.positions import Order, Position, order
 from ccs_adapters.langgraph.stamps import Stamp
+from ccs_core.forks import mutex
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
@@ -46,7 +46,7 @@ class History:
         self._views = ledger.saved_views
         self._saving = saving
         self._given = given
-        self._mutex = threading.RLock()
+        self._mutex = mutex()
         self._marks: dict[str, dict[Position, Mark]] = {}
         self._loaded: dict[str, dict[str, Seen]] = {}
         self._saved: dict[str, dict[str, Seen]] = {}

@@ -7,12 +7,12 @@
 So as a task starts a child, what it has read so far is saved under the child's name.
 """
 
-import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ccs_adapters.langgraph.seams import Child
 from ccs_core.concurrency import keep_off_loop
+from ccs_core.forks import mutex
 from ccs_core.protocol.seen import Seen
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class Replays:
     """Those of one task's children, on all ledgers."""
 
     def __init__(self) -> None:
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
         self._unsettled: list[tuple[Child, History, Mapping[str, Seen]]] = []
         self._made_from: dict[tuple[History, str], Seen] = {}
 

@@ -1,7 +1,6 @@
 """A run as a tree of graph invocations and tasks, found from LangGraph's config as it is needed."""
 
 import hashlib
-import threading
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -24,6 +23,7 @@ from ccs_adapters.langgraph.tool_nodes import OpenCalls
 from ccs_core.calls import Guard, GuardedAgent
 from ccs_core.calls.turns import NOTHING
 from ccs_core.concurrency import offload
+from ccs_core.forks import mutex
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.records import Author
 from ccs_core.views.current import Acting, acting
@@ -35,7 +35,7 @@ from ccs_core.views.open_refusals import OpenRefusals
 from ccs_core.views.view import View, writer_of
 from ccs_core.views.writer import Writer
 
-_mutex = threading.RLock()
+_mutex = mutex()
 _in_memory_savers: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 

@@ -5,10 +5,9 @@ it. A later run that finds the ledger behind the stamp, or finds another ledger,
 A thread that never read anything has no stamp, and so nothing to lose.
 """
 
-import threading
-
 from ccs_adapters.langgraph import seams
 from ccs_core.calls import Guard
+from ccs_core.forks import mutex
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.views.lost import LostView
 
@@ -28,7 +27,7 @@ class Stamp:
         self._session = f"langgraph:{thread}"
         self._found = loop.stamp
         self._now = dict(loop.stamp)
-        self._mutex = threading.RLock()
+        self._mutex = mutex()
         self._checked: set[str] = set()
         self._raised: set[str] = set()
         self._of_nodes: dict[str, LostView] = {}

@@ -1,6 +1,5 @@
 """The volume's memory tools, served to one connection."""
 
-import threading
 from contextlib import suppress
 from inspect import Signature, signature
 from typing import Any
@@ -11,6 +10,7 @@ from ccs_core.calls import Guard, MemoryTool, ToolCall
 from ccs_core.calls.file_news import file_news
 from ccs_core.calls.volume_tools import volume_tools
 from ccs_core.concurrency import offload
+from ccs_core.forks import mutex
 from ccs_core.sources.volume import files_of
 
 _INSTRUCTIONS = (
@@ -43,7 +43,7 @@ class _Connection:
         self._files = files_of(volume)
         self._agent = Guard(core=volume.core, session=session).agent(name)
         self._agent.turns_on(self._files.engine).begin()
-        self._mutex = threading.Lock()
+        self._mutex = mutex()
 
     def handler(self, tool: MemoryTool) -> Any:
         async def handle(**arguments: Any) -> Any:

@@ -80,7 +80,7 @@ class Member:
         for later, label in enumerate([session] if session else labels[:LOOKBACK]):
             known, lost = ledger.saved_views.marks(label)
             if lost:
-                self.view.lose_view(warn=False)
+                self.view.lose_view()
                 return
             if known:
                 tools = tools[:later]
