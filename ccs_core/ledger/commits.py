@@ -10,7 +10,7 @@ from ccs_core.ledger.model import Commit, Head, Moved, Write
 from ccs_core.ledger.prefixes import live_keys
 from ccs_core.ledger.trace import EVENT_COLUMNS, event_row, insert_events
 from ccs_core.ledger.witness import STILL_THERE, Sighting
-from ccs_core.protocol.records import Event
+from ccs_core.protocol.records import CURRENT, Event
 
 _NEW_HEAD = "INSERT INTO {ccs}heads (key) VALUES (?) ON CONFLICT (key) DO NOTHING"
 _INTO_VERSIONS = """INSERT INTO {ccs}history (at, key, version, digest, rested_on, op, writer, run,
@@ -18,7 +18,7 @@ _INTO_VERSIONS = """INSERT INTO {ccs}history (at, key, version, digest, rested_o
 _ADD_VERSION = f"{_INTO_VERSIONS} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULLIF(?, ''))"
 _AND_THE_REST = f"""RETURNING {{now}} AS at, key, version, digest),
     version AS ({_INTO_VERSIONS}
-        SELECT *, ?::bigint, ?, ?, ?, ?, ?, ?, ?, NULLIF(?, '') FROM head),
+        SELECT *, ?::bigint, ?, ?, ?, ?, ?, ?, 'current', NULL FROM head),
     events AS (INSERT INTO {{ccs}}trace ({EVENT_COLUMNS})
         SELECT (e->>0)::float8, e->>1, e->>2, e->>3, e->>4, (e->>5)::bigint, (e->>6)::bigint, e->>7
         FROM head, jsonb_array_elements(?::jsonb) e)"""
@@ -69,9 +69,11 @@ def shortcut(
     (write,) = commit.writes
     if not (write.changes and write.payload.exists and write.over.payload.exists):
         return None
+    if write.standing != CURRENT:
+        return None
     statement, parameters = _advance(commit, write, None)
     parameters += (
-        *_version(commit, id_, write),
+        *_version(commit, id_, write)[:-2],
         json.dumps(list(map(event_row, events))),
     )
     parameters += older.get(write.key, ())
@@ -101,9 +103,10 @@ def _advance(commit: Commit, write: Write, now: float | None) -> tuple[str, list
 
     It names only what applies, since each parameter costs about a hundredth of the commit.
     """
-    old, version = write.over, write.version
-    sql = "UPDATE {ccs}heads SET version = ?, top = ?, digest = ?"
-    parameters: list[object] = [version, max(version, old.top), write.payload.digest]
+    old, sql = write.over, "UPDATE {ccs}heads SET digest = ?"
+    parameters: list[object] = [write.payload.digest]
+    if write.changes:
+        sql += ", version = top + 1, top = top + 1"
     if write.held is not None:
         sql += ", held = ?"
         parameters.append(write.held)

@@ -91,6 +91,10 @@ class Database(ABC):
         """Whether its URL now leads elsewhere, as far as that is known without a query."""
         return False
 
+    def commit_count(self) -> int | None:
+        """A number that everyone's every commit raises by one, if it is known without a query."""
+        return None
+
     @abstractmethod
     def read(self, work: Callable[[Sql], T]) -> T:
         """Run `work`, in which each statement sees one consistent state. It may run again.

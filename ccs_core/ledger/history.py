@@ -41,10 +41,18 @@ class Older(NamedTuple):
     digest: str
 
 
-def shrunk(write: Write) -> Older | None:
-    """What the row that this write replaces becomes, unless it stays whole."""
+def shrunk(writes: Iterable[Write]) -> dict[str, Older]:
+    """What the rows that these writes replace become, but for those that stay whole."""
+    older = {}
+    for write in writes:
+        if len(write.over.payload.data) >= _SMALL and (row := _shrunk(write)):
+            older[write.key] = row
+    return older
+
+
+def _shrunk(write: Write) -> Older | None:
     old, new = write.over.payload, write.payload
-    if not (write.changes and len(old.data) >= _SMALL and old.kept and new.kept):
+    if not (write.changes and old.kept and new.kept):
         return None
     delta = deltas.delta(old.data, new.data)
     if delta is None:

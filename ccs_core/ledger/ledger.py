@@ -1,7 +1,8 @@
 """Keys and their versions, with the one write primitive: `commit`."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 
 from ccs_core.ledger import commits, schema
 from ccs_core.ledger.applies import Applies
@@ -17,7 +18,6 @@ from ccs_core.ledger.retention import Retention, Sweeper
 from ccs_core.ledger.saved_views import SavedViews
 from ccs_core.ledger.texts import KeptTexts
 from ccs_core.ledger.trace import Trace
-from ccs_core.ledger.upgrade import Upgrading
 from ccs_core.ledger.witness import Witness
 from ccs_core.protocol.records import CURRENT, Standing, Version
 from ccs_core.protocol.values import ABSENT, PURGED, RESERVED, Payload
@@ -25,23 +25,31 @@ from ccs_core.protocol.values import ABSENT, PURGED, RESERVED, Payload
 _JOINED = "FROM {ccs}heads h {with_version}"
 
 _HEADS = f"""SELECT h.key, h.version, v.kind, v.data, v.digest, v.writer, v.at, v.role,
-    v.superseded_by, h.top, h.held, h.created_at, h.ttl, h.expires_at <= {{now}},
-    CASE WHEN h.lease_until > {{now}} THEN h.lease END, h.lease_holder {_JOINED}"""
+    v.superseded_by, h.top, h.held, h.created_at, h.ttl,
+    CASE WHEN h.expires_at IS NOT NULL THEN h.expires_at <= {{now}} END,
+    CASE WHEN h.lease IS NULL THEN NULL WHEN h.lease_until > {{now}} THEN h.lease END,
+    h.lease_holder {_JOINED}"""
 _HEAD = f"{_HEADS} WHERE h.key = ?"
 # A version never changes, so this is all that can differ in a head with no TTL and no lease.
 _UNCHANGED = """SELECT 1 FROM {ccs}heads WHERE key = ? AND version = ? AND top = ? AND digest = ?
     AND COALESCE(held, '-') = ? AND ttl IS NULL AND lease IS NULL"""
 _STATUS = f"""SELECT h.key, h.version, h.digest <> '', v.writer, v.at, h.held <> h.digest,
     h.expires_at <= {{now}} {_JOINED}"""
+_UNKNOWN = (None, None)
 _RECENT, _RECENT_BYTES = 512, 32_768
 
 
 class Ledger:
     def __init__(self, database: Database, retention: Retention, *, create: bool = True) -> None:
         self.id, format_ = schema.prepare(database, create)
-        database = self.database = database if format_ == schema.FORMAT else Upgrading(database)
+        if format_ < schema.FORMAT:
+            from ccs_core.ledger.upgrade import Upgrading
+
+            database = Upgrading(database)
+        self.database = database
         self.url = database.url
-        self._recent: dict[str, Head] = {}
+        self._recent: dict[str, tuple[Head, int | None]] = {}
+        """Each with the database's `commit_count` at which it is sure to be current."""
         self.instance = self.id + database.identity()
         """Tells the ledger from a copy of its file too, which has the same `id`. Never stored."""
         self.witness = Witness(self.url)
@@ -100,21 +108,24 @@ class Ledger:
         return {key: Head(key) for key in keys} | {row[0]: _head(row) for row in rows}
 
     def head(self, key: str) -> Head:
-        known = self._recent.get(key) if self.database.is_local else None
+        known, known_at = self._recent.get(key, _UNKNOWN) if self.database.is_local else _UNKNOWN
+        count = None
+        if known and known.ttl is None and known.lease_holder is None:
+            count = self.database.commit_count()
+            if count and count == known_at and not self.witness.doubts:
+                return known
+        else:
+            known = None
 
         def work(sql: Sql) -> Head:
-            if known and known.ttl is None and known.lease_holder is None:
-                held = "-" if known.held is None else known.held
-                if sql.rows(_UNCHANGED, key, known.version, known.top, known.payload.digest, held):
-                    self.witness.saw(sql, key, known.version, known.at)
-                    return known
-            rows = sql.rows(_HEAD, key)
-            head = _head(rows[0]) if rows else Head(key)
+            head = known
+            if not (head and _is_unchanged(sql, head)):
+                rows = sql.rows(_HEAD, key)
+                head = _head(rows[0]) if rows else Head(key)
             self.witness.saw(sql, key, head.version, head.at)
             return head
 
-        head = self.database.read(work)
-        return head if head is known else self._remember(head)
+        return self._remember(self.database.read(work), count)
 
     def _witnessed(self, query: str, *parameters: object) -> list[Row]:
         """Rows of `_HEADS`."""
@@ -129,13 +140,13 @@ class Ledger:
 
     def last_known(self, key: str) -> Head | None:
         """The head as this process last saw it. A commit on a stale one raises `Moved`."""
-        return self._recent.get(key)
+        return self._recent.get(key, _UNKNOWN)[0]
 
-    def _remember(self, head: Head) -> Head:
+    def _remember(self, head: Head, count: int | None) -> Head:
         if len(self._recent) >= _RECENT:
             self._recent.clear()
         if len(head.payload.data) <= _RECENT_BYTES and head.payload.kept:
-            self._recent[head.key] = head
+            self._recent[head.key] = head, count
         return head
 
     def heads_under(self, prefix: str, *, after: str = "", limit: int = 2**62) -> list[Head]:
@@ -192,12 +203,17 @@ class Ledger:
 
     def commit(self, commit: Commit) -> dict[str, Head]:
         """Return the new heads. Raises `Moved` if a version, listing or lease is not as stated."""
-        older = {write.key: row for write in commit.writes if (row := shrunk(write))}
+        older = shrunk(commit.writes)
         id_, earlier, witness = new_id(), self.trace.take(), self.witness
         parts = (commit, id_, [*earlier, *commit.events], older)
 
+        count: int | None = None
+
         def work(sql: Sql) -> float:
-            witness.check(sql, writing=True)
+            nonlocal count
+            count = self.database.commit_count()
+            if count is None or count != witness.sure_at:
+                witness.check(sql, writing=True)
             return commits.apply(sql, *parts)
 
         try:
@@ -210,9 +226,12 @@ class Ledger:
             raise
         heads, grown = {}, 0
         for write in commit.writes:
-            heads[write.key] = self._remember(commits.head_after(write, commit.author.name, at))
+            after = count + 1 if count and write.changes else None
+            exact = after and self._recent.get(write.key) == (write.over, count)
+            head = commits.head_after(write, commit.author.name, at)
+            heads[write.key] = self._remember(head, after if exact else None)
             if write.changes:
-                witness.made(write.key, write.version, at)
+                witness.made((write.key, write.version, at), after)
                 grown += len(older.get(write.key, write.over.payload).data)
         self.sweeper.wrote(commit.writes, grown)
         self._purges.catch_up()
@@ -250,15 +269,20 @@ class Ledger:
         self._purges.only(key, versions)
 
 
+def _is_unchanged(sql: Sql, head: Head) -> bool:
+    held = "-" if head.held is None else head.held
+    return bool(sql.rows(_UNCHANGED, head.key, head.version, head.top, head.payload.digest, held))
+
+
+_new_head: Callable[[Row], Head] = partial(tuple.__new__, Head)
+_new_payload: Callable[[Row], Payload] = partial(tuple.__new__, Payload)
+
+
 def _head(row: Row) -> Head:
-    key, version, kind, data, digest, writer, at, role, successor, *rest, expired, lease, holder = (
-        row
-    )
-    payload = ABSENT if kind is None else Payload(kind, data, digest)
-    standing = CURRENT if role in (None, "current") else Standing(role, successor)
-    return Head._make(
-        (key, version, payload, writer, at, standing, *rest, bool(expired), lease, holder)
-    )
+    payload = ABSENT if row[2] is None else _new_payload(row[2:5])
+    standing = CURRENT if row[7] in (None, "current") else Standing(*row[7:9])
+    about = (row[0], row[1], payload, row[5], row[6], standing)
+    return _new_head(about + row[9:13] + (bool(row[13]), row[14], row[15]))
 
 
 def _status(row: Row) -> Status:

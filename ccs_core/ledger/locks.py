@@ -15,7 +15,7 @@ from weakref import finalize
 from ccs_core.forks import in_forked_child
 from ccs_core.interrupts import Block, finishing
 from ccs_core.ledger.database import Claim, Database
-from ccs_core.ledger.waiting import Ticket, tries
+from ccs_core.ledger.waiting import Ticket, line_for, tries
 from ccs_core.protocol.errors import LedgerError
 
 _Name = tuple[str, int]
@@ -50,7 +50,7 @@ class KeyLocks:
 
     def ticket(self, name: _Name) -> Ticket:
         """The line is the whole process's, whichever core its threads use."""
-        return Ticket(name)
+        return Ticket(line_for(name))
 
     def give_way(self, slot: int) -> None:
         """Now and then leave a busy lock free for long enough that another process finds it so."""

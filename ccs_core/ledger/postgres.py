@@ -12,13 +12,11 @@ from ccs_core.ledger.database import Claim, Database, Shortcut, Sql, T
 from ccs_core.ledger.model import Moved
 from ccs_core.ledger.postgres_locks import LockTable, Rows
 from ccs_core.ledger.postgres_pool import NoConnection, Pool
-from ccs_core.ledger.postgres_session import Session
+from ccs_core.ledger.postgres_session import READ_ONLY, Session
 from ccs_core.ledger.postgres_url import parse_url
 from ccs_core.protocol.errors import LedgerError, OutcomeUnknown
 
 _RETRIED = (errors.DeadlockDetected, errors.SerializationFailure)
-# A standby answers the second when it is asked for a key lock.
-_READ_ONLY = (errors.ReadOnlySqlTransaction, errors.FeatureNotSupported)
 
 
 class Postgres(Database):
@@ -92,21 +90,15 @@ class Postgres(Database):
     ) -> T:
         deadline, reconnected = time.monotonic() + patience, False
 
-        def on_a_writable_node(session: Session) -> T:
-            try:
-                return work(session)
-            except _READ_ONLY:  # After a failover, a new connection may lead to the new primary.
-                session.close()
-                self._pool.drop_idle()
-                raise
-
         while True:
             if self._pool.closed:
                 raise LedgerError(f"The ledger {self.url} is closed. Nothing was written.")
             try:
-                return self._pool.run(on_a_writable_node)
+                return self._pool.run(work)
             except (psycopg.Error, NoConnection) as error:
-                if isinstance(error, _READ_ONLY) and not reconnected:
+                if isinstance(error, READ_ONLY):  # A new one may lead to the new primary.
+                    self._pool.drop_idle()
+                if isinstance(error, READ_ONLY) and not reconnected:
                     reconnected = True
                 elif _passing(error) and time.monotonic() < deadline:
                     time.sleep(0.02)

@@ -3,13 +3,13 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol, TypeVar
 from weakref import ref
 
 from ccs_core.forks import in_forked_child, mutex
-from ccs_core.interrupts import finishing
 from ccs_core.ledger.postgres_session import Session, cut_off_silent_servers
-from ccs_core.ledger.waiting import Ticket
+from ccs_core.ledger.waiting import Ticket, line_for
 
 T = TypeVar("T")
 
@@ -23,51 +23,52 @@ class NoConnection(Exception):
 
 class Pool:
     def __init__(self, connect: Callable[[], Session], size: int, timeout: float) -> None:
-        self._connect, self._size, self._timeout = connect, size, timeout
+        self._connect, self._timeout = connect, timeout
+        self._line = line_for(object())
+        self._line.width = size
         self._idle: list[Session] = []
         """The last one used is lent first, so that those not needed grow old."""
-        self._mutex = mutex()
         self.closed = False
 
     def run(self, work: Callable[[Session], T]) -> T:
-        ticket, lent = Ticket(self, self._size), list[Session]()
+        ticket, session = Ticket(self._line), None
+        try:  # As `finishing` does it, without its calls.
+            try:
+                if not ticket.wait(self._timeout):
+                    raise NoConnection
+                try:
+                    session = self._idle.pop()
+                except IndexError:
+                    session = self._connect()
+                    keep_tidy(self)
+                    session.configure()
+                session.borrower = ticket
+                return work(session)
+            finally:
+                self._give_back(ticket, session)
+        except BaseException:
+            self._give_back(ticket, session)
+            raise
 
-        def borrow_and_work() -> T:
-            if not ticket.wait(self._timeout):
-                raise NoConnection
-            with self._mutex:
-                lent[:], self._idle[-1:] = self._idle[-1:], ()
-            if not lent:
-                lent.append(self._connect())
-                keep_tidy(self)
-                lent[0].configure()
-            return work(lent[0])
-
-        def give_back() -> None:
-            for session in lent:
-                ticket.served = session.is_fit()
-                if ticket.served and not self.closed:
-                    session.used_at = time.monotonic()
-                    with self._mutex:
-                        self._idle, lent[:] = [*self._idle, session], ()
-                else:
-                    session.close()
-            ticket.leave()
-
-        return finishing(borrow_and_work, give_back)
+    def _give_back(self, ticket: Ticket, session: Session | None) -> None:
+        if session and session.borrower is ticket:
+            ticket.served = session.is_fit()
+            if ticket.served and not self.closed:
+                session.used_at, session.borrower = time.monotonic(), None
+                self._idle.append(session)
+            else:
+                session.close()
+        ticket.leave()
 
     def tidy(self) -> None:
-        with self._mutex:
-            old = sum(time.monotonic() - session.used_at > IDLE for session in self._idle[:-1])
-            closing, self._idle = self._idle[:old], self._idle[old:]
-        for session in closing:
-            session.close()
+        with suppress(IndexError):
+            while len(self._idle) > 1 and time.monotonic() - self._idle[0].used_at > IDLE:
+                self._idle.pop(0).close()
 
     def drop_idle(self) -> None:
-        with self._mutex:
-            closing, self._idle = self._idle, []
-        for session in closing:
-            session.close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
 
     def disown(self) -> None:
         self._idle = []

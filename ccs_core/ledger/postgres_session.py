@@ -37,10 +37,13 @@ _DIALECT = {
     "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
     "clustered": "",
 }
+READ_ONLY = (psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.FeatureNotSupported)
+"""A standby answers the second when it is asked for a key lock."""
 _SCHEMA_LOCK, _LISTING_LOCK = -1, -2
 _FORMAT_1_SLOTS = 2048
 _CURSORS = 16
 _Status = psycopg.pq.TransactionStatus
+_IDLE = _Status.IDLE
 _sessions: "WeakSet[Session]" = WeakSet()
 _inherited: list[object] = []
 
@@ -55,6 +58,7 @@ class Session:
     again = False
     direct = False
     """No pooler is in between, so this is one server session for as long as it lasts."""
+    borrower: object = None
     asked_at: float | None = None
     """When the statement was sent that the server has yet to answer."""
 
@@ -99,8 +103,10 @@ class Session:
         self.asked_at = time.monotonic()
         try:
             answer = send(_translate(statement, self._schema), given, **options)
-        except psycopg.Error:
+        except psycopg.Error as error:
             self.asked_at = None
+            if isinstance(error, READ_ONLY):
+                self.close()
             raise
         self.asked_at = None
         return answer
@@ -159,10 +165,12 @@ class Session:
         """Whether it can serve the next caller, after ending what this one left open."""
         if self.asked_at is not None:
             return False
-        if self.connection.pgconn.transaction_status in (_Status.INTRANS, _Status.INERROR):
+        if (status := self.connection.pgconn.transaction_status) == _IDLE:
+            return True
+        if status in (_Status.INTRANS, _Status.INERROR):
             with suppress(psycopg.Error):
                 self.change("ROLLBACK")
-        return self.connection.pgconn.transaction_status == _Status.IDLE
+        return self.connection.pgconn.transaction_status == _IDLE
 
     def close(self) -> None:
         self.connection.close()

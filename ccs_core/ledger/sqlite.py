@@ -9,11 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 from weakref import WeakSet
 
-from ccs_core.interrupts import finishing
 from ccs_core.ledger.database import Claim, Database, LedgerLost, Row, Shortcut, Sql, T
 from ccs_core.ledger.file_locks import Bytes, LockFile, lock_file
 from ccs_core.ledger.sqlite_file import Busy, Displaced, LogMoved, ledger_file
-from ccs_core.ledger.waiting import Ticket, tries
+from ccs_core.ledger.waiting import Ticket, line_for, tries
 from ccs_core.protocol.errors import LedgerError
 
 _DIALECT = {
@@ -91,6 +90,7 @@ class Sqlite(Database):
         self.path = path
         self.url = f"sqlite:///{path}" if path else "memory://"
         self._file = ledger_file(path) if path else None
+        self._writers = line_for(self._file or object())
         self._lock_file: LockFile | None = None
         self._closed = False
         self._looked_at = time.monotonic()
@@ -113,27 +113,26 @@ class Sqlite(Database):
             return isinstance(found, Displaced)
         return False
 
+    def commit_count(self) -> int | None:
+        due = time.monotonic() - self._looked_at > _LOOK_EVERY
+        return None if due or self._closed or self._file is None else self._file.commit_count()
+
     def read(self, work: Callable[[Sql], T]) -> T:
         if (file := self._file) is None:
             return self._run(work, self.timeout)
-
-        def unless_moved(connection: _Connection) -> tuple[T] | None:
-            if time.monotonic() - self._looked_at > _LOOK_EVERY:
-                file.check()
-                file.note_log(connection)
-                self._looked_at = time.monotonic()
+        if time.monotonic() - self._looked_at > _LOOK_EVERY:
+            self._run(file.look, self.timeout)
+            self._looked_at = time.monotonic()
+        for _ in range(_UNLOCKED_READS):
             mark = file.mark()
             try:
-                result = work(connection)
-            except sqlite3.DatabaseError:
-                if file.mark() == mark:
+                result = self._run(work, self.timeout)
+            except LedgerError as error:
+                if file.mark() == mark or not isinstance(error.__cause__, sqlite3.DatabaseError):
                     raise
-                return None
-            return (result,) if file.mark() == mark else None
-
-        for _ in range(_UNLOCKED_READS):
-            if read := self._run(unless_moved, self.timeout):
-                return read[0]
+            else:
+                if file.mark() == mark:
+                    return result
         return self.alone(work)
 
     def snapshot(self, work: Callable[[Sql], T]) -> T:
@@ -172,37 +171,42 @@ class Sqlite(Database):
 
     def alone(self, work: Callable[[_Connection], T], *, wait: bool = True) -> T:
         """Run `work` while nobody else writes. Our own threads stand in line instead of polling."""
-        file, patience = self._file, self.timeout if wait else 0
-        ticket = Ticket(file or self)
-
-        def as_the_writer(connection: _Connection) -> T:
-            if file:
-                file.begin_writing()
-            ticket.served = True
-            return work(connection)
-
-        def in_turn() -> T:
-            if not ticket.wait(patience):
-                raise self._error(_CAUSES[sqlite3.SQLITE_BUSY])
+        ticket, patience = Ticket(self._writers), self.timeout if wait else 0
+        try:  # As `finishing` does it, without its calls.
             try:
-                return self._run(as_the_writer, ticket.patience_left(patience))
-            except LedgerError:
-                ticket.served = False
-                raise
+                if not ticket.wait(patience):
+                    raise self._error(_CAUSES[sqlite3.SQLITE_BUSY])
+                result = self._run(work, patience, ticket)
+                ticket.served = True
+                return result
+            finally:
+                self._stop_writing(ticket)
+        except BaseException:
+            self._stop_writing(ticket)
+            raise
 
-        def leave() -> None:
-            if file and ticket.is_up():
-                file.end_writing()
-            ticket.leave()
+    def _stop_writing(self, ticket: Ticket) -> None:
+        if self._file and ticket.is_up():
+            self._file.end_writing()
+        ticket.leave()
 
-        return finishing(in_turn, leave)
-
-    def _run(self, work: Callable[[_Connection], T], patience: float) -> T:
-        loan, pauses = object(), None
+    def _run(
+        self, work: Callable[[_Connection], T], patience: float, writer: Ticket | None = None
+    ) -> T:
+        loan, pauses, cause = object(), None, _CAUSES[sqlite3.SQLITE_BUSY]
         while True:
-            cause = _CAUSES[sqlite3.SQLITE_BUSY]
             try:
-                return finishing(lambda: work(self._borrow(loan)), lambda: self._give_back(loan))
+                try:
+                    try:
+                        connection = self._borrow(loan)
+                        if writer and self._file:
+                            self._file.begin_writing()
+                        return work(connection)
+                    finally:
+                        self._give_back(loan)
+                except BaseException:
+                    self._give_back(loan)
+                    raise
             except Busy:
                 pass
             except LogMoved:
@@ -216,7 +220,7 @@ class Sqlite(Database):
                 if code not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
                     raise self._error(_CAUSES.get(code, f"failed ({error})")) from error
             # SQLite's own busy handler backs off to 100 ms, which starves a writer among many.
-            pauses = pauses or tries(patience)
+            pauses = pauses or tries(writer.patience_left(patience) if writer else patience)
             if not next(pauses, False):
                 raise self._error(cause)
 

@@ -16,6 +16,7 @@ The offsets are those of sqlite.org/fileformat.html and sqlite.org/walformat.htm
 import mmap
 import os
 import sqlite3
+import struct
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -23,7 +24,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 from weakref import WeakValueDictionary
-from zlib import crc32
 
 from ccs_core.forks import in_forked_child, mutex
 from ccs_core.interrupts import finishing
@@ -38,6 +38,9 @@ _LOG_IN_USE = 128
 # Our own bytes, past any that SQLite locks.
 _WRITER, _OPENER, _PARTNERS = 2**41, 2**41 + 2, 2**42
 _HEADER, _LOGGED = 100, b"\2\2"
+_MARK = struct.Struct("32x 8s 56x I 28x I").unpack_from
+"""In the log's index: its salt, how far checkpoints have got, and how far they have tried."""
+_COMMITS = struct.Struct("8x I").unpack_from
 
 
 class Busy(Exception):
@@ -58,6 +61,8 @@ class LedgerFile:
     def __init__(self, path: Path) -> None:
         self.identity = identity(str(path))
         self._paths = (str(path), f"{path}-wal", f"{path}-shm")
+        self._folder = str(path.parent)
+        self._checked: tuple[int, int] | None = None
         self._mutex = mutex()
         self._connections: set[sqlite3.Connection] = set()
         self._log: tuple[Identity | None, ...] | None = None
@@ -82,6 +87,10 @@ class LedgerFile:
         with self._mutex:
             return finishing(work, self._after_open)
 
+    def look(self, connection: sqlite3.Connection) -> None:
+        self.check()
+        self.note_log(connection)
+
     def note_log(self, connection: sqlite3.Connection) -> None:
         with self._mutex:
             if not self._log and connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
@@ -97,16 +106,25 @@ class LedgerFile:
                 self._let_go()
 
     def check(self) -> None:
+        """No file can come or go without its folder's time changing, so that is looked at first."""
+        folder = _stamp(self._folder)
+        if folder and folder == self._checked and not self._displaced:
+            return
+        known = self._log
         if not self._displaced and (found := identity(self._paths[0])) != self.identity:
             self._displaced = "was replaced" if found else "was deleted or moved"
         if self._displaced:
             raise Displaced(self._displaced)
-        if (known := self._log) and known != self._log_on_disk():
+        if known and known != self._log_on_disk():
             raise LogMoved
+        self._checked = folder if folder and _has_settled(folder[1]) else None
 
-    def mark(self) -> bytes:
+    def mark(self) -> tuple[object, ...]:
         """Changes whenever pages that a reader relies on may have been written over."""
-        return b""
+        return ()
+
+    def commit_count(self) -> int | None:
+        return None
 
     def begin_writing(self) -> None:
         """For one thread at a time, which has a connection. Raises `Busy`, or as `check` does."""
@@ -141,12 +159,23 @@ class _LockedFile(LedgerFile):
         self._database: BinaryIO | None = None
         self._index: BinaryIO | None = None
         self._mapped: mmap.mmap | None = None
-        self._last: tuple[bytes, bytes] | None = None
+        self._opened = 0
+        """Keeps the counts of one index apart from those of the next, which begin again."""
+        self._last: tuple[tuple[object, ...], bytes] | None = None
         """The mark and the database's header, at the start of our last write."""
 
-    def mark(self) -> bytes:
-        mapped = self._mapped  # The log's salt, and how far checkpoints have got and have tried.
-        return mapped[32:40] + mapped[96:100] + mapped[128:132] if mapped else b""
+    def mark(self) -> tuple[object, ...]:
+        try:
+            return _MARK(self._mapped) if self._mapped else ()
+        except (TypeError, ValueError):  # Another thread has just closed the last connection.
+            return ()
+
+    def commit_count(self) -> int | None:
+        try:
+            counted: int = _COMMITS(self._mapped)[0]  # type: ignore[arg-type]
+        except (TypeError, ValueError):
+            return None
+        return None if self._displaced else self._opened + counted
 
     def begin_writing(self) -> None:
         if (file := self._database) and file.writable():
@@ -164,7 +193,7 @@ class _LockedFile(LedgerFile):
     def _look_for_overwriting(self, file: BinaryIO) -> None:
         """Only a checkpoint changes the database itself, and that moves the mark."""
         before, header, mark = self.mark(), _header(file), self.mark()
-        settled = before == mark and mark[8:12] == mark[12:]
+        settled = before == mark and mark[1:2] == mark[2:]
         changed = settled and self._last and self._last[0] == mark and self._last[1] != header
         if changed or header[18:20] != _LOGGED:
             self._displaced = self._displaced or "was overwritten"
@@ -234,10 +263,25 @@ class _LockedFile(LedgerFile):
     def _let_go(self) -> None:
         opened = (self._mapped, self._index, self._database)
         self._mapped = self._last = self._log = None
+        self._opened += 2**33
         for each in opened:
             if each is not None:
                 each.close()
         self._index = self._database = None
+
+
+def _stamp(folder: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(folder)
+    except OSError:
+        return None
+    return found.st_ino, found.st_ctime_ns
+
+
+def _has_settled(changed_at: int) -> bool:
+    """A second change within one tick of the disk's clock would leave the time as it is."""
+    tick = 50_000_000 if changed_at % 1_000_000_000 else 2_000_000_000
+    return os.name == "posix" and time.time_ns() - changed_at > tick
 
 
 def _open(path: str) -> BinaryIO:
@@ -253,7 +297,8 @@ def _header(file: BinaryIO) -> bytes:
 
 def _partner(files: Sequence[Identity | None]) -> int:
     """Whoever uses a database with a log locks a byte in each that stands for the other."""
-    return _PARTNERS + 1 + crc32(repr([file and file[1] for file in files]).encode())
+    inodes = (file[1] << 16 * place for place, file in enumerate(files) if file)
+    return _PARTNERS + 1 + sum(inodes) % (2**32 - 5)
 
 
 def _has_other_partner(file: BinaryIO, ours: Sequence[Identity | None]) -> bool:

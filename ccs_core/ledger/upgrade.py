@@ -117,6 +117,9 @@ class Upgrading(Database):
     def identity(self) -> str:
         return self._database.identity()
 
+    def commit_count(self) -> int | None:
+        return self._database.commit_count() if self._done else None
+
     def is_lost(self) -> bool:
         return self._database.is_lost()
 

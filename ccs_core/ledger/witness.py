@@ -7,7 +7,7 @@ inside each commit, before we take a newer one as the witness, and now and then 
 """
 
 import time
-from typing import NamedTuple
+from typing import TypeAlias
 
 from ccs_core.ledger.database import LedgerLost, Sql
 from ccs_core.ledger.retention import DROPPED_BEFORE, IN_MEMORY
@@ -18,10 +18,8 @@ STILL_THERE = f"{_AT} AND at = ?"
 """Takes a `Sighting`."""
 
 
-class Sighting(NamedTuple):
-    key: str
-    version: int
-    at: float
+Sighting: TypeAlias = tuple[str, int, float]
+"""A key, one of its versions, and when that was committed."""
 
 
 class Witness:
@@ -29,51 +27,55 @@ class Witness:
         self._url = url
         self.newest: Sighting | None = None
         self._looked_at = time.monotonic()
-        self.lost = False
+        self.lost = self.doubts = False
+        self.sure_at: int | None = None
+        """The database's `commit_count` after our last commit. Until it moves, nothing is lost."""
 
     def saw(self, sql: Sql, key: str, version: int, at: float | None) -> None:
         """After a read."""
         newest = self.newest
-        if at is not None and (newest is None or at > newest.at):
+        if at is not None and (newest is None or at > newest[2]):
             self.check(sql)
-            self.newest = Sighting(key, version, at)
+            self.newest = key, version, at
         elif (
-            self.lost
-            or (newest and key == newest.key and at != newest.at)
+            self.doubts
+            or (newest and key == newest[0] and at != newest[2])
             or time.monotonic() - self._looked_at > _LOOK_EVERY
         ):
             self.check(sql)
 
-    def made(self, key: str, version: int, at: float) -> None:
+    def made(self, sighting: Sighting, count: int | None) -> None:
         """After a commit, which has made its own check."""
-        if self.newest is None or at >= self.newest.at:
-            self.newest = Sighting(key, version, at)
+        self.sure_at = count
+        if self.newest is None or sighting[2] >= self.newest[2]:
+            self.newest = sighting
 
     def check(self, sql: Sql, *, writing: bool = False) -> None:
         """A reader may only have met a replica that lags, so its finding is not final."""
-        newest = self.newest
-        if newest and not self.lost:
-            found = sql.rows(_AT, newest.key, newest.version)
-            if found:
-                self.lost = self.lost or found[0][0] != newest.at
+        if (newest := self.newest) and not self.lost:
+            key, version, at = newest
+            if found := sql.rows(_AT, key, version):
+                self.lost = self.lost or found[0][0] != at
             elif not self._went_by_our_rules(sql, newest):
-                self.lost, self._looked_at = self.lost or writing, float("-inf")
+                self.lost = self.lost or writing
                 raise self._error()
         if self.lost:
             raise self._error()
-        self._looked_at = time.monotonic()
+        self.doubts, self._looked_at = False, time.monotonic()
 
     def _went_by_our_rules(self, sql: Sql, gone: Sighting) -> bool:
         """By retention, or taken back. Then its key's current version stands in for it."""
+        key, version, at = gone
         query = "SELECT h.top, h.version, v.at FROM {ccs}heads h {with_version} WHERE h.key = ?"
-        top, version, at = next(iter(sql.rows(query, gone.key)), (0, 0, None))
-        if top < gone.version:
+        top, current, current_at = next(iter(sql.rows(query, key)), (0, 0, None))
+        if top < version:
             rows = sql.rows("SELECT value FROM {ccs}meta WHERE name = ?", DROPPED_BEFORE)
-            if not (gone.key.startswith(IN_MEMORY) and rows and float(rows[0][0]) > gone.at):
+            if not (key.startswith(IN_MEMORY) and rows and float(rows[0][0]) > at):
                 return False
         if self.newest is gone:
-            self.newest = None if at is None else Sighting(gone.key, version, at)
+            self.newest = None if current_at is None else (key, current, current_at)
         return True
 
     def _error(self) -> LedgerLost:
+        self.doubts, self.sure_at = True, None
         return LedgerLost.that(self._url, "was put back to an earlier state")

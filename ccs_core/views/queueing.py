@@ -6,9 +6,7 @@ It is never needed for safety: every commit still checks the versions that it re
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Self
 
-from ccs_core.interrupts import Block
 from ccs_core.ledger.locks import Holding, KeyLocks, LockTimeout, holds_a_lock
 from ccs_core.ledger.waiting import jitter
 from ccs_core.sources.source import source_prefix
@@ -46,17 +44,14 @@ class Queue:
             time.sleep(jitter(0, 0.001 * tries))
 
 
-class Turn(Block["Turn"]):
-    """A writer's turn at its keys, from `wait` to the end of the block."""
+class Turn:
+    """A writer's turn at its keys, from `wait` to `close`."""
 
     _holding: Holding | None = None
     joined_at: float | None = None
 
     def __init__(self, queue: Queue, keys: Collection[str]) -> None:
         self._queue, self._keys = queue, keys
-
-    def __enter__(self) -> Self:
-        return self
 
     def wait(self) -> None:
         """Behind too slow a peer, go on without."""
@@ -75,3 +70,4 @@ class Turn(Block["Turn"]):
         if self.joined_at and time.monotonic() - self.joined_at > self._queue.slow:
             for key in self._keys:
                 self._queue._busy.pop(key, None)
+        self._holding = self.joined_at = None

@@ -4,14 +4,15 @@ It is worked out from what the ledger keeps, so it holds after a crash, and whoe
 repair. A `settled` event in the trace only spares the comparison, and outlasts the old versions.
 """
 
-import shlex
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from ccs_core.protocol.item_changes import Change
 from ccs_core.protocol.outcomes import RefusedChange, RefusedWrite
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.values import ABSENT, PURGED, Payload
+
+if TYPE_CHECKING:
+    from ccs_core.protocol.item_changes import Change
 
 SETTLED = "settled"
 
@@ -56,7 +57,9 @@ def way_back(write: RefusedWrite) -> str:
     if not write.payload.kept:
         return "Its value was past the ledger's limits, and is not kept."
     command, does = ("restore", "saves") if write.is_whole else ("show", "shows")
-    line = f"`ccs {command} {shlex.quote(write.key)} --refused {write.id}`"
+    from shlex import quote
+
+    line = f"`ccs {command} {quote(write.key)} --refused {write.id}`"
     if write.is_whole and not write.payload.exists:
         return f"It was a deletion. {line} deletes all that is there now, a peer's change too."
     return f"{line} {does} it."
@@ -70,6 +73,8 @@ def change_of(past: Past, write: RefusedWrite) -> RefusedChange:
 
 def _is_over(past: Past, change: RefusedChange) -> bool:
     """Whether it arrived, or what it rested on was forgotten."""
+    from ccs_core.protocol.item_changes import Change  # Slow to import, and rarely needed.
+
     write = change.write
     start = write.rested_on or write.current_version
     steps = [Step(*step) for step in past.steps(write.key, after=min(start, write.current_version))]
@@ -91,9 +96,9 @@ def _is_over(past: Past, change: RefusedChange) -> bool:
     return False
 
 
-def _is_over_in_list(past: Past, write: RefusedWrite, now: Change, later: Sequence[Step]) -> bool:
+def _is_over_in_list(past: Past, write: RefusedWrite, now: "Change", later: Sequence[Step]) -> bool:
     """A chat history is kept as its changes. Only a refused append can leave it short."""
     if write.op != "append" or now.cleared > (write.rested_on or write.current_version):
         return True
-    changes = (Change.parse(s.version, past.payload(write.key, s.version)) for s in later)
+    changes = (now.parse(s.version, past.payload(write.key, s.version)) for s in later)
     return any(change and change.items == write.payload.plain() for change in changes)

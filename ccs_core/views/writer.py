@@ -110,9 +110,11 @@ class Writer:
         if begun is None:
             begun = self.fences.counts(keys)
         heads = None if conditions.reads or conditions.listings else self._guess(changes)
-        with engine.queue.turn(keys) as turn:
+        turn = None
+        try:
             for tries in range(_TRIES):
-                if not (turn.joined_at or heads) and engine.queue.is_due(keys, tries):
+                if turn is None and not heads and engine.queue.is_due(keys, tries):
+                    turn = engine.queue.turn(keys)
                     turn.wait()
                 heads, began = heads or engine.keyspace.heads(keys), time.monotonic()
                 judged = self._judge(changes, conditions, begun, heads)
@@ -124,6 +126,11 @@ class Writer:
                     engine.queue.lost(keys, tries, time.monotonic() - began)
             else:
                 self.refuse(_too_busy(engine, next(iter(keys), "")), [j.write for j in judged])
+            if turn:  # Here too, so that an interrupt in one of the two leaves the other.
+                turn.close()
+        finally:
+            if turn:
+                turn.close()
         for change, verdict, write in judged:
             whole = not (change.derive or verdict.merged or change.op == SUPERSEDE)
             draft = change.payload if verdict.merged else None

@@ -12,7 +12,7 @@ import pytest
 from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput, LedgerError
 from ccs_core.calls import Guard
 from ccs_core.ledger import postgres_locks, postgres_pool, waiting
-from ccs_core.ledger.waiting import Ticket
+from ccs_core.ledger.waiting import Line, Ticket
 from ccs_core.workers import Workers
 from tests.support.postgres import drop_connections
 from tests.support.processes import Peer, in_threads, until
@@ -64,7 +64,7 @@ def test_jobs_that_wait_for_a_later_job_get_it_run():
 def test_patience_is_renewed_only_by_a_line_that_moves(monkeypatch, served, left):
     clock = SimpleNamespace(monotonic=lambda: 100)
     monkeypatch.setattr(waiting, "time", clock)
-    first, second = Ticket(key := object()), Ticket(key)
+    first, second = Ticket(line := Line()), Ticket(line)
     assert (first.wait(0), second.wait(0)) == (True, False)
     clock.monotonic, first.served = lambda: 120, served
     first.leave()

@@ -103,8 +103,8 @@ def test_slow_work_does_not_go_on_queueing(core):
     with core.engine.ledger.locks.hold(keys):
         assert not queue.is_due(keys, tries=0)
     queue.slow = -1
-    with queue.turn(keys) as turn:
-        turn.wait()
+    (turn := queue.turn(keys)).wait()
+    turn.close()
     assert not queue.is_due(keys, tries=0)
 
 

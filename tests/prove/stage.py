@@ -11,7 +11,7 @@ from ccs_core import CoherenceAdapterCore, LedgerError
 from ccs_core.ledger import schema
 from ccs_core.ledger.model import Moved
 from ccs_core.ledger.sqlite import Sqlite
-from ccs_core.ledger.waiting import Ticket
+from ccs_core.ledger.waiting import Line, Ticket
 from ccs_core.sources.source import MISSING, Source
 from tests.prove.scheduler import pause
 
@@ -67,7 +67,7 @@ class Process:
         ledger.trace.add = ledger.sweeper.tick = lambda _: None
         self.core.engine.queue.slow = float("inf")
         # All actors share one thread. The database's lock keeps them apart instead.
-        ledger.locks.ticket = lambda _: Ticket(object())
+        ledger.locks.ticket = lambda _: Ticket(Line())
         ledger.locks.give_way = lambda _: None
 
     def reset(self):
