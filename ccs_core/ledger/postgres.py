@@ -96,7 +96,8 @@ class Postgres(Database):
             try:
                 return self._pool.run(work)
             except (psycopg.Error, NoConnection) as error:
-                if isinstance(error, READ_ONLY):  # A new one may lead to the new primary.
+                # A new connection may lead to the new primary, or need the room for our locks.
+                if isinstance(error, READ_ONLY) or "too many c" in str(error):
                     self._pool.drop_idle()
                 if isinstance(error, READ_ONLY) and not reconnected:
                     reconnected = True

@@ -64,7 +64,7 @@ class LedgerFile:
         self._folder = str(path.parent)
         self._checked: tuple[int, int] | None = None
         self._mutex = mutex()
-        self._connections: set[sqlite3.Connection] = set()
+        self._users: set[object] = set()
         self._log: tuple[Identity | None, ...] | None = None
         """The log and its index, from when a connection has them open."""
         self._displaced = ""
@@ -76,16 +76,25 @@ class LedgerFile:
     def open(self, connect: Callable[[], C]) -> C:
         """`connect` must have read from the database when it returns."""
 
+        # It counts as a user meanwhile, since the garbage collector may close all the others.
+        opener = object()
+
         def work() -> C:
             self.check()
-            if not self._connections:
+            first = not self._users
+            self._users.add(opener)
+            if first:
                 self._before_first()
-            self._connections.add(connection := connect())
+            self._users.add(connection := connect())
             self.note_log(connection)
             return connection
 
+        def leave() -> None:
+            self._users.discard(opener)
+            self._after_open()
+
         with self._mutex:
-            return finishing(work, self._after_open)
+            return finishing(work, leave)
 
     def look(self, connection: sqlite3.Connection) -> None:
         self.check()
@@ -98,11 +107,11 @@ class LedgerFile:
 
     def close(self, connection: sqlite3.Connection) -> None:
         with self._mutex:
-            if self._connections == {connection}:
+            if self._users == {connection}:
                 self._before_last()
             connection.close()
-            self._connections.discard(connection)
-            if not self._connections:
+            self._users.discard(connection)
+            if not self._users:
                 self._let_go()
 
     def check(self) -> None:
@@ -143,7 +152,7 @@ class LedgerFile:
         self._log = self._log_on_disk()
 
     def _after_open(self) -> None:
-        if not self._connections:
+        if not self._users:
             self._let_go()
 
     def _before_last(self) -> None:
@@ -326,5 +335,5 @@ def ledger_file(path: Path) -> LedgerFile:
 @in_forked_child
 def _leave_files_to_the_parent() -> None:
     for file in list(_files.values()):
-        file._connections.clear()
+        file._users.clear()
         file._let_go()

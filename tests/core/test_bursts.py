@@ -14,7 +14,7 @@ from ccs_core.calls import Guard
 from ccs_core.ledger import postgres_locks, postgres_pool, waiting
 from ccs_core.ledger.waiting import Line, Ticket
 from ccs_core.workers import Workers
-from tests.support.postgres import drop_connections
+from tests.support.postgres import PASSWORD, drop_connections
 from tests.support.processes import Peer, in_threads, until
 
 RUNS = 2000
@@ -115,6 +115,17 @@ def test_a_core_keeps_to_its_budget_and_gives_it_back(postgres_url, monkeypatch,
         volume.append("0.md", "y")
         assert volume.read("0.md") == "xxxxxxy"
     until(lambda: not connections(postgres_url))
+
+
+def test_a_role_with_fewer_connections_than_the_budget_still_gets_its_locks(postgres_url):
+    role = f"app_{os.urandom(4).hex()}"
+    with psycopg.connect(postgres_url, autocommit=True) as admin:
+        admin.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}' CONNECTION LIMIT 3")
+        admin.execute(f"GRANT CREATE ON DATABASE {admin.info.dbname} TO {role}")
+    with CoherenceAdapterCore(postgres_url.replace("//ccs:", f"//{role}:"), timeout=3) as core:
+        read = core.engine.ledger.database.read
+        read(lambda _: read(lambda _: read(lambda _: None)))  # It now has all three.
+        core.engine.ledger.locks.take(["plan"]).release()
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,21 @@ def test_a_read_whose_pages_were_written_over_is_made_again(core, ana, peer, tmp
     assert (len(digests), len(set(digests))) == (300, 1)
 
 
+@linux
+def test_a_core_that_is_collected_while_another_opens_leaves_it_its_locks(
+    url, tmp_path, monkeypatch
+):
+    dying, connect = CoherenceAdapterCore(url), sqlite3.connect
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", lambda *a, **k: dying.close() or connect(*a, **k))
+        ana = CoherenceAdapterCore(url).agent("ana")
+    ana.write("plan", 1)
+    read_every_file(tmp_path)
+    with Peer(url) as peer:
+        peer.open()("core.close()")
+    assert Path("ledger.db-wal").exists()
+
+
 def _delete(url):
     for path in Path().glob("ledger.db*"):
         path.unlink()
