@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ccs_core.ledger.facts import fact, swap_fact
+from ccs_core.ledger.file_locks import identity
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.urls import sqlite_path
 from ccs_core.sources import addresses
@@ -54,7 +55,8 @@ def take_home(ledger: Ledger, place: Path, name: str, last: Home) -> bool:
     """Record that the store of this name is at `place`. False if what is there is a copy of it."""
     file = sqlite_path(ledger.url)
     relative = file and path_between(file.parent, place)
-    mine = json.dumps({"path": str(place), "relative": relative, "inode": inode_of(place)})
+    where = {"path": str(place), "relative": relative, "inode": inode_of(place)}
+    mine = json.dumps(where | {"store": _inode(_store_of(place)), "ledger": _inode(file)})
     recorded = fact(ledger.database, _FACT + name)
     while recorded != mine:  # Another round only if a peer has recorded a home meanwhile.
         if recorded:
@@ -65,6 +67,33 @@ def take_home(ledger: Ledger, place: Path, name: str, last: Home) -> bool:
             return False
         recorded = swap_fact(ledger.database, _FACT + name, recorded, mine)
     return True
+
+
+def name_at(ledger: Ledger, place: Path, kind: str) -> str | None:
+    """The name of the store whose marker was at `place` and has gone, as after `git clean`.
+
+    It must be that very store, unless the ledger was restored too. Otherwise the store that the
+    ledger knows may have moved, and left its path to a new one.
+    """
+    file, store = sqlite_path(ledger.url), _inode(_store_of(place))
+    for label, recorded in ledger.facts().items():
+        if label.startswith(f"{_FACT}{kind}-") and place in _parse(recorded, file).places:
+            home = json.loads(recorded)
+            same = home["inode"] == _inode(place.parent) and home.get("store") in (None, store)
+            if same or (file and home.get("ledger") not in (None, _inode(file))):
+                return label.removeprefix(_FACT)
+    return None
+
+
+def _store_of(place: Path) -> Path | None:
+    """None for a volume's marker, which is inside its store."""
+    name = place.name.removeprefix(".").removesuffix(".ccs")
+    return place.with_name(name) if name != place.name else None
+
+
+def _inode(path: Path | None) -> int | None:
+    found = identity(str(path)) if path else None
+    return found[1] if found else None
 
 
 def _parse(recorded: str, ledger_file: Path | None) -> Home:

@@ -18,7 +18,7 @@ from ccs_core.ledger.urls import default_url, named_url, sqlite_path
 from ccs_core.log import warn_once
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.sources.disk import short_hash
-from ccs_core.sources.homes import Home, last_home, take_home
+from ccs_core.sources.homes import Home, last_home, name_at, take_home
 from ccs_core.sources.marker_file import (
     Marker,
     id_at,
@@ -71,7 +71,9 @@ class _Claimant(NamedTuple):
         """None if another process wrote the marker meanwhile. Then its marker counts."""
         place, found = self.place, read_marker(self.place)
         if found is None:
-            return self._write(None, self._own_core(), f"{self.kind}-{new_id()}")
+            own = self._own_core()
+            known = name_at(own.engine.ledger, place, self.kind)
+            return self._write(None, own, known or f"{self.kind}-{new_id()}")
         named = self.given.engine.named if self.given else named_url(None) is not None
         core = self._own_core() if named else self.given
         url = found.ledger_url(place, core.engine.ledger if core else None)

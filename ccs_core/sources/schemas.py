@@ -14,7 +14,9 @@ from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Head
 from ccs_core.sources.source import prefix_for
 
-WHERE_IS = """SELECT
+_RUNNING = "CAST(date_part('epoch', pg_postmaster_start_time()) AS text) || current_database()"
+
+WHERE_IS = f"""SELECT
     CAST(COALESCE(
         (SELECT n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.oid = to_regclass(quote_ident(asked.name))),
@@ -23,8 +25,9 @@ WHERE_IS = """SELECT
     ARRAY(SELECT CAST(schemaname AS text) FROM pg_tables WHERE tablename = asked.name) AS schemas,
     ARRAY(SELECT CAST(schemaname AS text) FROM pg_tables
         WHERE schemaname IN ('ccs', 'ccs_ledger') AND tablename = 'meta') AS ledgers,
-    EXISTS (SELECT 1 FROM pg_roles WHERE rolname = 'ccs') AS has_role_ccs
-FROM (SELECT CAST({table} AS text) AS name) asked"""
+    EXISTS (SELECT 1 FROM pg_roles WHERE rolname = 'ccs') AS has_role_ccs,
+    {_RUNNING} AS running
+FROM (SELECT CAST({{table}} AS text) AS name) asked"""
 """For the store's own connection. `{table}` is the driver's placeholder for the table's name."""
 
 _SAMPLE = 20
@@ -43,6 +46,8 @@ class Table(NamedTuple):
     ledgers: list[str]
     """The schemas that hold a ledger, of those in which we would put one."""
     has_role_ccs: bool
+    running: str
+    """The same at each of the database's addresses, until its server restarts."""
 
     @property
     def ledger_schema(self) -> str:
@@ -74,7 +79,10 @@ class Table(NamedTuple):
     def name_in(self, ledger: Ledger, holds: Callable[[Head], bool], *, inside: bool) -> str:
         """`holds` tells whether the table has what the ledger last recorded for a key."""
         database = ledger.database
-        known = {alias: fact(database, alias) for alias in self.aliases(inside)}
+        if not (inside or database.is_local):  # The user may have put it there.
+            inside = database.rows(f"SELECT {_RUNNING}") == [(self.running,)]
+        aliases = [*self.aliases(inside), f"alias {self.running}/{self.schema} {self.scope}"]
+        known = {alias: fact(database, alias) for alias in aliases}
         name = next(filter(None, known.values()), None)
         if name is None:
             owner = fact(database, self._owner)

@@ -37,7 +37,10 @@ def prepare_marker(root: Path) -> tuple[Path, Path | None]:
         private.mkdir(mode=0o700, exist_ok=True)
         home = _home(root)
     except OSError as error:
-        raise InvalidInput(f"{root} can't be a volume's root: {error.strerror}.") from error
+        raise InvalidInput(
+            f"{root} can't be a volume's root: {error.strerror}. "
+            f"It needs a folder {FOLDER} inside, for its marker."
+        ) from error
     marker = private / _MARKER
     with suppress(OSError):  # A read-only folder stays as it is.
         chosen = marker_in(root)

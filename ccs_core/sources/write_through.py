@@ -344,7 +344,8 @@ class WriteThrough:
         try:
             return not applied or self._ledger.applies.mark(applied, durable=False)
         except LedgerError as error:  # Both hold the value, so the write stands.
-            log.warning("A write is applied, and will be marked at the next access: %s", error)
+            cause = str(error).removesuffix(" Nothing was written.")
+            log.warning("A write is applied, and will be marked at the next access: %s", cause)
             return True
 
     def _undo_late_apply(self, applied: Iterable[Head]) -> None:

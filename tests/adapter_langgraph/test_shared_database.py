@@ -109,6 +109,18 @@ def test_hosts_lose_nothing_even_if_they_know_the_server_by_two_names(plain, pos
     assert os.listdir("one") == os.listdir("two") == []
 
 
+@pytest.mark.parametrize("ledger", ["in its database", "elsewhere"])
+def test_two_addresses_are_one_store_on_a_named_ledger_too(plain, postgres_url, core, ledger):
+    urls = [postgres_url, postgres_url.replace("127.0.0.1", "localhost")]
+    stores = [plain(url=url) for url in urls]
+    with CoherenceAdapterCore(f"{postgres_url}?schema=named") as named:
+        chosen = core if ledger == "elsewhere" else named
+        assert len({coherent(store, core=chosen).ledger_key(NS, KEY) for store in stores}) == 1
+        assert any("this database" in name for name in named.engine.ledger.facts()) == (
+            chosen is named
+        )
+
+
 def test_the_ledger_holds_no_password_and_nothing_is_logged(plain, caplog):
     store = coherent(plain())
     store.put(NS, KEY, {"n": 1})

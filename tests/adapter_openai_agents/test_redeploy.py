@@ -1,7 +1,7 @@
 """A conversation that goes on with a new ledger, or with an older backup."""
 
 import pytest
-from agents import function_tool
+from agents import SessionSettings, function_tool
 
 from ccs_adapters.openai_agents import coherent, memory_tools
 from tests.adapter_openai_agents.errands import approved, publisher
@@ -90,3 +90,12 @@ async def test_an_approved_write_is_refused_if_its_run_had_read(fate, has_read, 
     await run(agent, await approved(agent, paused.to_state().to_string()))
     assert stored(core) == ("bob's plan" if has_read else "ana's plan")
     assert len(warnings_of_a_lost_view(caplog)) == has_read
+
+
+@on_a_loop
+async def test_a_view_is_not_lost_when_a_limit_hides_the_call_that_read(core, open_sqlite):
+    seed_plan(core)
+    session = coherent(open_sqlite(session_settings=SessionSettings(limit=1)), core=core)
+    await go_on(core, session, READ)
+    peer_writes(core)()
+    assert await go_on(core, session, write("ana's plan")) == [True]

@@ -228,6 +228,27 @@ def test_a_copy_of_the_ledger_on_the_originals_store_is_warned_of(caplog):
     assert store("outside", cwd="b") == first
 
 
+def test_a_store_whose_marker_was_cleaned_away_gets_its_name_back():
+    os.mkdir("a")
+    Path("a/store.db").touch()
+    first = store("a")
+    os.unlink("a/.store.db.ccs")
+    assert store("a") == first
+    shutil.copytree("a", "restored", ignore=shutil.ignore_patterns(".store.db.ccs"))
+    assert store("restored") == ("restored/.ccs/ledger.db", first[1])
+
+
+def test_a_new_store_does_not_get_the_name_of_one_that_moved_out_of_its_folder():
+    os.makedirs("a/archive")
+    Path("a/store.db").touch()
+    first = store("a")
+    for name in ("store.db", ".store.db.ccs"):
+        os.rename(f"a/{name}", f"a/archive/{name}")
+    Path("a/store.db").touch()
+    assert store("a") != first
+    assert store("a/archive", cwd="a") == first
+
+
 def claim_with_the_others(barrier, results, cwd):
     barrier.wait()
     results.put(store("copy", cwd=cwd))

@@ -1,6 +1,6 @@
 """Guarding an agent: its model calls through its hooks, and its tools as each turn lists them."""
 
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -120,7 +120,8 @@ class _Hooks(AgentHooks[Any]):
         """`input_items` is the very list that the model gets. The runner doesn't save it."""
         run = run_of(context)
         last = next(filter(items.is_call, reversed(input_items)), None)
-        calls = islice(filter(items.is_call, reversed(input_items)), LOOKBACK)
+        hidden = (call for history in run.histories.values() for call in history.hidden_calls)
+        calls = islice(chain(filter(items.is_call, reversed(input_items)), hidden), LOOKBACK)
         member = await run.member(agent, self._guard, map(items.label_of, calls))
         if not member.checked:
             await run.check(member, input_items)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from ccs_adapters.openai_agents import items
@@ -44,6 +45,8 @@ class History:
     """The latest clear by one of the run's hooks or tools."""
     hidden: list[str] = field(default_factory=list)
     """The texts that a limit keeps from the run."""
+    hidden_calls: list[Any] = field(default_factory=list)
+    """Newest first. What they read may still be quoted in the messages that the run does get."""
     _read: list[Mark] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -51,7 +54,9 @@ class History:
 
     def began_with(self, read: list[Any], hidden: int, older: list[Any]) -> None:
         """A limit kept `hidden` items from the run. `older` has the last of them, as stored."""
-        self.hidden = list(map(items.text_of, self.decode(older)))
+        older = self.decode(older)
+        self.hidden = list(map(items.text_of, older))
+        self.hidden_calls = list(islice(filter(items.is_call, reversed(older)), LOOKBACK))
         self._read, self.truncated = list(map(items.mark, read)), hidden > 0
         self.news, self.cleared = self._no_news(), False
         self.own_clear = None
