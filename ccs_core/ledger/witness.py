@@ -46,7 +46,7 @@ class Witness:
 
     def made(self, sighting: Sighting, count: int | None) -> None:
         """After a commit, which has made its own check."""
-        self.sure_at = count
+        self.sure_at, self._looked_at = count, time.monotonic()
         if self.newest is None or sighting[2] >= self.newest[2]:
             self.newest = sighting
 

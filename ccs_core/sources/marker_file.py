@@ -144,7 +144,7 @@ def others_marker(place: Path) -> Marker | None:
 
 def swap_marker(place: Path, old: Marker | None, new: Marker) -> bool:
     """Write `new` if the marker is still `old`. Otherwise another process was first."""
-    draft = place.with_name(f"{place.name}-{new_id()}")
+    draft = place.with_name(f"{place.name}-draft{new_id()}")  # Unlike a copy's old marker.
     try:
         with draft.open("w", encoding="utf-8") as file:
             json.dump({"format": _FORMAT, **new._asdict()}, file)

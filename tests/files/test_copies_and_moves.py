@@ -249,6 +249,19 @@ def test_a_new_store_does_not_get_the_name_of_one_that_moved_out_of_its_folder()
     assert store("a/archive", cwd="a") == first
 
 
+def test_a_peer_that_opens_a_new_volume_leaves_our_unfinished_marker_alone(monkeypatch):
+    link, peers = os.link, []
+
+    def after_a_peer(draft, place):
+        if Path(place).name == "volume" and not peers:
+            peers.append(None)
+            peers.append(CoherentVolume("a"))
+        link(draft, place)
+
+    monkeypatch.setattr(os, "link", after_a_peer)
+    assert CoherentVolume("a").key("M.md") == peers[1].key("M.md")
+
+
 def claim_with_the_others(barrier, results, cwd):
     barrier.wait()
     results.put(store("copy", cwd=cwd))
