@@ -7,8 +7,7 @@ from ccs_core.diagnose.chained_texts import unpacked
 from ccs_core.ledger.database import Row
 from ccs_core.ledger.deltas import restored_size
 from ccs_core.ledger.texts import KeptText
-from ccs_core.protocol.outcomes import RefusedWrite
-from ccs_core.protocol.records import Event
+from ccs_core.protocol.records import Event, RefusedWrite
 from ccs_core.protocol.values import PURGED, Payload
 from ccs_core.views.open_refusals import LedgerPast
 from ccs_core.views.unsaved import Past

@@ -13,8 +13,7 @@ from ccs_core.ledger.database import Row
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.outcomes import RefusedWrite
-from ccs_core.protocol.records import Author, Event, Role
+from ccs_core.protocol.records import Author, Event, RefusedWrite, Role
 from ccs_core.protocol.values import ABSENT, PURGED, Payload
 
 _SCOPED = ("list", "search")

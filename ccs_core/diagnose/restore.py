@@ -8,8 +8,7 @@ from ccs_core.ledger.model import Head, Write, new_id
 from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.item_changes import Change
-from ccs_core.protocol.outcomes import RefusedWrite
-from ccs_core.protocol.records import Author, Version
+from ccs_core.protocol.records import Author, RefusedWrite, Version
 from ccs_core.protocol.unkept import ONLY_COPY, Unkept, encode_any
 from ccs_core.protocol.values import PURGED, Payload
 from ccs_core.sources.addresses import reaching
@@ -17,7 +16,7 @@ from ccs_core.sources.folder import Folder
 from ccs_core.sources.source import Source
 from ccs_core.views.engine import Engine
 from ccs_core.views.open_refusals import LedgerPast
-from ccs_core.views.stale import repair_of
+from ccs_core.views.repairs import repair_of
 from ccs_core.views.unsaved import change_of
 from ccs_core.views.writer import Writer
 

@@ -4,8 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from ccs_core.ledger.database import Database, Row, Sql
 from ccs_core.ledger.model import Write, new_id
-from ccs_core.protocol.outcomes import RefusedWrite
-from ccs_core.protocol.records import Author, Refusal
+from ccs_core.protocol.records import Author, Refusal, RefusedWrite
 from ccs_core.protocol.values import PURGED, Payload
 
 _SELECT = """SELECT id, key, op, code, writer, rested_on, current_version, at, kind, data, digest

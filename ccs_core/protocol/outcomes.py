@@ -1,31 +1,13 @@
 """How a refusal ended: whether the refused change reached memory after all."""
 
 from collections import Counter
-from typing import NamedTuple
 
 from ccs_core.protocol.changes import Delta, Lack, Statements
 from ccs_core.protocol.merge import Unmergeable
-from ccs_core.protocol.records import Author
+from ccs_core.protocol.records import RefusedWrite
 from ccs_core.protocol.repair import propose
 from ccs_core.protocol.statements import Statement, clauses, is_comparable, words
 from ccs_core.protocol.values import ABSENT, Payload
-
-
-class RefusedWrite(NamedTuple):
-    id: str
-    key: str
-    op: str
-    code: str
-    author: Author
-    at: float
-    rested_on: int | None
-    current_version: int
-    payload: Payload
-
-    @property
-    def is_whole(self) -> bool:
-        """Otherwise it holds an edit's new text, or a tool's arguments."""
-        return self.code != "edit_mismatch" and self.op != "call"
 
 
 class RefusedChange:

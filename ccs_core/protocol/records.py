@@ -122,3 +122,20 @@ EXTERNAL = Author("external", "")
 """The writer of whatever changed in a source behind our back."""
 
 EXPIRY = Author("ttl", "")
+
+
+class RefusedWrite(NamedTuple):
+    id: str
+    key: str
+    op: str
+    code: str
+    author: Author
+    at: float
+    rested_on: int | None
+    current_version: int
+    payload: Payload
+
+    @property
+    def is_whole(self) -> bool:
+        """Otherwise it holds an edit's new text, or a tool's arguments."""
+        return self.code != "edit_mismatch" and self.op != "call"

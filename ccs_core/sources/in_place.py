@@ -5,7 +5,8 @@ from dataclasses import replace
 from ccs_core.ledger.model import Commit, Head, Write
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.values import Payload
-from ccs_core.views.judge import Change, judge
+from ccs_core.views.change import Change
+from ccs_core.views.judge import judge
 from ccs_core.views.writer import Writer
 
 

@@ -16,7 +16,6 @@ from ccs_core.core import CoherenceAdapterCore
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.urls import sqlite_path
 from ccs_core.protocol.errors import InvalidInput, LimitExceeded
-from ccs_core.protocol.json_text import merge_json_text
 from ccs_core.protocol.records import Record, Version
 from ccs_core.protocol.values import ABSENT, Limits, check_key, encode
 from ccs_core.protocol.wording import quote
@@ -37,7 +36,11 @@ _NO_LIMITS = Limits(value_bytes=10**14)
 class _FilePolicy(Policy):
     def on_stale(self, label: str, override: StalePolicy | None = None) -> OnStale:
         choice = super().on_stale(label, override)
-        return merge_json_text if choice == "merge" and label.lower().endswith(".json") else choice
+        if choice == "merge" and label.lower().endswith(".json"):
+            from ccs_core.protocol.json_text import merge_json_text
+
+            return merge_json_text
+        return choice
 
 
 class MissingFile(FileNotFoundError):

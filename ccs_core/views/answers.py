@@ -10,7 +10,7 @@ from ccs_core.protocol.seen import Repair, Seen
 from ccs_core.protocol.statements import clauses
 from ccs_core.protocol.values import Payload
 from ccs_core.views.engine import Engine
-from ccs_core.views.stale import repair_of
+from ccs_core.views.repairs import repair_of
 
 
 class Refused(NamedTuple):

@@ -17,7 +17,6 @@ from ccs_core.log import warn_once
 from ccs_core.protocol import wording
 from ccs_core.protocol.diff import diff
 from ccs_core.protocol.errors import Conflict, StaleView
-from ccs_core.protocol.peek import keeps_peer_changes
 from ccs_core.protocol.values import ABSENT, Payload
 
 _REFUSALS = 2
@@ -55,6 +54,8 @@ class LostView:
 
     def allows(self, head: Head, mine: Payload, *, peeked: bool) -> bool:
         """`peeked` says that the tool has read the current value by itself."""
+        from ccs_core.protocol.peek import keeps_peer_changes  # Slow to import, and rarely needed.
+
         if not head.payload.exists:
             return True
         last = self._last_heard(head)

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ccs_core.forks import mutex
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Write
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
-from ccs_core.protocol.changes import Lack
 from ccs_core.protocol.errors import LedgerError
-from ccs_core.protocol.outcomes import RefusedWrite
-from ccs_core.protocol.records import Author
+from ccs_core.protocol.records import Author, RefusedWrite
 from ccs_core.protocol.values import Payload
 from ccs_core.views.unsaved import SETTLED, change_of, unsaved, way_back
+
+if TYPE_CHECKING:
+    from ccs_core.protocol.changes import Lack
 
 _KEYS = 4096
 _WRITES = 8
@@ -24,7 +25,7 @@ _WRITES = 8
 class Ending(NamedTuple):
     """What a write did about its writer's earlier refusals."""
 
-    lacks_own: Lack | None = None
+    lacks_own: "Lack | None" = None
     """What it leaves out of a refused change, the first time that it does."""
     resent: RefusedWrite | None = None
     """It is this refused value again, although that undoes a peer's change."""

@@ -13,7 +13,7 @@ from ccs_core.protocol.records import Record
 from ccs_core.protocol.values import check_key
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import MISSING
-from ccs_core.views.judge import Change
+from ccs_core.views.change import Change
 from ccs_core.views.writer import Conditions
 
 if TYPE_CHECKING:

@@ -1,45 +1,15 @@
-"""What to do with a stale write: merge it, or refuse it with its repair."""
+"""What a stale write began from, and the words of its refusal."""
 
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 from ccs_core.ledger.model import Head
-from ccs_core.protocol import repair_wording, wording
-from ccs_core.protocol.changes import Lack
+from ccs_core.protocol import wording
 from ccs_core.protocol.diff import diff
-from ccs_core.protocol.errors import Conflict, InvalidInput, StaleView
-from ccs_core.protocol.merge import Unmergeable, merge
-from ccs_core.protocol.records import Author
-from ccs_core.protocol.repair import propose
-from ccs_core.protocol.repair_wording import Sides
+from ccs_core.protocol.errors import Conflict, StaleView
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import ABSENT, Payload
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.views.engine import Engine
-from ccs_core.views.policy import StalePolicy
-
-
-class Tool(Protocol):
-    """The tool call that a write is made in, so that its model is answered in its own terms."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def arguments(self) -> Mapping[str, Any]: ...
-
-    def remark(self, words: str) -> None:
-        """Add to the call's result something about a write that did pass."""
-
-
-class Asked(NamedTuple):
-    """How a write came about."""
-
-    tool: Tool | None = None
-    rereads: bool = False
-    """The call read the key by itself, and so would read it again."""
-    author: Author | None = None
 
 
 def stale(
@@ -82,73 +52,11 @@ def advice_for(engine: Engine, key: str) -> str:
     return source.advice if source else wording.READ_AGAIN
 
 
-def with_repair(
-    engine: Engine,
-    seen: int,
-    head: Head,
-    mine: Payload,
-    merged: Payload | None,
-    asked: Asked,
-    lack: Lack | None = None,
-) -> Conflict:
-    """A refusal that leads with `merged`. `lack` is what a second try would still have undone."""
-    lead = REFUSED
-    if lack:
-        lead += f" this {repair_wording.named(lack)}, which undoes a peer's change."
-    if merged is None:
-        return stale(engine, seen, head, lead=lead)
-    sides = Sides(head.payload.plain(), mine.plain(), merged.plain())
-    tool, arguments = (asked.tool.name, asked.tool.arguments) if asked.tool else ("", {})
-    is_ready_made = tool == repair_wording.WRITE_TOOL and not engine.keyspace.source_of(head.key)
-    if asked.rereads:
-        how: str | None = f"call {tool} again with the same arguments."
-    elif is_ready_made and (call := repair_wording.for_ready_made(sides, head.key, head.writer)):
-        words = f"{lead} {'So ' if lack else ''}{call}"
-        return stale(engine, seen, head, words=words, merged=merged.value())
-    else:
-        how = repair_wording.instruction(sides, tool, arguments)
-    if how:
-        lead += f" {'To' if lack else 'to'} keep both changes, {how}\n"
-    return stale(engine, seen, head, lead=lead, advice="" if how else None, merged=merged.value())
-
-
-def repair_of(engine: Engine, base: Payload | None, head: Head, mine: Payload) -> Payload | None:
-    """The value that keeps both changes, unless there is none or it adds nothing to the head."""
-    if base is not None:
-        with suppress(Unmergeable):
-            merged = _encoded_like(engine, head.key, mine, propose(base, head.payload, mine))
-            return None if merged.digest == head.payload.digest else merged
-    return None
-
-
 def base_of(engine: Engine, key: str, seen: Seen) -> Payload | None:
     """What a write began from. None if that is no longer kept, or has been forgotten since."""
     if engine.ledger.tombstones(key, after=seen.version):
         return None
     return seen.draft or engine.ledger.payload(key, seen.version)
-
-
-def merged_unseen(
-    engine: Engine, policy: StalePolicy | None, base: Payload | None, head: Head, mine: Payload
-) -> Payload:
-    """The merge that `on_stale_write` asks for. Raises `Unmergeable`."""
-    choice = engine.policy.on_stale(engine.keyspace.label(head.key), policy)
-    if choice == "raise" or base is None or not (mine.exists and head.payload.exists):
-        raise Unmergeable
-    if not (mine.kept and head.payload.kept):
-        raise Unmergeable
-    if not callable(choice):
-        if mine.kind != head.payload.kind:
-            raise Unmergeable
-        value = merge(base.plain(), head.payload.plain(), mine.plain())
-        return _encoded_like(engine, head.key, mine, value)
-    try:
-        value = choice(base.value(), head.payload.value(), mine.value())
-        if value is not None:
-            return engine.keyspace.encode(head.key, value)
-    except Exception as error:
-        raise Unmergeable from error
-    raise Unmergeable
 
 
 def merged_remark(engine: Engine, head: Head) -> str:
@@ -158,19 +66,15 @@ def merged_remark(engine: Engine, head: Head) -> str:
     )
 
 
-def lacking_remark(engine: Engine, key: str, lack: Lack) -> str:
-    return (
-        f"Your refused change to {quote(engine.keyspace.label(key))} is still not saved: compared "
-        f"with that change, this write {repair_wording.named(lack)}."
+def blind_conflict(engine: Engine, head: Head) -> Conflict | None:
+    source = engine.keyspace.source_of(head.key)
+    choice = engine.policy.on_blind_write or (source.on_blind_write if source else "allow")
+    if choice == "allow" or not head.payload.exists:
+        return None
+    return StaleView(
+        f"{REFUSED} {quote(engine.keyspace.label(head.key))} exists (version {head.version}, by "
+        f"{quote(head.writer)}) and you have not read it. {advice_for(engine, head.key)}",
+        key=head.key,
+        current_version=head.version,
+        writer=head.writer,
     )
-
-
-def _encoded_like(engine: Engine, key: str, mine: Payload, value: Any) -> Payload:
-    """A merged pydantic model has to pass its class's checks, if the class is known here."""
-    try:
-        merged = engine.keyspace.encode(key, value)
-        if mine.kind.startswith("model:") and hasattr(model := mine.value(), "model_validate_json"):
-            return engine.keyspace.encode(key, model.model_validate_json(merged.data))
-    except (InvalidInput, ValueError) as error:
-        raise Unmergeable from error
-    return merged

@@ -7,12 +7,12 @@ repair. A `settled` event in the trace only spares the comparison, and outlasts 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from ccs_core.protocol.outcomes import RefusedChange, RefusedWrite
-from ccs_core.protocol.records import Author
+from ccs_core.protocol.records import Author, RefusedWrite
 from ccs_core.protocol.values import ABSENT, PURGED, Payload
 
 if TYPE_CHECKING:
     from ccs_core.protocol.item_changes import Change
+    from ccs_core.protocol.outcomes import RefusedChange
 
 SETTLED = "settled"
 
@@ -65,13 +65,15 @@ def way_back(write: RefusedWrite) -> str:
     return f"{line} {does} it."
 
 
-def change_of(past: Past, write: RefusedWrite) -> RefusedChange:
+def change_of(past: Past, write: RefusedWrite) -> "RefusedChange":
+    from ccs_core.protocol.outcomes import RefusedChange  # Slow to import, and rarely needed.
+
     theirs = past.payload(write.key, write.current_version) or ABSENT
     base = past.payload(write.key, write.rested_on or 0)
     return RefusedChange(write, theirs if base is None else base, theirs)
 
 
-def _is_over(past: Past, change: RefusedChange) -> bool:
+def _is_over(past: Past, change: "RefusedChange") -> bool:
     """Whether it arrived, or what it rested on was forgotten."""
     from ccs_core.protocol.item_changes import Change  # Slow to import, and rarely needed.
 

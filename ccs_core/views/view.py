@@ -18,7 +18,7 @@ from ccs_core.protocol.errors import (
 from ccs_core.protocol.records import CURRENT, Notice, Record, Role, Standing, State, Version
 from ccs_core.protocol.values import Payload, check_key, encode, past_limit
 from ccs_core.sources.source import MISSING
-from ccs_core.views.judge import SUPERSEDE
+from ccs_core.views.change import SUPERSEDE
 from ccs_core.views.lease import Lease, Opening
 from ccs_core.views.policy import require_one_of
 from ccs_core.views.several import Snapshot, Transaction

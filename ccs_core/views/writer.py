@@ -21,13 +21,13 @@ from ccs_core.protocol.seen import Repair, Seen
 from ccs_core.protocol.values import ABSENT, check_key, past_limit, require_positive
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.sources.source import MISSING
-from ccs_core.views.answers import peers_counted, undoes_peers
+from ccs_core.views.change import SUPERSEDE, Asked, Change, Tool, Verdict
 from ccs_core.views.engine import Engine
-from ccs_core.views.judge import SUPERSEDE, Change, Verdict, fenced, judge
+from ccs_core.views.judge import fenced, judge
 from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
 from ccs_core.views.policy import StalePolicy
-from ccs_core.views.stale import Asked, Tool, lacking_remark, merged_remark, stale
+from ccs_core.views.stale import merged_remark, stale
 
 _TRIES = 100
 _key_of = attrgetter("key")
@@ -141,8 +141,7 @@ class Writer:
                 self.report(write.key, None)
             if verdict.merged and self.tool:
                 self.tool.remark(merged_remark(engine, write.over))
-            if engine.open_refusals or (change.basis and change.basis.repair):
-                self.follow_up(write, change.basis)
+            self.follow_up(write, change.basis)
         if conditions.reads and engine.open_refusals:
             engine.open_refusals.decided_again(self.author, conditions.reads)
         if purge or engine.policy.purge_on_forget:
@@ -154,6 +153,11 @@ class Writer:
     def follow_up(self, write: Write, basis: Seen | None) -> None:
         """After a write: settle its writer's refusals, and tell of a change that it left out."""
         engine, told = self.engine, basis.repair if basis else None
+        if not (told or engine.open_refusals):
+            return
+        from ccs_core.views.answers import undoes_peers
+        from ccs_core.views.repairs import lacking_remark
+
         if told:  # It may have been refused in another process, or in another run.
             engine.open_refusals.add(self.author, write.key, told.refusal)
         lacks_own, resent = engine.open_refusals.wrote(self.author, write)
@@ -271,6 +275,8 @@ class Writer:
             if repair and write.key == key and not repair.refusal:
                 repair = repair._replace(refusal=id_)
         if repair and repair.offered:
+            from ccs_core.views.answers import peers_counted
+
             counted = peers_counted(self.engine, key, repair)
             self.observations.offer(key, repair, conflict._offer if counted else None)
         ledger.trace.add(event("refusal", self.author, key, current, seen, code=conflict.code))

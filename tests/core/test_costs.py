@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -93,3 +95,16 @@ def test_a_listing_finds_a_file_that_only_a_link_makes_managed(core, tmp_path):
     (tmp_path / "docs/a.md").touch()
     (tmp_path / "memory/link.md").symlink_to("../docs/a.md")
     assert CoherentVolume(tmp_path, "memory/**", core=core).list("docs/") == ["docs/a.md"]
+
+
+def test_a_process_that_meets_no_stale_write_never_imports_the_code_that_merges(tmp_path):
+    program = """
+import sys
+from ccs_core import CoherenceAdapterCore, CoherentVolume
+view = CoherenceAdapterCore(sys.argv[1]).agent("writer")
+view.write("plan", "one")
+view.write("plan", view.read("plan").value + " two")
+print(sorted(name for name in sys.modules if name.endswith((".merge", ".repair", ".outcomes"))))
+"""
+    command = [sys.executable, "-c", program, f"sqlite:///{tmp_path}/ledger.db"]
+    assert subprocess.check_output(command, text=True) == "[]\n"

@@ -72,7 +72,7 @@ def refuse_a_write_over_what_a_peer_wrote(judge, engine, change, head):
     return judge(engine, replace(change, basis=Seen(0)) if peers else change, head)
 
 
-@_plant("views.stale.propose", "keys: two increments never merge")
+@_plant("views.repairs.propose", "keys: two increments never merge")
 def merge_two_equal_increments(propose, base, theirs, mine):
     return f"{mine.plain()}\n" if mine == theirs else propose(base, theirs, mine)
 

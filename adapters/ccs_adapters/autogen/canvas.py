@@ -25,8 +25,8 @@ from ccs_core.protocol.records import Version
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.sources.source import MISSING, Source, in_memory_name
+from ccs_core.views.change import Change
 from ccs_core.views.current import acting
-from ccs_core.views.judge import Change
 from ccs_core.views.policy import StalePolicy
 from ccs_core.views.view import observe, writer_of
 

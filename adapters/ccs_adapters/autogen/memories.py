@@ -33,8 +33,8 @@ from ccs_core.log import log
 from ccs_core.protocol.records import Version
 from ccs_core.protocol.wording import NOTICE, clip, quote, quoted_block
 from ccs_core.sources.source import MISSING
+from ccs_core.views.change import Change
 from ccs_core.views.current import acting
-from ccs_core.views.judge import Change
 from ccs_core.views.stale import stale
 from ccs_core.views.view import observe, trace_search, writer_of
 from ccs_core.views.writer import Writer

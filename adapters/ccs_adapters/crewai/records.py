@@ -25,7 +25,7 @@ from ccs_core.interrupts import block
 from ccs_core.ledger.model import Head
 from ccs_core.protocol.values import Payload
 from ccs_core.sources.source import MISSING, Source
-from ccs_core.views.judge import Change
+from ccs_core.views.change import Change
 from ccs_core.views.observations import Observations
 from ccs_core.views.writer import Writer
 

@@ -31,8 +31,8 @@ from ccs_core.log import log
 from ccs_core.protocol.records import CURRENT, Author, Standing
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import REFUSED, quote
+from ccs_core.views.change import Change
 from ccs_core.views.current import acting
-from ccs_core.views.judge import Change
 from ccs_core.views.observations import Observations
 from ccs_core.views.stale import merged_remark
 from ccs_core.views.writer import Writer

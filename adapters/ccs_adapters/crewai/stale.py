@@ -28,8 +28,9 @@ from ccs_core.protocol import repair_wording, wording
 from ccs_core.protocol.merge import Unmergeable, merge
 from ccs_core.protocol.records import EXTERNAL
 from ccs_core.protocol.seen import Repair, Seen, peer_steps
+from ccs_core.views.change import Tool
 from ccs_core.views.judge import judge
-from ccs_core.views.stale import Tool, stale
+from ccs_core.views.stale import stale
 
 Step = tuple[str, int, int]
 """A key, and the versions before and after one write of it."""

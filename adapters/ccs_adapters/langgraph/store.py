@@ -34,8 +34,8 @@ from ccs_core.ledger.model import Head
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import check_key
+from ccs_core.views.change import Change
 from ccs_core.views.engine import Engine
-from ccs_core.views.judge import Change
 from ccs_core.views.observations import Observations
 from ccs_core.views.policy import StalePolicy
 from ccs_core.views.view import View, observe, trace_search, writer_of

@@ -34,7 +34,7 @@ from ccs_core.ledger.model import Head
 from ccs_core.protocol.values import Limits, check_label
 from ccs_core.sources.shared import core_for_ordinary_keys
 from ccs_core.sources.source import MISSING, Source
-from ccs_core.views.judge import Change
+from ccs_core.views.change import Change
 from ccs_core.views.policy import StalePolicy
 from ccs_core.views.view import View, observe
 from ccs_core.views.writer import Writer

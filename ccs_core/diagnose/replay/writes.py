@@ -18,7 +18,7 @@ from ccs_core.protocol.merge import Unmergeable, merge
 from ccs_core.protocol.records import Author, Event, Standing, Version
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import Payload
-from ccs_core.views.judge import SUPERSEDE, Change
+from ccs_core.views.change import SUPERSEDE, Change
 from ccs_core.views.observations import Observations
 from ccs_core.views.writer import Conditions, Writer
 
