@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ccs_core.calls.effects import requires_current
     from ccs_core.core import CoherenceAdapterCore
+    from ccs_core.files.volume import CoherentVolume
+    from ccs_core.files.watcher import Watcher
     from ccs_core.ledger.retention import Retention
     from ccs_core.protocol.errors import (
         CoherenceError,
@@ -26,8 +28,6 @@ if TYPE_CHECKING:
     )
     from ccs_core.protocol.records import Record, State
     from ccs_core.protocol.values import Limits
-    from ccs_core.sources.volume import CoherentVolume
-    from ccs_core.sources.watcher import Watcher
     from ccs_core.views.view import View
 
 __all__ = [
@@ -61,13 +61,13 @@ if not TYPE_CHECKING:
     # Loaded on first use: the Claude Code hook starts for every tool call, and most need no ledger.
     _HOMES = {
         "CoherenceAdapterCore": "core",
-        "CoherentVolume": "sources.volume",
+        "CoherentVolume": "files.volume",
         "Limits": "protocol.values",
         "Record": "protocol.records",
         "Retention": "ledger.retention",
         "State": "protocol.records",
         "View": "views.view",
-        "Watcher": "sources.watcher",
+        "Watcher": "files.watcher",
         "requires_current": "calls.effects",
     }
 

@@ -65,11 +65,10 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
             retention=retention or Retention(),
             timeout=timeout,
         )
-        sibling = partial(CoherenceAdapterCore, retention=retention, **vars(policy))
         keyspace = WriteThrough(ledger, limits, purge_on_forget=purge_on_forget)
         refusals = OpenRefusals(ledger)
         self.engine = Engine(
-            ledger, keyspace, policy, url is not None, sibling, Queue(ledger.locks), refusals
+            ledger, keyspace, policy, url is not None, Queue(ledger.locks), refusals
         )
         """For this package's adapters and commands. It may change in any release."""
         # Tied to the engine, since views outlive the core that made them.
@@ -160,6 +159,14 @@ def _collect(ledger: Ledger, refusals: OpenRefusals) -> None:
         _close(ledger, refusals)
     else:
         threading.Thread(target=_close, args=(ledger, refusals), name="ccs-close").start()
+
+
+def open_alike(core: CoherenceAdapterCore, url: str) -> CoherenceAdapterCore:
+    """A core with the same settings, on another ledger."""
+    engine = core.engine
+    return CoherenceAdapterCore(
+        url, retention=engine.ledger.sweeper.retention, **vars(engine.policy)
+    )
 
 
 def is_open(core: CoherenceAdapterCore) -> bool:

@@ -6,140 +6,22 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, Literal
 
-from ccs_core.calls.arrivals import Arrivals
-from ccs_core.calls.briefing import brief, withhold
-from ccs_core.calls.compaction import Chat, Shift
+from ccs_core.calls.agent_state import AgentState
+from ccs_core.calls.compaction import Shift
 from ccs_core.calls.compaction_log import CompactionLog
-from ccs_core.calls.context import ModelContext
-from ccs_core.calls.effects import Effects
-from ccs_core.calls.file_tools import FileTools
-from ccs_core.calls.notices import Paragraph, paragraph_of
-from ccs_core.calls.pinned import Pinned
-from ccs_core.calls.remarks import Remarks
+from ccs_core.calls.notices import build_notice, withhold
+from ccs_core.calls.sent_notices import Paragraph, paragraph_of
 from ccs_core.calls.tool_call import ToolCall
-from ccs_core.calls.turns import NOTHING, Turns
-from ccs_core.concurrency import Uncopied, offload, twin
-from ccs_core.forks import mutex
-from ccs_core.ledger.model import new_id
-from ccs_core.ledger.retention import IN_MEMORY
-from ccs_core.ledger.texts import KeptText
+from ccs_core.concurrency import offload
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
-from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen, after_read
-from ccs_core.protocol.wording import NOTICE
-from ccs_core.views.engine import Engine
-from ccs_core.views.open_refusals import OpenRefusals
-from ccs_core.views.policy import StalePolicy
 
-PIN_TOKENS = 500
-
-_WAITING_WORDS = 8
 _ALIKE = 0.85
 
 
-class GuardedAgent(Uncopied):
+class GuardedAgent(AgentState):
     """Call `before_model_call` before each model call, and run each tool in a `tool_call`."""
-
-    def __init__(
-        self,
-        engine: Engine,
-        author: Author,
-        effects: Effects | None = None,
-        session: str | None = None,
-        resume: str | None = None,
-        files: tuple[FileTools, ...] = (),
-        *,
-        gate: Literal["warn", "raise"] | None = None,
-        pin_tokens: int = PIN_TOKENS,
-        on_stale_write: StalePolicy | None = None,
-    ) -> None:
-        self.engine = engine
-        self.author = author
-        self.effects = effects or {}
-        self.files = files
-        self.on_stale_write = on_stale_write
-        self.remarks = Remarks()
-        self.open_refusals = {engine.open_refusals}
-        """Those of each core that the agent has written through."""
-        self.context = ModelContext()
-        self.private = False
-        """Set it to keep all of this agent's prompt text out of the ledger."""
-        self.saved = bool(session or resume)
-        self.session = session
-        self.conversation = session
-        """What stays the same from run to run of the chat. Without it, its first message does."""
-        self._compactions: CompactionLog | None = None
-        self._resume = resume
-        self.expects_checkpoint = resume not in (None, NOTHING)
-        """Unset it if the checkpoint may never have been saved. Else a missing one is lost."""
-        self._all_lost = False
-        self._mutex = mutex()
-        self._turns: dict[str, Turns] = {}
-        self._words: list[str] = []
-        self._gate = gate
-        self._chat = Chat(resumed=self.saved)
-        self._pinned = Pinned(engine, author, pin_tokens, session)
-        self.arrivals = Arrivals(author)
-        self.notice: list[Paragraph] = []
-        """The last notice, for an adapter that has to keep it in its place. See `SentNotices`."""
-
-    def turns_on(self, engine: Engine) -> Turns:
-        """The agent has one view for each ledger, however many cores have that ledger open."""
-        if self.expects_checkpoint and engine.ledger.instance != self.engine.ledger.instance:
-            self.turns_on(self.engine)  # Which has every checkpoint, and so is asked first.
-        with self._mutex:
-            self.open_refusals.add(engine.open_refusals)
-            turns = self._turns.get(engine.ledger.instance)
-            if turns is None:
-                turns = Turns(engine, self.author.name, self.session, self._resume)
-                if not turns.found and (self._all_lost or self._misses_checkpoint(engine)):
-                    turns.lose(warn=not self._all_lost)
-                if engine.ledger.instance == self.engine.ledger.instance:
-                    self._all_lost = turns.lost is not None
-                self._turns[engine.ledger.instance] = turns
-                self.arrivals.begin_with(turns)
-            elif engine.keyspace.sources and not turns.engine.keyspace.sources:
-                turns.engine = engine  # This one knows what to call the sources' keys.
-            return turns
-
-    def _misses_checkpoint(self, engine: Engine) -> bool:
-        return self.expects_checkpoint and engine.ledger.instance == self.engine.ledger.instance
-
-    def lose_view(self) -> None:
-        """The conversation may have read memory, and the ledger has no record of that."""
-        self.turns_on(self.engine).lose(sure=False)
-        self._all_lost = True
-
-    @property
-    def has_view_to_lose(self) -> bool:
-        """Whether it has seen a key that outlasts this process, or has lost its view already."""
-        return any(
-            turns.lost or any(not key.startswith(IN_MEMORY) for key in turns.shown | turns.pending)
-            for turns in list(self._turns.values())
-        )
-
-    def all_turns(self) -> list[Turns]:
-        if self.saved:
-            self.turns_on(self.engine)
-        return list(self._turns.values())
-
-    def begin_run(self) -> None:
-        """The agent has a new input. Only one that outlives its runs needs to be told."""
-        for turns in list(self._turns.values()):
-            turns.begin_run()
-
-    def end_run(self) -> None:
-        """The agent has stopped, however that came about. Logs the changes that it left unsaved."""
-        for refusals in self._with_open_refusals():
-            refusals.end(self.author)
-
-    async def aend_run(self) -> None:
-        if self._with_open_refusals():
-            await offload(self.end_run)
-
-    def _with_open_refusals(self) -> list[OpenRefusals]:
-        return [found for found in list(self.open_refusals) if found.of(self.author)]
 
     def before_model_call(
         self,
@@ -169,7 +51,7 @@ class GuardedAgent(Uncopied):
         ledger.trace.add(event("model-call", self.author, messages=len(self.context.prompt)))
         ledger.texts.save_if_due()
         if self.engine.watching:
-            self.engine.vitals.model_called(ledger, self.author.name)
+            self.engine.health.model_called(ledger, self.author.name)
         return notice
 
     def _pass_gate(self, mode: Literal["warn", "raise"]) -> None:
@@ -184,14 +66,14 @@ class GuardedAgent(Uncopied):
         engine, turns, self.notice = self.engine, self.all_turns(), []
         for part in turns:
             part.begin()
-            self.arrivals.catch_up(part)
+            self.tracker.catch_up(part)
         shift = self._chat.advance(prompt, history, fresh)
         if not (turns or self._words or shift.dropped):
             pinned = not engine.policy.observe_only and engine.pins.get(engine.ledger)
             if not pinned:  # It has had nothing to do with memory so far.
                 self.context.prompt = prompt
                 return None
-        self.arrivals.look(self._chat, shift)
+        self.tracker.look(self._chat, shift)
         with self._mutex:
             paragraphs, self._words = self._words, []
         paragraphs += self.remarks.take()
@@ -204,10 +86,10 @@ class GuardedAgent(Uncopied):
             seen = (
                 [(part.engine, part.shown.copy()) for part in turns] if eager or paragraphs else []
             )
-            paragraphs += brief(turns, self.author, eager=eager, lasting=lasting)
+            paragraphs += build_notice(turns, self.author, eager=eager, lasting=lasting)
             self.notice = [*(paragraph_of(text, engine, seen) for text in paragraphs), *restored]
             for part in turns:
-                self.arrivals.begin_with(part)
+                self.tracker.begin_with(part)
         paragraphs = [paragraph.text for paragraph in self.notice]
         if shift.dropped:
             self._note_compaction(shift.dropped, prompt, paragraphs, history)
@@ -217,7 +99,7 @@ class GuardedAgent(Uncopied):
         self, dropped: Sequence[str], prompt: list[str], ours: list[str], history: list[str]
     ) -> None:
         ledger, chat = self.engine.ledger, self._chat
-        detail: dict[str, object] = {}
+        detail: dict[str, Any] = {}
         if self._keeps_text:
             if self._compactions is None:
                 said = (text for text in (*history, *dropped) if text not in chat.fresh)
@@ -226,15 +108,11 @@ class GuardedAgent(Uncopied):
                 if not chat.since and not (dropped := self._compactions.resume(dropped, prompt)):
                     return
             detail["text"] = self._compactions.keep(dropped, [*prompt, *ours], since=chat.since)
-        sizes = {"dropped": len(dropped), "left": len(prompt)}
-        ledger.trace.add(event("compaction", self.author, None, None, None, **sizes, **detail))
-
-    @property
-    def _keeps_text(self) -> bool:
-        return self.engine.policy.keep_text and not self.private
+        detail = {"dropped": len(dropped), "left": len(prompt), **detail}
+        ledger.trace.add(event("compaction", self.author, **detail))
 
     def _restore_pins(self, shift: Shift, lasting: bool) -> list[Paragraph]:
-        paragraphs = self._pinned.restore(self._chat, shift, self.arrivals)
+        paragraphs = self._pinned.restore(self._chat, shift, self.tracker)
         if read := _as_read(paragraphs):  # A value that is sent whole counts as read.
             self.turns_on(self.engine).show(read, lasting=lasting)
         return paragraphs
@@ -246,14 +124,6 @@ class GuardedAgent(Uncopied):
         turns = self.turns_on(self.engine)
         known = turns.shown.keys() | turns.pending.keys()
         turns.show({key: seen for key, seen in _as_read(pins).items() if key not in known})
-
-    def keep_text(self, before: Sequence[str], after: Sequence[str] = ()) -> dict[str, object]:
-        """Keep text for diagnosis, if that is allowed. Returns the detail that points to it."""
-        if not self._keeps_text:
-            return {}
-        text = KeptText(new_id(), before, after)
-        self.engine.ledger.texts.keep(text, since=self._chat.since)
-        return {"text": text.id}
 
     async def abefore_model_call(
         self,
@@ -316,19 +186,6 @@ class GuardedAgent(Uncopied):
         for turns, fork in call.forks():
             turns.show(fork.outcome())
         call.deliver(injected=True)
-
-    def tell(self, words: str) -> None:
-        """Add a paragraph to the next notice."""
-        with self._mutex:
-            self._words = [*self._words, f"{NOTICE} {words}"][-_WAITING_WORDS:]
-
-    def checkpoint(self, label: str) -> None:
-        """Save a copy of the view, for `Guard.agent(name, resume=label)` in any process."""
-        self.turns_on(self.engine)
-        for turns in self.all_turns():
-            turns.checkpoint(label)
-
-    acheckpoint = twin(checkpoint)
 
 
 def _as_read(paragraphs: Iterable[Paragraph]) -> dict[str, Seen]:

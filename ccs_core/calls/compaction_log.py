@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from ccs_core.diagnose.chained_texts import CHAINED, packed, unpacked
+from ccs_core.ledger.chained_texts import CHAINED, packed, unpacked
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.errors import LedgerError

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from ccs_core.concurrency import offload
 from ccs_core.protocol.errors import InvalidInput, StaleView
 from ccs_core.protocol.values import check_label
-from ccs_core.protocol.wording import quote
+from ccs_core.protocol.wording import NOT_RUN, quote
 from ccs_core.views.current import acting
 from ccs_core.views.stale import stale
 from ccs_core.views.view import View, writer_of
@@ -16,7 +16,6 @@ from ccs_core.views.view import View, writer_of
 F = TypeVar("F", bound=Callable[..., Any])
 Effects = Mapping[str, Sequence[str] | None]
 
-NOT_RUN = "Not run:"
 _ADVICE = "Read it again, and decide again whether to do this."
 
 
@@ -38,9 +37,11 @@ def check_current(view: View, keys: Sequence[str] | None) -> None:
         seen = observations.decided_on(key)
         if seen is None:
             label = quote(engine.keyspace.label(key))
-            writer.object_to(StaleView(f"{NOT_RUN} read {label} first, then decide.", key=key))
+            writer.refuse_or_trace(
+                StaleView(f"{NOT_RUN} read {label} first, then decide.", key=key)
+            )
         elif seen.version != head.version:
-            writer.object_to(stale(engine, seen.version, head, lead=NOT_RUN, advice=_ADVICE))
+            writer.refuse_or_trace(stale(engine, seen.version, head, lead=NOT_RUN, advice=_ADVICE))
 
 
 def requires_current(*keys: str, view: View | None = None) -> Callable[[F], F]:

@@ -1,8 +1,8 @@
 """Notices for a model whose calls we see, but never its prompt: over MCP, or in a hook."""
 
 from ccs_core.calls.agent import GuardedAgent
-from ccs_core.calls.briefing import brief
-from ccs_core.sources.managed import ManagedFiles
+from ccs_core.calls.notices import build_notice
+from ccs_core.files.managed import ManagedFiles
 
 
 def file_news(agent: GuardedAgent, files: ManagedFiles) -> str | None:
@@ -12,5 +12,5 @@ def file_news(agent: GuardedAgent, files: ManagedFiles) -> str | None:
     if files.engine.policy.observe_only:
         return None
     files.catch_up(turns.starting_point())
-    changed = brief([turns], agent.author, eager=False, lasting=True)
+    changed = build_notice([turns], agent.author, eager=False, lasting=True)
     return "\n".join([*agent.remarks.take(), *changed]) or None

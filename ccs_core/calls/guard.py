@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, Literal, Self, TypedDict, Unpack
 
-from ccs_core.calls.agent import PIN_TOKENS, GuardedAgent
+from ccs_core.calls.agent import GuardedAgent
+from ccs_core.calls.agent_state import PIN_TOKENS
 from ccs_core.calls.effects import Effects, checked_effects
-from ccs_core.calls.file_tools import FileTools, checked_files
 from ccs_core.concurrency import Uncopied
 from ccs_core.core import CoherenceAdapterCore, check_core, default_core
+from ccs_core.files.tools import FileTools, checked_files
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Author

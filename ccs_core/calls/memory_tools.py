@@ -197,7 +197,7 @@ class Tools:
     def _is_repair(self, key: str, text: str) -> bool:
         """Small models hand a repair to the wrong tool, where it would double what is there."""
         writer = writer_of(self._view(key))
-        return is_offered(writer.engine, key, writer.observations.basis(key), text)
+        return is_offered(writer.engine, key, writer.observations.caller_saw(key), text)
 
     def forget(self, key: str) -> str:
         """Delete a key."""

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from ccs_core.calls.arrivals import Arrivals, probes_of
 from ccs_core.calls.compaction import Chat, Shift
-from ccs_core.calls.notices import Paragraph
-from ccs_core.diagnose.facts import lines_of, plain, tokens_in
-from ccs_core.diagnose.pins import Pin
+from ccs_core.calls.prompt_tracker import PromptTracker, probes_of
+from ccs_core.calls.sent_notices import Paragraph
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.diff import render
+from ccs_core.protocol.facts import lines_of, plain, tokens_in
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import NOTICE, quote
 from ccs_core.views.engine import Engine
+from ccs_core.views.pins import Pin
 
 _SAVED_AS = "\x1fpins"
 _NAMED = 4
@@ -48,16 +48,16 @@ class Pinned:
             if version > self._sent.get(key, (0,))[0]:
                 self._sent[key], self._holders[key] = (version, pin.text), None
 
-    def restore(self, chat: Chat, shift: Shift, arrivals: Arrivals) -> list[Paragraph]:
+    def restore(self, chat: Chat, shift: Shift, tracker: PromptTracker) -> list[Paragraph]:
         """What to add to the notice."""
         engine = self._engine
         first_compaction = bool(shift.dropped) and not self.has_compacted
         self.has_compacted |= first_compaction
         pins = engine.pins.get(engine.ledger, afresh=first_compaction)
-        if not pins or not self._due(pins, chat, shift, arrivals):
+        if not pins or not self._due(pins, chat, shift, tracker):
             return []
         # The cache may be seconds old, and a forgotten value must never be put back.
-        due = self._due(engine.pins.get(engine.ledger, afresh=True), chat, shift, arrivals)
+        due = self._due(engine.pins.get(engine.ledger, afresh=True), chat, shift, tracker)
         heads = engine.keyspace.heads(due) if due else {}
         staying = [text for key, (_, text) in self._sent.items() if key not in due]
         room = self._tokens - sum(tokens_in(text) + 1 for text in staying if _holder_of(text, chat))
@@ -80,7 +80,9 @@ class Pinned:
             paragraphs.append(Paragraph(reminder, {}))
         return paragraphs
 
-    def _due(self, pins: Sequence[Pin], chat: Chat, shift: Shift, arrivals: Arrivals) -> list[str]:
+    def _due(
+        self, pins: Sequence[Pin], chat: Chat, shift: Shift, tracker: PromptTracker
+    ) -> list[str]:
         ledger, name = self._engine.ledger, self._author.name
         if not self._loaded and self._session:
             self._saved = set(ledger.saved_views.load(self._session, name + _SAVED_AS))
@@ -112,7 +114,7 @@ class Pinned:
             probes = self._sought[key][1]
             among = shift.added if known and key not in had else list(chat.messages)
             holder = _holder_of(text, chat) or holder_among(among, probes)
-            if holder := holder or arrivals.holder(ledger, key):
+            if holder := holder or tracker.holder(ledger, key):
                 self._holders[key] = holder
             elif always or key in had or holder_among(shift.dropped, probes):
                 self._holders[key] = None

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from ccs_core.calls.notices import Paragraph
 from ccs_core.calls.pinned import pin_paragraph
+from ccs_core.calls.sent_notices import Paragraph
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import digest_of, utf8
 from ccs_core.views.engine import Engine

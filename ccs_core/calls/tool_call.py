@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import Token
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from ccs_core.calls.agent_state import AgentState
 from ccs_core.calls.earlier_calls import USED_MEMORY
 from ccs_core.calls.effects import check_current
-from ccs_core.calls.file_tools import HeldFiles, missing_files
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import offload
+from ccs_core.files.tools import HeldFiles, missing_files
 from ccs_core.forks import mutex
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
@@ -21,9 +22,6 @@ from ccs_core.views.engine import Engine
 from ccs_core.views.observations import Fork
 from ccs_core.views.view import View
 from ccs_core.views.writer import Writer
-
-if TYPE_CHECKING:
-    from ccs_core.calls.agent import GuardedAgent
 
 _KEPT_READS = 256
 _KEPT_ARGUMENTS = 4000
@@ -42,7 +40,7 @@ class ToolCall:
 
     def __init__(
         self,
-        agent: "GuardedAgent",
+        agent: AgentState,
         name: str,
         call_id: str | None,
         arguments: Mapping[str, Any] | str = "",
@@ -149,11 +147,11 @@ class ToolCall:
                 if seen.looked and (ledger.instance, key) not in self._written:
                     head = self._reads.get((ledger.instance, key))
                     head = head if head and head.version == seen.version else None
-                    self.agent.arrivals.expect(ledger, key, seen.version, head, injected=injected)
+                    self.agent.tracker.expect(ledger, key, seen.version, head, injected=injected)
 
     def _trace(self, error: BaseException | None) -> None:
         agent = self.agent
-        detail: dict[str, object] = {"tool": self.name}
+        detail: dict[str, Any] = {"tool": self.name}
         if self._forks:
             detail[USED_MEMORY] = True
         if self._conflicts:
@@ -169,7 +167,7 @@ class ToolCall:
                 if key not in self._conflicts:
                     trace = self._forks[ledger][0].engine.ledger.trace
                     trace.add(event("consolidation", agent.author, key))
-        self.engine.ledger.trace.add(event("tool-call", agent.author, None, None, None, **detail))
+        self.engine.ledger.trace.add(event("tool-call", agent.author, **detail))
 
     def views(self) -> list[View]:
         return [self.view_on(turns.engine) for turns in self.agent.all_turns()]

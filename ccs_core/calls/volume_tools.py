@@ -8,11 +8,11 @@ from typing import Any
 
 from ccs_core.calls.memory_tools import BASIC_TOOLS, MemoryTool, Tools, as_line, listing, saved
 from ccs_core.concurrency import offload
+from ccs_core.files.volume import CoherentVolume, files_of
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Record, Version
 from ccs_core.protocol.values import ABSENT
 from ccs_core.protocol.wording import quote
-from ccs_core.sources.volume import CoherentVolume, files_of
 from ccs_core.views.view import writer_of
 
 _VERSIONS = 20

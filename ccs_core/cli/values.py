@@ -12,11 +12,11 @@ from ccs_core.cli.opening import find_key, with_core
 from ccs_core.cli.output import json_option, say, say_json, say_json_reversed, say_table, when
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose import restore as restoring
+from ccs_core.diagnose.reach import reaching
 from ccs_core.protocol import diff as diffs
 from ccs_core.protocol.records import Record
 from ccs_core.protocol.values import ABSENT
 from ccs_core.protocol.wording import clip
-from ccs_core.sources.addresses import reaching
 
 _refused_option = click.option("--refused", "refusal", metavar="ID", help="From `ccs refused`.")
 

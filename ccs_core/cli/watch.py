@@ -9,9 +9,9 @@ import click
 
 from ccs_core.cli.output import json_option, say, when
 from ccs_core.core import CoherenceAdapterCore
+from ccs_core.files.volume import CoherentVolume
+from ccs_core.files.watcher import Watcher
 from ccs_core.protocol.records import Record
-from ccs_core.sources.volume import CoherentVolume
-from ccs_core.sources.watcher import Watcher
 
 
 @click.command()

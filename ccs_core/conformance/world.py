@@ -137,7 +137,7 @@ class World:
     def in_another_process(
         self, errand: str, *arguments: str, driver: type[Driver] | None = None
     ) -> int:
-        """Run one of `errands` on the same storage and ledger. Returns the exit status."""
+        """Run one of `subprocess_roles` on the same storage and ledger. Returns the exit status."""
         driver = driver or self.setting.driver
         request = {
             **vars(self.setting),
@@ -146,7 +146,7 @@ class World:
             "errand": [errand, *arguments],
         }
         done = subprocess.run(
-            [sys.executable, "-m", "ccs_core.conformance.errands"],
+            [sys.executable, "-m", "ccs_core.conformance.subprocess_roles"],
             input=json.dumps(request),  # Not an argument, since the URL may hold a password.
             env={**os.environ, **driver.environment, "PYTHONPATH": os.pathsep.join(sys.path)},
             capture_output=True,

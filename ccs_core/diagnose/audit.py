@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Literal, Self
 
+from ccs_core.diagnose.reach import reach
 from ccs_core.diagnose.restore import put_back
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.retention import IN_MEMORY
@@ -14,7 +15,6 @@ from ccs_core.log import log
 from ccs_core.protocol.errors import Conflict
 from ccs_core.protocol.records import EXTERNAL, Author, Version
 from ccs_core.protocol.values import Payload, require_positive
-from ccs_core.sources.addresses import reach
 from ccs_core.views.engine import Engine
 
 Kind = Literal[
@@ -84,7 +84,7 @@ def _compare(engine: Engine, head: Head) -> Discrepancy | None:
     agrees = found.digest == head.payload.digest
     if agrees and (head.writer != EXTERNAL.name or head.version == 1):
         return None
-    if not agrees and head.unfinished and found.digest == head.held and found.exists:
+    if not agrees and head.unfinished and found.digest == head.source_digest and found.exists:
         return Discrepancy("unfinished-write", head.key, head.version)
     # A reader may already have recorded what the source holds, as a version by `external`.
     history = islice(engine.ledger.newest_first(head.key), int(agrees), None)
@@ -93,7 +93,7 @@ def _compare(engine: Engine, head: Head) -> Discrepancy | None:
         return Discrepancy(kind, head.key, last.version)
     if agrees:
         return None
-    unapplied = head.unfinished and found.digest == head.held
+    unapplied = head.unfinished and found.digest == head.source_digest
     return Discrepancy("unfinished-write" if unapplied else "outside-edit", head.key, head.version)
 
 

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from ccs_core.concurrency import awaited
-from ccs_core.diagnose.vitals import MONITOR, Check, OwnCheck
+from ccs_core.diagnose.reach import reach, reaching
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Commit, Moved, Write, new_id
 from ccs_core.ledger.retention import IN_MEMORY
 from ccs_core.protocol.errors import LedgerError
 from ccs_core.protocol.values import RESERVED, encode
 from ccs_core.protocol.wording import quote
-from ccs_core.sources.addresses import reach, reaching
 from ccs_core.sources.source import MISSING, Source
 from ccs_core.views.engine import Engine
+from ccs_core.views.health_state import MONITOR, Check, OwnCheck
 
 FRESH = "fresh "
 """Starts the name of the ledger's fact that holds a freshness objective."""
@@ -59,7 +59,7 @@ def sources(engine: Engine) -> Iterator[Check]:
 
 def _source(ledger: Ledger, name: str, source: Source) -> Check:
     heads = ledger.heads_under(source.prefix, limit=_SAMPLE)
-    items = [source.item(head.key) for head in heads if head.held and not head.expired]
+    items = [source.item(head.key) for head in heads if head.source_digest and not head.expired]
     try:
         if any(source.load(item) is not MISSING for item in items):
             return Check(name, "ok")

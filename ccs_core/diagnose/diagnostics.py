@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ccs_core.concurrency import twin
-from ccs_core.diagnose.pins import PINS, PinCache, load_pins
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.texts import KeptText
 from ccs_core.ledger.trace import event
@@ -13,6 +12,7 @@ from ccs_core.protocol.records import Author, Record
 from ccs_core.protocol.values import check_key, check_label
 from ccs_core.views.current import acting
 from ccs_core.views.engine import Engine
+from ccs_core.views.pins import PINS, PinCache, load_pins
 from ccs_core.views.view import View, writer_of
 
 if TYPE_CHECKING:

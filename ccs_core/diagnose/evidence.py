@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
-from ccs_core.diagnose.chained_texts import unpacked
+from ccs_core.ledger.chained_texts import unpacked
 from ccs_core.ledger.database import Row
 from ccs_core.ledger.deltas import restored_size
 from ccs_core.ledger.texts import KeptText

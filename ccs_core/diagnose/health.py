@@ -8,11 +8,11 @@ from typing import Literal, TypeVar
 
 from ccs_core.concurrency import twin
 from ccs_core.diagnose import checks, hooks
-from ccs_core.diagnose.vitals import OPEN_ALERT, Alert, Check, Heartbeat, OwnCheck, hook_check
 from ccs_core.protocol.errors import InvalidInput, LedgerError, Unhealthy
 from ccs_core.protocol.values import check_key, check_label, require_positive
 from ccs_core.protocol.wording import quote
 from ccs_core.views.engine import Engine
+from ccs_core.views.health_state import OPEN_ALERT, Alert, Check, Heartbeat, OwnCheck, hook_check
 from ccs_core.views.policy import require_one_of
 
 A = TypeVar("A", bound=Callable[[Alert], object])
@@ -43,7 +43,7 @@ class HealthReport:
 class Health:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._vitals = engine.vitals
+        self._state = engine.health
 
     def check(
         self,
@@ -58,8 +58,8 @@ class Health:
         require_positive("timeout", timeout)
         if not callable(run):
             raise InvalidInput(f"A check is a function, not {run!r}.")
-        self._vitals.checks[_OWN + quote(name)] = OwnCheck(run, fix, timeout)
-        self._vitals.gate_passed_at = -float("inf")
+        self._state.checks[_OWN + quote(name)] = OwnCheck(run, fix, timeout)
+        self._state.gate_passed_at = -float("inf")
 
     def hook(
         self, name: str, *, calls: int = 50, grace: float = 300, agent: str | None = None
@@ -74,7 +74,7 @@ class Health:
         require_positive("calls", calls)
         if grace != 0:
             require_positive("grace", grace)
-        heartbeat = self._vitals.heartbeats.setdefault(name, Heartbeat(name, 0, 0, None))
+        heartbeat = self._state.heartbeats.setdefault(name, Heartbeat(name, 0, 0, None))
         heartbeat.calls, heartbeat.grace, heartbeat.agent = max(int(calls), 1), grace, agent
         return hooks.Hook(self._engine, heartbeat)
 
@@ -89,7 +89,7 @@ class Health:
         """Have `callback` called once when a condition starts, and once when it ends."""
         if not callable(callback):
             raise InvalidInput(f"on_alert takes a function, not {callback!r}.")
-        self._vitals.callbacks.append(callback)
+        self._state.callbacks.append(callback)
         return callback
 
     def report(self, *, counts: bool = True) -> HealthReport:
@@ -105,17 +105,17 @@ class Health:
             found.insert(0, Check("ledger", "ok"))
         except LedgerError as error:
             found.insert(0, Check("ledger", "failing", str(error), checks.FIX_LEDGER))
-        found += [checks.own(name, check) for name, check in list(self._vitals.checks.items())]
+        found += [checks.own(name, check) for name, check in list(self._state.checks.items())]
         elsewhere = {f.removeprefix(OPEN_ALERT) for f in facts if _is_open(f, facts)}
-        unchecked = sorted({*elsewhere, *self._vitals.open} - {check.name for check in found})
+        unchecked = sorted({*elsewhere, *self._state.open} - {check.name for check in found})
         for check in found:
             if check.status != "skipped":
-                self._vitals.note(ledger, check, open_elsewhere=check.name in elsewhere)
+                self._state.note(ledger, check, open_elsewhere=check.name in elsewhere)
         for name in unchecked:
             if name.startswith(_OWN):
                 found.append(Check(name, "skipped", "It failed when the application last ran it."))
             elif found[0].status == "ok":  # Its objective or its hook has been dropped.
-                self._vitals.note(ledger, Check(name, "ok"), open_elsewhere=True)
+                self._state.note(ledger, Check(name, "ok"), open_elsewhere=True)
         return HealthReport(found, counted)
 
     def gate(self, mode: Literal["warn", "raise"] = "raise") -> None:
@@ -124,13 +124,13 @@ class Health:
         A pass holds for 30 seconds, so that short runs don't each pay for the checks.
         """
         require_one_of("health", mode, "warn", "raise")
-        recent = time.monotonic() - self._vitals.gate_passed_at < _GATE_HOLDS
-        if recent and (mode == "warn" or not self._vitals.open):
+        recent = time.monotonic() - self._state.gate_passed_at < _GATE_HOLDS
+        if recent and (mode == "warn" or not self._state.open):
             return
         report = self.report(counts=False)
         if mode == "raise" and not report.healthy:
             raise Unhealthy(str(report))
-        self._vitals.gate_passed_at = time.monotonic()
+        self._state.gate_passed_at = time.monotonic()
 
     areport = twin(report)
     agate = twin(gate)
@@ -146,10 +146,10 @@ class Health:
             if failures := pulses.failures.get(name):
                 yield hooks.failing(name, failures[-1].detail["error"])
             elif heartbeat.is_dead(time.time()):
-                self._vitals.missed(engine.ledger, heartbeat)
+                self._state.missed(engine.ledger, heartbeat)
                 yield heartbeat.missed()
             else:
-                if mine := self._vitals.heartbeats.get(name):  # It may have fired elsewhere.
+                if mine := self._state.heartbeats.get(name):  # It may have fired elsewhere.
                     mine.silent_for, mine.due_at = heartbeat.silent_for, heartbeat.due_at
                 yield Check(hook_check(name), "ok")
 

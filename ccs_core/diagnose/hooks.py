@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import wraps
 from typing import Any, Self, TypeVar, cast
 
-from ccs_core.diagnose.vitals import MONITOR, Check, Heartbeat, hook_check
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.records import Event
 from ccs_core.views.engine import Engine
+from ccs_core.views.health_state import MONITOR, Check, Heartbeat, hook_check
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,14 +35,14 @@ class Hook:
     def beat(self) -> None:
         self._heartbeat.beat()
         self._trace("hook-call")
-        self._engine.vitals.note(self._engine.ledger, Check(hook_check(self._heartbeat.name), "ok"))
+        self._engine.health.note(self._engine.ledger, Check(hook_check(self._heartbeat.name), "ok"))
 
     def retire(self) -> None:
         """Say that the hook is no longer meant to fire."""
-        self._engine.vitals.heartbeats.pop(self._heartbeat.name, None)
+        self._engine.health.heartbeats.pop(self._heartbeat.name, None)
         self._set("")
         self._trace("hook", retired=True)
-        self._engine.vitals.note(self._engine.ledger, Check(hook_check(self._heartbeat.name), "ok"))
+        self._engine.health.note(self._engine.ledger, Check(hook_check(self._heartbeat.name), "ok"))
 
     def __enter__(self) -> Self:
         return self
@@ -53,7 +53,7 @@ class Hook:
         elif isinstance(error, Exception):
             self._trace("hook-failed", error=type(error).__name__)
             check = failing(self._heartbeat.name, type(error).__name__)
-            self._engine.vitals.note(self._engine.ledger, check)
+            self._engine.health.note(self._engine.ledger, check)
 
     def __call__(self, function: F) -> F:
         @wraps(function)
@@ -73,9 +73,9 @@ class Hook:
         if ledger.facts().get(name) != terms:
             ledger.set_fact(name, terms)
 
-    def _trace(self, kind: str, **detail: object) -> None:
+    def _trace(self, kind: str, **detail: Any) -> None:
         detail |= self._heartbeat.terms()
-        self._engine.ledger.trace.add(event(kind, MONITOR, None, None, None, **detail))
+        self._engine.ledger.trace.add(event(kind, MONITOR, **detail))
 
 
 def failing(name: str, error: str) -> Check:

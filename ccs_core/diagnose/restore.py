@@ -4,6 +4,7 @@ import shlex
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
+from ccs_core.diagnose.reach import reaching
 from ccs_core.ledger.model import Head, Write, new_id
 from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput
@@ -11,8 +12,6 @@ from ccs_core.protocol.item_changes import Change
 from ccs_core.protocol.records import Author, RefusedWrite, Version
 from ccs_core.protocol.unkept import ONLY_COPY, Unkept, encode_any
 from ccs_core.protocol.values import PURGED, Payload
-from ccs_core.sources.addresses import reaching
-from ccs_core.sources.folder import Folder
 from ccs_core.sources.source import Source
 from ccs_core.views.engine import Engine
 from ccs_core.views.open_refusals import LedgerPast
@@ -84,8 +83,8 @@ def _restore_over_unkept(
 ) -> Restored:
     """The store has the only copy of its current value, so that is set aside first."""
     key, held, aside = head.key, head.payload, None
-    if isinstance(source, Folder) and payload.exists:
-        aside = f"the file {source.aside(source.item(key))}"  # Its write sees to that.
+    if isinstance(source, Source) and payload.exists and (file := source.aside(source.item(key))):
+        aside = f"the file {file}"  # Its write sees to that.
     elif isinstance(held, Unkept) and (whole := encode_any(held.original, ONLY_COPY)).kept:
         copy = Write(head, whole, "write", head.version)
         (id_,) = engine.ledger.refusals.keep(_RESTORER, "set_aside", [copy])

@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple
 
 from ccs_core.diagnose.doctor import Settings, diagnose
 from ccs_core.diagnose.evidence import Evidence
-from ccs_core.diagnose.facts import Passages, lines_of, plain
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.pins import PINS
 from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.facts import Passages, lines_of, plain
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.values import Payload
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import source_prefix
+from ccs_core.views.pins import PINS
 
 QUESTIONS = (
     "Was memory healthy?",

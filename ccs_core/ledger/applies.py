@@ -43,16 +43,16 @@ class Applies:
                 sql.change(query, head.key, head.version)
             return current
 
-        # Without doubt, a lock is lost only by dying.
-        if self._database.doubt and not self._database.write(work):
+        # On SQLite a writer loses its lock only by dying, so no write lands late.
+        if self._database.unsettled_seconds and not self._database.write(work):
             raise Moved
 
     def may_land_late(self, key: str, content: Payload) -> bool:
         """Whether someone who has lost the key's lock may have been applying this just now."""
         query = """SELECT 1 FROM {ccs}history
             WHERE key = ? AND digest = ? AND retried_at > {now} - ? LIMIT 1"""
-        doubt = self._database.doubt
-        return bool(doubt and self._database.rows(query, key, content.digest, doubt))
+        seconds = self._database.unsettled_seconds
+        return bool(seconds and self._database.rows(query, key, content.digest, seconds))
 
     def taken_over(self, writes: Sequence[Write]) -> bool:
         """Whether their writer has lost its lock to a peer, who may have read them since."""
@@ -86,4 +86,4 @@ class Applies:
         query = """SELECT 1 FROM {ccs}history v JOIN {ccs}heads h ON h.key = v.key
             WHERE v.key = ? AND v.version = ?
             AND (h.version > v.version OR h.held = v.digest OR v.retried_at IS NOT NULL)"""
-        return bool(self._database.doubt and sql.rows(query, write.key, write.version))
+        return bool(self._database.unsettled_seconds and sql.rows(query, write.key, write.version))

@@ -39,7 +39,7 @@ def apply(
             raise Moved
     now = sql.now()
     for write in commit.writes:
-        if not write.over.top:
+        if not write.over.highest_version:
             sql.change(_NEW_HEAD, write.key)
         statement, parameters = _advance(commit, write, now)
         if not sql.change(statement, *parameters):
@@ -92,7 +92,7 @@ def head_after(write: Write, writer: str, at: float) -> Head:
     old = write.over
     if not write.changes:
         return old._replace(ttl=write.ttl, expired=False)
-    held = old.held if write.held is None else write.held
+    held = old.source_digest if write.source_digest is None else write.source_digest
     created_at = old.created_at if old.payload.digest else at
     new = (old.key, write.version, write.payload, writer, at, write.standing, write.version)
     return Head._make((*new, held, created_at, write.ttl, False, old.lease, old.lease_holder))
@@ -107,9 +107,9 @@ def _advance(commit: Commit, write: Write, now: float | None) -> tuple[str, list
     parameters: list[object] = [write.payload.digest]
     if write.changes:
         sql += ", version = top + 1, top = top + 1"
-    if write.held is not None:
+    if write.source_digest is not None:
         sql += ", held = ?"
-        parameters.append(write.held)
+        parameters.append(write.source_digest)
     if not old.payload.digest:
         sql += ", created_at = ?"
         parameters.append(now)
@@ -119,7 +119,7 @@ def _advance(commit: Commit, write: Write, now: float | None) -> tuple[str, list
         sql += ", ttl = ?, expires_at = {now} + ?"
         parameters += (write.ttl, write.ttl)
     sql += " WHERE key = ? AND version = ? AND top = ?"
-    parameters += (old.key, old.version, old.top)
+    parameters += (old.key, old.version, old.highest_version)
     sql += " AND expires_at <= {now}" if old.expired else " AND (expires_at <= {now}) IS NOT TRUE"
     if commit.leases and old.key in commit.leases:
         sql += " AND lease_until > {now} AND lease = ?"

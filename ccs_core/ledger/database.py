@@ -77,7 +77,7 @@ class Database(ABC):
     is_local = False
     """A statement costs no round trip, so two small ones may beat a large one."""
 
-    doubt: float = 0
+    unsettled_seconds: float = 0
     """For how many seconds after a commit its writer may still be asking whether it happened."""
 
     def __init__(self, timeout: float) -> None:

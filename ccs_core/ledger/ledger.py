@@ -270,8 +270,12 @@ class Ledger:
 
 
 def _is_unchanged(sql: Sql, head: Head) -> bool:
-    held = "-" if head.held is None else head.held
-    return bool(sql.rows(_UNCHANGED, head.key, head.version, head.top, head.payload.digest, held))
+    held = "-" if head.source_digest is None else head.source_digest
+    return bool(
+        sql.rows(
+            _UNCHANGED, head.key, head.version, head.highest_version, head.payload.digest, held
+        )
+    )
 
 
 _new_head: Callable[[Row], Head] = partial(tuple.__new__, Head)

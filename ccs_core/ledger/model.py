@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ccs_core.protocol.records import CURRENT, Author, Event, Record, Standing, Version, record_of
+from ccs_core.protocol.records import CURRENT, Author, Event, Record, Standing, Version
 from ccs_core.protocol.values import ABSENT, Payload
 
 
@@ -22,9 +22,9 @@ class Head(NamedTuple):
     writer: str | None = None
     at: float | None = None
     standing: Standing = CURRENT
-    top: int = 0
-    """The highest version ever given out. An aborted write's number is never used again."""
-    held: str | None = None
+    highest_version: int = 0
+    """The highest ever given out. An aborted write's number is never used again."""
+    source_digest: str | None = None
     """The digest of what the key's source was last known to hold; None if it has no source."""
     created_at: float | None = None
     ttl: float | None = None
@@ -36,14 +36,14 @@ class Head(NamedTuple):
     @property
     def unfinished(self) -> bool:
         """The ledger has this version, and the source may not."""
-        return self.held is not None and self.held != self.payload.digest
+        return self.source_digest is not None and self.source_digest != self.payload.digest
 
     @property
     def current(self) -> Version:
         return Version(self.key, self.version, self.payload, self.writer, self.at, self.standing)
 
     def record(self) -> Record:
-        return record_of(*self[:6])
+        return self.current.record()
 
 
 class Write:
@@ -56,15 +56,15 @@ class Write:
         op: str,
         rested_on: int | None = None,
         ttl: float | None = None,
-        held: str | None = None,
+        source_digest: str | None = None,
         standing: Standing = CURRENT,
     ) -> None:
         self.over, self.key, self.payload, self.op = over, over.key, payload, op
-        self.rested_on, self.held, self.standing = rested_on, held, standing
+        self.rested_on, self.source_digest, self.standing = rested_on, source_digest, standing
         self.ttl = ttl if payload.digest else None
         same = payload.digest == over.payload.digest
         self.changes = not same or (payload.exists and standing != over.standing)
-        self.version = over.top + 1 if self.changes else over.version
+        self.version = over.highest_version + 1 if self.changes else over.version
         """A rewrite with the same content takes no version."""
 
 

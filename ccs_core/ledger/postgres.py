@@ -22,7 +22,7 @@ _RETRIED = (errors.DeadlockDetected, errors.SerializationFailure)
 class Postgres(Database):
     def __init__(self, url: str, timeout: float) -> None:
         super().__init__(timeout)
-        self.doubt = 2 * timeout
+        self.unsettled_seconds = 2 * timeout
         given, self._schema, connections, self.url = parse_url(url)
         self._secrets = [value for name, value in given.items() if "password" in name and value]
         seconds = max(2, round(timeout / 3))

@@ -101,7 +101,7 @@ class Sweeper:
 
     def wrote(self, writes: Sequence[Write], grown: int) -> None:
         for write in writes:
-            if write.over.top >= self.retention.versions:
+            if write.over.highest_version >= self.retention.versions:
                 self._long[write.key] = write.version
         self._room -= grown
         self.tick(len(writes))
@@ -133,7 +133,7 @@ class Sweeper:
 
     def _drop_versions(self, sql: Sql, through: Mapping[str, int]) -> None:
         """Of each key, up to the given version."""
-        settled = sql.now() - self._database.doubt
+        settled = sql.now() - self._database.unsettled_seconds
         due = {key: (key, key, last, settled, last) for key, last in through.items() if last > 0}
         # A version that stays for a saved view may be a delta against one that goes.
         query = """SELECT DISTINCT s.key FROM {ccs}views s JOIN {ccs}history v

@@ -145,7 +145,7 @@ class Reader:
     """The list's latest change when it last read the list."""
 
 
-class Snapshot(NamedTuple):
+class ListSnapshot(NamedTuple):
     version: int
     items: list[Any]
 

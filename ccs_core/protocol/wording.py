@@ -6,6 +6,9 @@ from collections.abc import Sequence
 REFUSED = "Not saved:"
 """Starts every refusal of a write."""
 
+NOT_RUN = "Not run:"
+"""Starts every refusal to run a tool."""
+
 NOTICE = "[memory]"
 """Starts every notice."""
 

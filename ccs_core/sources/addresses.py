@@ -10,22 +10,18 @@ project may have taken. So a store with a marker is opened only where that leads
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ccs_core.ledger import FOLDER
 from ccs_core.ledger.facts import fact
 from ccs_core.ledger.ledger import Ledger
+from ccs_core.ledger.marker_file import marker_path, others_marker, path_between
 from ccs_core.ledger.urls import sqlite_path
+from ccs_core.ledger.volume_marker import marker_in
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.sources.marker_file import marker_path, others_marker, path_between
-from ccs_core.sources.source import Source, prefix_for, source_prefix
-from ccs_core.sources.volume_marker import marker_in
-
-if TYPE_CHECKING:
-    from ccs_core.views.engine import Engine
+from ccs_core.sources.source import Source, prefix_for
 
 Address = dict[str, str]
 
@@ -50,37 +46,9 @@ def record(ledger: Ledger, source: Source) -> None:
             ledger.set_fact(_FACT + source.prefix, text)
 
 
-def reach(engine: "Engine", prefix: str) -> Source | str:
-    """The source of the keys under `prefix`, attached, or the reason why it can't be reached.
-
-    Unlike `Engine.attach`, this leaves interrupted writes as they are.
-    """
-    from importlib.metadata import entry_points
-
-    if (source := engine.keyspace.sources.get(prefix)) is not None:
-        return source
-    where = _recorded(engine.ledger, prefix)
-    if where is None:
-        return "only the application that wraps this store can open it"
-    for entry in entry_points(group="ccs.sources", name=where["address"]["kind"]):
-        try:
-            opened: Source = entry.load()(where["name"], _present_address(engine.ledger, where))
-        except Exception as error:
-            return f"it can't be opened from here: {error}"
-        return engine.keyspace.sources.setdefault(prefix, opened)
-    return f"no installed package opens a store of kind {where['address']['kind']!r}"
-
-
-@contextmanager
-def reaching(engine: "Engine", key: str) -> Iterator[Source | str | None]:
-    """Keep the key's source attached meanwhile, if it has one within reach."""
-    source = reach(engine, prefix) if (prefix := source_prefix(key)) else None
-    yield source
-
-
 def marker_places(ledger: Ledger, name: str) -> list[Path]:
     """Where the marker of the store with this name was last seen, if the store has an address."""
-    where = _recorded(ledger, prefix_for(name))
+    where = recorded_address(ledger, prefix_for(name))
     find = where and _MARKERS.get(where["address"]["kind"])
     return [find(where["address"])] if find else []
 
@@ -94,11 +62,11 @@ def moved_into(project: Path, path: Path) -> list[Path]:
     return [project.joinpath(*path.parts[start:]) for start in range(1, len(path.parts) + 1)]
 
 
-def _recorded(ledger: Ledger, prefix: str) -> Any:
+def recorded_address(ledger: Ledger, prefix: str) -> Any:
     return json.loads(fact(ledger.database, _FACT + prefix) or "null")
 
 
-def _present_address(ledger: Ledger, where: dict[str, Any]) -> Address:
+def present_address(ledger: Ledger, where: dict[str, Any]) -> Address:
     name, recorded = where["name"], where["address"]
     find = _MARKERS.get(recorded["kind"])
     if find is None or ledger.url == "memory://":  # That ledger writes no markers.

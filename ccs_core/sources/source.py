@@ -148,6 +148,10 @@ class Source(ABC):
     def tidy(self, item: str) -> None:  # noqa: B027
         """A write of the item was interrupted. Clear away what it left, without raising."""
 
+    def aside(self, item: str) -> object:
+        """Where `store` will keep the item's content, if it replaces one that is past a limit."""
+        return None
+
     def label(self, item: str) -> str:
         """What to call the item when speaking to a model."""
         return item

@@ -147,10 +147,10 @@ class WriteThrough:
         with self._ledger.locks.hold(sourced):
             self._reconcile(sourced)
             for write in commit.writes:
-                if write.over.held is None and self.source_of(write.key):
-                    write.held = ""  # The source has had nothing from us yet.
+                if write.over.source_digest is None and self.source_of(write.key):
+                    write.source_digest = ""  # The source has had nothing from us yet.
                 if write.changes and not write.payload.kept:
-                    write.held = _WRITER_ONLY
+                    write.source_digest = _WRITER_ONLY
             heads = self._ledger.commit(commit)
             sourced = [key for key in sourced if self.sources[source_prefix(key)].writable]
             applied = [heads[w.key] for w in commit.writes if w.changes and w.key in sourced]
@@ -195,7 +195,7 @@ class WriteThrough:
             return None
         if self.source_of(head.key) is None:
             return head
-        if head.unfinished or (head.version and head.held is None):
+        if head.unfinished or (head.version and head.source_digest is None):
             return None
         found = self.load(head.key)
         if found.digest != head.payload.digest:
@@ -224,15 +224,15 @@ class WriteThrough:
                 continue
             found = self.load(head.key)
             if found.digest == head.payload.digest:
-                if head.unfinished or (head.version and head.held is None):
+                if head.unfinished or (head.version and head.source_digest is None):
                     applied.append(head)
             elif head.payload.kept and self._is_our_doing(source, head, found):
                 applied += self._finish_one(head)
             elif earlier := self._half_replaced(source, head, found):
-                repairs.append(Write(head, earlier, "repair", held=""))
+                repairs.append(Write(head, earlier, "repair", source_digest=""))
             else:
                 op = "external" if head.version else "adopt"
-                outside.append(Write(head, found, op, held=found.digest))
+                outside.append(Write(head, found, op, source_digest=found.digest))
             if head.unfinished:
                 interrupted.add(source)
                 source.tidy(source.item(head.key))
@@ -247,12 +247,12 @@ class WriteThrough:
     def _is_our_doing(self, source: Source, head: Head, found: Payload) -> bool:
         """Whether content other than the head's is down to a write of ours, and no outside edit."""
         half_replaced = head.unfinished and not found.exists and not source.replaces_atomically
-        not_applied = found.digest == (head.held or "")
+        not_applied = found.digest == (head.source_digest or "")
         return not_applied or half_replaced or self._ledger.applies.may_land_late(head.key, found)
 
     def _half_replaced(self, source: Source, head: Head, found: Payload) -> Payload | None:
         """The value that an unkept write had deleted, and not yet replaced, when it died."""
-        if head.held != _WRITER_ONLY or found.exists or source.replaces_atomically:
+        if head.source_digest != _WRITER_ONLY or found.exists or source.replaces_atomically:
             return None
         earlier = [version.payload for version in self._before(head)]
         return next((payload for payload in earlier if payload.exists and payload.kept), None)
@@ -265,7 +265,7 @@ class WriteThrough:
         """If its writer died before the mark, the value must not pass for an outside edit later."""
         unsure = head.unfinished and self.source_of(head.key)
         applied = unsure and self.load(head.key).digest == head.payload.digest
-        return Write(head, ABSENT, "expire", held=head.payload.digest if applied else None)
+        return Write(head, ABSENT, "expire", source_digest=head.payload.digest if applied else None)
 
     def _record(self, author: Author, writes: Sequence[Write]) -> None:
         if writes:

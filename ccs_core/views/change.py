@@ -55,12 +55,12 @@ class Change:
     force: bool = False
     ttl: float | None = None
     standing: Standing = CURRENT
-    basis: Seen | None = None
-    behind: Seen | None = None
-    """What the model saw, if `basis` is a tool's own later peek."""
+    caller_saw: Seen | None = None
+    model_saw: Seen | None = None
+    """What the model saw, if `caller_saw` is a tool's own later peek."""
     lease: str | None = None
     caught: Repair | None = None
-    """A refusal that the calling code has caught. One that reached a model is in `basis`."""
+    """A refusal that the calling code has caught. One that reached a model is in `caller_saw`."""
     on_stale_write: StalePolicy | None = None
     """Comes before the core's."""
     asked: Asked = _BY_CODE
@@ -72,7 +72,7 @@ class Verdict(NamedTuple):
     payload: Payload
     conflict: Conflict | None = None
     merged: bool = False
-    overlooked: Conflict | None = None
+    unenforced_conflict: Conflict | None = None
     """What would have refused the change, if the core did more than observe."""
     repair: Repair | None = None
     """With a stale refusal: what its writer is to remember. A new one has no id yet."""

@@ -23,7 +23,7 @@ from ccs_core.views.stale import advice_for, base_of, blind_conflict, stale
 def judge(engine: Engine, change: Change, head: Head) -> Verdict:
     verdict = _judge(engine, change, head)
     if engine.policy.observe_only and isinstance(verdict.conflict, StaleView):
-        return Verdict(verdict.payload, overlooked=verdict.conflict)
+        return Verdict(verdict.payload, unenforced_conflict=verdict.conflict)
     return verdict
 
 
@@ -37,33 +37,33 @@ def _judge(engine: Engine, change: Change, head: Head) -> Verdict:
             return Verdict(payload, mismatch)
     if change.lease != head.lease:
         return Verdict(payload, _lease_conflict(engine, change, head))
-    basis = change.basis
-    if change.force or (change.op == SUPERSEDE and basis is None) or change.derive is not None:
+    saw = change.caller_saw
+    if change.force or (change.op == SUPERSEDE and saw is None) or change.derive is not None:
         return Verdict(payload)
     if change.expected is not None:
         matches = change.expected == head.version or not (change.expected or head.payload.exists)
         if not matches:
             return Verdict(payload, _version_conflict(engine, change.expected, head, payload))
-    elif basis is None:
+    elif saw is None:
         return Verdict(payload, blind_conflict(engine, head) or _lost(engine, change, head))
-    elif basis.version != head.version:
+    elif saw.version != head.version:
         if not (payload.exists or head.payload.exists):
             return Verdict(payload)  # Forgetting what is already gone loses nothing.
         if change.op == SUPERSEDE:
-            return Verdict(payload, stale(engine, basis.version, head))
+            return Verdict(payload, stale(engine, saw.version, head))
         from ccs_core.views.judge_stale import judge_stale
 
-        return judge_stale(engine, change, basis, head)
+        return judge_stale(engine, change, saw, head)
     if change.op == SUPERSEDE:
         return Verdict(payload)
-    if change.behind:
+    if change.model_saw:
         from ccs_core.views.judge_stale import judge_after_peeking
 
-        return judge_after_peeking(engine, change, change.behind, head)
-    if basis and basis.repair and change.expected is None:
+        return judge_after_peeking(engine, change, change.model_saw, head)
+    if saw and saw.repair and change.expected is None:
         from ccs_core.views.judge_stale import judge_after_reading
 
-        return judge_after_reading(engine, change, basis.repair, head)
+        return judge_after_reading(engine, change, saw.repair, head)
     if change.asked.rereads and change.expected is None:
         return Verdict(payload, _lost(engine, change, head))
     return Verdict(payload)
@@ -106,6 +106,6 @@ def _version_conflict(engine: Engine, expected: int, head: Head, mine: Payload) 
 
 def _lost(engine: Engine, change: Change, head: Head) -> Conflict | None:
     lost, mine = change.lost, change.payload
-    if lost is None or lost.allows(head, mine, peeked=change.basis is not None):
+    if lost is None or lost.allows(head, mine, peeked=change.caller_saw is not None):
         return None
     return lost.refusal(head, mine, engine.keyspace.label(head.key), advice_for(engine, head.key))

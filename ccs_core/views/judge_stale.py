@@ -48,7 +48,7 @@ def judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verdi
     try:
         merged = merged_unseen(engine, change.on_stale_write, base, head, mine)
         # One who doesn't know the current value may mean the old one, which a merge would drop.
-        if merged.digest != head.payload.digest or not (change.behind or unread):
+        if merged.digest != head.payload.digest or not (change.model_saw or unread):
             return Verdict(merged, merged=True)
     except Unmergeable as error:
         cause = error.__cause__
@@ -90,7 +90,7 @@ def _continues_own_call(
 ) -> bool:
     """A model asks in one turn to save "a, b" and to save "a, b, c". It knows of the first."""
     _, rereads, asker = change.asked
-    if asker is None or rereads or change.behind or head.writer != asker.name:
+    if asker is None or rereads or change.model_saw or head.writer != asker.name:
         return False
     steps = engine.ledger.refusals.versions_since(head.key, seen.version)
     own = all(author == asker for _, author, _ in steps)

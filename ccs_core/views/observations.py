@@ -34,11 +34,11 @@ class Observations:
     def newest(self, key: str) -> Seen | None:
         return self._seen.shared.get(key)
 
-    def basis(self, key: str) -> Seen | None:
+    def caller_saw(self, key: str) -> Seen | None:
         """What a write by the running thread or task rests on."""
         return self._seen.get(key)
 
-    def behind(self, key: str) -> Seen | None:
+    def model_saw(self, key: str) -> Seen | None:
         """What the model saw, if the basis is only a tool's own peek at a newer version."""
         return None
 
@@ -48,12 +48,12 @@ class Observations:
 
     def lost_for(self, key: str) -> LostView | None:
         """The view that this one has lost, unless it has seen the key since."""
-        return self._lost if self._lost and self.basis(key) is None else None
+        return self._lost if self._lost and self.caller_saw(key) is None else None
 
-    def caught(self, key: str, basis: Seen | None) -> Repair | None:
+    def caught(self, key: str, saw: Seen | None) -> Repair | None:
         """The repair that the running thread or task was given, if it has not read since."""
         repair, offer = (self._caught and self._caught.get(key)) or (None, None)
-        if repair and basis and basis.version == repair.since and (offer is None or offer.taken):
+        if repair and saw and saw.version == repair.since and (offer is None or offer.taken):
             return repair
         return None
 
@@ -68,7 +68,7 @@ class Observations:
 
     def decided_on(self, key: str) -> Seen | None:
         """What a decision rests on: for a tool, what its model saw, whatever the tool has since."""
-        return self.behind(key) or self.basis(key)
+        return self.model_saw(key) or self.caller_saw(key)
 
     def read(self, versions: Mapping[str, int]) -> None:
         before, after = {}, {}
@@ -85,10 +85,10 @@ class Observations:
     def wrote(
         self, key: str, previous: int, version: int, *, whole: bool, draft: Payload | None = None
     ) -> None:
-        basis, newest = self.basis(key), self.newest(key)
-        if basis and newest and basis.told != newest.told:
-            basis = basis._replace(told=newest.told)
-        seen = after_write(basis, previous, version, whole=whole)
+        saw, newest = self.caller_saw(key), self.newest(key)
+        if saw and newest and saw.told != newest.told:
+            saw = saw._replace(told=newest.told)
+        seen = after_write(saw, previous, version, whole=whole)
         if seen is not None:
             self._set({key: seen._replace(draft=draft) if draft else seen}, committed=True)
 
@@ -151,9 +151,9 @@ class Fork(Observations):
         self._read: dict[str, int] = {}
         self._touched: set[str] = set()
 
-    def behind(self, key: str) -> Seen | None:
-        model, basis = self._model.get(key), self.basis(key)
-        return model if model and basis and model.looked and model.version < basis.version else None
+    def model_saw(self, key: str) -> Seen | None:
+        model, saw = self._model.get(key), self.caller_saw(key)
+        return model if model and saw and model.looked and model.version < saw.version else None
 
     def peeked(self, key: str) -> bool:
         return key in self._read

@@ -6,7 +6,6 @@ from typing import Any, get_args
 
 from ccs_core.concurrency import awaited, offload, twin
 from ccs_core.ledger.model import Head
-from ccs_core.ledger.trace import event
 from ccs_core.protocol import edits, seen
 from ccs_core.protocol.errors import (
     Fenced,
@@ -21,7 +20,7 @@ from ccs_core.sources.source import MISSING
 from ccs_core.views.change import SUPERSEDE
 from ccs_core.views.lease import Lease, Opening
 from ccs_core.views.policy import require_one_of
-from ccs_core.views.several import Snapshot, Transaction
+from ccs_core.views.transactions import Snapshot, Transaction
 from ccs_core.views.writer import Writer
 
 _TRACED_HITS = 20
@@ -59,7 +58,7 @@ class View:
                 seen_version=at_least,
                 current_version=head.version,
             )
-        return self._record(head)
+        return self._writer.observe(head).record()
 
     def reacquire(self, key: str) -> Record:
         """Read afresh, and fence this view's lease on the key and its writes under way."""
@@ -70,15 +69,13 @@ class View:
     def keys(self, prefix: str = "") -> list[str]:
         """The keys that exist, in order. Listing a key is not reading it."""
         check_key(prefix, self._engine.policy.limits, prefix=True)
-        keys = self._engine.keyspace.keys(prefix)
-        self._engine.ledger.trace.add(event("list", self._writer.author, prefix, found=len(keys)))
-        return keys
+        return self._writer.keys(prefix)
 
     def state(self, key: str) -> State:
         check_key(key, self._engine.policy.limits)
         head, lease = self._engine.keyspace.head(key), self._writer.fences.lease_on(key)
         leased = lease is not None and lease._token == head.lease
-        return seen.state(self._observations.basis(key), head.version, leased=leased)
+        return seen.state(self._observations.caller_saw(key), head.version, leased=leased)
 
     def notices(self) -> list[Notice]:
         """The keys that peers have moved since this view saw them. Each change is told once."""
@@ -156,9 +153,7 @@ class View:
         if keyspace.source_of(key) and not keyspace.load(key).exists:
             # Leave the write unfinished, so that the absence isn't taken for an outside forget.
             self._engine.ledger.applies.mark([Head(key, record.version)])
-            self._engine.ledger.trace.add(
-                event("lost-under-tombstone", self._writer.author, key, record.version)
-            )
+            self._writer.trace("lost-under-tombstone", key, record.version)
             raise LostWriteUnderTombstone(
                 f"The store acknowledged {key!r} yet shows it absent. The ledger keeps the value "
                 f"as version {record.version}, and applies it again at the next access."
@@ -170,17 +165,17 @@ class View:
         limits = self._engine.policy.limits
         if prefix is not None and keys is None:
             check_key(prefix, limits, prefix=True)
-            return Snapshot(self, self._engine.keyspace.heads_under(prefix), prefix)
+            return Snapshot(self._writer, self._engine.keyspace.heads_under(prefix), prefix)
         if prefix is not None or keys is None or isinstance(keys, str):
             raise InvalidInput("A snapshot takes either a list of keys or prefix=.")
         keys = list(keys)
         for key in keys:
             check_key(key, limits)
-        return Snapshot(self, self._engine.keyspace.heads(set(keys)), None)
+        return Snapshot(self._writer, self._engine.keyspace.heads(set(keys)), None)
 
     def transaction(self) -> Transaction:
         """Use it in `with` or `async with`. Raises `Conflict` at the end if any read has moved."""
-        return Transaction(self)
+        return Transaction(self._writer)
 
     def atomic_publish(
         self, values: Mapping[str, Any], *, force: bool = False
@@ -218,19 +213,6 @@ class View:
     def _change(self, key: str, op: str, value: object = MISSING, **details: Any) -> Record:
         return self._writer.commit([self._writer.change(key, op, value, **details)])[key].record()
 
-    def _record(self, head: Head) -> Record:
-        observe(self, head)
-        return head.record()
-
-    def _past_barrier(self, head: Head) -> Head:
-        """A head fetched earlier, unless the view has since seen that its value was forgotten."""
-        newest = self._observations.newest(head.key)
-        if head.payload.exists and newest and newest.version > head.version:
-            for version in self._engine.ledger.tombstones(head.key, after=head.version):
-                if version.version <= newest.version:
-                    return Head(*version)
-        return head
-
 
 class _LeaseLost(Fenced, ForgetWriteOrderViolation):
     """A lease that ran out is both a fence and, for `safe_forget_then_write`, no lease."""
@@ -238,22 +220,12 @@ class _LeaseLost(Fenced, ForgetWriteOrderViolation):
 
 def observe(view: View, head: Head) -> Payload:
     """Count a head as read. Adapters call it for those they fetch, such as search hits."""
-    writer, (key, version, payload) = view._writer, head[:3]
-    writer.observations.read({key: version})
-    if writer.on_read:
-        writer.on_read(head)
-    if payload.digest:
-        read = event("read", writer.author, key, version)
-    else:
-        read = event("read", writer.author, key, version, miss=True)
-    writer.engine.ledger.trace.add(read)
-    return payload
+    return view._writer.observe(head).payload
 
 
 def trace_search(view: View, scope: str, hits: Collection[str]) -> None:
     """For adapters: note a search of the keys under `scope`, even one that found nothing."""
-    found = {"found": len(hits), "hits": list(hits)[:_TRACED_HITS]}
-    view._engine.ledger.trace.add(event("search", view._writer.author, scope, None, None, **found))
+    view._writer.trace("search", scope, found=len(hits), hits=list(hits)[:_TRACED_HITS])
 
 
 def writer_of(view: View) -> Writer:
@@ -273,7 +245,7 @@ def pending_notices(writer: Writer, observed: Mapping[str, seen.Seen]) -> list[N
         if seen.needs_notice(held, status.version) and not status.unfinished:
             key, version = status.key, status.version
             notices.append(Notice(key, held.version, version, status.exists, status.writer))
-            ledger.trace.add(event("notice", writer.author, key, version, held.version))
+            writer.trace("notice", key, version, held.version)
     return notices
 
 

@@ -64,6 +64,25 @@ class Writer:
     """The adapter's choice, which comes before the core's."""
     tool: Tool | None = None
 
+    def observe(self, head: Head) -> Head:
+        """Count a head as read."""
+        self.observations.read({head.key: head.version})
+        if self.on_read:
+            self.on_read(head)
+        if head.payload.digest:
+            self.engine.ledger.trace.add(event("read", self.author, head.key, head.version))
+        else:
+            self.trace("read", head.key, head.version, miss=True)
+        return head
+
+    def keys(self, prefix: str) -> list[str]:
+        keys = self.engine.keyspace.keys(prefix)
+        self.trace("list", prefix, found=len(keys))
+        return keys
+
+    def trace(self, kind: str, *key_and_versions: Any, **detail: Any) -> None:
+        self.engine.ledger.trace.add(event(kind, self.author, *key_and_versions, **detail))
+
     def change(
         self,
         key: str,
@@ -81,17 +100,17 @@ class Writer:
         if ttl is not None:
             require_positive("ttl", ttl)
         payload = ABSENT if value is MISSING else self.engine.keyspace.encode(key, value)
-        basis, behind = self.observations.basis(key), self.observations.behind(key)
+        saw, model_saw = self.observations.caller_saw(key), self.observations.model_saw(key)
         lease = self.fences.lease_on(key)
         token = lease._token if lease else None
         change = Change(
-            key, op, payload, derive, expected, force, ttl, standing, basis, behind, token
+            key, op, payload, derive, expected, force, ttl, standing, saw, model_saw, token
         )
-        change.caught = self.observations.caught(key, basis)
+        change.caught = self.observations.caught(key, saw)
         change.on_stale_write = self.on_stale_write
         change.lost = self.observations.lost_for(key)
         if self.tool:
-            rereads = not behind and self.observations.peeked(key)
+            rereads = not model_saw and self.observations.peeked(key)
             change.asked = Asked(self.tool, rereads, self.author)
         return change
 
@@ -141,7 +160,7 @@ class Writer:
                 self.report(write.key, None)
             if verdict.merged and self.tool:
                 self.tool.remark(merged_remark(engine, write.over))
-            self.follow_up(write, change.basis)
+            self.follow_up(write, change.caller_saw)
         if conditions.reads and engine.open_refusals:
             engine.open_refusals.decided_again(self.author, conditions.reads)
         if purge or engine.policy.purge_on_forget:
@@ -150,9 +169,9 @@ class Writer:
                 self._purge(gone)
         return after
 
-    def follow_up(self, write: Write, basis: Seen | None) -> None:
+    def follow_up(self, write: Write, saw: Seen | None) -> None:
         """After a write: settle its writer's refusals, and tell of a change that it left out."""
-        engine, told = self.engine, basis.repair if basis else None
+        engine, told = self.engine, saw.repair if saw else None
         if not (told or engine.open_refusals):
             return
         from ccs_core.views.answers import undoes_peers
@@ -169,7 +188,7 @@ class Writer:
             lost = (told.over, told.since)
         else:
             return
-        engine.ledger.trace.add(event("overrode", self.author, write.key, *lost, by=write.version))
+        self.trace("overrode", write.key, *lost, by=write.version)
 
     def _purge(self, tombstones: Mapping[str, int]) -> None:
         try:
@@ -187,9 +206,9 @@ class Writer:
         if len(changes) == 1:
             (change,) = changes
             head = self.engine.ledger.last_known(change.key)
-            plain = change.op == "write" and change.expected is None and not change.behind
-            basis = change.basis
-            if plain and head and basis and basis.version == head.version and not basis.repair:
+            plain = change.op == "write" and change.expected is None and not change.model_saw
+            saw = change.caller_saw
+            if plain and head and saw and saw.version == head.version and not saw.repair:
                 unleased = change.lease is None and head.lease is None
                 if unleased and not head.expired and change.payload.digest != head.payload.digest:
                     return {head.key: head}
@@ -246,16 +265,14 @@ class Writer:
         commit = Commit(self.author, writes, conditions.reads, conditions.listings, leases, events)
         return self.engine.keyspace.commit(commit)
 
-    def object_to(
+    def refuse_or_trace(
         self, conflict: Conflict, writes: Sequence[Write] = (), repair: Repair | None = None
     ) -> None:
         """`refuse`, unless the core only observes: then trace it, and let the caller go on."""
         if not self.engine.policy.observe_only:
             self.refuse(conflict, writes, repair)
         versions = (conflict.current_version, conflict.seen_version)
-        self.engine.ledger.trace.add(
-            event("would-refuse", self.author, conflict.key, *versions, code=conflict.code)
-        )
+        self.trace("would-refuse", conflict.key, *versions, code=conflict.code)
 
     def refuse(
         self, conflict: Conflict, writes: Sequence[Write] = (), repair: Repair | None = None
@@ -279,7 +296,7 @@ class Writer:
 
             counted = peers_counted(self.engine, key, repair)
             self.observations.offer(key, repair, conflict._offer if counted else None)
-        ledger.trace.add(event("refusal", self.author, key, current, seen, code=conflict.code))
+        self.trace("refusal", key, current, seen, code=conflict.code)
         ledger.trace.flush()
         if current is not None:
             self.observations.refused(key, current, repair)
@@ -292,7 +309,9 @@ def _event(author: Author, change: Change, verdict: Verdict, write: Write) -> Ev
         detail["blind"] = True
     if change.force:
         detail["forced"] = True
-    if verdict.overlooked or (change.force and write.rested_on not in (None, write.over.version)):
+    if verdict.unenforced_conflict or (
+        change.force and write.rested_on not in (None, write.over.version)
+    ):
         detail |= {"stale": True, "over": write.over.version}
     if verdict.merged:
         detail["merged"] = True
@@ -308,7 +327,7 @@ def _write(change: Change, verdict: Verdict, head: Head) -> Write:
     if change.derive is not None:
         standing = head.standing if change.standing == CURRENT else change.standing
         return Write(head, verdict.payload, change.op, head.version, head.ttl, standing=standing)
-    seen = None if verdict.upsert else change.behind or change.basis
+    seen = None if verdict.upsert else change.model_saw or change.caller_saw
     known = (change.expected, verdict.rested_on, seen.version if seen else None)
     rested_on = next((version for version in known if version is not None), None)
     ttl = head.ttl if change.op == SUPERSEDE else change.ttl

@@ -8,7 +8,7 @@ from ccs_core.protocol.item_changes import Reader
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import encode
-from ccs_core.sources.sequence import ItemSequence
+from ccs_core.stores.sequence import ItemSequence
 from tests.support.postgres import drop_connections, two_processes
 from tests.support.processes import in_thread
 
@@ -118,7 +118,7 @@ def test_a_clear_in_the_first_releases_format_still_stands(core, sequence):
     shapes = {"before": [1, ["0" * 16]], "after": [0, []]}
     change = {"op": "clear", "items": [], **shapes, "cleared": 1, "version": 1}
     payload = encode(change, Limits())
-    write = Write(Head(sequence.key), payload, "clear", held=payload.digest)
+    write = Write(Head(sequence.key), payload, "clear", source_digest=payload.digest)
     core.engine.ledger.commit(Commit(Author("bob", "run"), [write]))
     with pytest.raises(StaleView), sequence.open(Store([])) as opened:
         opened.append(Reader(Author("ana", "run"), Seen(0)), ["old"], fenced=True)

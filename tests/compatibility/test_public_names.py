@@ -18,7 +18,7 @@ from ccs_core.cli import main
 from ccs_core.diagnose.audit import Audit, Discrepancy
 from ccs_core.protocol.records import Event, Notice, Refusal
 from ccs_core.views.lease import Lease
-from ccs_core.views.several import Snapshot, Transaction
+from ccs_core.views.transactions import Snapshot, Transaction
 
 PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = [

@@ -12,7 +12,7 @@ import pytest
 from ccs_core import CoherenceAdapterCore, InvalidInput, LeaseUnavailable, Retention, StaleView
 from ccs_core.calls import Guard
 from ccs_core.ledger.schema import FORMAT
-from ccs_core.sources.marker import claim
+from ccs_core.stores.marker import claim
 from tests.support.stores import FolderStore
 
 HERE = Path(__file__).parent

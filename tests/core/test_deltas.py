@@ -95,7 +95,7 @@ def test_a_write_that_is_taken_back_leaves_the_value_whole(core, ana, tmp_path):
 
 def test_a_version_that_a_saved_view_rests_on_outlives_those_after_it(open_core):
     core = open_core(retention=Retention(versions=2))
-    core.engine.ledger.database.doubt = -1
+    core.engine.ledger.database.unsettled_seconds = -1
     ana = core.agent("ana")
     for number in range(1, 21):
         ana.write("notes", TEXT + "x" * number)
@@ -123,7 +123,7 @@ def test_a_purge_reaches_what_only_a_delta_held(core, ana):
 
 def test_retention_by_bytes_drops_what_was_replaced_longest_ago(open_core):
     core = open_core(retention=Retention(history_bytes=100_000))
-    core.engine.ledger.database.doubt = -1
+    core.engine.ledger.database.unsettled_seconds = -1
     ana = core.agent("ana")
     ana.write("old", TEXT)
     for _ in range(40):

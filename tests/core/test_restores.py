@@ -52,7 +52,7 @@ def test_a_version_that_retention_has_dropped_is_no_sign_of_a_restore(ana, open_
     ana.write("plan", "one")
     ana.write("busy", 1)
     other = open_core(retention=Retention(versions=1))
-    other.engine.ledger.database.doubt = -1
+    other.engine.ledger.database.unsettled_seconds = -1
     for number in range(2, 5):
         other.agent("bob").write("busy", number)
     other.engine.ledger.sweeper.sweep()

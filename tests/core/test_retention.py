@@ -13,7 +13,7 @@ A_MOMENT = 1e-9
 def retaining(open_core):
     def open_(**retention):
         core = open_core(retention=Retention(**retention))
-        core.engine.ledger.database.doubt = -1  # No commit is in doubt here.
+        core.engine.ledger.database.unsettled_seconds = -1  # No commit is in doubt here.
         return core
 
     return open_

@@ -129,7 +129,7 @@ def test_a_repair_is_remembered_when_its_versions_are_gone(open_core):
     ana.write("plan", refusal_of(ana, MINE).merged)
     ana.write("plan", "all new\n")
     ana.write("plan", "and again\n")
-    core.engine.ledger.database.doubt = 0
+    core.engine.ledger.database.unsettled_seconds = 0
     core.engine.ledger.sweeper.sweep()
     assert len(core.history("plan")) == 1
     assert unsaved(core) == []

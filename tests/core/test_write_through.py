@@ -14,8 +14,9 @@ from ccs_core import (
     StaleView,
 )
 from ccs_core.ledger.copy import copy_ledger
-from ccs_core.sources.marker import claim, marker_path
+from ccs_core.ledger.marker_file import marker_path
 from ccs_core.sources.source import MISSING
+from ccs_core.stores.marker import claim
 from tests.support.processes import exit_code_of, in_processes, in_thread, in_threads
 from tests.support.stores import FolderStore
 

@@ -7,10 +7,10 @@ import pytest
 from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput
 from ccs_core.calls import memory_tools
 from ccs_core.diagnose.events import KINDS, component
-from ccs_core.diagnose.facts import dropped_facts
 from ccs_core.ledger.trace import event
+from ccs_core.protocol.facts import dropped_facts
 from ccs_core.protocol.records import Author
-from ccs_core.sources.sequence import ItemSequence, Reader
+from ccs_core.stores.sequence import ItemSequence, Reader
 from tests.diagnose.support import Chat, kinds, the_finding
 
 

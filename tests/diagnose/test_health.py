@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ccs_core import CoherentVolume, LedgerError, Unhealthy
-from ccs_core.sources.folder import Folder
+from ccs_core.files.folder import Folder
 from tests.core.conftest import core, open_core, url  # noqa: F401
 from tests.diagnose.support import Chat, kinds
 

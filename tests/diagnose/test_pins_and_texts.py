@@ -7,7 +7,7 @@ import pytest
 
 from ccs_core import CoherenceAdapterCore, InvalidInput, Retention
 from ccs_core.calls import Guard
-from ccs_core.diagnose.facts import tokens_in
+from ccs_core.protocol.facts import tokens_in
 from tests.core.conftest import core, open_core, url  # noqa: F401
 from tests.diagnose.support import Chat, kinds, the_finding
 

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from ccs_core import CoherentVolume, StaleView
 from ccs_core.cli import main
-from ccs_core.sources.folder import Folder
+from ccs_core.files.folder import Folder
 from tests.diagnose.support import Chat
 
 FACT = "The launch is on 12 May."

@@ -11,8 +11,8 @@ import pytest
 
 from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput
 from ccs_core.core import require_one_ledger
-from ccs_core.sources.disk import short_hash
-from ccs_core.sources.marker import claim, marker_path
+from ccs_core.ledger.marker_file import marker_path, short_hash
+from ccs_core.stores.marker import claim
 from tests.support.processes import SPAWN
 
 either_release = pytest.mark.parametrize("old", [False, True], ids=["now", "first release"])

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccs_core import CoherentVolume, InvalidInput, StaleView
-from ccs_core.sources.text import clean, content_of, rendered
+from ccs_core.files.text import clean, content_of, rendered
 
 FORMS = {
     "Unix": (b"", "utf-8", "\n"),

@@ -3,8 +3,8 @@ import os
 import pytest
 
 from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput, StaleView
-from ccs_core.sources import paths
-from ccs_core.sources.volume import files_of
+from ccs_core.files import paths
+from ccs_core.files.volume import files_of
 
 
 @pytest.mark.parametrize(

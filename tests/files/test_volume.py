@@ -19,7 +19,7 @@ from ccs_core import (
     State,
 )
 from ccs_core.calls import Guard
-from ccs_core.sources import folder
+from ccs_core.files import folder
 from tests.support.processes import in_threads
 
 

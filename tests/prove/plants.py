@@ -55,7 +55,7 @@ def skip_the_version_check(judge, engine, change, head):
 def commit_over_whatever_is_there(commit_, ledger, commit):
     heads = ledger.heads([write.key for write in commit.writes])
     writes = [
-        Write(heads[w.key], w.payload, w.op, w.rested_on, w.ttl, w.held, w.standing)
+        Write(heads[w.key], w.payload, w.op, w.rested_on, w.ttl, w.source_digest, w.standing)
         for w in commit.writes
     ]
     return commit_(ledger, commit._replace(writes=writes))
@@ -68,8 +68,8 @@ def accept_a_stale_write_that_equals_the_value(judge, engine, change, head):
 
 @_plant("views.writer.judge", "keys: same content", SQLITE_HISTORY)
 def refuse_a_write_over_what_a_peer_wrote(judge, engine, change, head):
-    peers = change.basis and change.basis.version and not change.basis.wrote
-    return judge(engine, replace(change, basis=Seen(0)) if peers else change, head)
+    peers = change.caller_saw and change.caller_saw.version and not change.caller_saw.wrote
+    return judge(engine, replace(change, caller_saw=Seen(0)) if peers else change, head)
 
 
 @_plant("views.repairs.propose", "keys: two increments never merge")
@@ -109,7 +109,7 @@ def reuse_the_version_of_a_tombstone(apply, sql, commit, *rest):
     return at
 
 
-@_plant("views.observations.Observations.basis", "keys: threads on one view")
+@_plant("views.observations.Observations.caller_saw", "keys: threads on one view")
 def let_a_twin_thread_vouch(_, observations, key):
     return observations.newest(key)
 

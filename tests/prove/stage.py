@@ -45,7 +45,7 @@ class Stage:
         self.days, self.locks, self.items = 0, {}, {}
         for process in self._processes.values():
             process.reset()
-            process.database.doubt = 60 if like_a_server else 0
+            process.database.unsettled_seconds = 60 if like_a_server else 0
             process.store.replaces_atomically = not deletes_first
 
     def drop_locks_of(self, actor):

@@ -18,7 +18,7 @@ from ccs_adapters.autogen.memories import guard_memory
 from ccs_adapters.autogen.snapshots import Sent
 from ccs_adapters.autogen.turn import Turn
 from ccs_core.calls import Guard
-from ccs_core.calls.own_code import OwnCode
+from ccs_core.calls.direct_actor import DirectActor
 from ccs_core.calls.turns import NOTHING
 from ccs_core.concurrency import offload
 from ccs_core.ledger.model import new_id
@@ -232,9 +232,9 @@ class GuardedCustomAgent(AgentPatch):
         )
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[OwnCode]:
+    async def _turn(self) -> AsyncIterator[DirectActor]:
         running, agent = acting.get(), self.guarded
-        if isinstance(running, OwnCode) and running.agent is agent:
+        if isinstance(running, DirectActor) and running.agent is agent:
             yield running  # One of the two methods is calling the other.
             return
         self._rescan(self.guard)
@@ -242,7 +242,7 @@ class GuardedCustomAgent(AgentPatch):
             await offload(agent.all_turns)
         agent.begin_run()
         try:
-            yield OwnCode(agent)
+            yield DirectActor(agent)
         finally:
             agent.end_run()
 

@@ -14,7 +14,7 @@ from ccs_adapters.autogen.guarded import (
     Heads,
     calling_view,
     is_unguarded,
-    object_to,
+    refuse_or_trace,
     unguarded,
     writing_view,
 )
@@ -177,7 +177,7 @@ class GuardedCanvas(seams.Patch):
                 current_version=current.version,
                 writer=current.writer,
             )
-            object_to(writer, mismatch)
+            refuse_or_trace(writer, mismatch)
             return patches.apply_by_numbers(text, hunks)
 
         writer.commit([writer.change(key, "edit", patch, derive=patched)])
@@ -192,10 +192,10 @@ class GuardedCanvas(seams.Patch):
         writer = writer_of(view)
         change = writer.change(key, op, value, force=acting.get() is None)
         change.on_stale_write = change.on_stale_write or self.on_stale_write
-        if change.basis is not None or writer.observations.basis(self._listing) is None:
+        if change.caller_saw is not None or writer.observations.caller_saw(self._listing) is None:
             return change
         head = self.core.engine.keyspace.head(key)  # The view was shown that there is no such file.
-        return replace(change, basis=Seen(0 if head.payload.exists else head.version))
+        return replace(change, caller_saw=Seen(0 if head.payload.exists else head.version))
 
 
 class GuardedCanvasMemory(GuardedMemory):

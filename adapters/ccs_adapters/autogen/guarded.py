@@ -14,7 +14,7 @@ from autogen_core.models import LLMMessage
 from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.entries import hash_of
 from ccs_adapters.autogen.ordering import InOrder
-from ccs_adapters.autogen.snapshots import Snapshot
+from ccs_adapters.autogen.snapshots import MemorySnapshot
 from ccs_core import CoherenceAdapterCore, Conflict, View
 from ccs_core.concurrency import setting
 from ccs_core.ledger.model import Head
@@ -42,11 +42,11 @@ def calling_view(core: CoherenceAdapterCore) -> View | None:
     return None if call is None else call.view_on(core.engine)
 
 
-def object_to(writer: Writer, conflict: Conflict) -> None:
+def refuse_or_trace(writer: Writer, conflict: Conflict) -> None:
     """From inside a change's `derive`: refuse the change, unless the core only observes."""
     if not writer.engine.policy.observe_only:
         raise conflict
-    writer.object_to(conflict)
+    writer.refuse_or_trace(conflict)
 
 
 def writing_view(core: CoherenceAdapterCore) -> View:
@@ -74,7 +74,7 @@ class GuardedMemory(seams.Patch, ABC):
         self.adopt: Callable[[ChatCompletionContext], bool] | None = None
         """Set by `coherent(memory)`: guards the agent that is asking, from this turn on."""
         self._update_context = memory.update_context
-        self._left: WeakKeyDictionary[object, tuple[Snapshot, list[LLMMessage]]]
+        self._left: WeakKeyDictionary[object, tuple[MemorySnapshot, list[LLMMessage]]]
         self._left = WeakKeyDictionary()
         """For each real context that it wrote to: its last snapshot, and all its messages there."""
         self.install(memory, {"update_context": self.update_context})
@@ -108,7 +108,7 @@ class GuardedMemory(seams.Patch, ABC):
 
     async def snapshot(
         self, conversation: list[LLMMessage]
-    ) -> tuple[Heads, Snapshot | None, UpdateContextResult]:
+    ) -> tuple[Heads, MemorySnapshot | None, UpdateContextResult]:
         """The messages that the memory would add, or None if it rewrites the conversation."""
 
         async def fetch() -> tuple[bool, list[LLMMessage], UpdateContextResult]:
@@ -119,7 +119,7 @@ class GuardedMemory(seams.Patch, ABC):
         heads, (searched, messages, result) = await self.look(fetch)
         if messages[: len(conversation)] != conversation:
             return heads, None, result
-        snapshot = Snapshot(
+        snapshot = MemorySnapshot(
             messages=messages[len(conversation) :],
             entries=list(map(hash_of, found_in(result).results)),
             searched=searched,
@@ -128,7 +128,7 @@ class GuardedMemory(seams.Patch, ABC):
         return heads, snapshot, result
 
     async def news(
-        self, old: Snapshot, new: Snapshot, sent: Sequence[LLMMessage]
+        self, old: MemorySnapshot, new: MemorySnapshot, sent: Sequence[LLMMessage]
     ) -> list[LLMMessage] | None:
         """What to add to the messages that were `sent`, or None if those are no longer true."""
 
@@ -157,7 +157,7 @@ class GuardedMemory(seams.Patch, ABC):
 
     async def _add_news(self, context: ChatCompletionContext) -> UpdateContextResult:
         chat = list(await context.get_messages())
-        old, left = self._left.get(context, (Snapshot(), []))
+        old, left = self._left.get(context, (MemorySnapshot(), []))
         heads, new, result = await self.snapshot([m for m in chat if m not in left])
         if new is None:
             return await self.replace_snapshot(context)
@@ -177,7 +177,10 @@ class GuardedMemory(seams.Patch, ABC):
             seams.drop(context, self._left[context][1])
         kept = list(await context.get_messages())
         result = await self._write_to(context)
-        self._left[context] = Snapshot(), [m for m in await context.get_messages() if m not in kept]
+        self._left[context] = (
+            MemorySnapshot(),
+            [m for m in await context.get_messages() if m not in kept],
+        )
         return result
 
     async def _write_to(self, context: ChatCompletionContext) -> UpdateContextResult:

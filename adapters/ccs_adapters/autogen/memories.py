@@ -17,7 +17,7 @@ from ccs_adapters.autogen.guarded import (
     Heads,
     calling_view,
     is_unguarded,
-    object_to,
+    refuse_or_trace,
     unguarded,
     writing_view,
 )
@@ -49,7 +49,7 @@ class GuardedEntries(GuardedMemory):
         core, self._source = source_for(memory, guard, name)
         super().__init__(memory, core, self._source.order)
         self._key = self._source.key(ITEM)
-        self._shown: WeakKeyDictionary[GuardedAgent, dict[int, set[str]]] = WeakKeyDictionary()
+        self._shown: WeakKeyDictionary[object, dict[int, set[str]]] = WeakKeyDictionary()
         """For each agent, the words of the entries that it saw at its last few versions."""
         self._assigned: dict[str, int] = {}
         """For each writer, the last version in which it took entries out by setting `content`."""
@@ -117,7 +117,7 @@ class GuardedEntries(GuardedMemory):
         texts = list(map(words, content))
         if seen and any(self._brings_back(text, writer, seen.version, edit) for text in texts):
             refusal = self._bringing_back(writer, seen.version, head)
-            writer.object_to(refusal, [Write(head, change.payload, "write", seen.version)])
+            writer.refuse_or_trace(refusal, [Write(head, change.payload, "write", seen.version)])
         with setting(intent, call):
             head = self._replace_all(writer, change, head)
         if not set(map(words, held)) <= set(texts):
@@ -183,7 +183,7 @@ class GuardedEntries(GuardedMemory):
 
         def derive(current: Version) -> Any:
             if seen and self._brings_back(text, writer, seen.version, edit):
-                object_to(writer, self._bringing_back(writer, seen.version, Head(*current)))
+                refuse_or_trace(writer, self._bringing_back(writer, seen.version, Head(*current)))
             call.value = self._source.with_entry(current, entry)
             return call.value
 
@@ -236,13 +236,15 @@ class GuardedEntries(GuardedMemory):
     ) -> Head:
         """A tool clears a memory that has changed since its model saw it. See `edits`."""
         held, own = self._source.held(), self._own_versions()
-        looked = edit.listed == held or (change.basis and change.basis.version == head.version)
+        looked = edit.listed == held or (
+            change.caller_saw and change.caller_saw.version == head.version
+        )
         only_own = all(version in own for version in range(model_saw + 1, head.version + 1))
         if writer.engine.policy.observe_only or not (looked or only_own):
             return writer.commit([change])[self._key]
         known = edit.known | set(own.values() if looked else ())
         unseen = [e for e in self._source.held(model_saw) if words(e) not in known]
-        head = writer.commit([replace(change, expected=head.version, behind=None)])[self._key]
+        head = writer.commit([replace(change, expected=head.version, model_saw=None)])[self._key]
         edit.cleared.update(map(words, held), map(words, edit.listed or ()))
         edit.owed = edit.dropped()
         edit.unseen, edit.only_if_it_adds, edit.added = unseen, not looked, []

@@ -15,7 +15,14 @@ from autogen_core.models import (
 
 from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.guarded import GuardedMemory, Heads, found_in, versions
-from ccs_adapters.autogen.snapshots import SOURCE, Sent, Snapshot, add_to_result, as_users, is_text
+from ccs_adapters.autogen.snapshots import (
+    SOURCE,
+    MemorySnapshot,
+    Sent,
+    add_to_result,
+    as_users,
+    is_text,
+)
 from ccs_core import LedgerError
 from ccs_core.calls import GuardedAgent
 from ccs_core.concurrency import offload
@@ -31,7 +38,7 @@ class _Look:
     memory: GuardedMemory
     heads: Heads | None = None
     """None if the memory failed to give a snapshot."""
-    snapshot: Snapshot = field(default_factory=Snapshot)
+    snapshot: MemorySnapshot = field(default_factory=MemorySnapshot)
     reads: dict[Engine, dict[str, int]] = field(default_factory=dict)
     """All that was read to make it, which for a memory of the user's own can be any key."""
 
@@ -156,7 +163,7 @@ class Prompts(ChatCompletionContext):
     async def _show(self, at: int, look: _Look, chat: list[LLMMessage], first_call: bool) -> None:
         """Add what is new in a memory to the end, or take out its snapshots and send a new one."""
         sent, new = self._sent, look.snapshot
-        if (old := sent.latest.get(at, Snapshot())) is new:
+        if (old := sent.latest.get(at, MemorySnapshot())) is new:
             return
         added = await look.memory.news(old, new, sent.messages(at))
         # Its own rewrite is no news to a model. A peer's must come last, after all that it wrote.
@@ -173,7 +180,7 @@ class Prompts(ChatCompletionContext):
             self._place(at, added, chat if first_call else self._conversation, chat)
         sent.latest[at] = new
 
-    def _changed_by_peer(self, old: Snapshot, heads: Heads) -> bool:
+    def _changed_by_peer(self, old: MemorySnapshot, heads: Heads) -> bool:
         moved = [head for key, head in heads.items() if head.version != old.versions.get(key, 0)]
         return {head.writer for head in moved} != {self._agent.author.name}
 

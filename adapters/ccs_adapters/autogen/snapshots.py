@@ -23,7 +23,7 @@ SOURCE = "memory"
 _ADDED = "Added to the memory shown above:"
 
 
-class Snapshot(BaseModel):
+class MemorySnapshot(BaseModel):
     messages: list[LLMMessage] = []
     entries: list[str] = []
     """A hash of each result that the memory reported with them."""
@@ -32,7 +32,7 @@ class Snapshot(BaseModel):
     versions: dict[str, int] = {}
     """Of all that was read to make it."""
 
-    def addition_to(self, old: "Snapshot", *, only_added: bool) -> list[LLMMessage] | None:
+    def addition_to(self, old: "MemorySnapshot", *, only_added: bool) -> list[LLMMessage] | None:
         """What a model that has `old` still needs, or None if `old` is no longer true.
 
         `only_added` is the ledger's word that nothing has been forgotten or replaced since `old`.
@@ -91,7 +91,7 @@ class Piece(BaseModel):
 class Sent(BaseModel):
     """What one conversation has been sent besides its own messages."""
 
-    latest: dict[int, Snapshot] = {}
+    latest: dict[int, MemorySnapshot] = {}
     pieces: list[Piece] = []
 
     def add(

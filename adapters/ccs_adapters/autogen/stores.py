@@ -16,12 +16,13 @@ from ccs_adapters.autogen.guarded import unguarded
 from ccs_adapters.autogen.ordering import InOrder, call_memory
 from ccs_core import CoherenceAdapterCore, InvalidInput, Limits
 from ccs_core.calls import Guard
+from ccs_core.ledger.marker_file import marker_path
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.records import Version
 from ccs_core.protocol.values import ABSENT, Payload, encode
-from ccs_core.sources.marker import claim, marker_path
-from ccs_core.sources.shared import warn_if_local
 from ccs_core.sources.source import MISSING, Source, in_memory_name
+from ccs_core.stores.marker import claim
+from ccs_core.stores.shared import warn_if_local
 from ccs_core.views.engine import Engine
 
 ITEM = "entries"
@@ -163,10 +164,12 @@ class JournalSource(EntriesSource):
             return _UNKNOWN
         payload = head.payload
         if head.unfinished and not (payload.exists and self._has_arrived(payload.plain())):
-            if not head.held:
+            if not head.source_digest:
                 return ABSENT
             earlier = (version.payload for version in self._ledger.newest_first(key))
-            payload = next((found for found in earlier if found.digest == head.held), payload)
+            payload = next(
+                (found for found in earlier if found.digest == head.source_digest), payload
+            )
         return payload
 
     def held(self, since: int = 0) -> list[MemoryContent]:

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ccs_core.files import text
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.sources import text
 
 CONFIG = Path(".claude", "ccs.json")
 DEFAULT_PATTERNS = (

@@ -5,6 +5,7 @@ import hashlib
 from ccs_adapters.claude_code.tools import FileCall
 from ccs_core.calls import Guard
 from ccs_core.calls.file_news import file_news
+from ccs_core.files.managed import ManagedFiles
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.diff import diff
@@ -13,8 +14,7 @@ from ccs_core.protocol.records import EXTERNAL, Version
 from ccs_core.protocol.seen import Repair, Seen, after_read
 from ccs_core.protocol.values import ABSENT, Payload, encode
 from ccs_core.protocol.wording import NOTICE, quote, quoted_block
-from ccs_core.sources.in_place import check_write, record_write
-from ccs_core.sources.managed import ManagedFiles
+from ccs_core.stores.in_place import check_write, record_write
 from ccs_core.views.observations import Observations
 from ccs_core.views.open_refusals import LedgerPast
 from ccs_core.views.unsaved import change_of
@@ -59,7 +59,7 @@ class Conversation:
             head, writer = self._engine.keyspace.head(key), self._writer(call)
             if head.unfinished:
                 raise InvalidInput(f"An interrupted write of {call.path} can't be finished yet.")
-            seen = writer.observations.basis(key)
+            seen = writer.observations.caller_saw(key)
             read = None if self._is_repair(call, seen, head) else seen
             basis = (read and self._ledger.payload(key, read.version)) or head.payload
             op, content = call.proposal(basis.plain())
@@ -130,7 +130,7 @@ class Conversation:
             previous = peers[-1].version if peers else begun
             writer.observations.wrote(key, previous, early.version, whole=whole and not peers)
         elif not peers:  # If a formatter or the user changed it further, that is the next version.
-            repaired = _may_repair(writer.observations.basis(key), head.version)
+            repaired = _may_repair(writer.observations.caller_saw(key), head.version)
             record_write(writer, head, mine, whole=whole or repaired)
         elif not head.unfinished:
             record_write(writer, head, found, whole=False)

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ccs_adapters.claude_code.config import CONFIG, guarded_roots, read_object
 from ccs_adapters.claude_code.tools import FileCall, file_call
+from ccs_core.files.paths import Patterns, Root
 from ccs_core.ledger import FOLDER
 from ccs_core.log import keep_off_stderr
 from ccs_core.protocol.errors import CoherenceError, Conflict, InvalidInput
 from ccs_core.protocol.wording import NOTICE, REFUSED
-from ccs_core.sources.paths import Patterns, Root
 
 if TYPE_CHECKING:
     from ccs_adapters.claude_code.conversation import Conversation
-    from ccs_core.sources.managed import ManagedFiles
+    from ccs_core.files.managed import ManagedFiles
 
 
 class _Found(NamedTuple):
@@ -125,7 +125,7 @@ def _conversation_for(event: Mapping[str, Any], project: Path, call: FileCall) -
 
 def _files(root: Path, patterns: list[str]) -> "ManagedFiles":
     """The ledger is imported only now: that is half of a call's time, and most calls need none."""
-    from ccs_core.sources.managed import ManagedFiles
+    from ccs_core.files.managed import ManagedFiles
 
     return ManagedFiles(root, patterns)
 

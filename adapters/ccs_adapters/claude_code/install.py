@@ -9,10 +9,10 @@ from typing import Any
 
 from ccs_adapters.claude_code.config import CONFIG, DEFAULT_PATTERNS, guarded_roots, read_object
 from ccs_adapters.claude_code.tools import USES
+from ccs_core.files import text
+from ccs_core.files.disk import replace_file
+from ccs_core.files.paths import Patterns, Root
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.sources import text
-from ccs_core.sources.disk import replace_file
-from ccs_core.sources.paths import Patterns, Root
 
 PORTABLE_COMMAND = "ccs claude-code hook"
 

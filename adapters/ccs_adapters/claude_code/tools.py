@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ccs_core.sources.text import clean
+from ccs_core.files.text import clean
 
 USES: dict[str, Literal["read", "write", "edit"]] = {
     "Read": "read",

@@ -7,15 +7,15 @@ from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.runs import answered, enclosing, guard_here, kicked_off, own_guard
 from ccs_adapters.crewai.storage import guard_memory
 from ccs_core.calls import Guard, GuardedAgent, ToolCall
-from ccs_core.calls.own_code import OwnCode
+from ccs_core.calls.direct_actor import DirectActor
 from ccs_core.concurrency import offload, on_behalf_of, setting
 from ccs_core.views.current import acting
 
 
-def _own_code(guard: Guard, flow: Any) -> OwnCode:
+def _own_code(guard: Guard, flow: Any) -> DirectActor:
     """The methods hand on what they read through the flow's state, which no session keeps."""
     author = guard.agent(flow.name or type(flow).__name__).author
-    return OwnCode(GuardedAgent(guard.core.engine, author, on_stale_write=guard.on_stale_write))
+    return DirectActor(GuardedAgent(guard.core.engine, author, on_stale_write=guard.on_stale_write))
 
 
 def flow_run(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ccs_adapters.crewai import seams
-from ccs_adapters.crewai.runs import Run, enclosing, running
+from ccs_adapters.crewai.runs import CrewRun, enclosing, running
 from ccs_core.concurrency import setting
 from ccs_core.protocol.seen import join
 
@@ -23,7 +23,7 @@ def planned_step(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> 
         turns.begin()
         agent.turns_on(turns.engine).show(turns.starting_point())
     parent.has_asked_model = True
-    step = Run(parent.kickoff, agent, parent.owner)
+    step = CrewRun(parent.kickoff, agent, parent.owner)
     executor = copy.copy(executor)
     executor.llm = BriefedModel(executor.llm, step)
     try:
@@ -49,7 +49,7 @@ def model_call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 class BriefedModel:
     """Sees each prompt as the model will: after the user's hooks, and after any summary."""
 
-    def __init__(self, llm: Any, run: Run, history: Sequence[str] = ()) -> None:
+    def __init__(self, llm: Any, run: CrewRun, history: Sequence[str] = ()) -> None:
         self._llm = llm
         self._run = run
         self._history = history

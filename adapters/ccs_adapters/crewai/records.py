@@ -184,7 +184,7 @@ class Records(Source):
 
     def holds(self, head: Head, record: MemoryRecord) -> bool:
         digest = self.engine.keyspace.encode(head.key, value_of(record)).digest
-        return digest == head.payload.digest == head.held
+        return digest == head.payload.digest == head.source_digest
 
     def keep_in_mind(self, head: Head) -> None:
         """In this process only, so that a fact can be recognised even after it has been purged."""
@@ -248,7 +248,7 @@ class _OnlyWhatWasRead(Observations):
         self._real = real
 
     def wrote(self, key: str, previous: int, version: int, **how: Any) -> None:
-        if self._real.basis(key) is not None:
+        if self._real.caller_saw(key) is not None:
             self._real.wrote(key, previous, version, **how)
 
     def offer(self, *args: Any) -> None:

@@ -53,7 +53,7 @@ class Writes:
 
 
 @dataclass
-class Run:
+class CrewRun:
     """One agent on one task. CrewAI starts each task with an empty chat, so it gets a new view."""
 
     kickoff: Kickoff
@@ -74,7 +74,7 @@ class Request:
     refusal: str | None = None
 
 
-running: ContextVar[Run | None] = ContextVar("ccs_crewai_run", default=None)
+running: ContextVar[CrewRun | None] = ContextVar("ccs_crewai_run", default=None)
 requested: ContextVar[Request | None] = ContextVar("ccs_crewai_request", default=None)
 kicked_off: ContextVar[Kickoff | None] = ContextVar("ccs_crewai_kickoff", default=None)
 enclosing: ContextVar[Guard | None] = ContextVar("ccs_crewai_guard", default=None)
@@ -170,15 +170,15 @@ def _guard_for(agent: Any) -> Guard | None:
     return combined(around, own_guard(agent)) or _guard_of_memory(seams.memories_in_run(agent))
 
 
-def _new_run(agent: Any, guard: Guard) -> Run:
+def _new_run(agent: Any, guard: Guard) -> CrewRun:
     kickoff = kicked_off.get() or Kickoff(guard)
     for memory in seams.memories_in_run(agent):
         kickoff.forgets_before(guard_memory(memory, guard))
-    return Run(kickoff, guard.agent(agent.role, run=guard.session or kickoff.id), agent)
+    return CrewRun(kickoff, guard.agent(agent.role, run=guard.session or kickoff.id), agent)
 
 
 @contextmanager
-def _inside(run: Run, guard: Guard) -> Iterator[None]:
+def _inside(run: CrewRun, guard: Guard) -> Iterator[None]:
     """A delegate runs inside its delegator's tool call, and must not act in its name."""
     delegation, askers = requested.get(), answered.get()
     with (

@@ -275,7 +275,7 @@ def _note_objections(
     for id_ in moved:
         job.caller.trace("would-refuse", heads[id_].key, heads[id_].version, code=StaleView.code)
     if isinstance(objection := checks.review(plan, heads), Objection):
-        job.caller.writer.object_to(objection.conflict, objection.kept)
+        job.caller.writer.refuse_or_trace(objection.conflict, objection.kept)
 
 
 def _give_up(job: _Job, plans: Sequence[Plan]) -> NoReturn:

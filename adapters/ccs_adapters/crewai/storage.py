@@ -22,11 +22,12 @@ from ccs_core.calls import Guard
 from ccs_core.concurrency import offload, setting
 from ccs_core.core import is_open, require_one_ledger
 from ccs_core.forks import mutex
+from ccs_core.ledger.marker_file import marker_path
 from ccs_core.log import log
-from ccs_core.sources.marker import claim, marker_path
-from ccs_core.sources.shared import warn_if_local
 from ccs_core.sources.source import in_memory_name
 from ccs_core.stand_ins import passing_for
+from ccs_core.stores.marker import claim
+from ccs_core.stores.shared import warn_if_local
 
 _READS = {"get_record", "list_records", "get_scope_info", "list_scopes", "list_categories", "count"}
 

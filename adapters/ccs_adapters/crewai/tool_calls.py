@@ -13,7 +13,7 @@ from typing import Any
 from crewai.utilities.string_utils import sanitize_tool_name
 
 from ccs_adapters.crewai import seams
-from ccs_adapters.crewai.runs import Request, Run, requested, running
+from ccs_adapters.crewai.runs import CrewRun, Request, requested, running
 from ccs_core.calls import ToolCall
 from ccs_core.concurrency import setting
 from ccs_core.views.current import acting
@@ -25,13 +25,13 @@ _OWN_ENTRIES = "coherent:"
 _sanitized = lru_cache(maxsize=256)(sanitize_tool_name)
 
 
-def _run_to_guard() -> Run | None:
+def _run_to_guard() -> CrewRun | None:
     """None also inside a tool, where a call to another tool is part of the same call."""
     run, call = running.get(), acting.get()
     return None if run and isinstance(call, ToolCall) and call.agent is run.agent else run
 
 
-def _declared_name(run: Run, name: str, tool: Any) -> str:
+def _declared_name(run: CrewRun, name: str, tool: Any) -> str:
     """The options may name a tool as the model, its author or its MCP server does."""
     declared = run.agent.declared_tools()
     if not declared:
@@ -42,7 +42,7 @@ def _declared_name(run: Run, name: str, tool: Any) -> str:
 
 
 @contextmanager
-def _tool_call(run: Run, name: str, tool: Any, arguments: Any) -> Iterator[ToolCall]:
+def _tool_call(run: CrewRun, name: str, tool: Any, arguments: Any) -> Iterator[ToolCall]:
     call = run.agent.tool_call(_declared_name(run, name, tool), None, arguments)
     try:
         yield call
@@ -111,7 +111,7 @@ async def atool_request(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _settled(run, request, await original(*args, **kwargs))
 
 
-def _settled(run: Run, request: Request, outcome: Any) -> Any:
+def _settled(run: CrewRun, request: Request, outcome: Any) -> Any:
     if request.refusal:
         seams.allow_repeat(run.owner)
         seams.not_the_answer(outcome, run.owner, request.refusal)

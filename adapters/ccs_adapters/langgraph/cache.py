@@ -13,9 +13,9 @@ from ccs_adapters.langgraph import seams
 from ccs_adapters.langgraph.history import Mark
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_core.calls import Guard
-from ccs_core.calls.arrivals import probes_of
+from ccs_core.calls.prompt_tracker import probes_of
 from ccs_core.concurrency import offload
-from ccs_core.diagnose.facts import lines_of, plain
+from ccs_core.protocol.facts import lines_of, plain
 from ccs_core.protocol.seen import Seen
 from ccs_core.views.engine import Engine
 

@@ -219,7 +219,7 @@ class Call(ToolCall):
             hits = self.found - self.asked_for
             doubtful = reads if erred else reads & hits
             for key in doubtful - self.conversation.refused:
-                model, read = fork.behind(key), fork.newest(key)
+                model, read = fork.model_saw(key), fork.newest(key)
                 payload = partial(turns.engine.ledger.payload, key)
                 if model and read:
                     before, after = payload(model.version), payload(read.version)

@@ -39,8 +39,8 @@ class NodeObservations(Observations):
         marks = self._history.all_inherited(self._position)
         return {key: mark.seen for key, mark in marks.items()} | super().all()
 
-    def basis(self, key: str) -> Seen | None:
-        own = super().basis(key)
+    def caller_saw(self, key: str) -> Seen | None:
+        own = super().caller_saw(key)
         if own is None:
             mark = self._history.inherited(self._position, key)
             return self._with_repair(key, mark.seen._replace(refused=False)) if mark else None
@@ -60,25 +60,25 @@ class NodeObservations(Observations):
     def lost_for(self, key: str) -> LostView | None:
         if self._tool:
             return self._tool.lost_for(key)
-        return self._find_lost() if self.basis(key) is None else None
+        return self._find_lost() if self.caller_saw(key) is None else None
 
     def peeked(self, key: str) -> bool:
         return key in self._read
 
-    def behind(self, key: str) -> Seen | None:
+    def model_saw(self, key: str) -> Seen | None:
         """A resumed node runs again from its start, so its second read is only a peek.
 
         The answer to its `interrupt()` may rest on the first, and so may a replayed result.
         """
-        history, basis = self._history, self.basis(key)
-        if basis and not basis.wrote:
-            mark = None if super().basis(key) else history.inherited(self._position, key)
+        history, saw = self._history, self.caller_saw(key)
+        if saw and not saw.wrote:
+            mark = None if super().caller_saw(key) else history.inherited(self._position, key)
             reader = mark.source if mark else self._position
             shown = history.read_before_pause(self._position).get(key)
             earlier = [shown, reader and history.replayed(reader, key)]
-            if older := [seen for seen in earlier if seen and seen.version < basis.version]:
+            if older := [seen for seen in earlier if seen and seen.version < saw.version]:
                 return self._with_repair(key, min(older, key=lambda seen: seen.version))
-        return self._tool.behind(key) if self._tool else None
+        return self._tool.model_saw(key) if self._tool else None
 
     def read(self, versions: Mapping[str, int]) -> None:
         super().read(versions)
@@ -104,11 +104,11 @@ class NodeObservations(Observations):
             self._history.keep_repair(self._model, key, repair)
         elif self._tool:
             self._tool.refused(key, current, repair)
-        if seen := self.basis(key):
+        if seen := self.caller_saw(key):
             self._history.record(self._position, {key: seen._replace(refused=True, told=current)})
 
     def told(self, versions: Mapping[str, int]) -> None:
-        known = {key: self.basis(key) for key in versions}
+        known = {key: self.caller_saw(key) for key in versions}
         self._set({key: seen._replace(told=versions[key]) for key, seen in known.items() if seen})
 
     def has_read(self, key: str) -> bool:

@@ -28,7 +28,7 @@ class CallerObservations(Observations):
         self._creators = scope.creators
         self._store = ref(store)
 
-    def basis(self, key: str) -> Seen | None:
+    def caller_saw(self, key: str) -> Seen | None:
         seen = self._table.get(key)
         for scope in self._creators:
             if seen is None and (theirs := scope.observations.get(self._store())):

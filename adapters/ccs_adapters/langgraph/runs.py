@@ -62,11 +62,16 @@ class Authors:
         return [(found, who) for found, who in (*self._nodes, *agents) if found and found.of(who)]
 
 
-class Run:
+class GraphRun:
     """A top-level invocation, or one inside a tool call, with all its subgraphs."""
 
     def __init__(
-        self, loop: seams.Loop, guard: Guard, path: str, outer: "Run | None", tool: Acting | None
+        self,
+        loop: seams.Loop,
+        guard: Guard,
+        path: str,
+        outer: "GraphRun | None",
+        tool: Acting | None,
     ) -> None:
         self.tool = tool
         """The tool call on whose behalf this run's nodes act."""
@@ -122,7 +127,7 @@ class Graph:
         caller = _place(loop.config, guard) if loop.nested else None
         if caller is None:
             foreign = None if isinstance(acting.get(), Here) else acting.get()
-            self.run: Run = Run(loop, guard, "", None, foreign)
+            self.run: GraphRun = GraphRun(loop, guard, "", None, foreign)
             return
         task = caller if isinstance(caller, Task) else caller.task
         self.name = loop.agent_name or task.name
@@ -132,7 +137,7 @@ class Graph:
             self.run, self.parent = task.graph.run, task.position
         else:
             self.path += f"/{task.position.id}/{caller.id}"
-            self.run = Run(loop, guard, self.path, task.graph.run, caller)
+            self.run = GraphRun(loop, guard, self.path, task.graph.run, caller)
 
     def task(self, task_id: str, config: seams.Config, *, wired: bool = False) -> "Task":
         """`wired` says that this is called for every task of the graph, as it starts."""

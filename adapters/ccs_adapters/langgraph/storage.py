@@ -14,12 +14,13 @@ from ccs_adapters.langgraph import postgres
 from ccs_adapters.langgraph.names import split_name
 from ccs_core.concurrency import wait_for
 from ccs_core.core import CoherenceAdapterCore, default_core, is_open, require_one_ledger
+from ccs_core.ledger.marker_file import marker_path
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.urls import default_url
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.sources.marker import claim, marker_path
-from ccs_core.sources.shared import Choice, PostgresStorage, is_named, warn_if_local
 from ccs_core.sources.source import in_memory_name
+from ccs_core.stores.marker import claim
+from ccs_core.stores.shared import Choice, PostgresStorage, is_named, warn_if_local
 
 _ON_A_SERVER = ("redis", "mongodb", "mysql")
 _claimed: dict[int, "Storage"] = {}

@@ -233,16 +233,18 @@ class GuardedStore(BaseStore, Uncopied):
         else:
             change = writer.change(key, "write", _as_dict(op.value), force=force, ttl=self._ttl(op))
         change.on_stale_write = change.on_stale_write or self._on_stale_write
-        if change.basis is None:
+        if change.caller_saw is None:
             if op.value is not None and self._was_listed(writer.observations, key):
                 return replace(change, expected=0)
-        elif not change.basis.looked and not _model_is_told(place):
-            return replace(change, basis=None)  # Code that only ever puts means the last to win.
-        elif isinstance(place, Call) and not (change.behind or change.basis.wrote):
+        elif not change.caller_saw.looked and not _model_is_told(place):
+            return replace(
+                change, caller_saw=None
+            )  # Code that only ever puts means the last to win.
+        elif isinstance(place, Call) and not (change.model_saw or change.caller_saw.wrote):
             task = place.task
             first = task.graph.run.history_on(self._engine).replayed(task.position, key)
-            if first and first.version < change.basis.version:
-                return replace(change, behind=first)
+            if first and first.version < change.caller_saw.version:
+                return replace(change, model_saw=first)
         return change
 
     def _tell_callers(self, changes: Sequence[Change], heads: Mapping[str, Head]) -> None:
@@ -250,7 +252,7 @@ class GuardedStore(BaseStore, Uncopied):
         for observations in outside.current().with_creators(self):
             for change in changes:
                 seen, version = observations.newest(change.key), heads[change.key].version
-                if change.basis and change.basis.version == version:
+                if change.caller_saw and change.caller_saw.version == version:
                     continue
                 if (
                     seen.version + 1 == version

@@ -32,8 +32,8 @@ from ccs_core.concurrency import setting, wait_for
 from ccs_core.core import CoherenceAdapterCore, default_core
 from ccs_core.ledger.model import Head
 from ccs_core.protocol.values import Limits, check_label
-from ccs_core.sources.shared import core_for_ordinary_keys
 from ccs_core.sources.source import MISSING, Source
+from ccs_core.stores.shared import core_for_ordinary_keys
 from ccs_core.views.change import Change
 from ccs_core.views.policy import StalePolicy
 from ccs_core.views.view import View, observe
@@ -232,7 +232,7 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
         return current, bool(by_index) and not isinstance(self._inner, InMemoryStore)
 
     def _agree(self, head: Head, item: Item | None) -> bool:
-        if head.unfinished or (head.version and head.held is None):
+        if head.unfinished or (head.version and head.source_digest is None):
             return False
         if item is None:
             return not head.payload.exists

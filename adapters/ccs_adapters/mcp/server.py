@@ -10,8 +10,8 @@ from ccs_core.calls import Guard, MemoryTool, ToolCall
 from ccs_core.calls.file_news import file_news
 from ccs_core.calls.volume_tools import volume_tools
 from ccs_core.concurrency import offload
+from ccs_core.files.volume import files_of
 from ccs_core.forks import mutex
-from ccs_core.sources.volume import files_of
 
 _INSTRUCTIONS = (
     "Memory files that other agents and people edit too. Paths start from the memory's folder. "

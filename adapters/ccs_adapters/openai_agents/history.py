@@ -9,14 +9,14 @@ from typing import Any
 
 from ccs_adapters.openai_agents import items
 from ccs_adapters.openai_agents.runs import LOOKBACK
-from ccs_core.calls.notices import Mark, Paragraph, SentNotices
+from ccs_core.calls.sent_notices import Mark, Paragraph, SentNotices
 from ccs_core.concurrency import offload
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
 from ccs_core.protocol.item_changes import Clear, Reader
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import NOTICE, quoted_block
-from ccs_core.sources.sequence import ItemSequence
+from ccs_core.stores.sequence import ItemSequence
 
 POLL_SECONDS = 0.02
 """Between looks for the second half of what may be a trim."""

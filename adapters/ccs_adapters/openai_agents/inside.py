@@ -15,7 +15,7 @@ from typing import Any
 from agents import Model, RunContextWrapper, get_current_span
 
 from ccs_adapters.openai_agents import seams
-from ccs_adapters.openai_agents.runs import Run, run_of
+from ccs_adapters.openai_agents.runs import RunnerRun, run_of
 from ccs_core.calls import ToolCall
 from ccs_core.log import log
 from ccs_core.views.engine import Engine
@@ -24,7 +24,7 @@ from ccs_core.views.view import View
 
 @dataclass
 class Inside:
-    run: Run
+    run: RunnerRun
     session: object = None
     """The session that the runner was given. None in a guarded tool, which may use any."""
     call_ids: Sequence[str] = ()

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ccs_core.calls.notices import Mark
+from ccs_core.calls.sent_notices import Mark
 from ccs_core.protocol.values import digest_of, utf8
 from ccs_core.protocol.wording import clip
 

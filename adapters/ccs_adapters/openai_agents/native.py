@@ -11,7 +11,7 @@ from weakref import finalize
 from agents import ApplyPatchResult, ApplyPatchTool, CustomTool, LocalShellTool, ShellTool
 
 from ccs_adapters.openai_agents import items, seams
-from ccs_adapters.openai_agents.runs import LOOKBACK, Run, run_of
+from ccs_adapters.openai_agents.runs import LOOKBACK, RunnerRun, run_of
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard
 
@@ -19,7 +19,7 @@ _copies: dict[int, tuple[list[int], Any]] = {}
 """By the original's id, with the ids of its settings. The SDK resumes only the very same tool."""
 
 
-def guarded(tool: Any, guard: Guard, run: Run) -> Any:
+def guarded(tool: Any, guard: Guard, run: RunnerRun) -> Any:
     kind = type(tool)  # A subclass may have behaviour that a copy would lose.
     if kind is CustomTool:
         twin = copy.copy(tool)
@@ -54,7 +54,10 @@ def _lasting_copy(tool: Any) -> Any:
 
 
 def _around(
-    name: str, execute: Callable[..., Any], refused: Callable[[str], object], run: Run | None = None
+    name: str,
+    execute: Callable[..., Any],
+    refused: Callable[[str], object],
+    run: RunnerRun | None = None,
 ) -> Callable[..., Any]:
     """Without `run`, it is that of the request."""
 

@@ -15,8 +15,8 @@ from ccs_core.core import default_core, require_one_ledger
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.urls import default_url
 from ccs_core.protocol.item_changes import Change
-from ccs_core.sources.schemas import WHERE_IS, Table
-from ccs_core.sources.shared import Choice, PostgresStorage, is_named
+from ccs_core.stores.schemas import WHERE_IS, Table
+from ccs_core.stores.shared import Choice, PostgresStorage, is_named
 
 _opened_last: list[CoherenceAdapterCore] = []
 """Keeps a ledger open between the requests of a server that wraps a new session for each."""

@@ -9,7 +9,7 @@ from agents import ModelResponse
 
 from ccs_adapters.openai_agents import items, seams
 from ccs_core.calls import GuardedAgent
-from ccs_core.calls.notices import Mark, Paragraph, SentNotices
+from ccs_core.calls.sent_notices import Mark, Paragraph, SentNotices
 from ccs_core.calls.server_chats import ServerChat, note_pins
 from ccs_core.concurrency import offload
 

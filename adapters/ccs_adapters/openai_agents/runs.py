@@ -100,7 +100,7 @@ class Copy(NamedTuple):
 
 
 @dataclass
-class Run:
+class RunnerRun:
     id: str = field(default_factory=new_id)
     members: dict[int, Member] = field(default_factory=dict)
     speaking: Member | None = None
@@ -177,8 +177,8 @@ class Run:
         return views[0]  # A store on another ledger may yet have something under it.
 
 
-_runs: WeakKeyDictionary[RunContextWrapper[Any], Run] = WeakKeyDictionary()
+_runs: WeakKeyDictionary[RunContextWrapper[Any], RunnerRun] = WeakKeyDictionary()
 
 
-def run_of(wrapper: RunContextWrapper[Any]) -> Run:
-    return _runs.get(wrapper) or _runs.setdefault(wrapper, Run())
+def run_of(wrapper: RunContextWrapper[Any]) -> RunnerRun:
+    return _runs.get(wrapper) or _runs.setdefault(wrapper, RunnerRun())

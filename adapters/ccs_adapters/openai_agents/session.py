@@ -24,14 +24,14 @@ from ccs_adapters.openai_agents.history import POLL_SECONDS, History
 from ccs_adapters.openai_agents.item_store import Methods, Store
 from ccs_adapters.openai_agents.postgres import Pending
 from ccs_adapters.openai_agents.queueing import turn_at
-from ccs_adapters.openai_agents.runs import Run, run_of
+from ccs_adapters.openai_agents.runs import RunnerRun, run_of
 from ccs_adapters.openai_agents.storage import METHODS, Place
 from ccs_core import StaleView
 from ccs_core.concurrency import offload, setting, wait_for
-from ccs_core.protocol.item_changes import Reader, Snapshot
+from ccs_core.protocol.item_changes import ListSnapshot, Reader
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen
-from ccs_core.sources.sequence import ItemSequence, OpenSequence
+from ccs_core.stores.sequence import ItemSequence, OpenSequence
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ class Visit:
     """The call is a run's, or comes from one of its tools."""
     observes: bool = True
     length: int = 0
-    compacting: Snapshot | None = None
+    compacting: ListSnapshot | None = None
     """What a compaction reads, however the session changes meanwhile."""
     replaces: bool = False
     """The items being added are that compaction's result."""
@@ -119,7 +119,7 @@ class GuardedSession:
         self._callers.running(sequence.key, history.reader)
         return Visit(self, sequence, history.reader, wrapper, history, fenced=True)
 
-    def _new_history(self, sequence: ItemSequence, run: Run) -> History:
+    def _new_history(self, sequence: ItemSequence, run: RunnerRun) -> History:
         encrypted = any(map(seams.encrypts, self._layers))
         reader = Reader(Author("runner", run.id))
         return History(sequence, reader, self._decode, encrypted, self._look)

@@ -9,10 +9,11 @@ from agents.memory import OpenAIConversationsSession
 from ccs_adapters.openai_agents import seams
 from ccs_core import CoherenceAdapterCore
 from ccs_core.core import default_core, require_one_ledger
-from ccs_core.sources.marker import claim, marker_path
-from ccs_core.sources.sequence import ItemSequence
-from ccs_core.sources.shared import warn_if_local
+from ccs_core.ledger.marker_file import marker_path
 from ccs_core.sources.source import in_memory_name, prefix_for
+from ccs_core.stores.marker import claim
+from ccs_core.stores.sequence import ItemSequence
+from ccs_core.stores.shared import warn_if_local
 
 METHODS = ("get_items", "add_items", "pop_item", "clear_session")
 _KIND = "session"

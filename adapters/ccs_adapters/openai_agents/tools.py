@@ -21,7 +21,7 @@ from agents import (
 )
 
 from ccs_adapters.openai_agents import inside, items, native, seams
-from ccs_adapters.openai_agents.runs import Copy, Member, Run, run_of
+from ccs_adapters.openai_agents.runs import Copy, Member, RunnerRun, run_of
 from ccs_core import CoherenceError
 from ccs_core.calls import Guard, ToolCall
 from ccs_core.calls.earlier_calls import ran_without_memory
@@ -75,7 +75,7 @@ def _kind(tool: Tool) -> str:
     return getattr(tool, "type", tool.name)
 
 
-def _lasting_copy(tool: FunctionTool, run: Run, last: Copy | None) -> FunctionTool:
+def _lasting_copy(tool: FunctionTool, run: RunnerRun, last: Copy | None) -> FunctionTool:
     """That of the last turn, unless the tool has changed: a copy checks its whole schema again."""
     guardrails = (*(tool.tool_input_guardrails or ()), *(tool.tool_output_guardrails or ()))
     parts = [tool, *vars(tool).values(), *guardrails]
@@ -86,7 +86,7 @@ def _lasting_copy(tool: FunctionTool, run: Run, last: Copy | None) -> FunctionTo
     return last.twin
 
 
-def _copy_of(tool: FunctionTool, run: Run) -> FunctionTool:
+def _copy_of(tool: FunctionTool, run: RunnerRun) -> FunctionTool:
     """Only a guardrail runs after the approval, and in the task that the tool descends from."""
     twin, theirs = copy.copy(tool), tool.tool_output_guardrails or []
     first: ToolInputGuardrail[Any] = ToolInputGuardrail(partial(_begin, run, tool.name), _GUARDRAIL)
@@ -100,7 +100,9 @@ def _copy_of(tool: FunctionTool, run: Run) -> FunctionTool:
     return twin
 
 
-async def _begin(run: Run, name: str, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+async def _begin(
+    run: RunnerRun, name: str, data: ToolInputGuardrailData
+) -> ToolGuardrailFunctionOutput:
     context = data.context
     asked = {
         "type": "function_call",

@@ -6,12 +6,12 @@ from ccs_core.conformance.scenarios import (
     forgetting,
     races,
     repairs,
-    several,
     storage,
+    transactions,
 )
 from ccs_core.conformance.scenarios.catalogue import Scenario
 
-_MODULES = (races, repairs, forgetting, several, storage, detected, allowed)
+_MODULES = (races, repairs, forgetting, transactions, storage, detected, allowed)
 
 SCENARIOS = {
     found.name: found

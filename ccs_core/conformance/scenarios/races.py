@@ -2,11 +2,10 @@
 
 import re
 
-from ccs_core.calls.effects import NOT_RUN
 from ccs_core.conformance.model import Call, Script
 from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, scenario
 from ccs_core.conformance.world import Lost, World, expect, facts
-from ccs_core.protocol.wording import NOTICE
+from ccs_core.protocol.wording import NOT_RUN, NOTICE
 
 
 def _both_add(world: World) -> None:

@@ -9,16 +9,16 @@ from typing import Any, Unpack
 
 from ccs_core.diagnose.doctor import diagnose
 from ccs_core.diagnose.export import NO_LIMITS, load
-from ccs_core.diagnose.facts import tokens_in
 from ccs_core.diagnose.incident import Incident, around
 from ccs_core.diagnose.replay.model import Live, Operation, Replay, Step
-from ccs_core.diagnose.replay.stage import Stage
+from ccs_core.diagnose.replay.replay_ledger import ReplayLedger
 from ccs_core.diagnose.replay.writes import JUDGED, Attempt, Writes
 from ccs_core.diagnose.timeline import AUTHORED, COMMITS, in_order, makes_version
 from ccs_core.ledger.model import Head, Write
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.diff import render
 from ccs_core.protocol.errors import Conflict, InvalidInput
+from ccs_core.protocol.facts import tokens_in
 from ccs_core.protocol.records import CURRENT, Author, Event
 from ccs_core.protocol.values import check_key
 from ccs_core.views.observations import Observations
@@ -37,9 +37,9 @@ def replay(path: str | os.PathLike[str], **live: Unpack[Live]) -> Replay:
 def play(incident: Incident, live: Live) -> Replay:
     _check(incident, live)
     events = in_order(incident.trace)
-    stage = Stage(incident, events)
-    with closing(stage.core):
-        return _Player(stage, live).play(events)
+    replayed = ReplayLedger(incident, events)
+    with closing(replayed.core):
+        return _Player(replayed, live).play(events)
 
 
 def _check(incident: Incident, live: Mapping[str, Any]) -> None:
@@ -70,22 +70,22 @@ def _check(incident: Incident, live: Mapping[str, Any]) -> None:
 
 
 class _Player:
-    def __init__(self, stage: Stage, live: Live) -> None:
-        self._stage = stage
+    def __init__(self, replayed: ReplayLedger, live: Live) -> None:
+        self._replayed = replayed
         self._live = live
-        self._writes = Writes(stage, self._key, live.get("policy"))
+        self._writes = Writes(replayed, self._key, live.get("policy"))
         self._steps: list[Step] = []
         self._trace: list[Event] = []
         self._problems: list[str] = []
-        self._texts = {text.id: text for text in stage.incident.kept_texts}
+        self._texts = {text.id: text for text in replayed.incident.kept_texts}
         self._found: dict[Author, tuple[set[str], list[Head]]] = {}
         """Until its next model call: the hits that a search had, and those that it has now."""
         self._last_read: dict[tuple[str, str, str | None], Head] = {}
         self._undo: dict[tuple[str | None, int | None], tuple[int, Head]] = {}
 
     def play(self, events: Sequence[Event]) -> Replay:
-        stage, runs = self._stage, set()
-        stage.begin(events)
+        replayed, runs = self._replayed, set()
+        replayed.begin(events)
         for index, group in self._commits(events):
             event = group[0]
             if event.run not in runs:
@@ -93,7 +93,7 @@ class _Player:
                 self._check_health()
             for one in group:
                 if one.key and one.version:
-                    stage.catch_up(one.key, one.version - makes_version(one))
+                    replayed.catch_up(one.key, one.version - makes_version(one))
             self._perform(index, group)
         self._check_health()
         return self._result()
@@ -102,7 +102,7 @@ class _Player:
         """Each event alone, but the writes of one commit together."""
         groups: dict[object, tuple[int, list[Event]]] = {}
         for n, event in enumerate(events):
-            kept = self._stage.incident.versions.get((event.key or "", event.version or 0))
+            kept = self._replayed.incident.versions.get((event.key or "", event.version or 0))
             together = kept and event.kind in AUTHORED and makes_version(event)
             groups.setdefault(kept.commit if kept and together else n, (n, []))[1].append(event)
         return iter(groups.values())
@@ -112,7 +112,7 @@ class _Player:
         if event.kind in AUTHORED:
             self._commit(group)
         elif event.kind in COMMITS and event.key and event.version:
-            head = self._stage.put(_author(event), event.key, event.version, event.key)
+            head = self._replayed.put(_author(event), event.key, event.version, event.key)
             self._note(event, event._replace(version=head.version), "recorded")
         elif event.kind == "read":
             self._read(event)
@@ -147,15 +147,15 @@ class _Player:
         )
 
     def _read(self, event: Event) -> None:
-        stage, key, version = self._stage, event.key or "", event.version or 0
+        replayed, key, version = self._replayed, event.key or "", event.version or 0
         live = self._key(event, key)
-        head = stage.head(live)
-        if live == key and version < stage.newest.get(key, 0):  # From a snapshot, or in a race.
-            then = stage.heads.get((key, version), Head(key))
+        head = replayed.head(live)
+        if live == key and version < replayed.newest.get(key, 0):  # From a snapshot, or in a race.
+            then = replayed.heads.get((key, version), Head(key))
             head = then if then.key == key else head
         view = Observations()
-        payload = observe(View(Writer(stage.core.engine, _author(event), view)), head)
-        stage.seen[event.agent, event.run, key, version] = (live, view.basis(live))
+        payload = observe(View(Writer(replayed.core.engine, _author(event), view)), head)
+        replayed.seen[event.agent, event.run, key, version] = (live, view.caller_saw(live))
         self._last_read[event.agent, event.run, key] = head
         if key not in self._found.get(_author(event), ((),))[0]:
             detail = {name: value for name, value in event.detail.items() if name != "miss"}
@@ -165,7 +165,7 @@ class _Player:
             )
 
     def _can_be_judged(self, event: Event, index: int) -> bool:
-        kept = any(one.key == event.key for one in self._stage.refused.get(index, ()))
+        kept = any(one.key == event.key for one in self._replayed.refused.get(index, ()))
         judged = event.detail.get("code") in JUDGED and event.key and event.version is not None
         stale_read = event.rested_on is not None and event.detail.get("code") == "stale_view"
         return bool(judged and (kept or stale_read))
@@ -173,7 +173,7 @@ class _Player:
     def _commit(self, group: list[Event]) -> None:
         for event in group:
             key = event.key or ""
-            before = (self._stage.newest.get(key, 0), self._stage.head(key))
+            before = (self._replayed.newest.get(key, 0), self._replayed.head(key))
             self._undo[key, event.version] = before
         attempts, conflict, judged = self._writes.accepted(group)
         self._settle(group, attempts, conflict, "rerun" if judged else "recorded")
@@ -191,26 +191,26 @@ class _Player:
                 self._note(event, refusal._replace(detail={**kept, "code": conflict.code}), how)
             del self._trace[len(self._trace) - len(group) + 1 :]
             return
-        made = {e.key: e._replace(at=first.at) for e in self._stage.latest(len(attempts))}
+        made = {e.key: e._replace(at=first.at) for e in self._replayed.latest(len(attempts))}
         for attempt in attempts:
             self._note(attempt.event._replace(key=attempt.key), made[attempt.change.key], how)
         if not attempts:
             self._steps.append(Step(first.agent, first.kind, first.key, "", _words(first), how))
 
     def _take_back(self, event: Event) -> None:
-        stage, key = self._stage, event.key or ""
-        undo, head = self._undo.pop((key, event.version), None), stage.head(key)
-        if undo and stage.newest.get(key) == event.version and head.version != undo[1].version:
-            write = Write(undo[1]._replace(top=head.version - 1), head.payload, "write")
-            stage.ledger.refusals.keep(_author(event), "source_failed", [write])
-            stage.ledger.applies.abort([write])
-            stage.ledger.applies.mark([undo[1]])
-            stage.newest[key] = undo[0]
+        replayed, key = self._replayed, event.key or ""
+        undo, head = self._undo.pop((key, event.version), None), replayed.head(key)
+        if undo and replayed.newest.get(key) == event.version and head.version != undo[1].version:
+            write = Write(undo[1]._replace(highest_version=head.version - 1), head.payload, "write")
+            replayed.ledger.refusals.keep(_author(event), "source_failed", [write])
+            replayed.ledger.applies.abort([write])
+            replayed.ledger.applies.mark([undo[1]])
+            replayed.newest[key] = undo[0]
         self._note(event, event, "recorded")
 
     def _search(self, event: Event) -> None:
         scope = event.key or ""
-        heads = {h.key: h for h in self._stage.ledger.heads_under(scope) if h.payload.exists}
+        heads = {h.key: h for h in self._replayed.ledger.heads_under(scope) if h.payload.exists}
         operation = Operation("search", event.agent, event.run, scope)
         records = [replace(head.record(), at=None) for head in heads.values()]
         chosen = list(self._live["retrieval"](operation, records))
@@ -249,15 +249,15 @@ class _Player:
     def _check_health(self) -> None:
         if "health" in self._live:
             try:
-                problem = "The check failed." * (self._live["health"](self._stage.core) is False)
+                problem = "The check failed." * (self._live["health"](self._replayed.core) is False)
             except Exception as error:
                 problem = f"{type(error).__name__}: {error}"
             self._problems += [problem] * bool(problem)
             self._steps.append(Step("", "health", None, problem, "", "live"))
 
     def _result(self) -> Replay:
-        stage, has_values = self._stage, self._stage.incident.has_values
-        ending = around(self._trace, stage.ledger, values=has_values)
+        replayed, has_values = self._replayed, self._replayed.incident.has_values
+        ending = around(self._trace, replayed.ledger, values=has_values)
         # Ids and times are the only things here that differ from one replay to the next.
         times = {(e.agent, e.key, e.version): e.at for e in self._trace if e.kind == "refusal"}
         last = self._trace[-1].at if self._trace else 0.0
@@ -266,10 +266,10 @@ class _Player:
             for n, one in enumerate(ending.refusals)
         ]
         ending = replace(ending, refusals=refusals, kept_texts=list(self._texts.values()))
-        known = {h.key for h in stage.heads.values()} | {key for key, _ in ending.versions}
+        known = {h.key for h in replayed.heads.values()} | {key for key, _ in ending.versions}
         keys = sorted(known) if has_values else []
         values = {
-            k: h.payload.plain() for k, h in stage.ledger.heads(keys).items() if h.payload.exists
+            k: h.payload.plain() for k, h in replayed.ledger.heads(keys).items() if h.payload.exists
         }
         return Replay(
             self._steps, diagnose(ending).findings, values, _prompts(self._trace), self._problems

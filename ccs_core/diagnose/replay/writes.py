@@ -11,7 +11,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from ccs_core.diagnose.replay.stage import Stage, stand_in
+from ccs_core.diagnose.replay.replay_ledger import ReplayLedger, stand_in
 from ccs_core.ledger.model import Head
 from ccs_core.protocol.errors import Conflict
 from ccs_core.protocol.merge import Unmergeable, merge
@@ -49,11 +49,11 @@ class _Quiet(Writer):
 class Writes:
     def __init__(
         self,
-        stage: Stage,
+        replayed: ReplayLedger,
         live_key: Callable[[Event, str], str],
         policy: Mapping[str, Any] | None,
     ) -> None:
-        self._stage = stage
+        self._replayed = replayed
         self._live_key = live_key
         self._policy = policy
 
@@ -69,74 +69,78 @@ class Writes:
         judged = not merged and not any(a.change.op == "unjudged" for a in attempts)
         conflict = self._commit(attempts, settings, Conditions())
         for event, key, _, change in attempts:
-            self._stage.reached(key, event.version or 0, self._stage.head(change.key))
+            self._replayed.reached(key, event.version or 0, self._replayed.head(change.key))
         return attempts, conflict, judged
 
     def refused(self, event: Event, index: int) -> tuple[list[Attempt], Conflict | None]:
-        stage, key = self._stage, event.key or ""
+        replayed, key = self._replayed, event.key or ""
         attempts = []
-        for kept in stage.refused.get(index, ()):
+        for kept in replayed.refused.get(index, ()):
             live = self._live_key(event, kept.key)
             payload = stand_in(kept.content, f"refused {kept.id}")
             rested_on = event.rested_on if kept.key == key else kept.rested_on
-            basis = stage.basis(event, kept.key, rested_on, live)
-            change = Change(live, kept.op, payload, basis=basis)
+            basis = replayed.basis(event, kept.key, rested_on, live)
+            change = Change(live, kept.op, payload, caller_saw=basis)
             if kept.key == key and kept.code == "version_conflict" and basis:
                 change = replace(change, expected=basis.version)
             attempts.append(Attempt(event, kept.key, rested_on, change))
         reads = {}
         if all(attempt.key != key for attempt in attempts):  # A transaction's read, or a gate's.
             live = self._live_key(event, key)
-            if basis := stage.basis(event, key, event.rested_on, live):
+            if basis := replayed.basis(event, key, event.rested_on, live):
                 reads[live] = basis.version
         settings = {"on_blind_write": "raise"} if event.rested_on is None else {}
         return attempts, self._commit(attempts, settings, Conditions(reads))
 
     def _attempt(self, event: Event) -> Attempt:
-        stage, key, version = self._stage, event.key or "", event.version or 0
-        live, before = self._live_key(event, key), stage.newest.get(key, 0)
-        op, payload = event.detail.get("op", "write"), stage.payload(key, version)
-        basis = stage.basis(event, key, event.rested_on, live)
-        standing = stage.standing(key, version)
+        replayed, key, version = self._replayed, event.key or "", event.version or 0
+        live, before = self._live_key(event, key), replayed.newest.get(key, 0)
+        op, payload = event.detail.get("op", "write"), replayed.payload(key, version)
+        basis = replayed.basis(event, key, event.rested_on, live)
+        standing = replayed.standing(key, version)
         if "role" in event.detail:
             standing = Standing(event.detail["role"], event.detail.get("superseded_by"))
         forced = bool(event.detail.get("forced"))
-        change = Change(live, op, payload, force=forced, standing=standing, basis=basis)
+        change = Change(live, op, payload, force=forced, standing=standing, caller_saw=basis)
         behind = event.rested_on not in (None, before)
         unexplained = behind and not (forced or event.detail.keys() & {"stale", "merged"})
         if payload.exists and (op in _DERIVED or (op == "replace" and unexplained)):
-            derive = partial(_rebased, op, stage.payload(key, before), payload)
+            derive = partial(_rebased, op, replayed.payload(key, before), payload)
             change = replace(change, derive=derive)
         elif unexplained and basis and op != SUPERSEDE:
             change = self._excused(event, change, basis, before)
         if live == key and not event.detail.get("unchanged"):
-            stage.skip_to(live, version)
+            replayed.skip_to(live, version)
         return Attempt(event, key, event.rested_on, change)
 
     def _excused(self, event: Event, change: Change, basis: Seen, before: int) -> Change:
         """The two ways in which a write that names an old version is not stale."""
-        stage, key = self._stage, event.key or ""
-        peeked = stage.seen.get((event.agent, event.run, key, before))
-        if event.rested_on == 0 and stage.content(key, before).kind == "absent":
+        replayed, key = self._replayed, event.key or ""
+        peeked = replayed.seen.get((event.agent, event.run, key, before))
+        if event.rested_on == 0 and replayed.content(key, before).kind == "absent":
             return replace(change, expected=0)  # "Only if absent".
         if not peeked:
             return change
-        if not all(stage.content(key, v or 0).known for v in (event.rested_on, before)):
-            return replace(change, op="unjudged", basis=peeked[1])  # A peek is judged by content.
-        steps = [(one.version, one.writer) for one in _back_to(stage, change.key, basis.version)]
+        if not all(replayed.content(key, v or 0).known for v in (event.rested_on, before)):
+            return replace(
+                change, op="unjudged", caller_saw=peeked[1]
+            )  # A peek is judged by content.
+        steps = [(one.version, one.writer) for one in _back_to(replayed, change.key, basis.version)]
         own = tuple(
             (earlier, later)
             for (earlier, _), (later, writer) in pairwise(reversed(steps))
             if writer == event.agent
         )
-        return replace(change, basis=peeked[1], behind=basis._replace(own=own))
+        return replace(change, caller_saw=peeked[1], model_saw=basis._replace(own=own))
 
     def _commit(
         self, attempts: Sequence[Attempt], recorded: Mapping[str, Any], conditions: Conditions
     ) -> Conflict | None:
-        stage, engine = self._stage, self._stage.core.engine
+        replayed, engine = self._replayed, self._replayed.core.engine
         policy = replace(engine.policy, **(recorded if self._policy is None else self._policy))
-        view = Observations({a.change.key: a.change.basis for a in attempts if a.change.basis})
+        view = Observations(
+            {a.change.key: a.change.caller_saw for a in attempts if a.change.caller_saw}
+        )
         first = attempts[0].event if attempts else None
         author = Author(first.agent, first.run) if first else Author("", "")
         writer = _Quiet(replace(engine, policy=policy), author, view)
@@ -146,12 +150,12 @@ class Writes:
         except Conflict as error:
             conflict = error
         for event, key, rested_on, change in attempts:
-            held = (change.key, view.basis(change.key))
+            held = (change.key, view.caller_saw(change.key))
             whole = change.derive is None and change.op != SUPERSEDE
             if event.kind == "refusal" or event.detail.get("merged"):
-                stage.seen[event.agent, event.run, key, rested_on] = held
-            elif whole or (event.agent, event.run, key, rested_on) in stage.seen:
-                stage.seen[event.agent, event.run, key, event.version] = held
+                replayed.seen[event.agent, event.run, key, rested_on] = held
+            elif whole or (event.agent, event.run, key, rested_on) in replayed.seen:
+                replayed.seen[event.agent, event.run, key, event.version] = held
         return conflict
 
 
@@ -168,9 +172,9 @@ def _rebased(op: str, before: Payload, after: Payload, current: Version) -> Any:
     return after.plain()
 
 
-def _back_to(stage: Stage, key: str, version: int) -> Iterator[Version]:
+def _back_to(replayed: ReplayLedger, key: str, version: int) -> Iterator[Version]:
     """Newest first, down to the first that is no later than `version`."""
-    for one in stage.ledger.newest_first(key):
+    for one in replayed.ledger.newest_first(key):
         yield one
         if one.version <= version:
             return

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ccs_core.diagnose.evidence import Evidence
-from ccs_core.diagnose.facts import Passages, dropped_facts, lines_of, plain
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
 from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.facts import Passages, dropped_facts, lines_of, plain
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import NOTICE, REFUSED, clip, quote
 

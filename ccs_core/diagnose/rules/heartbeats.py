@@ -4,9 +4,9 @@ from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.hooks import FIX_FAILING, Pulses
 from ccs_core.diagnose.rules.rule import Handlers, Rule, Settings
-from ccs_core.diagnose.vitals import REVIVE
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import quote
+from ccs_core.views.health_state import REVIVE
 
 _SILENT_RUNS = 3
 _RUNS = 20_000

@@ -5,10 +5,10 @@ from bisect import bisect_left
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.near_keys import near_pairs, parents
-from ccs_core.diagnose.pins import PINS
 from ccs_core.diagnose.rules.rule import Handlers, Rule, Settings
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import quote
+from ccs_core.views.pins import PINS
 
 _FIX = "Build the key in one function that the writer and the reader both call."
 

@@ -5,9 +5,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from ccs_core.diagnose.evidence import Evidence
-from ccs_core.diagnose.facts import lines_of, plain
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
+from ccs_core.protocol.facts import lines_of, plain
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import clip, quote
 from ccs_core.sources.source import source_prefix

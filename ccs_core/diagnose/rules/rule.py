@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ccs_core.diagnose.evidence import Evidence
-from ccs_core.diagnose.facts import Matcher, dropped_facts
 from ccs_core.diagnose.findings import Finding
 from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.facts import Matcher, dropped_facts
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.values import require_positive
 

@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ccs_core.diagnose.evidence import Evidence
-from ccs_core.diagnose.facts import lines_in, stems
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import Handlers, Rule, Settings
+from ccs_core.protocol.facts import lines_in, stems
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.values import Payload
 from ccs_core.protocol.wording import clip, quote

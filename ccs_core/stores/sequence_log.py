@@ -70,7 +70,9 @@ class SequenceLog:
 
     def _next(self, op: str, items: list[Any], after: Shape, lifts: Clear | None = None) -> Change:
         clears = self._last.without_clear(lifts) if lifts else self._last.clears
-        return Change(op, items, self._last.after, after, self._head.top + 1, clears, lifts)
+        return Change(
+            op, items, self._last.after, after, self._head.highest_version + 1, clears, lifts
+        )
 
     def _clearing(self, informed: bool, *, outside: bool = False) -> Change:
         change = self._next("clear", [], Shape.of([]))
@@ -121,7 +123,7 @@ class SequenceLog:
             _warn_of_unkept_items(self._key, str(error))
             payload = encode(change._replace(items=[]).value(), Limits())
         rested_on = seen.version if seen else None
-        write = Write(over, payload, op, rested_on, held=payload.digest if applied else "")
+        write = Write(over, payload, op, rested_on, source_digest=payload.digest if applied else "")
         kind = "external" if reader.author == EXTERNAL else "forget" if op == "clear" else "write"
         kind = op if op == "adopt" else kind
         traced = event(kind, reader.author, self._key, write.version, rested_on, op=op)

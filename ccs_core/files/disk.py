@@ -1,7 +1,6 @@
 """Reading and replacing one file, so that a crash or a full disk leaves it whole."""
 
 import errno
-import hashlib
 import os
 import stat
 import sys
@@ -9,9 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from ccs_core.files.paths import ASIDE, DRAFT
+from ccs_core.ledger.marker_file import short_hash
 from ccs_core.protocol.values import Limits, past_limit
 from ccs_core.protocol.wording import quote
-from ccs_core.sources.paths import ASIDE, DRAFT
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
@@ -106,10 +106,6 @@ def set_aside(path: Path) -> Path:
 def remove_asides(path: Path) -> None:
     for aside in path.parent.glob(f"{_draft_prefix(path)}*{ASIDE}"):
         aside.unlink(missing_ok=True)
-
-
-def short_hash(name: str) -> str:
-    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
 
 
 def _draft_prefix(path: Path) -> str:

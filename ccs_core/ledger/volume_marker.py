@@ -10,23 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ccs_core.ledger import FOLDER
+from ccs_core.ledger.marker_file import short_hash
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.sources.disk import replace_file, short_hash
 
 _MARKER, _HOME, _SECOND = "volume", "volume-home", "volume-" + "[0-9a-f]" * 16
-
-
-def marker_in(root: Path) -> Path:
-    """The marker that counts. This only looks."""
-    private = root / FOLDER
-    if os.path.exists(own := private / f"volume-{short_hash(str(root))}"):
-        return own
-    with suppress(OSError):
-        if _home(root) != root:  # It has moved or been copied: the latest choice was its own.
-            latest = max([private / _HOME, *private.glob(_SECOND)], key=_changed_at)
-            if latest.name != _HOME:
-                return latest
-    return private / _MARKER
 
 
 def prepare_marker(root: Path) -> tuple[Path, Path | None]:
@@ -51,11 +38,17 @@ def prepare_marker(root: Path) -> tuple[Path, Path | None]:
     return marker_in(root), home and home / FOLDER / _MARKER
 
 
-def note_home(root: Path) -> None:
+def marker_in(root: Path) -> Path:
+    """The marker that counts. This only looks."""
+    private = root / FOLDER
+    if os.path.exists(own := private / f"volume-{short_hash(str(root))}"):
+        return own
     with suppress(OSError):
-        if _home(root) != root:
-            replace_file(root / FOLDER / ".gitignore", b"*\n")
-            replace_file(root / FOLDER / _HOME, os.fsencode(root))
+        if _home(root) != root:  # It has moved or been copied: the latest choice was its own.
+            latest = max([private / _HOME, *private.glob(_SECOND)], key=_changed_at)
+            if latest.name != _HOME:
+                return latest
+    return private / _MARKER
 
 
 def _home(root: Path) -> Path | None:
@@ -70,3 +63,8 @@ def _changed_at(file: Path) -> int:
         return file.stat().st_mtime_ns
     except FileNotFoundError:  # A peer has just renamed or removed it.
         return 0
+
+
+def home_note(root: Path) -> Path | None:
+    """The file that has to be told that the folder is at `root`, unless it says so already."""
+    return None if _home(root) == root else root / FOLDER / _HOME

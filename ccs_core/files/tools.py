@@ -8,17 +8,16 @@ from contextvars import copy_context
 from pathlib import Path, PurePath
 from typing import Any, Literal, TypeAlias
 
-from ccs_core.calls.effects import NOT_RUN
 from ccs_core.concurrency import Uncopied, if_cancelled
+from ccs_core.files.managed import ManagedFiles, MissingFile
+from ccs_core.files.paths import AnyPath, spelled
 from ccs_core.ledger.locks import Hold
 from ccs_core.ledger.model import Head
 from ccs_core.log import log
 from ccs_core.protocol.errors import Conflict, InvalidInput, LedgerError, LimitExceeded
 from ccs_core.protocol.values import Payload
-from ccs_core.protocol.wording import quote
-from ccs_core.sources.in_place import check_write, merge_write, record_write
-from ccs_core.sources.managed import ManagedFiles, MissingFile
-from ccs_core.sources.paths import AnyPath, spelled
+from ccs_core.protocol.wording import NOT_RUN, quote
+from ccs_core.stores.in_place import check_write, merge_write, record_write
 from ccs_core.views.engine import Engine
 from ccs_core.views.view import View, observe, writer_of
 from ccs_core.views.writer import Writer

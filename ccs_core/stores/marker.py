@@ -11,25 +11,22 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from ccs_core.core import CoherenceAdapterCore, default_core
+from ccs_core.core import CoherenceAdapterCore, default_core, open_alike
 from ccs_core.ledger.facts import fact
+from ccs_core.ledger.marker_file import (
+    Marker,
+    id_at,
+    inode_of,
+    read_marker,
+    same_ledger,
+    short_hash,
+    swap_marker,
+)
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.urls import default_url, named_url, sqlite_path
 from ccs_core.log import warn_once
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.sources.disk import short_hash
-from ccs_core.sources.homes import Home, last_home, name_at, take_home
-from ccs_core.sources.marker_file import (
-    Marker,
-    id_at,
-    inode_of,
-    marker_path,
-    read_marker,
-    same_ledger,
-    swap_marker,
-)
-
-__all__ = ["Claim", "claim", "marker_path"]
+from ccs_core.stores.homes import Home, last_home, name_at, take_home
 
 _ROUNDS = 10
 
@@ -111,7 +108,7 @@ class _Claimant(NamedTuple):
     def _follow(self, url: str | None) -> CoherenceAdapterCore:
         if url is None or (self.given and same_ledger(url, self.given.url)):
             return self._own_core()
-        return self.given.engine.sibling(url) if self.given else default_core(url)
+        return open_alike(self.given, url) if self.given else default_core(url)
 
     def _successor(self, found: Marker) -> str | None:
         """For a marker whose ledger is gone: a new one in its place, unless that is a stranger's.

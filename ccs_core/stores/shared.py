@@ -9,15 +9,15 @@ from typing import NamedTuple
 from urllib.parse import quote, urlencode
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from ccs_core.core import CoherenceAdapterCore, default_core, is_open
+from ccs_core.core import CoherenceAdapterCore, default_core, is_open, open_alike
 from ccs_core.forks import mutex
 from ccs_core.ledger.database import Database
 from ccs_core.ledger.facts import fact, glance, has_history, swap_fact
 from ccs_core.ledger.urls import default_url, named_url
 from ccs_core.log import warn_once
 from ccs_core.protocol.errors import InvalidInput, LedgerError, MissingDependency
-from ccs_core.sources.schemas import Table
 from ccs_core.sources.source import prefix_for
+from ccs_core.stores.schemas import Table
 
 _SETTINGS = (
     *("host", "hostaddr", "port", "passfile", "service", "options", "target_session_attrs"),
@@ -145,7 +145,7 @@ class PostgresStorage(NamedTuple):
         else:
             opened = _siblings.setdefault(given, {})
             if url not in opened or not is_open(opened[url]):
-                opened[url] = given.engine.sibling(url)
+                opened[url] = open_alike(given, url)
             core = opened[url]
         swap_fact(core.engine.ledger.database, self._fact(inside=True), None, "yes")  # Or raises.
         return core

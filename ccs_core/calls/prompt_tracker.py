@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from ccs_core.calls.compaction import Chat, Shift
 from ccs_core.calls.turns import Turns
-from ccs_core.diagnose.facts import lines_of, plain, tokens_in
 from ccs_core.forks import mutex
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
+from ccs_core.protocol.facts import lines_of, plain, tokens_in
 from ccs_core.protocol.records import CURRENT, Author
 
 _FOLLOWED = 1024
@@ -30,7 +30,7 @@ class _Place(NamedTuple):
     """The lines of the value that were found in it."""
 
 
-class Arrivals:
+class PromptTracker:
     def __init__(self, author: Author) -> None:
         self._author = author
         self._mutex = mutex()

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ccs_core.concurrency import Uncopied, awaited, offload, twin
 from ccs_core.core import CoherenceAdapterCore, check_core
+from ccs_core.files import text
+from ccs_core.files.disk import remove_asides
+from ccs_core.files.file_snapshot import FileSnapshot
+from ccs_core.files.folder import keeping_given_form
+from ccs_core.files.managed import ManagedFiles
+from ccs_core.files.paths import AnyPath
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.edits import edited
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.records import Notice, Record, Refusal, State, Version, record_of
+from ccs_core.protocol.records import Notice, Record, Refusal, State, Version
 from ccs_core.protocol.values import check_key
-from ccs_core.sources import text
-from ccs_core.sources.disk import remove_asides
-from ccs_core.sources.file_snapshot import FileSnapshot
-from ccs_core.sources.folder import keeping_given_form
-from ccs_core.sources.managed import ManagedFiles
-from ccs_core.sources.paths import AnyPath
 from ccs_core.sources.source import MISSING
 from ccs_core.views.current import acting
 from ccs_core.views.lease import Opening
@@ -27,7 +27,7 @@ from ccs_core.views.stale import stale
 from ccs_core.views.view import View, writer_of
 
 if TYPE_CHECKING:
-    from ccs_core.calls.file_tools import Arguments, FileTools
+    from ccs_core.files.tools import Arguments, FileTools
 
 
 class CoherentVolume(Uncopied):
@@ -172,7 +172,7 @@ class CoherentVolume(Uncopied):
 
         `writes` replace or delete a file; `edits` work from its current content.
         """
-        from ccs_core.calls.file_tools import FileTools
+        from ccs_core.files.tools import FileTools
 
         return FileTools(self._files, reads or {}, writes or {}, edits or {}, relative_to)
 
@@ -224,7 +224,7 @@ class CoherentVolume(Uncopied):
         writer = writer_of(view)
         if afresh:
             writer.fences.raise_fence(key)
-        head, seen = self._engine.keyspace.head(key), writer.observations.basis(key)
+        head, seen = self._engine.keyspace.head(key), writer.observations.caller_saw(key)
         if self._raise_on_stale_read and not afresh and seen and seen.version != head.version:
             versions, observing = (head.version, seen.version), self._engine.policy.observe_only
             self._engine.ledger.trace.add(event("stale-read", writer.author, key, *versions))
@@ -252,7 +252,7 @@ class CoherentVolume(Uncopied):
             writer = writer_of(self._view())
             change = writer.change(key, op, content, derive=derive, force=force)
             head = writer.commit([change], purge=purge)[key]
-            return record_of(self._files.name(key), *head[1:6])
+            return self._named(head.record())
 
 
 def files_of(volume: CoherentVolume) -> ManagedFiles:

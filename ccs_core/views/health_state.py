@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ccs_core.concurrency import keep_off_loop
 from ccs_core.forks import mutex
@@ -71,7 +71,7 @@ class Heartbeat:
     def is_dead(self, now: float) -> bool:
         return self.due_at is not None and now - self.due_at >= self.grace
 
-    def terms(self) -> dict[str, object]:
+    def terms(self) -> dict[str, Any]:
         return {"hook": self.name, "calls": self.calls, "grace": self.grace, "agent": self.agent}
 
     def missed(self) -> Check:
@@ -83,7 +83,7 @@ def hook_check(name: str) -> str:
     return f"hook {quote(name)}"
 
 
-class Vitals:
+class HealthState:
     def __init__(self) -> None:
         self.checks: dict[str, OwnCheck] = {}
         self.heartbeats: dict[str, Heartbeat] = {}
@@ -101,7 +101,7 @@ class Vitals:
     def missed(self, ledger: Ledger, heartbeat: Heartbeat) -> None:
         if self.note(ledger, heartbeat.missed()):
             terms = heartbeat.terms()
-            ledger.trace.add(event("missed-heartbeat", MONITOR, None, None, None, **terms))
+            ledger.trace.add(event("missed-heartbeat", MONITOR, **terms))
 
     def note(self, ledger: Ledger, check: Check, *, open_elsewhere: bool = False) -> bool:
         """Alert if this starts or ends a condition, and return whether it did."""

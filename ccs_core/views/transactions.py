@@ -1,9 +1,8 @@
 """Reading and writing several keys as one: snapshots and transactions."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from ccs_core.concurrency import offload, twin
 from ccs_core.ledger.model import Head
@@ -14,25 +13,32 @@ from ccs_core.protocol.values import check_key
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import MISSING
 from ccs_core.views.change import Change
-from ccs_core.views.writer import Conditions
+from ccs_core.views.writer import Conditions, Writer
 
-if TYPE_CHECKING:
-    from ccs_core.views.view import View
+
+def _unless_forgotten(writer: Writer, head: Head) -> Head:
+    """A head fetched earlier, unless the view has since seen that its value was forgotten."""
+    newest = writer.observations.newest(head.key)
+    if head.payload.exists and newest and newest.version > head.version:
+        for version in writer.engine.ledger.tombstones(head.key, after=head.version):
+            if version.version <= newest.version:
+                return Head(*version)
+    return head
 
 
 class Cut:
     """Heads as they all were at one instant, less what the view has since seen forgotten."""
 
-    def __init__(self, view: "View", heads: Mapping[str, Head], prefix: str | None) -> None:
+    def __init__(self, writer: Writer, heads: Mapping[str, Head], prefix: str | None) -> None:
         """With `prefix`, a key under it that is not among `heads` was absent."""
-        self._view = view
+        self._writer = writer
         self._heads = heads
         self._prefix = prefix
 
     def _head(self, key: str, label: str) -> Head:
         if key not in self._heads and (self._prefix is None or not key.startswith(self._prefix)):
             raise InvalidInput(f"{quote(label)} is not in this snapshot.")
-        return self._view._past_barrier(self._heads.get(key) or Head(key))
+        return _unless_forgotten(self._writer, self._heads.get(key) or Head(key))
 
     def _existing(self, prefix: str = "") -> list[str]:
         found = (key for key in self._heads if key.startswith(prefix))
@@ -56,8 +62,8 @@ class Snapshot(Cut):
 
     def read(self, key: str) -> Record:
         """Counts as the view's read, so a write that rests on it is refused if it has moved."""
-        check_key(key, self._view._engine.policy.limits)
-        return self._view._record(self._head(key, key))
+        check_key(key, self._writer.engine.policy.limits)
+        return self._writer.observe(self._head(key, key)).record()
 
     def keys(self, prefix: str = "") -> list[str]:
         return self._existing(prefix)
@@ -69,9 +75,8 @@ class Snapshot(Cut):
 class Transaction:
     """Writes wait until the block ends, and commit together if nothing that was read has moved."""
 
-    def __init__(self, view: "View") -> None:
-        self._view = view
-        self._writer = view._writer
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
         self._reacquired = self._writer.fences.reacquired.copy()
         self._heads: dict[str, Head] = {}
         self._listings: dict[str, list[str]] = {}
@@ -82,11 +87,11 @@ class Transaction:
         """The transaction's own write, or else what its first read of the key found."""
         self._check(key)
         if (change := self._changes.get(key)) is not None:
-            version = change.basis.version if change.basis else 0
-            return Head(key, version, change.payload, self._view.name).record()
+            version = change.caller_saw.version if change.caller_saw else 0
+            return Head(key, version, change.payload, self._writer.author.name).record()
         if key not in self._heads:
             self._heads[key] = self._writer.engine.keyspace.head(key)
-        return self._view._record(self._view._past_barrier(self._heads[key]))
+        return self._writer.observe(_unless_forgotten(self._writer, self._heads[key])).record()
 
     def keys(self, prefix: str = "") -> list[str]:
         self._check(prefix, prefix=True)
@@ -94,7 +99,7 @@ class Transaction:
         if prefix not in self._listings:
             if keyspace.source_of(prefix):
                 keyspace.heads_under(prefix)  # The ledger can only check items that it knows.
-            self._listings[prefix] = self._view.keys(prefix)
+            self._listings[prefix] = self._writer.keys(prefix)
         found = set(self._listings[prefix])
         for key, change in self._changes.items():
             if key.startswith(prefix) and listed(key, prefix):
@@ -110,8 +115,8 @@ class Transaction:
     def _stage(self, key: str, op: str, value: object, **details: Any) -> None:
         self._check(key)
         change = self._writer.change(key, op, value, **details)
-        if key in self._heads and change.basis:
-            change = replace(change, basis=change.basis._replace(version=self._heads[key].version))
+        if key in self._heads and change.caller_saw:
+            change.caller_saw = change.caller_saw._replace(version=self._heads[key].version)
         self._changes[key] = change
 
     def _check(self, key: str, *, prefix: bool = False) -> None:

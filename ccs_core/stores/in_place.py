@@ -20,10 +20,10 @@ def check_write(writer: Writer, head: Head, change: Change) -> bool:
     if change.op != "write":
         change = replace(change, on_stale_write=None)
     verdict = judge(replace(writer.engine, policy=policy), change, head)
-    if conflict := verdict.conflict or verdict.overlooked:
-        seen = change.basis.version if change.basis else None
+    if conflict := verdict.conflict or verdict.unenforced_conflict:
+        seen = change.caller_saw.version if change.caller_saw else None
         rested_on = seen if verdict.rested_on is None else verdict.rested_on
-        writer.object_to(
+        writer.refuse_or_trace(
             conflict, [Write(head, change.payload, change.op, rested_on)], verdict.repair
         )
     return verdict.merged
@@ -37,11 +37,13 @@ def merge_write(writer: Writer, head: Head, payload: Payload) -> None:
 
 def record_write(writer: Writer, head: Head, payload: Payload, *, whole: bool) -> Head:
     """Under the key's lock, make what the tool wrote a version of the writer's."""
-    seen = writer.observations.basis(head.key)
+    seen = writer.observations.caller_saw(head.key)
     repairs = seen and seen.repair and seen.repair.over == head.version
     rested_on = (seen.version if seen else None) if whole and not repairs else head.version
     op = "write" if whole else "edit"
-    write = Write(head, payload, op if payload.exists else "forget", rested_on, held=payload.digest)
+    write = Write(
+        head, payload, op if payload.exists else "forget", rested_on, source_digest=payload.digest
+    )
     if write.changes:
         kind = "write" if payload.exists else "forget"
         blind = {"blind": True} if rested_on is None else {}

@@ -13,19 +13,20 @@ from pathlib import Path
 from typing import Any
 
 from ccs_core.core import CoherenceAdapterCore
+from ccs_core.files import text
+from ccs_core.files.disk import remove_file, replace_file
+from ccs_core.files.folder import Folder
+from ccs_core.files.paths import AnyPath, Patterns, Root
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.urls import sqlite_path
+from ccs_core.ledger.volume_marker import home_note, prepare_marker
 from ccs_core.protocol.errors import InvalidInput, LimitExceeded
 from ccs_core.protocol.records import Record, Version
 from ccs_core.protocol.values import ABSENT, Limits, check_key, encode
 from ccs_core.protocol.wording import quote
-from ccs_core.sources import addresses, text
-from ccs_core.sources.disk import remove_file, replace_file
-from ccs_core.sources.folder import Folder
-from ccs_core.sources.marker import claim
-from ccs_core.sources.paths import AnyPath, Patterns, Root
+from ccs_core.sources import addresses
 from ccs_core.sources.source import MISSING
-from ccs_core.sources.volume_marker import note_home, prepare_marker
+from ccs_core.stores.marker import claim
 from ccs_core.views.policy import OnStale, Policy, StalePolicy
 from ccs_core.views.view import View, observe
 
@@ -61,7 +62,10 @@ class ManagedFiles:
         path = Root(root).path
         marker, last_at = prepare_marker(path)
         self.core, name = claim(marker, "files", core, root=path, last_at=last_at)
-        note_home(path)
+        with suppress(OSError):  # A read-only folder stays as it is.
+            if note := home_note(path):
+                replace_file(note.with_name(".gitignore"), b"*\n")
+                replace_file(note, os.fsencode(path))
         self.root = Root(path, sqlite_path(self.core.url))
         self.patterns = Patterns(self.root, patterns)
         settings = vars(self.core.engine.policy) | policy

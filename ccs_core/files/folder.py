@@ -9,15 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ccs_core.concurrency import setting
-from ccs_core.ledger import FOLDER
-from ccs_core.ledger.model import Moved
-from ccs_core.log import log
-from ccs_core.protocol.errors import InvalidInput, LimitExceeded
-from ccs_core.protocol.unkept import Unread
-from ccs_core.protocol.values import ABSENT, Limits, Payload, encode, past_limit
-from ccs_core.protocol.wording import quote
-from ccs_core.sources import text
-from ccs_core.sources.disk import (
+from ccs_core.files import text
+from ccs_core.files.disk import (
     aside_path,
     read_file,
     remove_drafts,
@@ -25,7 +18,14 @@ from ccs_core.sources.disk import (
     replace_file,
     set_aside,
 )
-from ccs_core.sources.paths import Root
+from ccs_core.files.paths import Root
+from ccs_core.ledger import FOLDER
+from ccs_core.ledger.model import Moved
+from ccs_core.log import log
+from ccs_core.protocol.errors import InvalidInput, LimitExceeded
+from ccs_core.protocol.unkept import Unread
+from ccs_core.protocol.values import ABSENT, Limits, Payload, encode, past_limit
+from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import MISSING, Source
 
 _given: ContextVar[dict[str, object] | None] = ContextVar("ccs_given", default=None)
@@ -93,7 +93,6 @@ class Folder(Source):
         replace_file(path, text.rendered(text.normalised(item, value), old, given), last_check)
 
     def aside(self, item: str) -> Path:
-        """Where the file will be kept, if it is replaced while it is past the limit."""
         return aside_path(self._path(item))
 
     def rewritten(self, item: str, value: Any) -> None:

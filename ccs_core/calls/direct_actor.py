@@ -11,7 +11,7 @@ from ccs_core.views.view import View
 from ccs_core.views.writer import Writer
 
 
-class OwnCode(Uncopied):
+class DirectActor(Uncopied):
     """There is no model to tell apart from its tools, so each read is the agent's at once."""
 
     def __init__(self, agent: GuardedAgent) -> None:

@@ -13,11 +13,11 @@ from typing import Self
 
 from ccs_core.concurrency import offload
 from ccs_core.core import CoherenceAdapterCore
+from ccs_core.files.volume import CoherentVolume, files_of
 from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import EXTERNAL, Record
 from ccs_core.protocol.values import require_positive
-from ccs_core.sources.volume import CoherentVolume, files_of
 
 _SCRATCH = re.compile(
     r"(^|/)(4913|#.*#|\.#.*|\.goutputstream-.*|sed\w{6}|.*(~|\.sw[a-px]|\.tmp|___jb_\w+___))$"

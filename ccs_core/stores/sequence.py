@@ -20,16 +20,16 @@ from ccs_core.protocol.item_changes import (
     TAIL,
     Change,
     Clear,
+    ListSnapshot,
     Reader,
     Shape,
-    Snapshot,
     item_digest,
 )
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen, after_read, peer_steps
 from ccs_core.protocol.unkept import ONLY_COPY, encode_any
 from ccs_core.protocol.values import Payload, check_key, digest_of, utf8
-from ccs_core.sources.sequence_log import CHANGES_TOLD, ItemStore, SequenceLog, changes_of
+from ccs_core.stores.sequence_log import CHANGES_TOLD, ItemStore, SequenceLog, changes_of
 from ccs_core.views.engine import Engine
 from ccs_core.views.writer import Writer
 
@@ -113,9 +113,9 @@ class OpenSequence(SequenceLog):
         reader.read, reader.own_clear = self._last._replace(items=[]), None
         self._ledger.trace.add(event("read", reader.author, self._key, self._head.version))
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> ListSnapshot:
         items = self._load()
-        return Snapshot(self._head.version, items)
+        return ListSnapshot(self._head.version, items)
 
     def append(self, reader: Reader, items: list[Any], *, fenced: bool = False) -> Any:
         """Never stale, unless `fenced`: then a clear since the reader's read holds it back.
@@ -171,7 +171,7 @@ class OpenSequence(SequenceLog):
             self._ledger.purge({self._key: self._head.version})
         return result
 
-    def replace(self, reader: Reader, base: Snapshot, items: list[Any]) -> None:
+    def replace(self, reader: Reader, base: ListSnapshot, items: list[Any]) -> None:
         """Put `items` in the place of `base`. What was appended since stays, after them."""
         found = self._load()
         replaced = found if self._engine.policy.observe_only else found[: len(base.items)]
@@ -221,7 +221,7 @@ class OpenSequence(SequenceLog):
             writer=head.writer,
         )
         kept = Write(head, _held_back(items), op, seen)
-        Writer(self._engine, reader.author).object_to(conflict, [kept])
+        Writer(self._engine, reader.author).refuse_or_trace(conflict, [kept])
 
 
 def _held_back(items: list[Any] | None) -> Payload:

@@ -17,7 +17,7 @@ from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import ABSENT, Payload, encode
 
 
-class Stage:
+class ReplayLedger:
     def __init__(self, incident: Incident, events: Sequence[Event]) -> None:
         self.incident = incident
         self.core = CoherenceAdapterCore("memory://", limits=NO_LIMITS, retention=KEEP_ALL)
@@ -94,7 +94,7 @@ class Stage:
 
     def skip_to(self, key: str, version: int) -> None:
         """Spend the numbers below a version, so that the numbers here are the recorded ones."""
-        if self.head(key).top < version - 1:
+        if self.head(key).highest_version < version - 1:
             query = """INSERT INTO {ccs}heads (key, top) VALUES (?, ?)
                 ON CONFLICT (key) DO UPDATE SET top = excluded.top"""
             self.ledger.database.write(lambda sql: sql.change(query, key, version - 1))

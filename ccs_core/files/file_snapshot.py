@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from ccs_core.concurrency import twin
+from ccs_core.files.managed import ManagedFiles
+from ccs_core.files.paths import AnyPath
 from ccs_core.ledger.model import Head
-from ccs_core.sources.managed import ManagedFiles
-from ccs_core.sources.paths import AnyPath
-from ccs_core.views.several import Cut
-from ccs_core.views.view import View
+from ccs_core.views.transactions import Cut
+from ccs_core.views.view import View, writer_of
 
 
 class FileSnapshot(Cut):
@@ -22,7 +22,10 @@ class FileSnapshot(Cut):
         while prefix is not None and (created := files.known_keys(prefix) - keys):
             keys |= created
             heads = files.engine.keyspace.heads(keys)
-        super().__init__(view, heads, None if prefix is None else files.folder.key(prefix))
+        self._view = view
+        super().__init__(
+            writer_of(view), heads, None if prefix is None else files.folder.key(prefix)
+        )
         self._files = files
 
     def read(self, path: AnyPath) -> str:

@@ -5,6 +5,7 @@ marker therefore also has the ledger's path from the marker, and that is tried f
 `cp -r a b`, the marker in `b` still has the URL of `a/.ccs/ledger.db`, and leads to `b`'s.
 """
 
+import hashlib
 import json
 import os
 import sys
@@ -188,3 +189,7 @@ def _holding(folder: Path) -> Iterator[None]:
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may have the descriptor too.
         os.close(descriptor)
+
+
+def short_hash(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
