@@ -28,9 +28,12 @@ if TYPE_CHECKING:
     )
     from ccs_core.protocol.records import Record, State
     from ccs_core.protocol.values import Limits
+    from ccs_core.sources.source import MISSING
+    from ccs_core.stores.guarded import guard_store
     from ccs_core.views.view import View
 
 __all__ = [
+    "MISSING",
     "CoherenceAdapterCore",
     "CoherenceError",
     "CoherentVolume",
@@ -54,6 +57,7 @@ __all__ = [
     "VersionConflict",
     "View",
     "Watcher",
+    "guard_store",
     "requires_current",
 ]
 
@@ -63,11 +67,13 @@ if not TYPE_CHECKING:
         "CoherenceAdapterCore": "core",
         "CoherentVolume": "files.volume",
         "Limits": "protocol.values",
+        "MISSING": "sources.source",
         "Record": "protocol.records",
         "Retention": "ledger.retention",
         "State": "protocol.records",
         "View": "views.view",
         "Watcher": "files.watcher",
+        "guard_store": "stores.guarded",
         "requires_current": "calls.effects",
     }
 

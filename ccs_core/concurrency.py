@@ -159,17 +159,44 @@ async def _settle(context: Context, work: Callable[[], T]) -> T:
 
 def wait_for(awaitable: Awaitable[T]) -> T:
     """From blocking code, wait for a user's async code: on the loop that offloaded us, if any."""
+    loop = _loop.get()
+    if running_loop() is not None:
+        return workers().submit(copy_context().run, _wait_on, None, awaitable).result()
+    return _wait_on(loop if loop and loop.is_running() else None, awaitable)
+
+
+class HomeLoop:
+    """Runs one store's coroutines for blocking code. Its client may work on only one event loop.
+
+    That is the application's, once a call has come from there, and else one of our own.
+    """
+
+    def __init__(self) -> None:
+        self._home: AbstractEventLoop | None = None
+
+    def wait_for(self, awaitable: Awaitable[T]) -> T:
+        home = self._home = _loop.get() or running_loop() or self._home
+        if home is None or home is running_loop() or not home.is_running():
+            home = _own_loop()
+        return _wait_on(home, awaitable)
+
+
+def _wait_on(loop: "AbstractEventLoop | None", awaitable: Awaitable[T]) -> T:
     import asyncio
 
     async def run() -> T:
         return await awaitable
 
-    loop = _loop.get()
-    if running_loop() is not None:
-        return workers().submit(copy_context().run, asyncio.run, run()).result()
-    if loop is not None and loop.is_running():
-        return asyncio.run_coroutine_threadsafe(run(), loop).result()
-    return asyncio.run(run())
+    return asyncio.run_coroutine_threadsafe(run(), loop).result() if loop else asyncio.run(run())
+
+
+@cache
+def _own_loop() -> "AbstractEventLoop":
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="ccs-loop", daemon=True).start()
+    return loop
 
 
 def awaited(result: Any) -> Any:
@@ -190,3 +217,4 @@ def _leave_workers_to_the_parent() -> None:
     if workers.cache_info().currsize:
         workers().disown()
     workers.cache_clear()
+    _own_loop.cache_clear()

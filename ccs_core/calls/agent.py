@@ -147,19 +147,25 @@ class GuardedAgent(AgentState):
         return list(map(self.context.ask_to_read_again, labels))
 
     def tool_call(
-        self, name: str, call_id: str | None = None, arguments: Mapping[str, Any] | str = ""
+        self,
+        name: str,
+        call_id: str | None = None,
+        arguments: Mapping[str, Any] | str = "",
+        *,
+        run: Any = None,
     ) -> ToolCall:
         """A fork of what the model had seen when it asked for the call.
 
-        `arguments` are the model's, parsed or as JSON text.
+        `arguments` are the model's, parsed or as JSON text. `run` is the framework's object for
+        the run, which a user's function may ask for a prefix or an item's name.
         """
-        if self.effects or self.files:
+        if self.effects or self.declared:
             _warn_of_a_typo(name, self.declared_tools())
-        return ToolCall(self, name, call_id, arguments)
+        return ToolCall(self, name, call_id, arguments, run=run)
 
     def declared_tools(self) -> tuple[str, ...]:
-        """The tools that `effects=` and `files=` name."""
-        return (*self.effects, *(name for tools in self.files for name in tools.uses))
+        """The tools that `effects=`, `files=` and `stores=` name."""
+        return (*self.effects, *(name for tools in self.declared for name in tools.uses))
 
     def background(self, name: str) -> ToolCall:
         """Like `tool_call`, for work that the model gets no result of, such as an automatic save.
@@ -197,6 +203,6 @@ def _warn_of_a_typo(called: str, declared: tuple[str, ...]) -> None:
     """No framework tells us all its tools in advance, so a wrong name shows only now."""
     if called not in declared and (near := get_close_matches(called, declared, 1, _ALIKE)):
         log.warning(
-            "The tool %r ran unguarded, while effects= or files= names %r. Is that a typo?",
+            "The tool %r ran unguarded, while an option of coherent names %r. Is that a typo?",
             *(called, near[0]),
         )

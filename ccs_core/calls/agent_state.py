@@ -13,13 +13,13 @@ from ccs_core.calls.remarks import Remarks
 from ccs_core.calls.sent_notices import Paragraph
 from ccs_core.calls.turns import NOTHING, Turns
 from ccs_core.concurrency import Uncopied, offload, twin
-from ccs_core.files.tools import FileTools
 from ccs_core.forks import mutex
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.retention import IN_MEMORY
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.wording import NOTICE
+from ccs_core.stores.declared import DeclaredTools
 from ccs_core.views.engine import Engine
 from ccs_core.views.open_refusals import OpenRefusals
 from ccs_core.views.policy import StalePolicy
@@ -37,7 +37,7 @@ class AgentState(Uncopied):
         effects: Effects | None = None,
         session: str | None = None,
         resume: str | None = None,
-        files: tuple[FileTools, ...] = (),
+        declared: tuple[DeclaredTools, ...] = (),
         *,
         gate: Literal["warn", "raise"] | None = None,
         pin_tokens: int = PIN_TOKENS,
@@ -46,7 +46,7 @@ class AgentState(Uncopied):
         self.engine = engine
         self.author = author
         self.effects = effects or {}
-        self.files = files
+        self.declared = declared
         self.on_stale_write = on_stale_write
         self.remarks = Remarks()
         self.open_refusals = {engine.open_refusals}

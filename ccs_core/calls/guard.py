@@ -1,20 +1,23 @@
 """The options of one `coherent(...)` call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
 from ccs_core.calls.agent import GuardedAgent
 from ccs_core.calls.agent_state import PIN_TOKENS
 from ccs_core.calls.effects import Effects, checked_effects
 from ccs_core.concurrency import Uncopied
 from ccs_core.core import CoherenceAdapterCore, check_core, default_core
-from ccs_core.files.tools import FileTools, checked_files
+from ccs_core.files.tools import FileTools
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.values import check_label, require_positive
+from ccs_core.stores.tools import StoreTools
 from ccs_core.views.policy import StalePolicy, check_stale_policy, require_one_of
+
+T = TypeVar("T")
 
 
 class GuardOptions(TypedDict, total=False):
@@ -27,6 +30,8 @@ class GuardOptions(TypedDict, total=False):
     """Tool name → the keys that must be current before it runs; None for all that were read."""
     files: FileTools | Sequence[FileTools] | None
     """From `volume.tools(...)`: existing tools that read or write the file named in an argument."""
+    stores: StoreTools | Sequence[StoreTools] | None
+    """From `guard_store(...).tools(...)`: existing tools that read or write a store's items."""
     health: Literal["warn", "raise"] | None
     """Check memory's health before each agent's first model call."""
     pin_tokens: int | None
@@ -48,7 +53,8 @@ class Guard(Uncopied):
         if self.session is not None:
             check_label("A session", self.session)
         self.effects: Effects = checked_effects(options.get("effects") or {})
-        self.files = checked_files(options.get("files"))
+        self.files = _declared(options.get("files"), FileTools, "files= takes volume")
+        self.stores = _declared(options.get("stores"), StoreTools, "stores= takes guard_store(...)")
         require_one_of("health", options.get("health"), "warn", "raise", None)
         if options.get("pin_tokens") is not None:
             require_positive("pin_tokens", options["pin_tokens"])
@@ -64,20 +70,37 @@ class Guard(Uncopied):
     def combined(self, later: Self) -> Self:
         """The options of both, so that wrapping again never drops a gate. `later` wins a tie."""
         given: Any = {name: value for name, value in later.options.items() if value is not None}
-        effects = {**self.effects, **later.effects}
-        files = checked_files(list(dict.fromkeys([*self.files, *later.files])))
-        others = given.keys() - {"effects", "files"}
-        same = all(self.options.get(name) == given[name] for name in others)
-        if same and (effects, files) == (self.effects, self.files):
+        united = {
+            "effects": {**self.effects, **later.effects},
+            "files": tuple(dict.fromkeys([*self.files, *later.files])),
+            "stores": tuple(dict.fromkeys([*self.stores, *later.stores])),
+        }
+        same = all(self.options.get(name) == given[name] for name in given.keys() - united)
+        if same and all(getattr(self, name) == value for name, value in united.items()):
             return self
         both = copy(later if later.given_core else self)
-        given |= {
-            name: united for name, united in (("effects", effects), ("files", files)) if united
-        }
-        both.options = self.options | given
-        both.session, both.effects, both.files = later.session or self.session, effects, files
+        vars(both).update(united, session=later.session or self.session)
+        both.options = self.options | given | {name: one for name, one in united.items() if one}
         both.on_stale_write = both.options.get("on_stale_write")
         return both
+
+    def check_tools(self, tools: Iterable[tuple[str, Any]], *, complete: bool = True) -> None:
+        """Raise if `stores=` names a tool or an argument that doesn't exist.
+
+        `tools` has each tool's name, and the `properties` of its arguments' JSON Schema. It is not
+        `complete` if more may come, as from an MCP server. Without `stores=` it is never iterated.
+        """
+        found = list(tools) if self.stores else []
+        names = {name for name, _ in found}
+        for declared in self.stores:
+            if complete and (unknown := declared.uses.keys() - names):
+                raise InvalidInput(
+                    f"stores= names the tool {min(unknown)!r}, and what is being wrapped has only "
+                    f"{sorted(names)}. Declare only the tools that it has."
+                )
+            for name, schema in found:
+                if name in declared.uses and schema is not None:
+                    declared.check(name, schema)
 
     def agent(
         self,
@@ -101,11 +124,19 @@ class Guard(Uncopied):
             self.effects,
             session,
             resume,
-            self.files,
+            # In one order for everyone, so that no two calls wait for each other's locks.
+            tuple(sorted([*self.files, *self.stores], key=lambda tools: tools.prefix)),
             gate=self.options.get("health"),
             pin_tokens=self.options.get("pin_tokens") or PIN_TOKENS,
             on_stale_write=self.on_stale_write,
         )
+
+
+def _declared(given: object, kind: type[T], option: str) -> tuple[T, ...]:
+    found: Any = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    if not all(isinstance(tools, kind) for tools in found):
+        raise InvalidInput(f'{option}.tools(reads={{"load": "path"}}, writes={{...}}).')
+    return tuple(found)
 
 
 def _printable(label: str) -> str:

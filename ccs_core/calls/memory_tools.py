@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from inspect import signature
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ccs_core.calls.context import Held
 from ccs_core.calls.tool_call import ToolCall
@@ -14,6 +14,7 @@ from ccs_core.concurrency import offload
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.prefixes import listed
+from ccs_core.log import log
 from ccs_core.protocol.diff import diff, render
 from ccs_core.protocol.edits import appended, edited
 from ccs_core.protocol.errors import CoherenceError, Conflict, InvalidInput
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 BASIC_TOOLS = ("read", "write", "append", "edit", "forget", "list")
+
+Prefix: TypeAlias = str | Callable[[], str] | Callable[[Any], str]
+"""A function may take the framework's object for the run."""
 
 _LISTED = 200
 _SUCCESSORS = 16
@@ -56,16 +60,46 @@ class MemoryTool:
         return create_model(self.name, **fields)
 
 
-def memory_tools(core: CoherenceAdapterCore | None = None, *, prefix: str = "") -> list[MemoryTool]:
+def memory_tools(
+    core: CoherenceAdapterCore | None = None, *, prefix: Prefix = ""
+) -> list[MemoryTool]:
     """Read, write, append, edit, forget and list, on the keys that start with `prefix`.
 
-    Without `core`, they use that of the adapter that calls them.
+    Without `core`, they use that of the adapter that calls them. If `prefix` is a function, it is
+    asked at each call, and the model's keys are put under what it returns.
     """
-    if not isinstance(prefix, str) or not isinstance(core, CoherenceAdapterCore | None):
-        raise InvalidInput("memory_tools takes a CoherenceAdapterCore, and prefix= as text.")
-    tools = Tools(core, prefix)
+    if not (isinstance(prefix, str) or callable(prefix)) or not isinstance(
+        core, CoherenceAdapterCore | None
+    ):
+        raise InvalidInput("memory_tools takes a core, and prefix= as text or a function.")
+    if callable(prefix):
+        return [_tool(_under_the_runs(core, prefix, name), "") for name in BASIC_TOOLS]
     confined = f" Keys start with {quote(prefix)}." if prefix else ""
-    return [_tool(getattr(tools, name), confined) for name in BASIC_TOOLS]
+    return [_tool(getattr(Tools(core, prefix), name), confined) for name in BASIC_TOOLS]
+
+
+def _under_the_runs(
+    core: CoherenceAdapterCore | None, find: Callable[..., str], name: str
+) -> Callable[..., str]:
+    """The tool `name`, for the prefix that `find` gives for the running call."""
+
+    @wraps(method := getattr(Tools(core, ""), name))
+    def run(*args: Any, **kwargs: Any) -> str:
+        call = acting.get()
+        try:
+            prefix = find(getattr(call, "run", None)) if signature(find).parameters else find()
+            if not (isinstance(prefix, str) and prefix.strip("/")):
+                raise ValueError(f"it returned {prefix!r}")
+        except Exception as error:
+            log.error("The prefix= function of memory_tools failed: %r", error)
+            raise InvalidInput("This run has no memory, since its prefix is not known.") from error
+        prefix = prefix.removesuffix("/") + "/"  # Or "user-1" would reach the keys of "user-10".
+        bound = signature(method).bind(*args, **kwargs)
+        bound.apply_defaults()
+        key, *others = bound.args
+        return str(getattr(Tools(core, prefix), name)(prefix + key.removeprefix(prefix), *others))
+
+    return run
 
 
 def _tool(method: Callable[..., str], confined: str) -> MemoryTool:

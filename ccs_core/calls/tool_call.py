@@ -12,11 +12,12 @@ from ccs_core.calls.earlier_calls import USED_MEMORY
 from ccs_core.calls.effects import check_current
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import offload
-from ccs_core.files.tools import HeldFiles, missing_files
+from ccs_core.files.tools import missing_files
 from ccs_core.forks import mutex
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.errors import Conflict
+from ccs_core.stores.declared import HeldItems
 from ccs_core.views.current import Acting, acting
 from ccs_core.views.engine import Engine
 from ccs_core.views.observations import Fork
@@ -45,15 +46,17 @@ class ToolCall:
         call_id: str | None,
         arguments: Mapping[str, Any] | str = "",
         *,
+        run: Any = None,
         silent: bool = False,
     ) -> None:
         self.agent = agent
         self.name = name
         self.id = call_id
+        self.run = run
         self._arguments = arguments
         self._silent = silent
-        declared = [tools for tools in agent.files if name in tools.uses] if agent.files else ()
-        self._files = HeldFiles(declared, name) if declared and not silent else None
+        declared = [tools for tools in agent.declared if name in tools.uses]
+        self._held = HeldItems(declared) if declared and not silent else None
         self._mutex = mutex()
         self._forks: dict[str, tuple[Turns, Fork]] = {}
         self._conflicts: dict[str, Conflict] = {}
@@ -92,7 +95,8 @@ class ToolCall:
 
     def with_refusal(self, result: object) -> str:
         """The result of a tool that was refused yet returned, followed by the refusal."""
-        text, refusal = "" if result is None else str(result), self.refusal or ""
+        untrue = result is None or (self._held and self._held.taken_back)
+        text, refusal = "" if untrue else str(result), self.refusal or ""
         return text if refusal in text else f"{text}\n{refusal}".lstrip()
 
     def forks(self) -> list[tuple[Turns, Fork]]:
@@ -180,7 +184,7 @@ class ToolCall:
             self._conflicts.pop(key, None)
 
     def begin(self) -> Self:
-        """Apply the effect gate and hold declared files. After a `refusal`, run no tool."""
+        """Apply the effect gate and hold declared items. After a `refusal`, run no tool."""
         if self.agent.saved:
             self.agent.all_turns()  # Loaded here, so that `core.current()` does no I/O.
         try:
@@ -188,20 +192,20 @@ class ToolCall:
                 keys = self.agent.effects[self.name]
                 for view in [self.view_on(self.engine)] if keys else self.views():
                     check_current(view, keys)
-            if self._files:
-                self._files.begin(self.view_on, self.arguments)
+            if self._held:
+                self._held.begin(self, self.view_on)
         except Conflict as conflict:
             self.report(conflict.key, conflict)
         return self
 
     async def abegin(self) -> Self:
-        has_io = self.agent.saved or self.name in self.agent.effects or self._files
+        has_io = self.agent.saved or self.name in self.agent.effects or self._held
         return await offload(self.begin) if has_io else self
 
     def make_current(self) -> Token[Acting | None]:
         """Make `core.current()` find this call in the running context. See also `current`."""
-        if self._files:
-            self._files.share()
+        if self._held:
+            self._held.share()
         return acting.set(self)
 
     @contextmanager
@@ -212,12 +216,20 @@ class ToolCall:
         finally:
             acting.reset(token)
 
+    async def ajudge(self, error: BaseException | None = None) -> None:
+        """For a framework whose hook for the result comes before that for the call's end.
+
+        A declared tool is judged by what it wrote, so `refusal` is final only after this.
+        """
+        if self._held:
+            await offload(self._held.finish, self.name, failed=error is not None)
+
     def finish(self, error: BaseException | None = None) -> str | None:
         """Join the fork, and return `refusal`. `error` is what the tool raised, if anything."""
         if error is not None and (conflict := conflict_in(error)):
             self.report(conflict.key, conflict)
-        if self._files:
-            self._files.finish(failed=error is not None)
+        if self._held:
+            self._held.finish(self.name, failed=error is not None)
         if self._forks:
             self._join(error)
 
@@ -232,7 +244,7 @@ class ToolCall:
         heard = not self._silent and not self._conflicts
         missing: set[str] = set()
         if heard and isinstance(error, Exception):
-            missing = missing_files(error) | (self._files.missing if self._files else set())
+            missing = missing_files(error) | (self._held.missing if self._held else set())
         for turns, fork in self.forks():
             absences = {k: s for k, s in fork.outcome().items() if k in missing} if missing else {}
             turns.collect(fork.outcome(delivered=heard and error is None) | absences)
@@ -240,7 +252,7 @@ class ToolCall:
             self.deliver()
 
     async def afinish(self, error: BaseException | None = None) -> str | None:
-        has_io = self.agent.saved or self._files
+        has_io = self.agent.saved or self._held
         return await offload(self.finish, error) if has_io else self.finish(error)
 
     def __enter__(self) -> Self:

@@ -172,7 +172,7 @@ class CoherentVolume(Uncopied):
 
         `writes` replace or delete a file; `edits` work from its current content.
         """
-        from ccs_core.files.tools import FileTools
+        from ccs_core.files.tools import FileTools  # Not needed by a hook, which must start fast.
 
         return FileTools(self._files, reads or {}, writes or {}, edits or {}, relative_to)
 

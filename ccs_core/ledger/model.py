@@ -49,6 +49,9 @@ class Head(NamedTuple):
 class Write:
     """Put a payload, or with `ABSENT` a tombstone, on top of a head that was just read."""
 
+    given: object = None
+    """Rides along to the key's source. The ledger makes no use of it."""
+
     def __init__(
         self,
         over: Head,

@@ -33,6 +33,23 @@ class Unkept(Payload):
     """Compares and is stored as its three fields. The value rides along in this process only."""
 
     original: Any
+    restless = False
+    """No two loads of it agree."""
+
+    @property
+    def blind_to(self) -> str | None:
+        """Why the hash might miss a change, if it might."""
+        import pickle
+
+        try:
+            pickle.dumps(self.original)
+        except RecursionError:
+            pass
+        except Exception as error:
+            return str(error)
+        if type(self.original) is object:
+            return "it is a bare object"
+        return "it differs each time it is loaded" if self.restless else None
 
     @classmethod
     def of(cls, original: object, digest: str, why: InvalidInput | str) -> Self:

@@ -91,7 +91,11 @@ class Source(ABC):
 
     def knows(self, key: str) -> bool:
         """Whether `item` has the key's whole name, without which it can't be stored."""
-        return _CUT not in key or not _SHORTENED.fullmatch(self.item(key))
+        return _CUT not in key or self.is_whole(self.item(key))
+
+    @staticmethod
+    def is_whole(name: str) -> bool:
+        return not _SHORTENED.fullmatch(name)
 
     def _remember(self, short: str, item: str) -> str:
         self._long_names[short] = item
@@ -109,7 +113,8 @@ class Source(ABC):
         found = self._encode(item, self.load(item), limits)
         if isinstance(found, Unkept) and found != self._encode(item, self.load(item), limits):
             # No two loads agree, as with a running clock. Each would pass for an outside edit.
-            return Unkept.of(found.original, "0" * 32, "The value differs each time it is loaded")
+            found = Unkept.of(found.original, "0" * 32, "The value differs each time it is loaded")
+            found.restless = True
         return found
 
     def _encode(self, item: str, value: Any, limits: Limits) -> Payload:
@@ -137,6 +142,17 @@ class Source(ABC):
     @abstractmethod
     def items(self, prefix: str) -> Iterable[str]:
         """The names of the items that start with `prefix`."""
+
+    def apply(self, item: str, value: Any, given: Any, *, again: bool) -> None:
+        """Make the store hold `value`, which may be `MISSING`. `again` if it does so already.
+
+        Override this to use `given`: what the writer put in `Change.given`, such as its own call
+        of the store. That is None when an interrupted write is finished, or an old one restored.
+        """
+        if value is MISSING:
+            self.remove(item)
+        else:
+            (self.rewritten if again else self.store)(item, value)
 
     def normalise(self, item: str, value: Any) -> Any:
         """The value as the store will give it back. Any other difference is an outside edit."""

@@ -13,8 +13,10 @@ A value that the ledger doesn't keep (see `unkept`) can be applied by its own wr
 writer dies first, the write was never acknowledged, and what the source still holds stands.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Iterable, MutableMapping, Sequence
 from contextlib import suppress
+from copy import copy
 from itertools import islice
 from weakref import WeakValueDictionary
 
@@ -26,13 +28,15 @@ from ccs_core.protocol.errors import InvalidInput, LedgerError, OutcomeUnknown
 from ccs_core.protocol.records import EXPIRY, EXTERNAL, Author, Version
 from ccs_core.protocol.unkept import Unkept
 from ccs_core.protocol.values import ABSENT, RESERVED, Limits, Payload, encode
-from ccs_core.sources.source import OWN_STORE, Source, source_prefix
+from ccs_core.sources.source import MISSING, OWN_STORE, Source, source_prefix
 
 _ROUNDS = 100
 _LOCKS_AT_ONCE = 256
 """For each new lock on a file, the system goes through all that it has already."""
 _WRITER_ONLY = "?"
-"""A head's `held` while an unkept value is applied. It matches no content, so nobody retries."""
+"""A head's `source_digest` while an unkept value is applied. Nothing matches, so nobody retries."""
+ON_TRIAL = "*"
+"""The same while a tool runs whose write may yet be refused. If it dies, the head is put back."""
 
 
 class WriteThrough:
@@ -40,9 +44,21 @@ class WriteThrough:
         self._ledger = ledger
         self._limits = limits
         self._purge_on_forget = purge_on_forget
-        self.sources: WeakValueDictionary[str, Source] = WeakValueDictionary()
+        self._shared: WeakValueDictionary[str, Source] = WeakValueDictionary()
+        self.sources: MutableMapping[str, Source] = self._shared
         """By prefix. A source stays attached for as long as its adapter holds it."""
         ledger.sweeper.keyspace = self
+
+    def through(self, source: Source) -> "WriteThrough":
+        """The same keys, with this very source for its items, whichever the others use."""
+        own = copy(self)
+        own.sources = ChainMap({source.prefix: source}, self.sources)
+        own.share(source)
+        return own
+
+    def share(self, source: Source) -> None:
+        """Let the core's own commands use the source, unless they have one for its items."""
+        self._shared.setdefault(source.prefix, source)
 
     def expire(self, keys: Iterable[str]) -> None:
         """Write the tombstones of expired keys. A source's keys wait for their next use."""
@@ -159,7 +175,7 @@ class WriteThrough:
                     if write.key in sourced:
                         # A hash can miss a difference, as between two open files.
                         same = not write.changes and write.payload.kept and write.over.payload.kept
-                        self._apply(write.key, write.payload, again=same)
+                        self._apply(write.key, write.payload, same, write.given)
             except Exception as error:
                 if self._take_back(commit, error) or not self._arrived(unkept):
                     raise
@@ -228,6 +244,11 @@ class WriteThrough:
                     applied.append(head)
             elif head.payload.kept and self._is_our_doing(source, head, found):
                 applied += self._finish_one(head)
+            elif head.source_digest == ON_TRIAL:
+                unjudged = Write(head, found, "write" if found.exists else "forget")
+                self._ledger.refusals.keep(EXTERNAL, "source_failed", [unjudged])
+                self._ledger.applies.mark([head], {head.key: found.digest})
+                applied += self._finish_one(head)
             elif earlier := self._half_replaced(source, head, found):
                 repairs.append(Write(head, earlier, "repair", source_digest=""))
             else:
@@ -284,15 +305,15 @@ class WriteThrough:
         self._ledger.trace.add(event("finish", EXTERNAL, head.key, head.version))
         return [head]
 
-    def _apply(self, key: str, payload: Payload, *, again: bool = False) -> None:
+    def _apply(self, key: str, payload: Payload, again: bool = False, given: object = None) -> None:
         source = self.sources[source_prefix(key)]
         if payload.exists:
             if not source.knows(key):
                 raise InvalidInput(f"{key!r} is cut short. Use the item by its whole name.")
             value = payload.original if isinstance(payload, Unkept) else payload.value()
-            (source.rewritten if again else source.store)(source.item(key), value)
+            source.apply(source.item(key), value, given, again=again)
         elif not again and source.knows(key):
-            source.remove(source.item(key))
+            source.apply(source.item(key), MISSING, given, again=False)
 
     def _take_back(self, commit: Commit, error: Exception) -> bool:
         """Undo a commit that a source would not apply, unless peers may already have seen it.

@@ -26,6 +26,10 @@ class Tool(Protocol):
     @property
     def arguments(self) -> Mapping[str, Any]: ...
 
+    @property
+    def run(self) -> Any:
+        """The framework's own object for the run that the call is a part of, if it has one."""
+
     def remark(self, words: str) -> None:
         """Add to the call's result something about a write that did pass."""
 
@@ -66,6 +70,8 @@ class Change:
     asked: Asked = _BY_CODE
     lost: "LostView | None" = None
     """Set if the writer may have seen the key in a view that the ledger no longer has."""
+    given: Any = None
+    """For the key's source: see `Source.apply`."""
 
 
 class Verdict(NamedTuple):

@@ -1,6 +1,6 @@
 """The parts behind a core, which its views, the adapters and the commands share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from ccs_core.ledger.ledger import Ledger
@@ -36,6 +36,10 @@ class Engine:
         from ccs_core.views.health_state import HealthState
 
         return self.watching.get("health") or self.watching.setdefault("health", HealthState())
+
+    def through(self, source: Source) -> "Engine":
+        """For one of several clients of a storage, each with its own connection."""
+        return replace(self, keyspace=self.keyspace.through(source))
 
     def attach(self, source: S) -> S:
         """Make a source's items keys of every view, and finish its interrupted writes.

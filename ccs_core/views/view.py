@@ -21,9 +21,7 @@ from ccs_core.views.change import SUPERSEDE
 from ccs_core.views.lease import Lease, Opening
 from ccs_core.views.policy import require_one_of
 from ccs_core.views.transactions import Snapshot, Transaction
-from ccs_core.views.writer import Writer
-
-_TRACED_HITS = 20
+from ccs_core.views.writer import TRACED_HITS, Writer
 
 
 class View:
@@ -225,7 +223,7 @@ def observe(view: View, head: Head) -> Payload:
 
 def trace_search(view: View, scope: str, hits: Collection[str]) -> None:
     """For adapters: note a search of the keys under `scope`, even one that found nothing."""
-    view._writer.trace("search", scope, found=len(hits), hits=list(hits)[:_TRACED_HITS])
+    view._writer.trace("search", scope, found=len(hits), hits=list(hits)[:TRACED_HITS])
 
 
 def writer_of(view: View) -> Writer:

@@ -29,6 +29,8 @@ from ccs_core.views.observations import Observations
 from ccs_core.views.policy import StalePolicy
 from ccs_core.views.stale import merged_remark, stale
 
+TRACED_HITS = 20
+
 _TRIES = 100
 _key_of = attrgetter("key")
 
@@ -74,6 +76,24 @@ class Writer:
         else:
             self.trace("read", head.key, head.version, miss=True)
         return head
+
+    def found(self, scope: str, hits: Sequence[Head], *, complete: tuple[str, ...] = ()) -> None:
+        """Count a search of the keys under `scope`, and its hits as read.
+
+        A search that leaves out nothing under the prefixes `complete` has also shown the absence
+        of what the view knew there.
+        """
+        keys = [self.observe(head).key for head in hits]
+        self.trace("search", scope, found=len(keys), hits=keys[:TRACED_HITS])
+        known = (
+            {key for key in self.observations.all() if key.startswith(complete)}
+            if complete
+            else set()
+        )
+        if unlisted := known.difference(keys):
+            for head in self.engine.keyspace.heads(unlisted).values():
+                if not head.payload.exists:
+                    self.observe(head)
 
     def keys(self, prefix: str) -> list[str]:
         keys = self.engine.keyspace.keys(prefix)
@@ -258,6 +278,7 @@ class Writer:
             return {}  # The heads were one consistent cut, and all that was read still held.
         writes, leases, events = [], {}, []
         for change, verdict, write in judged:
+            write.given = change.given
             writes.append(write)
             events.append(_event(self.author, change, verdict, write))
             if change.lease:

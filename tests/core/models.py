@@ -18,7 +18,7 @@ class Model:
             self.notice = self.agent.before_model_call()
         name, run = (tool.__name__, tool) if callable(tool) else (TOOLS[tool].name, TOOLS[tool].run)
         with self.agent.tool_call(name, arguments=arguments) as call:
-            result = run(**arguments)
+            result = call.refusal or run(**arguments)
         return call.refusal or result
 
     def read(self, key="plan"):

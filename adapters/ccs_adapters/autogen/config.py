@@ -111,7 +111,9 @@ def dump_guarded(thing: ComponentBase[Any], guard: Guard) -> ComponentModel:
     return _model(Coherent, config, like=inner)
 
 
-def dump_tool(name: str, core: CoherenceAdapterCore | None, prefix: str) -> ComponentModel:
+def dump_tool(name: str, core: CoherenceAdapterCore | None, prefix: object) -> ComponentModel:
+    if not isinstance(prefix, str):
+        raise InvalidInput("A prefix= function can't be put in a component config.")
     config = MemoryToolConfig(name=name, prefix=prefix, core=_dump_core(core))
     like = ComponentModel(provider="", component_type="tool", label=name, config={})
     return _model(ReadyMadeTool, config, like=like)

@@ -98,6 +98,11 @@ def parts_of(thing: object) -> list[object]:
     return list(attributes_of(thing))
 
 
+def tools_by_name(workbench: StaticWorkbench) -> dict[str, Any]:
+    renamed = {old: new for new, old in _private(workbench, "_override_name_to_original").items()}
+    return {renamed.get(tool.name, tool.name): tool for tool in _private(workbench, "_tools")}
+
+
 def attributes_of(thing: object) -> Iterator[object]:
     """What an object of a class that we don't know holds, directly or in a collection."""
     for value in getattr(thing, "__dict__", {}).values():

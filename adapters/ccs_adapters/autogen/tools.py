@@ -41,7 +41,7 @@ _calls: ContextVar[Calls | None] = ContextVar("ccs_autogen_calls", default=None)
 
 
 def memory_tools(
-    core: CoherenceAdapterCore | None = None, *, prefix: str = ""
+    core: CoherenceAdapterCore | None = None, *, prefix: calls.Prefix = ""
 ) -> list[BaseTool[Any, Any]]:
     """Tools to read, write, append to, edit, forget and list the keys that start with `prefix`.
 
@@ -52,7 +52,7 @@ def memory_tools(
 
 class MemoryTool(BaseTool[BaseModel, Any]):
     def __init__(
-        self, tool: calls.MemoryTool, core: CoherenceAdapterCore | None, prefix: str
+        self, tool: calls.MemoryTool, core: CoherenceAdapterCore | None, prefix: calls.Prefix
     ) -> None:
         super().__init__(tool.arguments, str, tool.name, tool.description)
         self._tool = tool

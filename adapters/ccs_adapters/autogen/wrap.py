@@ -10,7 +10,7 @@ from autogen_agentchat.base import ChatAgent, Team
 from autogen_core import ComponentBase
 from autogen_core.memory import Memory
 from autogen_core.model_context import ChatCompletionContext
-from autogen_core.tools import BaseTool, Workbench
+from autogen_core.tools import BaseTool, StaticWorkbench, Workbench
 from autogen_ext.memory.canvas import TextCanvas
 
 from ccs_adapters.autogen import copies, seams
@@ -45,6 +45,9 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
             )
     guard = Guard(**options)
     parts = list(walk(target))
+    # Only a static workbench can list its tools now, and a memory doesn't know its agents yet.
+    hidden = any(isinstance(p, Workbench) and not isinstance(p, StaticWorkbench) for p in parts)
+    guard.check_tools(_tools_in(parts), complete=not (hidden or isinstance(target, Memory)))
     for part in parts:  # Before anything is patched.
         _check(part, guard)
     for part in parts:
@@ -70,6 +73,13 @@ def walk(root: object) -> Iterator[object]:
             seen.add(id(part))
             yield part
             waiting += reversed(seams.parts_of(part))
+
+
+def _tools_in(parts: list[object]) -> Iterator[tuple[str, Any]]:
+    """Those that a model can call. An agent class of the user's own calls its tools unseen."""
+    for workbench in (part for part in parts if isinstance(part, StaticWorkbench)):
+        for name, tool in seams.tools_by_name(workbench).items():
+            yield name, tool.args_type().model_json_schema().get("properties", {})
 
 
 def guard_all(root: object, guard: Guard) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.tools import BaseTool
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
@@ -54,13 +55,13 @@ def wrapping_of(graph: AnyGraph) -> Wrapping | None:
     return next((node.wrapping for node in runnables if isinstance(node, GuardedNode)), None)
 
 
-def tools_in(graph: AnyGraph) -> Iterator[str]:
-    """The names of the tools whose calls `guard_graph` can reach."""
+def tools_in(graph: AnyGraph) -> Iterator[BaseTool]:
+    """The tools whose calls `guard_graph` can reach."""
     for node in graph.nodes.values():
         if isinstance(node.bound, Pregel):
             yield from tools_in(node.bound)
         elif tools := seams.tool_node_in(node.bound):
-            yield from tools.tools_by_name
+            yield from tools.tools_by_name.values()
 
 
 def guard_graph(graph: AnyGraph, wrapping: Wrapping) -> None:

@@ -152,7 +152,9 @@ def _open(guard: Guard, request: ToolCallRequest) -> Call | None:
     outer = current.place if isinstance(current, Here) else None
     if task is None or (isinstance(outer, Call) and outer.task is task):
         return None
-    return task.call(guard, request.tool_call, hooked=True)
+    call = task.call(guard, request.tool_call, hooked=True)
+    call.run = request.runtime
+    return call
 
 
 def _failure(call: Call, result: object) -> ToolException | None:

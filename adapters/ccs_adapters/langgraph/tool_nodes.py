@@ -33,6 +33,7 @@ class OpenCalls:
 
     def __init__(self, channel: str, calls: list[ToolCall], messages: list[Any] | None) -> None:
         """`messages` is the conversation, unless the node was sent its calls alone."""
+        self.run = None
         self.channel = channel
         self.calls = calls
         self.messages = messages

@@ -12,7 +12,9 @@ from ccs_core.core import CoherenceAdapterCore
 from ccs_core.views.current import acting
 
 
-def memory_tools(core: CoherenceAdapterCore | None = None, *, prefix: str = "") -> list[BaseTool]:
+def memory_tools(
+    core: CoherenceAdapterCore | None = None, *, prefix: calls.Prefix = ""
+) -> list[BaseTool]:
     """Read, write, append, edit, forget and list, on the shared keys that start with `prefix`."""
     return [_as_tool(tool) for tool in calls.memory_tools(core, prefix=prefix)]
 

@@ -44,11 +44,10 @@ def coherent(
     core = options.get("core")
     check_core(core)
     if isinstance(target, BaseStore):
-        if extra := sorted(options.keys() - {"core", "on_stale_write"}) or ["retries"] * (
-            retries is not None
-        ):
+        given = {*options} if retries is None else {*options, "retries"}
+        if extra := min(given - {"core", "on_stale_write"}, default=None):
             raise InvalidInput(
-                f"A store takes only core=, name= and on_stale_write=, not {extra[0]}=."
+                f"A store takes only core=, name= and on_stale_write=, not {extra}=."
             )
         policy = LazyGuard(**options).on_stale_write
         guarded = _guard_store(target, core, name)
@@ -62,7 +61,8 @@ def coherent(
         )
     if retries is not None and (type(retries) is not int or retries < 0):
         raise InvalidInput(f"retries must be 0, 1, 2, …, not {retries!r}.")
-    LazyGuard(**options)  # Checks them before the store is claimed.
+    # The options are checked before the store is claimed.
+    LazyGuard(**options).check_tools((tool.name, tool.args) for tool in tools_in(target))
     earlier = wrapping_of(target)
     if earlier:
         options = {**earlier.guard.options, **options, "core": core or earlier.guard.given_core}
@@ -72,7 +72,7 @@ def coherent(
     if store is not None and (not isinstance(store, GuardedStore) or store is ours):
         store = ours = _guard_store(store, options.get("core"), name)
     wrapping = Wrapping(_guard(options, store, earlier), retries or 0, ours)
-    if unseen := wrapping.guard.effects.keys() - set(tools_in(target)):
+    if unseen := wrapping.guard.effects.keys() - {tool.name for tool in tools_in(target)}:
         log.warning(
             "effects= names %s, which no ToolNode of this graph has. A tool that is called in "
             "another way is not gated, unless it has @requires_current().",

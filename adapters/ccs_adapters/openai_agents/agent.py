@@ -4,7 +4,7 @@ from itertools import chain, islice
 from typing import Any
 from weakref import WeakValueDictionary
 
-from agents import Agent, AgentHooks, ModelResponse, RunContextWrapper, Tool
+from agents import Agent, AgentHooks, FunctionTool, ModelResponse, RunContextWrapper, Tool
 from agents.lifecycle import AgentHooksBase
 
 from ccs_adapters.openai_agents import items, seams, tools
@@ -21,12 +21,20 @@ _classes: WeakValueDictionary[tuple[type, int], type[Agent[Any]]] = WeakValueDic
 def guard_agent(agent: Agent[Any], options: GuardOptions) -> None:
     """Wrapping again changes only the options that are given again."""
     old = _guard_of(agent)
-    if old is None:
-        _spread(agent, PicklableGuard(**options))
-    elif options:
-        later = options.copy()
-        later["core"] = options.get("core") or old.core  # So that no default ledger is opened.
-        _spread(agent, old.combined(PicklableGuard(**later)), replacing=old)
+    if old and not options:
+        return
+    if old:  # So that no default ledger is opened.
+        options = options | {"core": options.get("core") or old.core}
+    guard = PicklableGuard(**options)
+    agents = [agent]
+    for one in agents:
+        agents += [other for other in seams.neighbours(one) if id(other) not in map(id, agents)]
+    functions = (tool for one in agents for tool in one.tools if isinstance(tool, FunctionTool))
+    guard.check_tools(
+        ((tool.name, tool.params_json_schema.get("properties")) for tool in functions),
+        complete=not any(one.mcp_servers for one in agents),
+    )
+    _spread(agent, old.combined(guard) if old else guard, replacing=old)
 
 
 def _guard_of(agent: Agent[Any]) -> Guard | None:

@@ -112,8 +112,8 @@ async def _begin(
     }
     member = await run.caller(map(items.label_of, [asked]), context)
     member.calls = member.calls or [asked]  # The run has been resumed for this call.
-    call = await member.view.tool_call(name, context.tool_call_id, context.tool_arguments).abegin()
-    if call.refusal:
+    call = member.view.tool_call(name, context.tool_call_id, context.tool_arguments, run=context)
+    if (await call.abegin()).refusal:
         return ToolGuardrailFunctionOutput.reject_content(await call.afinish() or "")
     call.make_current()  # Never reset: the task, and its context, end with the call.
     inside.watch_for_inner_runs(call)
@@ -170,6 +170,7 @@ async def _answer(
     if opened is None:  # An agent tool that continues after an approval runs no input guardrails.
         return ToolGuardrailFunctionOutput.allow()
     opened.delivered = True
+    await opened.call.ajudge(opened.error)
     call, raised = opened.call, opened.error and _words_for(opened.error)
     if not (raised or call.refusal):
         return ToolGuardrailFunctionOutput.allow()

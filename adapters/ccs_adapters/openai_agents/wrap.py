@@ -37,7 +37,9 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
     return cast(T, guard_session(target, options.get("core"), name))
 
 
-def memory_tools(core: CoherenceAdapterCore | None = None, *, prefix: str = "") -> list[Tool]:
+def memory_tools(
+    core: CoherenceAdapterCore | None = None, *, prefix: calls.Prefix = ""
+) -> list[Tool]:
     """Tools to read, write, append, edit, forget and list the keys that start with `prefix`."""
     return [
         function_tool(tool.arun, description_override=tool.description, use_docstring_info=False)

@@ -1,0 +1,143 @@
+"""The declared tools of a guarded store.
+
+Only the tool knows what it will make of its arguments: `remember(user, fact)` may replace a value
+or add to it. So if the model's view is stale, the tool still runs, under the item's lock, and is
+judged by what it left in the store. Ana read "milk", and Bob made it "milk, eggs":
+
+    the tool leaves "milk, eggs, tea"   it has kept Bob's change, so it stands
+    the tool leaves "milk, tea"         Bob's value is put back, and Ana gets the repair
+"""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ccs_core.ledger.model import Head
+from ccs_core.log import warn_once
+from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.values import RESERVED
+from ccs_core.protocol.wording import quote
+from ccs_core.sources.source import Source
+from ccs_core.stores.declared import After, DeclaredTools, Use
+from ccs_core.stores.functions import name_of
+from ccs_core.stores.in_place import begin_trial, end_trial, record_write
+from ccs_core.views.change import Tool
+from ccs_core.views.engine import Engine
+from ccs_core.views.observations import Observations
+from ccs_core.views.writer import Writer
+
+_RUN, _ALL = "run", ("args", "arguments")
+"""What a function that names an item may take, besides the tool's own arguments."""
+
+
+class StoreTools(DeclaredTools):
+    """What a guarded store's `tools` returns."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        source: Source,
+        reads: Mapping[str, Any],
+        writes: Mapping[str, Any],
+        edits: Mapping[str, Any],
+        store: object,
+    ) -> None:
+        super().__init__(engine, source.prefix, read=reads, edit=edits, write=writes)
+        self._source, self._store = source, store
+        self._schemas: dict[str, Mapping[str, Any]] = {}
+        self._seen_at_work: set[str] = set()
+
+    def can_name_an_item(self, declared: object) -> bool:
+        if isinstance(declared, str):
+            return declared.startswith(self.prefix) or not declared.startswith(RESERVED)
+        return callable(declared)
+
+    def check(self, tool: str, schema: Mapping[str, Any]) -> None:
+        """Meet a declared tool. `schema` has the JSON Schema of each of its arguments."""
+        self._schemas[tool] = schema
+        for _, declared in self.uses[tool]:
+            allowed = {*schema, _RUN, *_ALL} if callable(declared) else schema.keys()
+            if unknown := set(self._takes(declared)) - allowed:
+                raise InvalidInput(
+                    f"stores= names the argument {min(unknown)!r} of the tool {tool!r}, which has "
+                    f"only {sorted(schema)}. For a fixed item, give store.key(item)."
+                )
+
+    def _takes(self, declared: Any) -> list[str]:
+        """The arguments that the declaration can't do without."""
+        if isinstance(declared, str):
+            return [] if declared.startswith(self.prefix) else [declared]
+        parameters = inspect.signature(declared).parameters.values()
+        return [p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_KEYWORD]
+
+    def keys(self, call: Tool) -> dict[str, Use]:
+        self.engine.keyspace.share(self._source)
+        arguments, keys = self._arguments(call), {}
+        for use, declared in self.uses[call.name]:
+            offered = (
+                {_RUN: call.run, **dict.fromkeys(_ALL, arguments)} if callable(declared) else {}
+            )
+            offered |= {
+                name: value
+                for name, value in arguments.items()
+                if value is not None or callable(declared)
+            }
+            if absent := set(self._takes(declared)) - offered.keys():
+                if use == "read":  # As in a tool that lists all items unless it is given one.
+                    continue
+                raise InvalidInput(f"give the argument {quote(min(absent))}.")
+            if callable(declared):
+                parameters = inspect.signature(declared).parameters
+                takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+                given = {name: offered[name] for name in parameters.keys() & offered}
+                named = declared(**(arguments | given if takes_all else given))
+            elif declared.startswith(self.prefix):
+                keys[declared] = use
+                continue
+            else:
+                named = arguments[declared]
+            items = named if isinstance(named, list) else [named]
+            keys |= {self._source.key(name_of(item)): use for item in items if item is not None}
+        return keys
+
+    def _arguments(self, call: Tool) -> dict[str, Any]:
+        """As the framework will pass them: with the defaults, and with "42" as 42 for an `int`."""
+        arguments = dict(call.arguments)
+        for name, schema in self._schemas.get(call.name, {}).items():
+            if "default" in schema:
+                arguments.setdefault(name, schema["default"])
+            if schema.get("type") == "integer" and str(arguments.get(name)).isdecimal():
+                arguments[name] = int(arguments[name])
+        return arguments
+
+    def before(self, call: Tool, use: Use, writer: Writer, head: Head) -> After:
+        if use == "read":
+            return partial(self._after_read, writer, head)
+        on_trial = begin_trial(writer, head, call.arguments, replaces=use == "write")
+        return partial(self._after_write, call.name, use, on_trial, writer, head)
+
+    def _after_read(self, writer: Writer, head: Head, failed: bool) -> None:
+        """Looking may change an item, as in a `defaultdict`. Its reader must not become stale."""
+        keyspace, now = writer.engine.keyspace, writer.engine.ledger.head(head.key)
+        if (found := keyspace.load(head.key)) != now.payload:
+            unseen = replace(writer, observations=Observations())
+            writer.observe(record_write(unseen, now, found, whole=False))
+
+    def _after_write(
+        self, tool: str, use: Use, on_trial: bool, writer: Writer, head: Head, failed: bool
+    ) -> None:
+        now, found = writer.engine.ledger.head(head.key), writer.engine.keyspace.load(head.key)
+        if found.exists or head.version:
+            self._seen_at_work.add(tool)
+        elif not (failed or tool in self._seen_at_work):
+            warn_once(
+                f"The tool {tool!r} ran, and the store has no item by the name that stores= gives "
+                "it. If the tool did save, under another name, it is not guarded."
+            )
+        by_itself = now.version == head.version  # Or else it wrote through the guarded store.
+        if on_trial and by_itself:
+            end_trial(writer, head, found, failed=failed)
+        else:
+            record_write(writer, now, found, whole=use == "write" and by_itself and not failed)
