@@ -1,11 +1,12 @@
 """What one agent has seen and is yet to be told. Its model calls and tool calls share it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 from ccs_core.calls.compaction import Chat
 from ccs_core.calls.compaction_log import CompactionLog
 from ccs_core.calls.context import ModelContext
+from ccs_core.calls.earlier_calls import may_have_read
 from ccs_core.calls.effects import Effects
 from ccs_core.calls.pinned import Pinned
 from ccs_core.calls.prompt_tracker import PromptTracker
@@ -18,6 +19,7 @@ from ccs_core.ledger.model import new_id
 from ccs_core.ledger.retention import IN_MEMORY
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.records import Author
+from ccs_core.protocol.seen import join
 from ccs_core.protocol.wording import NOTICE
 from ccs_core.stores.declared import DeclaredTools
 from ccs_core.views.engine import Engine
@@ -100,6 +102,24 @@ class AgentState(Uncopied):
         self.turns_on(self.engine).lose(sure=False)
         self._all_lost = True
 
+    def check_earlier(self, calls: Sequence[tuple[str, Collection[str]]], lookback: int) -> None:
+        """Find out whether the ledger has lost what the conversation's calls read.
+
+        For each call, newest first, there is its checkpoint's label and the tools that it may have
+        run. One that touches memory leaves a view, so only those after the last view are in doubt.
+        """
+        ledger, labels = self.engine.ledger, [label for label, _ in calls[:lookback]]
+        for later, label in enumerate([self.session] if self.session else labels):
+            known, lost = ledger.saved_views.marks(label)
+            if lost:
+                return self.lose_view()
+            if known:
+                calls = calls[:later]
+                break
+        if may_have_read(ledger, (tool for _, tools in calls for tool in tools)):
+            self.lose_view()
+        return None
+
     @property
     def has_view_to_lose(self) -> bool:
         """Whether it has seen a key that outlasts this process, or has lost its view already."""
@@ -113,6 +133,32 @@ class AgentState(Uncopied):
             self.turns_on(self.engine)
         return list(self._turns.values())
 
+    def inherit(self, other: "AgentState", *, only_new: bool = True) -> None:
+        """This agent's prompt holds what `other` has seen, as after a handoff.
+
+        With `only_new`, its own view of a key stands, so that it never looks fresher than it is.
+        """
+        for theirs in other.all_turns():
+            mine = self.turns_on(theirs.engine)
+            if theirs.lost:
+                mine.lose(warn=False)
+            known = mine.shown.keys() | mine.pending.keys() if only_new else ()
+            mine.show({k: s for k, s in (theirs.shown | theirs.pending).items() if k not in known})
+
+    def branch(self, into: "AgentState") -> None:
+        """A part of this agent's work goes on in a chat of its own. `join` brings that back."""
+        for turns in self.all_turns():
+            turns.begin()
+            into.turns_on(turns.engine).show(turns.starting_point())
+
+    def join(self, branch: "AgentState") -> None:
+        for theirs in branch.all_turns():
+            theirs.begin()
+            mine = self.turns_on(theirs.engine)
+            known = mine.starting_point()
+            mine.collect({k: join(known.get(k), s) for k, s in theirs.starting_point().items()})
+            mine.begin()
+
     def begin_run(self) -> None:
         """The agent has a new input. Only one that outlives its runs needs to be told."""
         for turns in list(self._turns.values()):
@@ -120,14 +166,14 @@ class AgentState(Uncopied):
 
     def end_run(self) -> None:
         """The agent has stopped, however that came about. Logs the changes that it left unsaved."""
-        for refusals in self._with_open_refusals():
+        for refusals in self.with_open_refusals():
             refusals.end(self.author)
 
     async def aend_run(self) -> None:
-        if self._with_open_refusals():
+        if self.with_open_refusals():
             await offload(self.end_run)
 
-    def _with_open_refusals(self) -> list[OpenRefusals]:
+    def with_open_refusals(self) -> list[OpenRefusals]:
         return [found for found in list(self.open_refusals) if found.of(self.author)]
 
     @property
@@ -147,10 +193,11 @@ class AgentState(Uncopied):
         with self._mutex:
             self._words = [*self._words, f"{NOTICE} {words}"][-_WAITING_WORDS:]
 
-    def checkpoint(self, label: str) -> None:
+    def checkpoint(self, label: str) -> str:
         """Save a copy of the view, for `Guard.agent(name, resume=label)` in any process."""
         self.turns_on(self.engine)
         for turns in self.all_turns():
             turns.checkpoint(label)
+        return label
 
     acheckpoint = twin(checkpoint)

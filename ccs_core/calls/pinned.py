@@ -8,7 +8,7 @@ from ccs_core.calls.sent_notices import Paragraph
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.diff import render
-from ccs_core.protocol.facts import lines_of, plain, tokens_in
+from ccs_core.protocol.facts import lines_of, normalised, tokens_in
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.wording import NOTICE, quote
@@ -93,7 +93,7 @@ class Pinned:
 
         def holder_among(messages: Sequence[str], probes: Sequence[str]) -> str | None:
             for message in reversed(messages) if probes else ():
-                words = plains.get(message) or plains.setdefault(message, plain(message))
+                words = plains.get(message) or plains.setdefault(message, normalised(message))
                 if all(probe in words for probe in probes):
                     return message
             return None

@@ -9,8 +9,9 @@ from ccs_core.forks import mutex
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
-from ccs_core.protocol.facts import lines_of, plain, tokens_in
+from ccs_core.protocol.facts import lines_of, normalised, tokens_in
 from ccs_core.protocol.records import CURRENT, Author
+from ccs_core.protocol.values import Payload
 
 _FOLLOWED = 1024
 _PROBES = 8
@@ -133,8 +134,13 @@ class PromptTracker:
 
 class _Plains(dict[str, str]):
     def __missing__(self, message: str) -> str:
-        self[message] = plain(message)
+        self[message] = normalised(message)
         return self[message]
+
+
+def is_repeated_in(value: Payload, words: str) -> bool:
+    """Whether a `normalised` text has any of the value."""
+    return value.exists and any(probe in words for probe in probes_of(lines_of(value)))
 
 
 def probes_of(lines: Sequence[str]) -> list[str]:
@@ -142,9 +148,9 @@ def probes_of(lines: Sequence[str]) -> list[str]:
     if len(lines) > _PROBES:
         lines = [lines[n * (len(lines) - 1) // (_PROBES - 1)] for n in range(_PROBES)]
     probes = (
-        plain(line)
+        normalised(line)
         if len(line) <= _PROBE_CHARS
-        else plain(line[:_PROBE_CHARS].rsplit(" ", 1)[0])[:-1]
+        else normalised(line[:_PROBE_CHARS].rsplit(" ", 1)[0])[:-1]
         for line in lines
     )
     return [probe for probe in dict.fromkeys(probes) if probe.strip()]

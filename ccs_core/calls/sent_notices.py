@@ -20,6 +20,7 @@ from typing import NamedTuple
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.seen import Seen
+from ccs_core.protocol.values import digest_of, utf8
 from ccs_core.protocol.wording import quote
 from ccs_core.views.engine import Engine
 
@@ -52,6 +53,10 @@ class Mark(NamedTuple):
     digest: str
     unique: bool = False
     """It has an id, as a tool call has, so no other conversation has this message."""
+
+    @classmethod
+    def of(cls, about: str, text: str, *, unique: bool) -> "Mark":
+        return cls(digest_of(about, utf8(text)), unique)
 
 
 class SentNotices:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 from ccs_core.calls.agent_state import AgentState
-from ccs_core.calls.earlier_calls import USED_MEMORY
+from ccs_core.calls.earlier_calls import USED_MEMORY, ran_without_memory
 from ccs_core.calls.effects import check_current
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import offload
@@ -92,6 +92,11 @@ class ToolCall:
     def touched_memory(self) -> bool:
         """Whether the tool took a view, so that its result must not be cached."""
         return bool(self._forks)
+
+    def note_if_without_memory(self) -> None:
+        """After `finish`, for a later `check_earlier` in any process."""
+        if not self.touched_memory:
+            ran_without_memory(self.engine.ledger, self.name)
 
     def with_refusal(self, result: object) -> str:
         """The result of a tool that was refused yet returned, followed by the refusal."""

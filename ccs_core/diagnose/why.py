@@ -8,7 +8,7 @@ from ccs_core.diagnose.doctor import Settings, diagnose
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.facts import Passages, lines_of, plain
+from ccs_core.protocol.facts import Passages, lines_of, normalised
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.values import Payload
 from ccs_core.protocol.wording import quote
@@ -76,7 +76,7 @@ class _Trail:
         self, evidence: Evidence, subject: str, agent: str | None, findings: list[Finding]
     ) -> None:
         self._evidence, self._agent, self._findings = evidence, agent, findings
-        self._subject, self._words = subject, plain(subject)
+        self._subject, self._words = subject, normalised(subject)
         self._alerts: dict[str, bool] = {}
         self._first, self._last = 1, 0
         """The stretch of versions that holds the fact; `_last` is 0 if it reaches the present."""
@@ -134,7 +134,7 @@ class _Trail:
         return key
 
     def _holds(self, payload: Payload) -> bool:
-        return bool(self._words.strip()) and self._words in plain("\n".join(lines_of(payload)))
+        return bool(self._words.strip()) and self._words in normalised("\n".join(lines_of(payload)))
 
     def _concerns(self, event: Event) -> bool:
         if event.kind == "failed-read":
@@ -205,7 +205,7 @@ class _Trail:
         if mismatch := self._finding("key-mismatch"):
             return mismatch
         for text in self._evidence.texts() if self._by_text and self._words.strip() else ():
-            dropped = text.after and self._words in plain("\n".join(text.before))
+            dropped = text.after and self._words in normalised("\n".join(text.before))
             if dropped and not Passages("\n".join(text.after)).hold(self._subject):
                 said = "It was only ever in the chat, and a compaction dropped it from there."
                 return _No(said, "compaction-drop", "Save such facts to memory, and pin them.")

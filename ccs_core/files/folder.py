@@ -3,12 +3,10 @@
 import os
 import threading
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ccs_core.concurrency import setting
 from ccs_core.files import text
 from ccs_core.files.disk import (
     aside_path,
@@ -27,13 +25,6 @@ from ccs_core.protocol.unkept import Unread
 from ccs_core.protocol.values import ABSENT, Limits, Payload, encode, past_limit
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import MISSING, Source
-
-_given: ContextVar[dict[str, object] | None] = ContextVar("ccs_given", default=None)
-
-
-def keeping_given_form() -> AbstractContextManager[None]:
-    """Inside, bytes reach the disk exactly as given, and a new file gets its text's line ends."""
-    return setting(_given, {})
 
 
 class _Loaded(threading.local):
@@ -78,8 +69,18 @@ class Folder(Source):
             self._loaded.hashes[item] = self._hash(item)
             return Unread.of(self._stamp(item), why)
 
-    def store(self, item: str, value: Any) -> None:
-        path, given = self._path(item), (_given.get() or {}).get(item)
+    def apply(self, item: str, value: Any, given: Any, *, again: bool) -> None:
+        """`given` is the caller's content: its bytes reach the disk exactly, with its line ends."""
+        if value is MISSING:
+            self.remove(item)
+        elif not again:
+            self.store(item, value, given)
+        elif self.bytes_for(item, value, given) != self._raw(item):
+            self.tidy(item)  # This makes no version, so a kill in it goes unnoticed.
+            self.store(item, value, given)
+
+    def store(self, item: str, value: Any, given: object = None) -> None:
+        path = self._path(item)
         try:
             old, too_large = read_file(path, self._limits), False
         except LimitExceeded:  # Only a restore gets this far, since `encode` refuses.
@@ -95,11 +96,6 @@ class Folder(Source):
     def aside(self, item: str) -> Path:
         return aside_path(self._path(item))
 
-    def rewritten(self, item: str, value: Any) -> None:
-        if self.bytes_for(item, value) != self._raw(item):
-            self.tidy(item)  # This makes no version, so a kill in it goes unnoticed.
-            self.store(item, value)
-
     def tidy(self, item: str) -> None:
         with suppress(OSError, InvalidInput):
             remove_drafts(self._path(item))
@@ -114,13 +110,11 @@ class Folder(Source):
         return [name for name in found if name.startswith(prefix) and self.root.file(name)]
 
     def normalise(self, item: str, value: Any) -> Any:
-        if (given := _given.get()) is not None:
-            given[item] = value
         return text.normalised(item, value)
 
-    def bytes_for(self, item: str, content: str | bytes) -> bytes:
+    def bytes_for(self, item: str, content: str | bytes, given: object = None) -> bytes:
         """`content` in the form that the file has now."""
-        return text.rendered(content, self._raw(item), (_given.get() or {}).get(item))
+        return text.rendered(content, self._raw(item), given)
 
     def _raw(self, item: str) -> bytes | None:
         path = self.root.file(item)

@@ -140,7 +140,7 @@ class ManagedFiles:
             remove_file(self.path(key))
             return Record(name, None, 0, False, None, None)
         value = self._unguarded.normalise(name, content)
-        replace_file(self.path(key), self._unguarded.bytes_for(name, value))
+        replace_file(self.path(key), self._unguarded.bytes_for(name, value, content))
         return Record(name, value, 0, True, None, None)
 
     def text_of(self, version: Version) -> str | None:

@@ -10,7 +10,6 @@ from ccs_core.core import CoherenceAdapterCore, check_core
 from ccs_core.files import text
 from ccs_core.files.disk import remove_asides
 from ccs_core.files.file_snapshot import FileSnapshot
-from ccs_core.files.folder import keeping_given_form
 from ccs_core.files.managed import ManagedFiles
 from ccs_core.files.paths import AnyPath
 from ccs_core.ledger.model import Head
@@ -124,8 +123,7 @@ class CoherentVolume(Uncopied):
         contents = {self.key(path): content for path, content in files.items()}
         if len(contents) < len(files):
             raise InvalidInput("Two of the paths to publish are the same file.")
-        with keeping_given_form():
-            records = self._view().atomic_publish(contents, force=force).values()
+        records = self._view().atomic_publish(contents, force=force).values()
         return {record.key: record for record in map(self._named, records)}
 
     def snapshot(
@@ -244,15 +242,19 @@ class CoherentVolume(Uncopied):
         purge: bool = False,
     ) -> Record:
         key, managed = self._files.locate(path)
-        with keeping_given_form():
-            if not managed:
-                if derive is not None:
-                    content = derive(self._files.unmanaged_head(key).current)
-                return self._files.write_unmanaged(key, content)
-            writer = writer_of(self._view())
-            change = writer.change(key, op, content, derive=derive, force=force)
-            head = writer.commit([change], purge=purge)[key]
-            return self._named(head.record())
+        if not managed:
+            if derive is not None:
+                content = derive(self._files.unmanaged_head(key).current)
+            return self._files.write_unmanaged(key, content)
+        writer = writer_of(self._view())
+        change = writer.change(key, op, content, force=force)
+
+        def derive_as_given(current: Version) -> Any:
+            change.given = derive and derive(current)
+            return change.given
+
+        change.derive = derive and derive_as_given
+        return self._named(writer.commit([change], purge=purge)[key].record())
 
 
 def files_of(volume: CoherentVolume) -> ManagedFiles:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 from ccs_core.protocol.values import Payload
 
@@ -15,6 +16,7 @@ Matcher: TypeAlias = Callable[[str, str], Iterable[str]]
 
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
 _WORD = re.compile(r"[^\W_]+")
+_NUMBER_OR_WORD = re.compile(r"(?:(?<!\w)-)?\d+(?:[.,]\d+)*|[^\W_]+")
 _TOKEN = re.compile(r"[^\W_]+(?:[-_./@:'][^\W_]+)*")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])")
@@ -35,9 +37,14 @@ _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|s|e)$")
 _KEPT_SHARE = 0.6
 
 
-def plain(text: str) -> str:
-    """Only the words, so that case, punctuation, spacing and JSON escapes make no difference."""
-    return f" {' '.join(_WORD.findall(_unescaped(text).casefold()))} "
+def normalised(text: str) -> str:
+    """Only the words and numbers, to tell whether two texts are one fact, or one holds the other.
+
+    Case, punctuation, spacing and JSON escapes make no difference, and a number's sign does. Each
+    end has a space, so that `in` matches whole words: "Budget: -5!" is " budget -5 ".
+    """
+    words = _NUMBER_OR_WORD.findall(normalize("NFKC", _unescaped(text)).casefold())
+    return f" {' '.join(words)} " if words else ""
 
 
 def tokens_in(text: str) -> int:

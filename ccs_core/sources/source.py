@@ -8,6 +8,7 @@ from typing import Any, Final, Literal
 from urllib.parse import quote
 
 from ccs_core.ledger.model import new_id
+from ccs_core.ledger.retention import IN_MEMORY
 from ccs_core.log import log
 from ccs_core.protocol.unkept import Unkept, encode_any
 from ccs_core.protocol.values import ABSENT, RESERVED, Limits, Payload, digest_of, utf8
@@ -146,8 +147,8 @@ class Source(ABC):
     def apply(self, item: str, value: Any, given: Any, *, again: bool) -> None:
         """Make the store hold `value`, which may be `MISSING`. `again` if it does so already.
 
-        Override this to use `given`: what the writer put in `Change.given`, such as its own call
-        of the store. That is None when an interrupted write is finished, or an old one restored.
+        Override this to use `given`: the value as its writer passed it, or whatever an adapter has
+        put in `Change.given`, such as the writer's own call. An interrupted write has none.
         """
         if value is MISSING:
             self.remove(item)
@@ -187,6 +188,10 @@ def prefix_for(name: str) -> str:
 def source_prefix(key: str) -> str:
     """The prefix of the source that the key would belong to; empty for an ordinary key."""
     return key[: key.find("/") + 1] if key.startswith(RESERVED) else ""
+
+
+def is_in_memory(name: str) -> bool:
+    return prefix_for(name).startswith(IN_MEMORY)
 
 
 def in_memory_name(kind: str) -> str:

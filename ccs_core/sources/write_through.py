@@ -28,6 +28,7 @@ from ccs_core.protocol.errors import InvalidInput, LedgerError, OutcomeUnknown
 from ccs_core.protocol.records import EXPIRY, EXTERNAL, Author, Version
 from ccs_core.protocol.unkept import Unkept
 from ccs_core.protocol.values import ABSENT, RESERVED, Limits, Payload, encode
+from ccs_core.sources.applying import mark_applied, report_failure, take_back
 from ccs_core.sources.source import MISSING, OWN_STORE, Source, source_prefix
 
 _ROUNDS = 100
@@ -53,7 +54,7 @@ class WriteThrough:
         """The same keys, with this very source for its items, whichever the others use."""
         own = copy(self)
         own.sources = ChainMap({source.prefix: source}, self.sources)
-        own.share(source)
+        self._shared[source.prefix] = source  # The newest is the likeliest to be still connected.
         return own
 
     def share(self, source: Source) -> None:
@@ -181,7 +182,7 @@ class WriteThrough:
                     raise
                 marked = False
             else:
-                marked = self._mark(applied)
+                marked = mark_applied(self._ledger, applied)
         if not marked:
             try:
                 self._undo_late_apply(applied)
@@ -326,27 +327,13 @@ class WriteThrough:
         sourced = [write.key for write in changed if self.source_of(write.key)]
         unseen, failed = len(sourced) == len(changed), not isinstance(error, Moved)
         if unseen:
-            try:
-                if self._ledger.applies.taken_over(changed):
-                    log.warning("A write of %r lost its lock. A peer has taken it over.", sourced)
-                    return False
-                if failed:
-                    self._ledger.refusals.keep(commit.author, "source_failed", changed)
-                unseen = self._ledger.applies.abort(changed)
-            except LedgerError:
-                raise OutcomeUnknown(
-                    f"The store did not save a write, and the ledger {self._ledger.url} could not "
-                    "take it back, so it may yet be applied. Read the key before you write again."
-                ) from error
+            undone = take_back(self._ledger, commit.author, changed, changed if failed else ())
+            if undone is None:
+                return False
+            unseen = undone
         if failed:
-            fate = "The value is kept as refused." if unseen else "It will be tried again."
-            for write in changed:
-                if write.key in sourced:
-                    said = fate if write.payload.kept else "The ledger can't keep the value."
-                    log.error("The store failed to save %r. %s", write.key, said)
-                    failure = event("failed-save", commit.author, write.key, write.version)
-                    self._ledger.trace.add(failure)
-            self._ledger.trace.flush()
+            failures = [write for write in changed if write.key in sourced]
+            report_failure(self._ledger, commit.author, failures, unseen)
         try:
             for write in changed if unseen else ():  # Only we still have an unkept old value.
                 old, ours = write.over.payload, ("", write.payload.digest)
@@ -359,15 +346,6 @@ class WriteThrough:
         except Exception as later:
             log.error("The store is put right at its next use: %r", type(later))
         return unseen
-
-    def _mark(self, applied: Sequence[Head]) -> bool:
-        """Not flushed to disk: a mark that a power cut loses is made again from the content."""
-        try:
-            return not applied or self._ledger.applies.mark(applied, durable=False)
-        except LedgerError as error:  # Both hold the value, so the write stands.
-            cause = str(error).removesuffix(" Nothing was written.")
-            log.warning("A write is applied, and will be marked at the next access: %s", cause)
-            return True
 
     def _undo_late_apply(self, applied: Iterable[Head]) -> None:
         """We lost the lock and a peer wrote: our apply may have landed on top of the peer's."""

@@ -7,13 +7,14 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ccs_core.core import CoherenceAdapterCore, default_core, is_open
 from ccs_core.ledger.marker_file import marker_path
-from ccs_core.log import warn_once
+from ccs_core.log import log
 from ccs_core.sources.source import in_memory_name
 from ccs_core.stores.marker import Claim, claim
 from ccs_core.stores.shared import warn_if_local
 
 _users: WeakValueDictionary[str, object] = WeakValueDictionary()
 _cores: WeakKeyDictionary[object, CoherenceAdapterCore] = WeakKeyDictionary()
+_warned_of: set[str] = set()
 
 
 def claim_storage(
@@ -62,8 +63,10 @@ def rival_of(name: str, core: CoherenceAdapterCore, user: object) -> CoherenceAd
 
 def warn_of_a_rival(name: str, core: CoherenceAdapterCore, user: object) -> None:
     """Only a warning, since two storages may have been given one name."""
-    if rival := rival_of(name, core, user):
-        warn_once(
-            f"The store {name!r} is guarded by two ledgers, {rival.url} and {core.url}, which "
-            "miss each other's writes. Use one core. If these are two stores, give each a name."
+    if name not in _warned_of and (rival := rival_of(name, core, user)):
+        _warned_of.add(name)
+        log.warning(
+            "The store %r is guarded by two ledgers, %s and %s, which miss each other's writes. "
+            "Use one core. If these are two stores, give each a name.",
+            *(name, rival.url, core.url),
         )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ccs_core.interrupts import block
-from ccs_core.ledger.model import Write
+from ccs_core.ledger.model import Head, Write
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
 from ccs_core.protocol import wording
@@ -29,6 +29,7 @@ from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen, after_read, peer_steps
 from ccs_core.protocol.unkept import ONLY_COPY, encode_any
 from ccs_core.protocol.values import Payload, check_key, digest_of, utf8
+from ccs_core.sources.source import prefix_for
 from ccs_core.stores.sequence_log import CHANGES_TOLD, ItemStore, SequenceLog, changes_of
 from ccs_core.views.engine import Engine
 from ccs_core.views.writer import Writer
@@ -42,13 +43,20 @@ class ItemSequence:
     """What to call the list in a refusal."""
 
     @classmethod
-    def named(cls, engine: Engine, prefix: str, name: str, label: str) -> "ItemSequence":
-        """A name that no key could hold is replaced by its hash."""
+    def named(cls, engine: Engine, storage: str, name: str, label: str) -> "ItemSequence":
+        """`storage` is from `claim_storage`. A name that no key could hold goes by its hash."""
+        prefix = prefix_for(storage)
         try:
             check_key(prefix + name, engine.policy.limits)
         except InvalidInput:
             name = f"#{digest_of('name', utf8(name))}"
         return cls(engine, prefix + name, label)
+
+    @staticmethod
+    def length_at(head: Head) -> int | None:
+        """How many items a list had at one of its versions. None if that is not a list's."""
+        change = Change.parse(head.version, head.payload)
+        return change.after.length if change else None
 
     @block
     def open(self, store: ItemStore) -> Generator["OpenSequence", None, None]:

@@ -27,6 +27,7 @@ from ccs_core.protocol.item_changes import (
 from ccs_core.protocol.records import EXTERNAL, Author
 from ccs_core.protocol.seen import after_write
 from ccs_core.protocol.values import Limits, Payload, encode
+from ccs_core.sources.applying import mark_applied, report_failure, take_back
 from ccs_core.views.engine import Engine
 
 CHANGES_TOLD = 32
@@ -105,7 +106,7 @@ class SequenceLog:
             raise
         if write is None:
             self._commit(reader, change, applied=True)
-        current = write is None or self._ledger.applies.mark([self._head])
+        current = write is None or mark_applied(self._ledger, [self._head])
         if current and change.items and change.op != "pop" and not self._tail_matches():
             # Some stores add ids or drop fields. That is no peer's doing, but an extra item is.
             found = Shape.of(self._store.load())
@@ -137,21 +138,17 @@ class SequenceLog:
 
         Returns False if the change stands, since we have lost the lock and a peer has finished it.
         """
-        if self._ledger.applies.taken_over([write]):
-            return False
-        log.error("The store failed to save %r. The change is kept.", self._key)
-        self._ledger.trace.add(event("failed-save", author, self._key, write.version))
-        kept = encode(self._last.items, self._engine.policy.limits)
-        self._ledger.refusals.keep(
-            author, "source_failed", [Write(write.over, kept, write.op, write.rested_on)]
-        )
-        if not self._put_back(old):
-            return True  # It stays unfinished, so that the next access completes it.
-        if not self._ledger.applies.abort([write]):
-            return False
-        self._ledger.applies.mark([write.over])
-        self._move_to(self._ledger.head(self._key))
-        return True
+        ledger, items = self._ledger, encode(self._last.items, self._engine.policy.limits)
+        kept = Write(write.over, items, write.op, write.rested_on)
+        # If the old items can't be put back, it stays unfinished, and the next access completes it.
+        undo = not ledger.applies.taken_over([write]) and self._put_back(old)
+        undone = take_back(ledger, author, [write], [kept], undo=undo)
+        if undone is not None:
+            report_failure(ledger, author, [write], undone)
+        if undone:
+            ledger.applies.mark([write.over])
+            self._move_to(ledger.head(self._key))
+        return undone == undo
 
     def _put_back(self, old: list[Any] | None) -> bool:
         with suppress(Exception):

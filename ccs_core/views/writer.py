@@ -126,6 +126,7 @@ class Writer:
         change = Change(
             key, op, payload, derive, expected, force, ttl, standing, saw, model_saw, token
         )
+        change.given = value
         change.caught = self.observations.caught(key, saw)
         change.on_stale_write = self.on_stale_write
         change.lost = self.observations.lost_for(key)
@@ -285,6 +286,12 @@ class Writer:
                 leases[change.key] = change.lease
         commit = Commit(self.author, writes, conditions.reads, conditions.listings, leases, events)
         return self.engine.keyspace.commit(commit)
+
+    def refuse_while_deriving(self, conflict: Conflict) -> None:
+        """`refuse_or_trace`, from inside a change's `derive`. The commit keeps the value."""
+        if not self.engine.policy.observe_only:
+            raise conflict
+        self.refuse_or_trace(conflict)
 
     def refuse_or_trace(
         self, conflict: Conflict, writes: Sequence[Write] = (), repair: Repair | None = None

@@ -256,7 +256,7 @@ def test_a_declared_tools_stale_write_ends_in_a_repair(tool, app, rows, core):
     assert rows["u1"] == "milk\neggs\ntea\n"
     assert [record.writer for record in app.store.history("u1")] == ["external", "bob", "ana"]
     assert (core.unsaved(), core.audit().clean) == ([], True)
-    assert [finding.cause for finding in core.doctor().findings] == []
+    assert [finding.kind for finding in core.doctor().findings] == []
 
 
 def test_a_tool_that_keeps_the_peers_change_is_not_refused(app, rows):
@@ -295,7 +295,7 @@ def test_observing_changes_nothing_and_the_doctor_names_the_loss(rows, open_core
     app = App(rows, core).after_bobs_eggs()
     assert app.ana.call(app.put, user="u1", value="milk\ntea\n") == "Saved."
     assert rows["u1"] == "milk\ntea\n"
-    assert [finding.cause for finding in core.doctor().findings] == ["lost-update"]
+    assert [finding.kind for finding in core.doctor().findings] == ["lost-update"]
 
 
 def test_a_value_that_cant_be_put_back_stops_a_stale_tool_before_it_runs(core):

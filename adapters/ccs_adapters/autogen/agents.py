@@ -17,12 +17,8 @@ from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.memories import guard_memory
 from ccs_adapters.autogen.snapshots import Sent
 from ccs_adapters.autogen.turn import Turn
-from ccs_core.calls import Guard
-from ccs_core.calls.direct_actor import DirectActor
-from ccs_core.calls.turns import NOTHING
-from ccs_core.concurrency import offload
-from ccs_core.ledger.model import new_id
-from ccs_core.views.current import acting
+from ccs_core.calls import Guard, GuardedAgent
+from ccs_core.kit import NOTHING, DirectActor, acting, new_id, offload
 
 STATE_KEY = "ccs_view"
 """In an agent's saved state, the label of its view's checkpoint."""
@@ -60,24 +56,22 @@ class AgentPatch(seams.Patch):
     def _start_from(self, checkpoint: str | None) -> None:
         self.guarded = self.guard.agent(self._agent.name, session=self.session, resume=checkpoint)
 
-    def _go_on_with_a_copy(self) -> None:
-        self.guarded.checkpoint(label := f"autogen-{new_id()}")
-        self._start_from(label)
+    def _copy_view_of(self, agent: GuardedAgent) -> None:
+        self._start_from(agent.checkpoint(f"autogen-{new_id()}"))
 
     def continue_from(self, original: "AgentPatch") -> None:
         """This agent is a deep copy, so it has the original's conversation."""
-        original.guarded.checkpoint(label := f"autogen-{new_id()}")
-        self._start_from(label)
+        self._copy_view_of(original.guarded)
 
     def add_options(self, later: Guard) -> None:
         """The agent is wrapped again. Its view stays, and so does any option not given now."""
         if (both := self.guard.combined(later)) is not self.guard:
             self.guard = both
-            self._go_on_with_a_copy()
+            self._copy_view_of(self.guarded)
 
     async def save_state(self) -> Mapping[str, Any]:
-        label = f"autogen-{new_id()}"
-        await self.guarded.acheckpoint(label)  # First, so that it is never ahead of the state.
+        # First, so that it is never ahead of the state.
+        label = await self.guarded.acheckpoint(f"autogen-{new_id()}")
         has_read = {HAS_READ_KEY: True} if self.guarded.has_view_to_lose else {}
         return {**await self._save(), STATE_KEY: label, **has_read}
 
@@ -152,7 +146,7 @@ class GuardedAssistant(AgentPatch):
         self._rescan(self.guard)
         if self._latest and not self._latest.over and self._latest.agent is self.guarded:
             # Two runs at once, as when a model calls one `AgentTool` twice: each needs a view.
-            self._go_on_with_a_copy()
+            self._copy_view_of(self.guarded)
         self.guarded.begin_run()
         self._latest = Turn(self.guarded, context, self._sent)
         _turn.set((self, self._latest))

@@ -12,23 +12,34 @@ from ccs_adapters.autogen import patches, seams
 from ccs_adapters.autogen.guarded import (
     GuardedMemory,
     Heads,
-    calling_view,
+    callers_writer,
     is_unguarded,
-    refuse_or_trace,
     unguarded,
-    writing_view,
+    writer_for,
 )
 from ccs_adapters.autogen.ordering import InOrder
-from ccs_core import CoherenceAdapterCore, Conflict, EditMismatch, InvalidInput, Limits, View
-from ccs_core.forks import mutex
-from ccs_core.protocol.records import Version
-from ccs_core.protocol.seen import Seen
-from ccs_core.protocol.wording import REFUSED, quote
-from ccs_core.sources.source import MISSING, Source, in_memory_name
-from ccs_core.views.change import Change
-from ccs_core.views.current import acting
-from ccs_core.views.policy import StalePolicy
-from ccs_core.views.view import observe, writer_of
+from ccs_core import (
+    MISSING,
+    CoherenceAdapterCore,
+    Conflict,
+    EditMismatch,
+    InvalidInput,
+    Limits,
+    View,
+)
+from ccs_core.kit import (
+    REFUSED,
+    Change,
+    Seen,
+    Source,
+    StalePolicy,
+    Version,
+    Writer,
+    acting,
+    claim_storage,
+    mutex,
+    quote,
+)
 
 
 @dataclass
@@ -83,9 +94,8 @@ class GuardedCanvas(seams.Patch):
         self.on_stale_write: StalePolicy | None = None
         """From `coherent(memory)`, for agents that were wrapped without one."""
         self._canvas = canvas
-        self._source = core.engine.attach(
-            CanvasSource(canvas, in_memory_name("canvas"), core.engine.policy.limits)
-        )
+        name = claim_storage("canvas", core).name
+        self._source = core.engine.attach(CanvasSource(canvas, name, core.engine.policy.limits))
         self._listing = self._source.prefix.removesuffix("/") + ":listing"
         """Never written. A view holds it once it has seen which files there are."""
         self._get = canvas.get_latest_content
@@ -102,10 +112,10 @@ class GuardedCanvas(seams.Patch):
         return self.core.engine.keyspace.heads_under(self._source.prefix)
 
     def count_as_read(self, heads: Heads) -> None:
-        if view := calling_view(self.core):
-            writer_of(view).observations.read({self._listing: 0})
+        if writer := callers_writer(self.core):
+            writer.observations.read({self._listing: 0})
             for head in heads.values():
-                observe(view, head)
+                writer.observe(head)
 
     def list_files(self) -> dict[str, int]:
         with self._source.mutex:
@@ -118,26 +128,26 @@ class GuardedCanvas(seams.Patch):
             return self._render()
 
     def get_latest_content(self, filename: str) -> str:
-        view = None if is_unguarded(self._canvas) else calling_view(self.core)
-        if view is None:
+        writer = None if is_unguarded(self._canvas) else callers_writer(self.core)
+        if writer is None:
             return self._get(filename)
         key = self._source.key(filename)
         if refused := (refused_this_turn.get() or {}).get(key):
             refused.read_by = refused.read_by or acting.get()
-        return str(view.read(key).value or "")
+        return str(View(writer).read(key).value or "")
 
     def add_or_update_file(self, filename: str, new_content: Any) -> None:
         if is_unguarded(self._canvas):
             return self._put(filename, new_content)
         content, key = _text(new_content), self._source.key(filename)
-        view, refusals = writing_view(self.core), refused_this_turn.get()
+        writer, refusals = writer_for(self.core), refused_this_turn.get()
         earlier = refusals.pop(key, None) if refusals else None
         if earlier and earlier.content == content and earlier.read_by in (None, acting.get()):
-            change = writer_of(view).change(key, "write", content, expected=earlier.rested_on)
+            change = writer.change(key, "write", content, expected=earlier.rested_on)
         else:
-            change = self._change(view, key, "write", content)
+            change = self._change(writer, key, "write", content)
         try:
-            writer_of(view).commit([change])
+            writer.commit([change])
         except Conflict as conflict:
             rested_on = conflict.seen_version
             if refusals is not None and rested_on is not None and conflict.merged is None:
@@ -147,7 +157,7 @@ class GuardedCanvas(seams.Patch):
 
     def apply_patch(self, filename: str, patch_data: Any) -> None:
         patch, key = _text(patch_data), self._source.key(filename)
-        writer = writer_of(writing_view(self.core))
+        writer = writer_for(self.core)
         seen = writer.observations.decided_on(key)
         if seen is None and self._source.load(filename) is MISSING:
             raise _no_such_file(filename)
@@ -177,19 +187,18 @@ class GuardedCanvas(seams.Patch):
                 current_version=current.version,
                 writer=current.writer,
             )
-            refuse_or_trace(writer, mismatch)
+            writer.refuse_while_deriving(mismatch)
             return patches.apply_by_numbers(text, hunks)
 
         writer.commit([writer.change(key, "edit", patch, derive=patched)])
 
     def clear(self) -> None:
         """Forget every file or, if the caller has missed a change to one, none."""
-        view = writing_view(self.core)
+        writer = writer_for(self.core)
         keys = [key for key, head in self.heads().items() if head.payload.exists]
-        writer_of(view).commit([self._change(view, key, "forget") for key in keys])
+        writer.commit([self._change(writer, key, "forget") for key in keys])
 
-    def _change(self, view: View, key: str, op: str, value: object = MISSING) -> Change:
-        writer = writer_of(view)
+    def _change(self, writer: Writer, key: str, op: str, value: object = MISSING) -> Change:
         change = writer.change(key, op, value, force=acting.get() is None)
         change.on_stale_write = change.on_stale_write or self.on_stale_write
         if change.caller_saw is not None or writer.observations.caller_saw(self._listing) is None:

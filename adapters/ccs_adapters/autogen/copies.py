@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ccs_adapters.autogen import seams
-from ccs_core.log import log
+from ccs_core.kit import log
 
 _OURS = ("__deepcopy__", "__reduce_ex__", "dump_component")
 

@@ -25,9 +25,8 @@ from autogen_ext.memory.canvas import TextCanvas, TextCanvasMemory
 from autogen_ext.models.replay import ReplayChatCompletionClient
 
 from ccs_adapters.autogen import coherent
-from ccs_core.conformance.driver import Driver, Memory, Role
-from ccs_core.conformance.model import Call, Message, Prompt, ScriptedModel
-from ccs_core.ledger.model import new_id
+from ccs_core.conformance import Call, Driver, Memory, Message, Prompt, Role, ScriptedModel
+from ccs_core.kit import new_id
 
 T = TypeVar("T", AssistantAgent, GraphFlow, TextCanvasMemory, ListMemory)
 

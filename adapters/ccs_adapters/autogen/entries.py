@@ -3,13 +3,13 @@
 import base64
 import hashlib
 import math
-import re
 from typing import Any
 
 from autogen_core import Image
 from autogen_core.memory import MemoryContent, MemoryMimeType
 
 from ccs_core import InvalidInput
+from ccs_core.kit import normalised
 
 _BINARY_KEPT = 64 * 1024
 _DEPTH = 32
@@ -55,11 +55,9 @@ def hash_of(content: MemoryContent) -> str:
 
 
 def words(content: object) -> str:
-    """The text without case or punctuation, padded so that `in` matches whole words only."""
+    """An entry's text, or any value's, `normalised`."""
     body = getattr(content, "content", content)
-    text = "" if isinstance(body, bytes | Image) else _text(body)
-    found = re.findall(r"\w+", text.casefold())
-    return f" {' '.join(found)} " if found else ""
+    return "" if isinstance(body, bytes | Image) else normalised(_text(body))
 
 
 def _as_json(value: object, depth: int = 0) -> Any:

@@ -15,11 +15,8 @@ from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.entries import hash_of
 from ccs_adapters.autogen.ordering import InOrder
 from ccs_adapters.autogen.snapshots import MemorySnapshot
-from ccs_core import CoherenceAdapterCore, Conflict, View
-from ccs_core.concurrency import setting
-from ccs_core.ledger.model import Head
-from ccs_core.views.current import acting
-from ccs_core.views.writer import Writer
+from ccs_core import CoherenceAdapterCore
+from ccs_core.kit import Head, Writer, acting, setting, writer_of
 
 T = TypeVar("T")
 Heads = Mapping[str, Head]
@@ -37,21 +34,14 @@ def is_unguarded(thing: object) -> bool:
     return any(thing is inside for inside in _inside.get())
 
 
-def calling_view(core: CoherenceAdapterCore) -> View | None:
+def callers_writer(core: CoherenceAdapterCore) -> Writer | None:
     call = acting.get()
-    return None if call is None else call.view_on(core.engine)
+    return None if call is None else writer_of(call.view_on(core.engine))
 
 
-def refuse_or_trace(writer: Writer, conflict: Conflict) -> None:
-    """From inside a change's `derive`: refuse the change, unless the core only observes."""
-    if not writer.engine.policy.observe_only:
-        raise conflict
-    writer.refuse_or_trace(conflict)
-
-
-def writing_view(core: CoherenceAdapterCore) -> View:
+def writer_for(core: CoherenceAdapterCore) -> Writer:
     """Code outside any agent gets a new view each time: it is recorded, and never stale."""
-    return calling_view(core) or core.agent("application")
+    return callers_writer(core) or writer_of(core.agent("application"))
 
 
 class _Scratch(UnboundedChatCompletionContext):

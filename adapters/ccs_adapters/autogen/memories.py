@@ -15,29 +15,30 @@ from ccs_adapters.autogen.entries import to_entry, words
 from ccs_adapters.autogen.guarded import (
     GuardedMemory,
     Heads,
-    calling_view,
+    callers_writer,
     is_unguarded,
-    refuse_or_trace,
     unguarded,
-    writing_view,
+    writer_for,
 )
 from ccs_adapters.autogen.ordering import Method
 from ccs_adapters.autogen.provenance import values_in
-from ccs_adapters.autogen.stores import ITEM, Intent, ListSource, intent, is_in_process, source_for
-from ccs_core import Conflict, EditMismatch, InvalidInput
+from ccs_adapters.autogen.stores import ITEM, Intent, ListSource, is_in_process, source_for
+from ccs_core import MISSING, Conflict, EditMismatch, InvalidInput
 from ccs_core.calls import Guard, GuardedAgent, ToolCall
-from ccs_core.concurrency import setting
-from ccs_core.ledger.model import Head, Write
-from ccs_core.ledger.trace import event
-from ccs_core.log import log
-from ccs_core.protocol.records import Version
-from ccs_core.protocol.wording import NOTICE, clip, quote, quoted_block
-from ccs_core.sources.source import MISSING
-from ccs_core.views.change import Change
-from ccs_core.views.current import acting
-from ccs_core.views.stale import stale
-from ccs_core.views.view import observe, trace_search, writer_of
-from ccs_core.views.writer import Writer
+from ccs_core.kit import (
+    NOTICE,
+    Change,
+    Head,
+    Version,
+    Write,
+    Writer,
+    acting,
+    clip,
+    log,
+    quote,
+    quoted_block,
+    stale,
+)
 
 _LOOKS_KEPT = 8
 _KEPT_CHARS = 1200
@@ -66,9 +67,11 @@ class GuardedEntries(GuardedMemory):
         return self.core.engine.keyspace.heads([self._key])
 
     def count_as_read(self, heads: Heads, found: MemoryQueryResult) -> None:
-        if view := calling_view(self.core):
-            observe(view, head := heads[self._key])
-            trace_search(view, self._source.prefix, [self._key] if found.results else [])
+        if writer := callers_writer(self.core):
+            head = heads[self._key]
+            if not found.results:
+                writer.observe(head)
+            writer.found(self._source.prefix, [head] if found.results else [])
             if agent := _calling_agent():
                 shown = self._shown.setdefault(agent, {})
                 shown.setdefault(head.version, set()).update(
@@ -109,8 +112,8 @@ class GuardedEntries(GuardedMemory):
         async def own_call() -> None:
             assign()
 
-        writer, edit = writer_of(writing_view(self.core)), self._edit()
-        head, call = self.heads()[self._key], Intent(self._key, own_call)
+        writer, edit = writer_for(self.core), self._edit()
+        head, call = self.heads()[self._key], Intent(own_call)
         call.value = entries or MISSING
         change = writer.change(self._key, "write" if entries else "forget", call.value)
         seen = writer.observations.decided_on(self._key)
@@ -118,8 +121,7 @@ class GuardedEntries(GuardedMemory):
         if seen and any(self._brings_back(text, writer, seen.version, edit) for text in texts):
             refusal = self._bringing_back(writer, seen.version, head)
             writer.refuse_or_trace(refusal, [Write(head, change.payload, "write", seen.version)])
-        with setting(intent, call):
-            head = self._replace_all(writer, change, head)
+        head = self._replace_all(writer, change, head, call)
         if not set(map(words, held)) <= set(texts):
             self._assigned[writer.author.name] = head.version
         if entries and writer.engine.policy.purge_on_forget:  # An empty list was a forget.
@@ -167,12 +169,11 @@ class GuardedEntries(GuardedMemory):
                 return await call()
 
         def write() -> None:
-            intent.set(waiting)
-            commit(writer_of(writing_view(self.core)), waiting)
+            commit(writer_for(self.core), waiting)
 
         if is_unguarded(self.memory):
             return await call()
-        waiting = Intent(self._key, own_call)
+        waiting = Intent(own_call)
         await self.order.run(write, method=method)
         # If the ledger had nothing to forget, the memory may know better.
         return waiting.result if waiting.made else await own_call()
@@ -183,11 +184,14 @@ class GuardedEntries(GuardedMemory):
 
         def derive(current: Version) -> Any:
             if seen and self._brings_back(text, writer, seen.version, edit):
-                refuse_or_trace(writer, self._bringing_back(writer, seen.version, Head(*current)))
+                writer.refuse_while_deriving(
+                    self._bringing_back(writer, seen.version, Head(*current))
+                )
             call.value = self._source.with_entry(current, entry)
             return call.value
 
-        heads = writer.commit([writer.change(self._key, "append", entry, derive=derive)])
+        change = writer.change(self._key, "append", entry, derive=derive)
+        heads = writer.commit([replace(change, given=call)])
         if edit:
             edit.added.append(text)
             self._own_versions()[heads[self._key].version] = text
@@ -219,9 +223,10 @@ class GuardedEntries(GuardedMemory):
             return
         call.value = MISSING
         change = writer.change(self._key, "forget", force=acting.get() is None)
-        self._replace_all(writer, change, head)
+        self._replace_all(writer, change, head, call)
 
-    def _replace_all(self, writer: Writer, change: Change, head: Head) -> Head:
+    def _replace_all(self, writer: Writer, change: Change, head: Head, call: Intent) -> Head:
+        change.given = call
         edit, model = self._edit(), writer.observations.decided_on(self._key)
         if edit is None or model is None or model.version == head.version:
             head = writer.commit([change])[self._key]
@@ -263,8 +268,7 @@ class GuardedEntries(GuardedMemory):
     def _search_failed(self, error: Exception) -> None:
         label, cause = self._source.label(ITEM), type(error).__name__
         log.error("A search of %r failed (%s), and the memory reports no results.", label, cause)
-        author = writer_of(writing_view(self.core)).author
-        self.core.engine.ledger.trace.add(event("failed-read", author, self._key, error=cause))
+        writer_for(self.core).trace("failed-read", self._key, error=cause)
         if agent := _calling_agent():
             agent.tell(f"Searching {quote(label)} failed. It may hold facts that you can't see.")
 

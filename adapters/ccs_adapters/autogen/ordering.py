@@ -18,7 +18,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any, Literal, TypeVar
 from weakref import WeakValueDictionary
 
-from ccs_core.concurrency import caller, on_behalf_of, setting, wait_for, workers
+from ccs_core.kit import caller, on_behalf_of, setting, wait_for, workers
 
 T = TypeVar("T")
 Call = Callable[[], Awaitable[Any]]

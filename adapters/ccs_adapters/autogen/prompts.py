@@ -25,10 +25,7 @@ from ccs_adapters.autogen.snapshots import (
 )
 from ccs_core import LedgerError
 from ccs_core.calls import GuardedAgent
-from ccs_core.concurrency import offload
-from ccs_core.log import log
-from ccs_core.views.engine import Engine
-from ccs_core.views.view import writer_of
+from ccs_core.kit import Engine, log, offload, writer_of
 
 
 @dataclass

@@ -77,4 +77,4 @@ def _share(text: str, among: set[str]) -> float:
 
 def _without_numbers(text: str) -> str:
     """A counter that has moved on is still the entry that was read."""
-    return re.sub(r"\d+", "0", text)
+    return re.sub(r"-?\d+(?:[.,]\d+)*", "0", text)

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,36 +13,25 @@ from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.entries import from_entry, to_entry, words
 from ccs_adapters.autogen.guarded import unguarded
 from ccs_adapters.autogen.ordering import InOrder, call_memory
-from ccs_core import CoherenceAdapterCore, InvalidInput, Limits
+from ccs_core import MISSING, CoherenceAdapterCore, InvalidInput, Limits
 from ccs_core.calls import Guard
-from ccs_core.ledger.marker_file import marker_path
-from ccs_core.ledger.model import new_id
-from ccs_core.protocol.records import Version
-from ccs_core.protocol.values import ABSENT, Payload, encode
-from ccs_core.sources.source import MISSING, Source, in_memory_name
-from ccs_core.stores.marker import claim
-from ccs_core.stores.shared import warn_if_local
-from ccs_core.views.engine import Engine
+from ccs_core.kit import Engine, Payload, Source, Version, claim_storage, new_id, warn_of_a_rival
 
 ITEM = "entries"
 _SERVER_SETTINGS = ("host", "url", "redis_url", "mongo_uri", "connection_string", "api_key")
 """Any of these in mem0's vector store says that it is on a server."""
-_UNKNOWN = encode({"id": "whatever it held before it was guarded"}, Limits())
+_UNKNOWN = {"id": "whatever it held before it was guarded"}
 
 
 class Intent:
     """The caller's own call of the memory, for the source to make in place of a replay."""
 
-    def __init__(self, key: str, call: Callable[[], Awaitable[Any]]) -> None:
-        self.key = key
+    def __init__(self, call: Callable[[], Awaitable[Any]]) -> None:
         self.call = call
         self.value: Any = None
         """What the key holds once the call is made. Set just before the commit."""
         self.made = False
         self.result: Any = None
-
-
-intent: ContextVar[Intent | None] = ContextVar("ccs_autogen_intent", default=None)
 
 
 class EntriesSource(Source):
@@ -66,19 +54,15 @@ class EntriesSource(Source):
     def with_entry(self, current: Version, entry: Any) -> Any:
         """The key's value once the entry is added."""
 
-    @abstractmethod
-    def replay(self, value: Any) -> None:
-        """Store a value that no call in this process is waiting on."""
-
-    def store(self, item: str, value: Any) -> None:
-        if not self._made_for_caller(value):
-            self.replay(value)
+    def apply(self, item: str, value: Any, given: Any, *, again: bool) -> None:
+        """`store` and `remove` are for a value that no call in this process is waiting on."""
+        if isinstance(given, Intent) and given.value == value and not (given.made or again):
+            given.made = True
+            given.result = call_memory(given.call)
+        else:
+            super().apply(item, value, given, again=again)
 
     def remove(self, item: str) -> None:
-        if not self._made_for_caller(MISSING):
-            self.empty()
-
-    def empty(self) -> None:
         self._call("clear")
 
     def _call(self, method: str, *args: Any) -> Any:
@@ -87,14 +71,6 @@ class EntriesSource(Source):
                 return await getattr(self.memory, method)(*args)
 
         return call_memory(call)
-
-    def _made_for_caller(self, value: Any) -> bool:
-        waiting = intent.get()
-        if not waiting or waiting.made or (waiting.key, waiting.value) != (self.key(ITEM), value):
-            return False
-        waiting.made = True
-        waiting.result = call_memory(waiting.call)
-        return True
 
     def items(self, prefix: str) -> Iterable[str]:
         return [ITEM] if ITEM.startswith(prefix) and self.load(ITEM) is not MISSING else []
@@ -129,7 +105,7 @@ class ListSource(EntriesSource):
                 versions.append(version)
         self._ledger.purge_versions(key, versions)
 
-    def empty(self) -> None:
+    def remove(self, item: str) -> None:
         self._assign([])
 
     def _assign(self, content: list[MemoryContent]) -> None:
@@ -139,7 +115,7 @@ class ListSource(EntriesSource):
     def with_entry(self, current: Version, entry: Any) -> Any:
         return [*(current.payload.value() or ()), entry]
 
-    def replay(self, value: Any) -> None:
+    def store(self, item: str, value: Any) -> None:
         if not isinstance(value, list):
             raise InvalidInput(f"A ListMemory holds a list, not a {type(value).__name__}.")
         held = {repr(to_entry(content)): content for content in self.held()}
@@ -161,11 +137,11 @@ class JournalSource(EntriesSource):
         key = self.key(item)
         head = self._ledger.head(key)
         if not head.version:
-            return _UNKNOWN
+            return self.encode(item, _UNKNOWN, Limits())
         payload = head.payload
         if head.unfinished and not (payload.exists and self._has_arrived(payload.plain())):
             if not head.source_digest:
-                return ABSENT
+                return self.encode(item, MISSING, limits)
             earlier = (version.payload for version in self._ledger.newest_first(key))
             payload = next(
                 (found for found in earlier if found.digest == head.source_digest), payload
@@ -195,7 +171,7 @@ class JournalSource(EntriesSource):
     def with_entry(self, current: Version, entry: Any) -> Any:
         return {"id": new_id(), "added": entry}
 
-    def replay(self, value: Any) -> None:
+    def store(self, item: str, value: Any) -> None:
         if not (isinstance(value, dict) and "added" in value):
             raise InvalidInput("Only a version that added an entry can be put back in this memory.")
         self._call("add", from_entry(value["added"]))
@@ -205,22 +181,22 @@ def source_for(
     memory: Memory, guard: Guard, name: str | None
 ) -> tuple[CoherenceAdapterCore, EntriesSource]:
     """The memory's source, attached to the core that guards its storage."""
-    core = guard.core
-    if _is_plain_list(memory):
-        assert isinstance(memory, ListMemory)
-        return core, core.engine.attach(ListSource(memory, in_memory_name("list"), core.engine))
-    chroma = seams.chroma_config(memory)
+    if isinstance(memory, ListMemory) and _is_plain_list(memory):
+        core, name = claim_storage("list", guard.core)
+        return core, core.engine.attach(ListSource(memory, name, core.engine))
+    core, chroma = guard.core, seams.chroma_config(memory)
     if name is None and chroma is not None:
         if chroma.client_type == "persistent":
-            marker = marker_path(Path(chroma.persistence_path))
-            core, place = claim(marker, "chroma", guard.given_core)
+            path = Path(chroma.persistence_path)
+            core, place = claim_storage("chroma", guard.given_core, path=path)
         else:
             place = f"chroma:{chroma.host}:{chroma.port}"
         name = f"{place}/{chroma.tenant}/{chroma.database}/{chroma.collection_name}"
-    if _is_on_a_server(memory):
-        warn_if_local(f"A {seams.own_class(memory).__name__}", core)
-    name = name or _remote_name(memory) or in_memory_name("memory")
-    return core, core.engine.attach(JournalSource(memory, name, core.engine))
+    server = f"A {seams.own_class(memory).__name__}" if _is_on_a_server(memory) else None
+    core, name = claim_storage("memory", core, name=name or _remote_name(memory), server=server)
+    source = core.engine.attach(JournalSource(memory, name, core.engine))
+    warn_of_a_rival(name, core, source)
+    return core, source
 
 
 def is_in_process(memory: Memory) -> bool:

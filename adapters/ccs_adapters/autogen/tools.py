@@ -19,6 +19,7 @@ from pydantic import BaseModel
 
 from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.canvas import Refused, refused_this_turn
+from ccs_adapters.autogen.dumps import dump_tool
 from ccs_adapters.autogen.edits import Edits, edits
 from ccs_adapters.autogen.memories import end_edits
 from ccs_adapters.autogen.ordering import FirstComeFirstServed
@@ -65,8 +66,6 @@ class MemoryTool(BaseTool[BaseModel, Any]):
             return await self._tool.arun(**dict(args))
 
     def dump_component(self) -> Any:
-        from ccs_adapters.autogen.config import dump_tool
-
         return dump_tool(self.name, self._core, self._prefix)
 
 

@@ -10,7 +10,7 @@ from ccs_adapters.autogen.prompts import Prompts
 from ccs_adapters.autogen.snapshots import Sent
 from ccs_adapters.autogen.tools import Calls, GuardedWorkbench
 from ccs_core.calls import GuardedAgent, ToolCall
-from ccs_core.protocol.wording import REFUSED
+from ccs_core.kit import REFUSED
 
 SPARE_ROUNDS = 6
 """Enough to read again and write again, three times over."""

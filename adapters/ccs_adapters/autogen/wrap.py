@@ -16,11 +16,11 @@ from autogen_ext.memory.canvas import TextCanvas
 from ccs_adapters.autogen import copies, seams
 from ccs_adapters.autogen.agents import AgentPatch, GuardedAssistant, GuardedCustomAgent
 from ccs_adapters.autogen.canvas import guard_canvas
+from ccs_adapters.autogen.dumps import dump_guarded
 from ccs_adapters.autogen.memories import guard_memory
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard, GuardOptions
-from ccs_core.core import require_one_ledger
-from ccs_core.protocol.values import check_label
+from ccs_core.kit import check_label, require_one_ledger
 
 T = TypeVar("T", bound=Team | ChatAgent | Memory)
 
@@ -153,6 +153,4 @@ def _adopt(guard: Guard, context: ChatCompletionContext) -> bool:
 
 def _dump_guarded(part: object, guard: Guard) -> None:
     if isinstance(part, ComponentBase) and "dump_component" not in vars(part):
-        from ccs_adapters.autogen.config import dump_guarded
-
         vars(part)["dump_component"] = partial(dump_guarded, part, guard)

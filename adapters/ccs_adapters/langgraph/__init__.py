@@ -1,6 +1,6 @@
 """LangGraph: guard a compiled graph, an agent or a store against stale writes."""
 
-from ccs_core.protocol.errors import MissingDependency
+from ccs_core import MissingDependency
 
 try:
     import langchain  # noqa: F401

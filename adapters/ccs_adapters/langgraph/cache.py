@@ -13,11 +13,7 @@ from ccs_adapters.langgraph import seams
 from ccs_adapters.langgraph.history import Mark
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_core.calls import Guard
-from ccs_core.calls.prompt_tracker import probes_of
-from ccs_core.concurrency import offload
-from ccs_core.protocol.facts import lines_of, plain
-from ccs_core.protocol.seen import Seen
-from ccs_core.views.engine import Engine
+from ccs_core.kit import Engine, Seen, is_repeated_in, normalised, offload
 
 if TYPE_CHECKING:
     from ccs_adapters.langgraph.runs import Graph, Task
@@ -88,15 +84,14 @@ class RunCache:
         self, task: "Task", inherited: Mapping[Engine, Mapping[str, Mark]], writes: object
     ) -> Reads:
         """The task's own, and those of earlier nodes whose values its result repeats."""
-        run, result = self._graph.run, plain(repr(writes))
+        run, result = self._graph.run, normalised(repr(writes))
         reads: Reads = {}
         for engine in run.engines():
             seen = {
                 key: mark.seen
                 for key, mark in inherited.get(engine, {}).items()
                 if (value := engine.ledger.payload(key, mark.seen.version))
-                and value.exists
-                and any(probe in result for probe in probes_of(lines_of(value)))
+                and is_repeated_in(value, result)
             }
             seen |= run.history_on(engine).seen_within(task.position)
             for key, one in seen.items():

@@ -3,27 +3,30 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from langchain_core.messages import ToolMessage
 
 from ccs_adapters.langgraph import seams
+from ccs_adapters.langgraph.graph_run import GraphRun
 from ccs_adapters.langgraph.messages import tool_messages
 from ccs_adapters.langgraph.positions import Position
+from ccs_core import Conflict, View
 from ccs_core.calls import GuardedAgent, ToolCall
 from ccs_core.calls.turns import Turns
-from ccs_core.forks import mutex
-from ccs_core.protocol.errors import Conflict
-from ccs_core.protocol.seen import Seen, join
-from ccs_core.protocol.values import Payload
-from ccs_core.views.engine import Engine
+from ccs_core.kit import Engine, Payload, Seen, mutex
+from ccs_core.protocol.seen import join
 from ccs_core.views.observations import Fork
-from ccs_core.views.view import View
-
-if TYPE_CHECKING:
-    from ccs_adapters.langgraph.runs import Task
 
 _WORD = re.compile(r"[a-z]{3,}|\d+")
+
+
+class Step(Protocol):
+    """The task in which a model or a tool is called."""
+
+    run: GraphRun
+    position: Position
+    writes: Any
 
 
 class Conversation:
@@ -38,7 +41,7 @@ class Conversation:
         self._sees_model_calls = False
         self._calls: list[Call] = []
 
-    def begin_turn(self, task: "Task", engines: Iterable[Engine]) -> None:
+    def begin_turn(self, task: Step, engines: Iterable[Engine]) -> None:
         """The model is about to be called in `task`."""
         with self._mutex:
             self._sees_model_calls = True
@@ -63,12 +66,12 @@ class Conversation:
         for turns in self.agent.all_turns():
             turns.begin()
 
-    def take_from_nodes(self, task: "Task", engine: Engine) -> None:
+    def take_from_nodes(self, task: Step, engine: Engine) -> None:
         """What nodes read before this task may be in the prompt, so the model's writes rest on it.
 
         What other agents read counts only where this one has seen nothing, and shares messages.
         """
-        history = task.graph.run.history_on(engine)
+        history = task.run.history_on(engine)
         marks = history.all_inherited(task.position)
         with self._mutex:
             known = engine.ledger.instance in self._ledgers()
@@ -77,7 +80,7 @@ class Conversation:
             turns = self.agent.turns_on(engine)
             if not known:
                 turns.begin()
-            stamp = task.graph.run.stamp
+            stamp = task.run.stamp
             if stamp and stamp.is_lost(engine.ledger) and not self._new:
                 turns.lose(warn=stamp.take_report(engine.ledger))
             held, shown, lent = turns.starting_point(), {}, {}
@@ -111,7 +114,7 @@ class Conversation:
                 old, new = call.published.get(ledger, {}), call.outcome(turns)
                 changes = {k: new.get(k) for k in old.keys() | new if old.get(k) != new.get(k)}
                 call.published[ledger] = new
-                call.task.graph.run.history_on(turns.engine).record(call.position, changes)
+                call.task.run.history_on(turns.engine).record(call.position, changes)
                 if call in self._calls:  # Background work may outlive its turn.
                     joined: dict[str, Seen | None] = dict.fromkeys(changes.keys() | call.withheld)
                     for sibling in self._calls:
@@ -128,7 +131,7 @@ class Call(ToolCall):
     def __init__(
         self,
         conversation: Conversation,
-        task: "Task",
+        task: Step,
         asked: Mapping[str, Any],
         *,
         hooked: bool,
@@ -138,7 +141,7 @@ class Call(ToolCall):
             conversation.agent, asked.get("name", ""), asked["id"], asked.get("args", "")
         )
         self.conversation = conversation
-        self.task = task
+        self.task: Any = task
         self.hooked = hooked
         self.position = Position(
             id=self.id or "",
@@ -166,7 +169,7 @@ class Call(ToolCall):
         return super().view_on(engine)
 
     def views(self) -> list[View]:
-        for engine in self.task.graph.run.engines():
+        for engine in self.task.run.engines():
             self.view_on(engine)
         return super().views()
 

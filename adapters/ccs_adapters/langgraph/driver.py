@@ -23,9 +23,9 @@ from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, Result
 
 from ccs_adapters.langgraph import CCSStore, coherent
 from ccs_adapters.langgraph.names import Namespace, item_name
+from ccs_core import Conflict
 from ccs_core.calls import GuardOptions
 from ccs_core.conformance import Call, Driver, Memory, Message, Role
-from ccs_core.protocol.errors import Conflict
 
 T = TypeVar("T")
 

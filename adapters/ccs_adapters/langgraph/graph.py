@@ -20,8 +20,7 @@ from ccs_adapters.langgraph.runs import Task, task_of
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_adapters.langgraph.tool_nodes import ToolAnswers
 from ccs_adapters.langgraph.wrapped_store import WrappedStore
-from ccs_core.calls.tool_call import conflict_in
-from ccs_core.concurrency import offload
+from ccs_core.kit import conflict_in, offload
 
 AnyGraph: TypeAlias = Pregel[Any, Any, Any, Any]
 AnyRunnable: TypeAlias = Runnable[Any, Any]

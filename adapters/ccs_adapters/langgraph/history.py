@@ -6,11 +6,8 @@ from typing import NamedTuple
 
 from ccs_adapters.langgraph.positions import Order, Position, order
 from ccs_adapters.langgraph.stamps import Stamp
-from ccs_core.forks import mutex
-from ccs_core.ledger.ledger import Ledger
-from ccs_core.log import log
-from ccs_core.protocol.errors import LedgerError
-from ccs_core.protocol.seen import Repair, Seen
+from ccs_core import LedgerError
+from ccs_core.kit import Ledger, Repair, Seen, log, mutex
 
 _THREAD = "tools"
 

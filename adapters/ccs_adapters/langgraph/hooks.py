@@ -18,9 +18,7 @@ from ccs_adapters.langgraph.prompts import Notice, Prompt, keep
 from ccs_adapters.langgraph.runs import Here, Task, task_of
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_core.calls import Guard, GuardOptions
-from ccs_core.calls.tool_call import conflict_in
-from ccs_core.concurrency import offload, setting
-from ccs_core.views.current import acting
+from ccs_core.kit import acting, conflict_in, offload, setting
 
 _briefed: ContextVar[Task | None] = ContextVar("ccs_langgraph_briefed", default=None)
 
@@ -142,7 +140,7 @@ def _begin_turn(
     """On each ledger where this run, or an earlier one on its thread, may have seen something."""
     store, saved = request.runtime.store, conversation.agent.saved
     earlier = [store.core.engine] if saved and isinstance(store, GuardedStore) else []
-    conversation.begin_turn(task, [*task.graph.run.engines(), *earlier])
+    conversation.begin_turn(task, [*task.run.engines(), *earlier])
     prompt.withdraw_the_forgotten()
 
 

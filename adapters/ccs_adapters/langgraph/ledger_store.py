@@ -16,13 +16,9 @@ from langgraph.store.base import (
 
 from ccs_adapters.langgraph import queries
 from ccs_adapters.langgraph.names import Namespace, name_prefixes, split_name
-from ccs_adapters.langgraph.store import GuardedStore
-from ccs_core.core import CoherenceAdapterCore, check_core
-from ccs_core.ledger.model import Head
-from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.values import require_positive
-from ccs_core.sources.source import OWN_STORE
-from ccs_core.views.view import View, observe
+from ccs_adapters.langgraph.store import Found, GuardedStore
+from ccs_core import CoherenceAdapterCore, InvalidInput
+from ccs_core.kit import OWN_STORE, Head, Writer, check_core, require_positive
 
 
 class CCSStore(GuardedStore):
@@ -68,15 +64,15 @@ class CCSStore(GuardedStore):
     def __repr__(self) -> str:
         return f"<CCSStore on {self.core.url}>"
 
-    def _get(self, view: View, key: str, op: GetOp) -> Item | None:
+    def _get(self, writer: Writer, key: str, op: GetOp) -> Item | None:
         head = self._engine.keyspace.head(key)
-        if not observe(view, head).exists:
+        if not writer.observe(head).payload.exists:
             return None
         if head.ttl and op.refresh_ttl:
             self._engine.ledger.refresh([key])
         return item_of(head, op)
 
-    def _search(self, view: View, op: SearchOp) -> tuple[list[SearchItem], bool]:
+    def _search(self, op: SearchOp) -> Found:
         ledger = self._engine.ledger
         live = [
             head
@@ -96,14 +92,10 @@ class CCSStore(GuardedStore):
         if op.refresh_ttl and (expiring := [head.key for head in found if head.ttl]):
             ledger.refresh(expiring)
         hits = [
-            SearchItem(
-                *self._split(head.key),
-                observe(view, head).value(),
-                *_times(head.created_at, head.at),
-            )
-            for head in found
+            SearchItem(*self._split(h.key), h.payload.value(), *_times(h.created_at, h.at))
+            for h in found
         ]
-        return hits, len(heads) < len(live)
+        return Found(hits, found, len(heads) < len(live))
 
     def _namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
         keys = self._engine.ledger.keys(self._prefix)

@@ -5,10 +5,7 @@ from functools import partial
 
 from ccs_adapters.langgraph.history import History
 from ccs_adapters.langgraph.positions import Position
-from ccs_core.protocol.seen import Repair, Seen
-from ccs_core.protocol.values import Payload
-from ccs_core.views.lost import LostView
-from ccs_core.views.observations import Observations
+from ccs_core.kit import LostView, Observations, Payload, Repair, Seen
 
 
 class NodeObservations(Observations):

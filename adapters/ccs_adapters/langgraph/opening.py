@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Unpack
 
 from ccs_adapters.langgraph.postgres import is_stores_error
+from ccs_core import CoherenceAdapterCore
 from ccs_core.calls import Guard, GuardOptions
-from ccs_core.concurrency import offload, running_loop
-from ccs_core.core import CoherenceAdapterCore, default_core
+from ccs_core.kit import default_core, offload, running_loop
 
 _opened_last: list[CoherenceAdapterCore] = []
 """Keeps a ledger open between the requests of a server that wraps a new graph for each."""

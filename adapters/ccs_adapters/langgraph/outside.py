@@ -8,14 +8,9 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from weakref import WeakKeyDictionary, ref
 
-from ccs_core.concurrency import caller
-from ccs_core.ledger.model import new_id
-from ccs_core.protocol.records import Author
-from ccs_core.protocol.seen import Seen, after_read
-from ccs_core.views.engine import Engine
-from ccs_core.views.observations import Observations
-from ccs_core.views.view import View
-from ccs_core.views.writer import Writer
+from ccs_core import View
+from ccs_core.kit import Author, Engine, Observations, Seen, Writer, caller, new_id
+from ccs_core.protocol.seen import after_read
 
 REMEMBERED_KEYS = 100_000
 _GENERATIONS = 16

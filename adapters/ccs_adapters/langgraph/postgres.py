@@ -6,9 +6,8 @@ import os
 from typing import Any
 
 from ccs_adapters.langgraph import seams
-from ccs_core.concurrency import awaited, running_loop, wait_for
-from ccs_core.protocol.errors import InvalidInput
-from ccs_core.stores.schemas import WHERE_IS, Table
+from ccs_core import InvalidInput
+from ccs_core.kit import WHERE_IS, Table, awaited, running_loop, wait_for
 
 _WHERE = WHERE_IS.format(table="'store'")
 _ITEM = "SELECT value::text FROM store WHERE prefix = %s AND key = %s"

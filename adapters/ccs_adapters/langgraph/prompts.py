@@ -16,8 +16,7 @@ from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMes
 
 from ccs_adapters.langgraph.messages import with_text
 from ccs_core.calls import GuardedAgent
-from ccs_core.ledger.ledger import Ledger
-from ccs_core.protocol.wording import quote
+from ccs_core.kit import Ledger, quote
 
 _KEPT_AS = "ccs_notice"
 

@@ -7,7 +7,7 @@ from typing import Any
 from langgraph.store.base import ListNamespacesOp, MatchCondition
 
 from ccs_adapters.langgraph.names import Namespace
-from ccs_core.protocol.errors import InvalidInput
+from ccs_core import InvalidInput
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 

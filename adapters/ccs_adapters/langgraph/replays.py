@@ -8,15 +8,17 @@ So as a task starts a child, what it has read so far is saved under the child's 
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ccs_adapters.langgraph.seams import Child
-from ccs_core.concurrency import keep_off_loop
-from ccs_core.forks import mutex
-from ccs_core.protocol.seen import Seen
+from ccs_core.kit import Seen, keep_off_loop, mutex
 
-if TYPE_CHECKING:
-    from ccs_adapters.langgraph.history import History
+
+class ChildReads(Protocol):
+    """Where those reads are saved, on one ledger."""
+
+    def read_before(self, child: str) -> Mapping[str, Seen]: ...
+    def save_read_before(self, child: str, read: Mapping[str, Seen]) -> None: ...
 
 
 class Replays:
@@ -24,19 +26,19 @@ class Replays:
 
     def __init__(self) -> None:
         self._mutex = mutex()
-        self._unsettled: list[tuple[Child, History, Mapping[str, Seen]]] = []
-        self._made_from: dict[tuple[History, str], Seen] = {}
+        self._unsettled: list[tuple[Child, ChildReads, Mapping[str, Seen]]] = []
+        self._made_from: dict[tuple[ChildReads, str], Seen] = {}
 
     @property
     def unsettled(self) -> bool:
         return bool(self._unsettled)
 
-    def starts(self, child: Child, history: "History", read: Mapping[str, Seen]) -> None:
+    def starts(self, child: Child, history: ChildReads, read: Mapping[str, Seen]) -> None:
         if read:
             self._unsettled.append((child, history, read))
             keep_off_loop(self.settle)
 
-    def made_from(self, history: "History", key: str) -> Seen | None:
+    def made_from(self, history: ChildReads, key: str) -> Seen | None:
         """The oldest read of the key that a replayed result rests on."""
         self.settle()
         return self._made_from.get((history, key))

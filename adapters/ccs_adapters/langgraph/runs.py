@@ -1,112 +1,37 @@
 """A run as a tree of graph invocations and tasks, found from LangGraph's config as it is needed."""
 
-import hashlib
 import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
-from weakref import WeakKeyDictionary
-
-from langgraph.checkpoint.memory import InMemorySaver
 
 from ccs_adapters.langgraph import seams
 from ccs_adapters.langgraph.conversation import Call, Conversation
-from ccs_adapters.langgraph.history import History, Saving
+from ccs_adapters.langgraph.graph_run import GraphRun, label_for
 from ccs_adapters.langgraph.nodes import NodeObservations
+from ccs_adapters.langgraph.open_calls import OpenCalls
 from ccs_adapters.langgraph.positions import Position, Wiring
 from ccs_adapters.langgraph.prompts import Notice
 from ccs_adapters.langgraph.replays import Replays
-from ccs_adapters.langgraph.stamps import Stamp
-from ccs_adapters.langgraph.tool_nodes import OpenCalls
-from ccs_core.calls import Guard, GuardedAgent
-from ccs_core.calls.turns import NOTHING
-from ccs_core.concurrency import offload
-from ccs_core.forks import mutex
-from ccs_core.ledger.model import new_id
-from ccs_core.protocol.records import Author
-from ccs_core.views.current import Acting, acting
-from ccs_core.views.engine import Engine
+from ccs_core import View
+from ccs_core.calls import Guard
+from ccs_core.kit import (
+    NOTHING,
+    Acting,
+    Author,
+    Engine,
+    LostView,
+    Writer,
+    acting,
+    mutex,
+    offload,
+    writer_of,
+)
 from ccs_core.views.lease import Fences
-from ccs_core.views.lost import LostView
-from ccs_core.views.observations import Observations
-from ccs_core.views.open_refusals import OpenRefusals
-from ccs_core.views.view import View, writer_of
-from ccs_core.views.writer import Writer
 
 _mutex = mutex()
-_in_memory_savers: WeakKeyDictionary[object, str] = WeakKeyDictionary()
-
-
-class Authors:
-    """The nodes and agents of a top-level invocation, whose refusals stay open until it ends."""
-
-    def __init__(self) -> None:
-        self.agents: list[GuardedAgent] = []
-        self._nodes: set[tuple[OpenRefusals, Author]] = set()
-
-    def add(self, refusals: OpenRefusals, node: Author) -> None:
-        self._nodes.add((refusals, node))
-
-    def end(self) -> None:
-        for refusals, author in self._refused():
-            refusals.end(author)
-
-    async def aend(self) -> None:
-        if self._refused():
-            await offload(self.end)
-
-    def _refused(self) -> list[tuple[OpenRefusals, Author]]:
-        agents = [(found, one.author) for one in self.agents for found in [*one.open_refusals]]
-        return [(found, who) for found, who in (*self._nodes, *agents) if found and found.of(who)]
-
-
-class GraphRun:
-    """A top-level invocation, or one inside a tool call, with all its subgraphs."""
-
-    def __init__(
-        self,
-        loop: seams.Loop,
-        guard: Guard,
-        path: str,
-        outer: "GraphRun | None",
-        tool: Acting | None,
-    ) -> None:
-        self.tool = tool
-        """The tool call on whose behalf this run's nodes act."""
-        self.id: str = (
-            outer.id if outer else new_id() if loop.thread is None else _label(loop.thread)
-        )
-        self.thread: str | None = outer.thread if outer else _thread(loop, guard)
-        self.resumed: bool = outer.resumed if outer else loop.resumed
-        self.authors: Authors = outer.authors if outer else Authors()
-        if outer is None:
-            loop.at_end(self.authors.end, self.authors.aend)
-        self.conversations: dict[str, Conversation] = {}
-        self._histories: dict[str, tuple[Engine, History]] = {}
-        self._saving = None
-        self.stamp: Stamp | None = outer.stamp if outer else None
-        if self.thread:
-            self.stamp = self.stamp or Stamp(loop, guard, self.thread)
-            session = f"langgraph:{self.thread}{_label(path)}"
-            self._saving = Saving(
-                session, loop.turn, self.resumed, not loop.has_history, self.stamp
-            )
-
-    def history_on(self, engine: Engine) -> History:
-        if engine.ledger.instance not in self._histories:
-            outer = self.outer_on(engine)
-            history = History(engine.ledger, self._saving, outer.all() if outer else {})
-            self._histories.setdefault(engine.ledger.instance, (engine, history))
-        return self._histories[engine.ledger.instance][1]
-
-    def engines(self) -> list[Engine]:
-        """One for each ledger that the run has touched."""
-        return [engine for engine, _ in list(self._histories.values())]
-
-    def outer_on(self, engine: Engine) -> Observations | None:
-        return writer_of(self.tool.view_on(engine)).observations if self.tool else None
 
 
 class Graph:
@@ -134,10 +59,10 @@ class Graph:
         self.on_stale_write = guard.on_stale_write or task.graph.on_stale_write
         self.path = task.path + loop.repeat
         if isinstance(caller, Task):
-            self.run, self.parent = task.graph.run, task.position
+            self.run, self.parent = task.run, task.position
         else:
             self.path += f"/{task.position.id}/{caller.id}"
-            self.run = GraphRun(loop, guard, self.path, task.graph.run, caller)
+            self.run = GraphRun(loop, guard, self.path, task.run, caller)
 
     def task(self, task_id: str, config: seams.Config, *, wired: bool = False) -> "Task":
         """`wired` says that this is called for every task of the graph, as it starts."""
@@ -165,7 +90,7 @@ class Graph:
                 agent = guard.agent(
                     self.name,
                     run=run.id,
-                    session=session and session + _label(self.path),
+                    session=session and session + label_for(self.path),
                     resume=NOTHING if new and run.thread else None,
                 )
                 run.authors.agents.append(agent)
@@ -180,7 +105,7 @@ class Task:
     """One run of a node, or of a `@task`."""
 
     def __init__(self, graph: Graph, task_id: str, facts: seams.TaskFacts) -> None:
-        self.graph = graph
+        self.graph, self.run = graph, graph.run
         self.name = facts.name
         self.writes = facts.writes if facts.runs_tools else ()
         self.runs_tools = facts.runs_tools
@@ -225,7 +150,7 @@ class Task:
         if view is None:
             graph, run, calls = self.graph, self.graph.run, self.open_calls
             history, outer = run.history_on(engine), run.outer_on(engine)
-            model = _label(f"{graph.path}/") if calls else None
+            model = label_for(f"{graph.path}/") if calls else None
             lost = cache(partial(self._lost_on, engine))
             fresh = NodeObservations(history, self.position, outer, model, lost)
             observations, fences = self._writers.setdefault(
@@ -233,7 +158,7 @@ class Task:
             )
             tool = calls or (run.tool if isinstance(run.tool, Call) else None)
             author = Author(self.name, run.id)
-            run.authors.add(engine.open_refusals, author)
+            run.authors.add(engine, author)
             writer = Writer(engine, author, observations, fences, tool.report if tool else None)
             writer = replace(writer, on_stale_write=graph.on_stale_write, tool=tool)
             view = self._views[engine] = View(writer)
@@ -256,7 +181,9 @@ class Task:
 
     def end(self) -> None:
         if self.open_calls:
-            self.open_calls.add_our_words(self)
+            self.open_calls.add_our_words(
+                self.calls, partial(self.graph.loop.writes_of, self.position.id)
+            )
         if self.position.replays:
             self.position.replays.settle()
 
@@ -334,21 +261,3 @@ def _place(
     known_calls = task.open_calls.calls if task.open_calls else ()
     asked = next((one for one in known_calls if one["id"] == call_id), {"id": call_id})
     return task.call(guard, asked, hooked=False)
-
-
-def _thread(loop: seams.Loop, guard: Guard) -> str | None:
-    """A name for the thread, if a later run can go on with it."""
-    if not loop.saver or loop.thread is None:
-        return None
-    scope = guard.session
-    if isinstance(loop.saver, InMemorySaver):
-        scope = _in_memory_savers.setdefault(loop.saver, new_id())
-    return _label(f"{scope}/{loop.thread}" if scope else loop.thread)
-
-
-def _label(name: Any) -> str:
-    """Thread ids and node names can be anything, and a ledger's labels can't."""
-    text = str(name)
-    if len(text) <= 120 and text.isprintable():
-        return text
-    return "#" + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]

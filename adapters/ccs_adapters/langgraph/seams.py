@@ -21,7 +21,7 @@ from langgraph.pregel import Pregel, _retry
 from langgraph.store.base import BaseStore
 from langgraph.types import Command, RetryPolicy
 
-from ccs_core.protocol.errors import Conflict, MissingDependency
+from ccs_core import Conflict, MissingDependency
 
 SUPPORTED = "langgraph>=1.3.5,<2 with langchain>=1.6,<2"
 

@@ -7,9 +7,7 @@ A thread that never read anything has no stamp, and so nothing to lose.
 
 from ccs_adapters.langgraph import seams
 from ccs_core.calls import Guard
-from ccs_core.forks import mutex
-from ccs_core.ledger.ledger import Ledger
-from ccs_core.views.lost import LostView
+from ccs_core.kit import Ledger, LostView, mutex
 
 # A stamp has each ledger's counter under that ledger's id, and these.
 _TURN = "turn"

@@ -12,15 +12,18 @@ from pydantic_core import to_jsonable_python
 
 from ccs_adapters.langgraph import postgres
 from ccs_adapters.langgraph.names import split_name
-from ccs_core.concurrency import wait_for
-from ccs_core.core import CoherenceAdapterCore, default_core, is_open, require_one_ledger
-from ccs_core.ledger.marker_file import marker_path
-from ccs_core.ledger.model import Head
-from ccs_core.ledger.urls import default_url
-from ccs_core.protocol.errors import InvalidInput
-from ccs_core.sources.source import in_memory_name
-from ccs_core.stores.marker import claim
-from ccs_core.stores.shared import Choice, PostgresStorage, is_named, warn_if_local
+from ccs_core import CoherenceAdapterCore, InvalidInput
+from ccs_core.kit import (
+    Head,
+    PostgresStorage,
+    claim_storage,
+    default_core,
+    default_url,
+    is_named,
+    is_open,
+    require_one_ledger,
+    wait_for,
+)
 
 _ON_A_SERVER = ("redis", "mongodb", "mysql")
 _claimed: dict[int, "Storage"] = {}
@@ -52,11 +55,11 @@ def identify(store: BaseStore, core: CoherenceAdapterCore | None, name: str | No
     sqlite, in_postgres = _is_a("sqlite", store), _is_a("postgres", store)
     as_json = as_sqlite if sqlite else _as_jsonb if in_postgres else _as_json
     if sqlite and (path := _sqlite_file(store)):
-        core, marked = claim(marker_path(path), "langgraph", core)
+        claim = claim_storage("langgraph", core, name=name, path=path)
         address = {"kind": "langgraph-sqlite", "path": str(path)}
         if getattr(store, "index_config", None) or (store.ttl_config or {}).get("default_ttl"):
             address["writes"] = "by the application"  # Only it has the embedder and the TTL.
-        return Storage(core, name or marked, as_json, address)
+        return Storage(*claim, as_json, address)
     if (name or in_postgres) and id(store) in _claimed and not is_open(_claimed[id(store)].core):
         del _claimed[id(store)]
     if id(store) not in _claimed:
@@ -65,22 +68,24 @@ def identify(store: BaseStore, core: CoherenceAdapterCore | None, name: str | No
             core, inside = _choose_ledger(store, core, name)
             found = Storage(core, own_name, as_json, by_schema=not name, inside=inside)
         else:
-            found = Storage(core or default_core(), name or in_memory_name("langgraph"), as_json)
-            if any(_is_a(kind, store) for kind in _ON_A_SERVER):
-                warn_if_local(f"A {type(store).__name__}", found.core, by_name=not name)
+            on_a_server = any(_is_a(kind, store) for kind in _ON_A_SERVER)
+            server = f"A {type(store).__name__}" if on_a_server else None
+            found = Storage(*claim_storage("langgraph", core, name=name, server=server), as_json)
         _claimed.setdefault(id(store), found)
         finalize(store, _claimed.pop, id(store), None)
     first = _claimed[id(store)]
     if first.inside and core and not core.engine.named:
-        core = _choose_ledger(store, core, None if first.by_schema else first.name).core
+        core = _choose_ledger(store, core, None if first.by_schema else first.name)[0]
     require_one_ledger("This store", first.core.engine, (core or first.core).engine)
     first = first._replace(core=core or first.core)
     return first._replace(name=name, by_schema=False) if name else first
 
 
-def _choose_ledger(store: BaseStore, core: CoherenceAdapterCore | None, name: str | None) -> Choice:
+def _choose_ledger(
+    store: BaseStore, core: CoherenceAdapterCore | None, name: str | None
+) -> tuple[CoherenceAdapterCore, bool]:
     if is_named(core):
-        return Choice(core or default_core())
+        return core or default_core(), False
     table = postgres.table_of(store, name)
     what = f"The LangGraph store {table.address}"
     storage = PostgresStorage(what, postgres.settings_of(store), table, name)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, wraps
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary, proxy
 
 from langgraph.store.base import (
@@ -28,21 +28,32 @@ from ccs_adapters.langgraph.conversation import Call
 from ccs_adapters.langgraph.names import Namespace, item_name, name_prefixes
 from ccs_adapters.langgraph.opening import LazyGuard
 from ccs_adapters.langgraph.runs import Task, locate
-from ccs_core.concurrency import Uncopied, offload, twin
-from ccs_core.core import CoherenceAdapterCore, require_one_ledger
-from ccs_core.ledger.model import Head
-from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.seen import Seen
-from ccs_core.protocol.values import check_key
-from ccs_core.views.change import Change
-from ccs_core.views.engine import Engine
-from ccs_core.views.observations import Observations
-from ccs_core.views.policy import StalePolicy
-from ccs_core.views.view import View, observe, trace_search, writer_of
-from ccs_core.views.writer import Writer
+from ccs_core import CoherenceAdapterCore, InvalidInput
+from ccs_core.kit import (
+    Change,
+    Engine,
+    Head,
+    Observations,
+    Seen,
+    StalePolicy,
+    Uncopied,
+    Writer,
+    check_key,
+    offload,
+    require_one_ledger,
+    twin,
+    writer_of,
+)
 
 _forced: ContextVar[bool | None] = ContextVar("ccs_langgraph_forced", default=None)
 """None unless `search`, `put` or `delete` is on its way to `batch`."""
+
+
+class Found(NamedTuple):
+    hits: list[SearchItem]
+    heads: list[Head]
+    hid_some: bool
+    """Items may be left out for another reason than a filter or a limit."""
 
 
 class _Noted:
@@ -140,16 +151,16 @@ class GuardedStore(BaseStore, Uncopied):
             view = outside.current().view_of(self, self._engine)
         else:
             view = place.view_on(self._engine)
-        call = place if isinstance(place, Call) else None
+        writer, call = writer_of(view), place if isinstance(place, Call) else None
         try:
             if len(ops) == 1 and not isinstance(ops[0], PutOp):
-                return [self._answer(view, call, ops[0])]
+                return [self._answer(writer, call, ops[0])]
             # A get in the same batch can't be what a put rests on, so the puts are noted first.
             puts = {self.ledger_key(*op[:2]): op for op in ops if isinstance(op, PutOp)}
-            changes = [self._change(view, place, k, op, bool(force)) for k, op in puts.items()]
-            results = [self._answer(view, call, op) for op in ops]
+            changes = [self._change(writer, place, k, op, bool(force)) for k, op in puts.items()]
+            results = [self._answer(writer, call, op) for op in ops]
             if changes:
-                self._tell_callers(changes, self._commit(writer_of(view), changes, puts))
+                self._tell_callers(changes, self._commit(writer, changes))
             return results
         finally:
             if call and not call.hooked:
@@ -184,38 +195,29 @@ class GuardedStore(BaseStore, Uncopied):
 
         async def adelete(self, namespace: Namespace, key: str, *, force: bool = False) -> None: ...
 
-    def _answer(self, view: View, call: Call | None, op: Op) -> Result:
+    def _answer(self, writer: Writer, call: Call | None, op: Op) -> Result:
         if isinstance(op, GetOp):
             key = self.ledger_key(op.namespace, op.key)
             if call:
                 call.asked_for.add(key)
-            return self._get(view, key, op)
+            return self._get(writer, key, op)
         if isinstance(op, SearchOp):
-            hits, hid_some = self._search(view, op)
-            keys = [self.ledger_key(hit.namespace, hit.key) for hit in hits]
+            self._note_search(writer, op, found := self._search(op))
             if call:
-                call.found.update(keys)
-            self._note_search(view, op, keys, hid_some)
-            return hits
+                call.found.update(head.key for head in found.heads)
+            return found.hits
         if isinstance(op, ListNamespacesOp):
             return self._namespaces(op)
         if not isinstance(op, PutOp):
             raise InvalidInput(f"{type(op).__name__} is not an operation of a store.")
         return None
 
-    def _note_search(self, view: View, op: SearchOp, hits: list[str], hid_some: bool) -> None:
+    def _note_search(self, writer: Writer, op: SearchOp, found: Found) -> None:
         """A search that leaves nothing out has also read the absence of all else."""
-        writer = writer_of(view)
         prefixes = tuple(self._prefix + start for start in name_prefixes(op.namespace_prefix))
-        trace_search(view, prefixes[0], hits)
-        if op.filter or op.offset or len(hits) >= op.limit:
-            return
-        held = {key for key in writer.observations.all() if key.startswith(prefixes)}
-        if missing := held.difference(hits):
-            for head in self._engine.keyspace.heads(missing).values():
-                if not head.payload.exists:
-                    observe(view, head)
-        if not hid_some:
+        is_complete = not (op.filter or op.offset or len(found.hits) >= op.limit)
+        writer.found(prefixes[0], found.heads, complete=prefixes if is_complete else ())
+        if is_complete and not found.hid_some:
             listed = self._listed.setdefault(writer.observations, set())
             if len(listed) > outside.REMEMBERED_KEYS:
                 listed.clear()
@@ -226,23 +228,21 @@ class GuardedStore(BaseStore, Uncopied):
         ends = range(len(self._prefix), key.find("/", len(self._prefix)) + 2)
         return bool(listed) and any(key[:end] in (listed or ()) for end in ends)
 
-    def _change(self, view: View, place: object, key: str, op: PutOp, force: bool) -> Change:
-        writer = writer_of(view)
+    def _change(self, writer: Writer, place: object, key: str, op: PutOp, force: bool) -> Change:
         if op.value is None:
             change = writer.change(key, "forget", force=force)
         else:
             change = writer.change(key, "write", _as_dict(op.value), force=force, ttl=self._ttl(op))
+        change.given = op
         change.on_stale_write = change.on_stale_write or self._on_stale_write
         if change.caller_saw is None:
             if op.value is not None and self._was_listed(writer.observations, key):
                 return replace(change, expected=0)
         elif not change.caller_saw.looked and not _model_is_told(place):
-            return replace(
-                change, caller_saw=None
-            )  # Code that only ever puts means the last to win.
+            change.caller_saw = None  # Code that only ever puts means the last to win.
         elif isinstance(place, Call) and not (change.model_saw or change.caller_saw.wrote):
             task = place.task
-            first = task.graph.run.history_on(self._engine).replayed(task.position, key)
+            first = task.run.history_on(self._engine).replayed(task.position, key)
             if first and first.version < change.caller_saw.version:
                 return replace(change, model_saw=first)
         return change
@@ -254,23 +254,17 @@ class GuardedStore(BaseStore, Uncopied):
                 seen, version = observations.newest(change.key), heads[change.key].version
                 if change.caller_saw and change.caller_saw.version == version:
                     continue
-                if (
-                    seen.version + 1 == version
-                    if seen
-                    else self._was_listed(observations, change.key)
-                ):
+                listed = not seen and self._was_listed(observations, change.key)
+                if listed or (seen and seen.version + 1 == version):
                     observations.move(change.key, Seen(version, not seen or seen.looked, True))
 
     @abstractmethod
-    def _get(self, view: View, key: str, op: GetOp) -> Item | None:
+    def _get(self, writer: Writer, key: str, op: GetOp) -> Item | None:
         """Return the current item, and count it as read."""
 
     @abstractmethod
-    def _search(self, view: View, op: SearchOp) -> tuple[list[SearchItem], bool]:
-        """Return current items only, and count them as read.
-
-        Also says whether items may be left out for another reason than a filter or a limit.
-        """
+    def _search(self, op: SearchOp) -> Found:
+        """Current items only."""
 
     @abstractmethod
     def _namespaces(self, op: ListNamespacesOp) -> list[Namespace]: ...
@@ -279,9 +273,7 @@ class GuardedStore(BaseStore, Uncopied):
         """The seconds after which the ledger is to forget the item."""
         return None
 
-    def _commit(
-        self, writer: Writer, changes: Sequence[Change], puts: Mapping[str, PutOp]
-    ) -> Mapping[str, Head]:
+    def _commit(self, writer: Writer, changes: Sequence[Change]) -> Mapping[str, Head]:
         return writer.commit(changes)
 
 

@@ -6,10 +6,8 @@ from langchain_core.tools import BaseTool, StructuredTool
 
 from ccs_adapters.langgraph.conversation import Call
 from ccs_adapters.langgraph.runs import Here
-from ccs_core import calls
-from ccs_core.concurrency import offload
-from ccs_core.core import CoherenceAdapterCore
-from ccs_core.views.current import acting
+from ccs_core import CoherenceAdapterCore, calls
+from ccs_core.kit import acting, offload
 
 
 def memory_tools(

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from langgraph.store.base import BaseStore
 
-from ccs_core.stand_ins import passing_for
+from ccs_core.kit import passing_for
 
 _SETTINGS = ("supports_ttl", "ttl_config")
 

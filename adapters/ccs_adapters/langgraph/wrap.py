@@ -11,11 +11,9 @@ from ccs_adapters.langgraph.graph import Wrapping, guard_graph, tools_in, wrappi
 from ccs_adapters.langgraph.opening import LazyGuard
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_adapters.langgraph.wrapped_store import WrappedStore
+from ccs_core import CoherenceAdapterCore, InvalidInput
 from ccs_core.calls import GuardOptions
-from ccs_core.core import CoherenceAdapterCore, check_core, default_core
-from ccs_core.log import log
-from ccs_core.protocol.errors import InvalidInput
-from ccs_core.views.policy import StalePolicy
+from ccs_core.kit import StalePolicy, check_core, default_core, log
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 

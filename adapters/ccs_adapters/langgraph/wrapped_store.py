@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
@@ -26,28 +25,29 @@ from ccs_adapters.langgraph import queries, seams
 from ccs_adapters.langgraph.ledger_store import item_of
 from ccs_adapters.langgraph.names import Namespace, item_name, split_name
 from ccs_adapters.langgraph.storage import Storage, as_sqlite, full_name, identify, takes_io
-from ccs_adapters.langgraph.store import GuardedStore
+from ccs_adapters.langgraph.store import Found, GuardedStore
 from ccs_adapters.langgraph.twin import Twin
-from ccs_core.concurrency import setting, wait_for
-from ccs_core.core import CoherenceAdapterCore, default_core
-from ccs_core.ledger.model import Head
-from ccs_core.protocol.values import Limits, check_label
-from ccs_core.sources.source import MISSING, Source
-from ccs_core.stores.shared import core_for_ordinary_keys
-from ccs_core.views.change import Change
-from ccs_core.views.policy import StalePolicy
-from ccs_core.views.view import View, observe
-from ccs_core.views.writer import Writer
+from ccs_core import MISSING, CoherenceAdapterCore, Limits
+from ccs_core.kit import (
+    Change,
+    Engine,
+    Head,
+    Source,
+    StalePolicy,
+    Writer,
+    check_label,
+    core_for_ordinary_keys,
+    default_core,
+    is_in_memory,
+    wait_for,
+    warn_of_a_rival,
+)
 
 T = TypeVar("T")
 AnyItem = TypeVar("AnyItem", bound=Item)
 
 _SEARCHES = 3
 _PAGE = 1000
-
-_puts: ContextVar[Mapping[str, PutOp] | None] = ContextVar("ccs_langgraph_puts", default=None)
-_client: ContextVar[tuple[str, BaseStore] | None] = ContextVar("ccs_langgraph_client", default=None)
-"""Several store objects, each with its own connection and index, may share one storage."""
 
 
 class StoreSource(Source):
@@ -60,30 +60,31 @@ class StoreSource(Source):
 
     def ask(self, op: Op) -> Any:
         """By the blocking call where there is one, so that a held lock never waits for a loop."""
-        client = self._client()
-        if not seams.embeds_only_async(client):
+        if not seams.embeds_only_async(self.client):
             try:
-                return client.batch([op])[0]
+                return self.client.batch([op])[0]
             except NotImplementedError:
                 pass
-        return wait_for(client.abatch([op]))[0]
-
-    def _client(self) -> BaseStore:
-        calling = _client.get()
-        return calling[1] if calling and calling[0] == self.name else self.client
+        return wait_for(self.client.abatch([op]))[0]
 
     def load(self, item: str) -> Any:
         found = self.ask(GetOp(*split_name(item), refresh_ttl=False))
         return MISSING if found is None else self._as_json(found.value)
 
+    def apply(self, item: str, value: Any, given: Any, *, again: bool) -> None:
+        if not isinstance(given, PutOp) or given.value is None or value is MISSING:
+            return super().apply(item, value, given, again=again)
+        if _same(self._as_json(dict(given.value)), value):
+            value = _copied(
+                dict(given.value)
+            )  # As it was given: with its tuples, dates and models.
+        self.ask(given._replace(value=value))
+        return None
+
     def store(self, item: str, value: Any) -> None:
-        op = (_puts.get() or {}).get(self.key(item))
-        if op is None or op.value is None:  # An interrupted write, or a restored one.
-            ttl = (self._client().ttl_config or {}).get("default_ttl")
-            op = PutOp(*split_name(item), value, ttl=ttl)
-        elif _same(self._as_json(dict(op.value)), value):
-            value = _copied(dict(op.value))  # As it was given: with its tuples, dates and models.
-        self.ask(op._replace(value=value))
+        """An interrupted write, or a restored one."""
+        ttl = (self.client.ttl_config or {}).get("default_ttl")
+        self.ask(PutOp(*split_name(item), value, ttl=ttl))
 
     rewritten = store
 
@@ -164,16 +165,22 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
     def _source(self) -> StoreSource:
         storage = self._storage
         name = full_name(self._inner, storage)
-        source = StoreSource(name, self._inner, storage.as_json, self._engine.policy.limits)
+        source = StoreSource(name, self._inner, storage.as_json, self.core.engine.policy.limits)
         source.address = storage.address
         return source
+
+    @_kept
+    def _engine(self) -> Engine:
+        """Several store objects, each with its own connection and index, may share one storage."""
+        warn_of_a_rival(self._source.name, self.core, self._source)
+        return self.core.engine.through(self._source)
 
     def ledger_key(self, namespace: Namespace, key: str) -> str:
         return self._source.key(item_name(namespace, key))
 
     def __deepcopy__(self, memo: Any) -> Any:
         """Items that live in the object are copied with it, and are then another storage."""
-        if not (self._storage.name.startswith("~") or isinstance(self._inner, InMemoryStore)):
+        if not (is_in_memory(self._storage.name) or isinstance(self._inner, InMemoryStore)):
             return self
         try:
             inner = deepcopy(self._inner, memo)
@@ -188,26 +195,26 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
         return f"<guarded {type(self._inner).__name__} on {self.core.url}>"
 
     def _run(self, ops: Iterable[Op]) -> list[Result]:
-        with setting(_client, (self._source.name, self._inner)):
-            if not self._attached:  # Not earlier: it may use the store, which may not be set up.
-                self._source = self._engine.attach(self._source)
-                self._source.client, self._attached = self._inner, True
-            return super()._run(ops)
+        if not self._attached:  # Not earlier: it may use the store, which may not be set up.
+            self._engine.attach(self._source)
+            self._attached = True
+        self._engine.keyspace.share(self._source)
+        return super()._run(ops)
 
-    def _get(self, view: View, key: str, op: GetOp) -> Item | None:
+    def _get(self, writer: Writer, key: str, op: GetOp) -> Item | None:
         item: Item | None = self._source.ask(op)
         head = self._engine.ledger.head(key)
         if not self._agree(head, item):
             head = self._engine.keyspace.head(key)
             item = self._source.ask(op)
         agree = self._agree(head, item)
-        if not observe(view, head).exists:
+        if not writer.observe(head).payload.exists:
             return None
         if item is None or not agree:
             return item_of(head, op)
         return _copy_of(item)
 
-    def _search(self, view: View, op: SearchOp) -> tuple[list[SearchItem], bool]:
+    def _search(self, op: SearchOp) -> Found:
         self._engine.keyspace.finish(self._source)
         for _ in range(_SEARCHES):
             found: list[SearchItem] = self._source.ask(op)
@@ -218,18 +225,18 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
             outdated = {key for key in doubtful if not self._agree(heads[key], hits[key])}
             if not outdated:
                 break
-        current = []
+        current, read = [], []
         for key, hit in hits.items():
             head, hit = heads[key], _copy_of(hit)
             if key in outdated:  # Writers keep overtaking the search, or the store won't take one.
                 hit.value = head.payload.value()
                 if not head.payload.exists or not queries.matches(hit.value, op.filter):
                     continue
-            observe(view, head)
+            read.append(head)
             current.append(hit)
         # The SQL stores answer a query from their index, which need not hold every item.
         by_index = op.query and getattr(self._inner, "index_config", None)
-        return current, bool(by_index) and not isinstance(self._inner, InMemoryStore)
+        return Found(current, read, bool(by_index) and not isinstance(self._inner, InMemoryStore))
 
     def _agree(self, head: Head, item: Item | None) -> bool:
         if head.unfinished or (head.version and head.source_digest is None):
@@ -243,14 +250,11 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
         namespaces: list[Namespace] = self._source.ask(op)
         return namespaces
 
-    def _commit(
-        self, writer: Writer, changes: Sequence[Change], puts: Mapping[str, PutOp]
-    ) -> Mapping[str, Head]:
+    def _commit(self, writer: Writer, changes: Sequence[Change]) -> Mapping[str, Head]:
         most = self._engine.policy.limits.commit_keys
         heads: dict[str, Head] = {}
-        with setting(_puts, puts):
-            for start in range(0, len(changes), most):
-                heads |= writer.commit(changes[start : start + most])
+        for start in range(0, len(changes), most):
+            heads |= writer.commit(changes[start : start + most])
         return heads
 
 

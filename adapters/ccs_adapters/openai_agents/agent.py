@@ -9,10 +9,10 @@ from agents.lifecycle import AgentHooksBase
 
 from ccs_adapters.openai_agents import items, seams, tools
 from ccs_adapters.openai_agents.copies import PicklableGuard
-from ccs_adapters.openai_agents.runs import LOOKBACK, run_of
+from ccs_adapters.openai_agents.items import LOOKBACK
+from ccs_adapters.openai_agents.runs import run_of
 from ccs_core.calls import Guard, GuardedAgent, GuardOptions
-from ccs_core.concurrency import offload
-from ccs_core.protocol.records import Author
+from ccs_core.kit import Author, offload
 
 _classes: WeakValueDictionary[tuple[type, int], type[Agent[Any]]] = WeakValueDictionary()
 """By the plain class and the guard's id. Dataclasses are equal only if their class is the same."""
@@ -134,9 +134,9 @@ class _Hooks(AgentHooks[Any]):
         if not member.checked:
             await run.check(member, input_items)
         if last and run.speaking is not None and run.speaking is not member:
-            await offload(member.inherit, run.speaking)
+            await offload(member.view.inherit, run.speaking.view)
         if run.instructed:
-            await offload(member.show, run.instructed)
+            await offload(member.view.inherit, run.instructed, only_new=False)
         run.speaking, run.may_pause, run.instructed = member, False, None
         histories = list(run.histories.values())
         for history in histories:

@@ -10,11 +10,7 @@ from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary, ref
 
 from ccs_core.calls import ToolCall
-from ccs_core.concurrency import caller
-from ccs_core.ledger.model import new_id
-from ccs_core.protocol.item_changes import Reader
-from ccs_core.protocol.records import Author
-from ccs_core.views.current import acting
+from ccs_core.kit import Author, Reader, acting, caller, new_id
 
 
 @dataclass

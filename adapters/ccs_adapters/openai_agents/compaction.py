@@ -1,18 +1,16 @@
 """Guarding `OpenAIResponsesCompactionSession`: a summary replaces only what it summarises."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agents.memory import OpenAIResponsesCompactionSession
 
 from ccs_adapters.openai_agents import seams
+from ccs_adapters.openai_agents.session import GuardedSession
 from ccs_core import StaleView
 
-if TYPE_CHECKING:
-    from ccs_adapters.openai_agents.session import GuardedSession
 
-
-def guard_compaction(layer: OpenAIResponsesCompactionSession, session: "GuardedSession") -> None:
+def guard_compaction(layer: OpenAIResponsesCompactionSession, session: GuardedSession) -> None:
     covers: dict[str, int] = {}
     """The latest response, and the version of the session that it is known to hold all of."""
 

@@ -7,10 +7,7 @@ from weakref import WeakValueDictionary
 
 from ccs_core import CoherenceAdapterCore
 from ccs_core.calls import Guard
-from ccs_core.concurrency import Uncopied
-from ccs_core.core import default_core, is_open
-from ccs_core.ledger.urls import named_url
-from ccs_core.log import log
+from ccs_core.kit import Uncopied, default_core, is_named, is_open, log
 
 _pickled: WeakValueDictionary[tuple[str, int], CoherenceAdapterCore] = WeakValueDictionary()
 
@@ -32,7 +29,7 @@ def _reopen(identity: tuple[str, int], url: str, settings: dict[str, Any]) -> Co
     core = _pickled.get(identity)
     if core is None or not is_open(core):
         # A pickle holds no password. `CCS_URL` may, if it names the same ledger.
-        same = named_url(None) and default_core().engine.ledger.id == identity[0]
+        same = is_named(None) and default_core().engine.ledger.id == identity[0]
         core = _pickled[identity] = CoherenceAdapterCore(None if same else url, **settings)
     return Core(core)
 

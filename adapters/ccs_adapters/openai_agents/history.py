@@ -8,15 +8,21 @@ from itertools import islice
 from typing import Any
 
 from ccs_adapters.openai_agents import items
-from ccs_adapters.openai_agents.runs import LOOKBACK
-from ccs_core.calls.sent_notices import Mark, Paragraph, SentNotices
-from ccs_core.concurrency import offload
-from ccs_core.ledger.trace import event
-from ccs_core.log import log
-from ccs_core.protocol.item_changes import Clear, Reader
-from ccs_core.protocol.seen import Seen
-from ccs_core.protocol.wording import NOTICE, quoted_block
-from ccs_core.stores.sequence import ItemSequence
+from ccs_adapters.openai_agents.items import LOOKBACK
+from ccs_core.kit import (
+    NOTICE,
+    Clear,
+    ItemSequence,
+    Mark,
+    Paragraph,
+    Reader,
+    Seen,
+    SentNotices,
+    Writer,
+    log,
+    offload,
+    quoted_block,
+)
 
 POLL_SECONDS = 0.02
 """Between looks for the second half of what may be a trim."""
@@ -61,9 +67,8 @@ class History:
         self.news, self.cleared = self._no_news(), False
         self.own_clear = None
         if self.truncated and (seen := self.reader.seen):
-            author, key = self.reader.author, self.sequence.key
-            trace = self.sequence.engine.ledger.trace
-            trace.add(event("truncated", author, key, seen.version, hidden=hidden))
+            writer, key = Writer(self.sequence.engine, self.reader.author), self.sequence.key
+            writer.trace("truncated", key, seen.version, hidden=hidden)
             log.info("A limit hides the oldest %d items of %r from a run.", hidden, key)
 
     def pass_own_clear(self) -> None:
@@ -108,13 +113,13 @@ class History:
             self.news, self.cleared = self._no_news(), bool(clear)
         if clear:
             self._drop_history(prompt)
-            return [Paragraph(_CLEARED, {}, kept=False)] * turned
+            return [Paragraph(_CLEARED, {}, kept=False)] if turned else []
         known = set(map(items.mark, prompt)) if added else set()  # A trim by pops adds them again.
         said = items.transcript(
             item for item in self.decode(added) if items.mark(item) not in known
         )
         text = f"{NOTICE} Another run has added to this chat." + quoted_block("It added", said)
-        return [Paragraph(text, {}, kept=not self.encrypted)] * bool(said)
+        return [Paragraph(text, {}, kept=not self.encrypted)] if said else []
 
     def _drop_history(self, prompt: list[Any]) -> None:
         """The history leads the prompt, less whatever the runner or a filter took out."""

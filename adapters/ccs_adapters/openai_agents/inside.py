@@ -16,10 +16,9 @@ from agents import Model, RunContextWrapper, get_current_span
 
 from ccs_adapters.openai_agents import seams
 from ccs_adapters.openai_agents.runs import RunnerRun, run_of
+from ccs_core import View
 from ccs_core.calls import ToolCall
-from ccs_core.log import log
-from ccs_core.views.engine import Engine
-from ccs_core.views.view import View
+from ccs_core.kit import Engine, log
 
 
 @dataclass

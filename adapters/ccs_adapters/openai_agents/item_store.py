@@ -3,16 +3,37 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from agents import RunContextWrapper
 
 from ccs_adapters.openai_agents import items, seams
+from ccs_adapters.openai_agents.history import History
 from ccs_adapters.openai_agents.storage import METHODS
-from ccs_core.concurrency import wait_for
-
-if TYPE_CHECKING:
-    from ccs_adapters.openai_agents.session import Visit
+from ccs_core.kit import ItemSequence, ListSnapshot, Reader, wait_for
 
 _EVERYTHING = 2**31 - 1
+
+
+@dataclass
+class Visit:
+    """One call of the outermost session, on its way down through the layers."""
+
+    session: object
+    sequence: ItemSequence
+    reader: Reader
+    wrapper: RunContextWrapper[Any] | None = None
+    history: History | None = None
+    fenced: bool = False
+    """The call is a run's, or comes from one of its tools."""
+    observes: bool = True
+    length: int = 0
+    compacting: ListSnapshot | None = None
+    """What a compaction reads, however the session changes meanwhile."""
+    replaces: bool = False
+    """The items being added are that compaction's result."""
+    locked: bool = False
+    """We are inside the storage's own method, which may well call its others."""
 
 
 class Methods:
@@ -20,7 +41,7 @@ class Methods:
         self.methods = {name: getattr(layer, name) for name in METHODS}
         self._takes_wrapper = seams.takes_wrapper(layer)
 
-    async def call(self, name: str, visit: "Visit", /, *arguments: Any, **named: Any) -> Any:
+    async def call(self, name: str, visit: Visit, /, *arguments: Any, **named: Any) -> Any:
         if self._takes_wrapper and visit.wrapper is not None:
             named["wrapper"] = visit.wrapper
         result = self.methods[name](*arguments, **named)
@@ -35,7 +56,7 @@ class Store:
     """The storage as the core's `ItemStore`: blocking, and run on the caller's event loop."""
 
     plain: Methods
-    visit: "Visit"
+    visit: Visit
     default_limit: int | None
     decode: Callable[[list[Any]], list[Any]]
     special: dict[str, seams.Method]

@@ -6,9 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ccs_core.calls.sent_notices import Mark
-from ccs_core.protocol.values import digest_of, utf8
-from ccs_core.protocol.wording import clip
+from ccs_core.kit import Mark, clip
 
 _QUOTED_CHARS = 2000
 _CHARS_PER_ITEM = 600
@@ -69,7 +67,7 @@ def mark(item: object) -> Mark:
     """What stays the same while the runner stores, loads and normalises an item."""
     kind, call_id = field(item, "type") or "message", field(item, "call_id")
     about = ascii((kind, field(item, "role"), call_id))
-    return Mark(digest_of(about, utf8(text_of(item))), unique=bool(call_id))
+    return Mark.of(about, text_of(item), unique=bool(call_id))
 
 
 def is_reasoning(item: object) -> bool:
@@ -103,4 +101,8 @@ def transcript(items: Iterable[object]) -> str:
     skipped = 0
     while sum(map(len, lines[skipped:])) > _QUOTED_CHARS:
         skipped += 1
-    return "\n".join([f"({skipped} earlier items)"] * bool(skipped) + lines[skipped:])
+    return "\n".join([f"({skipped} earlier items)", *lines[skipped:]] if skipped else lines)
+
+
+LOOKBACK = 64
+"""How many of the latest tool calls are searched for something saved."""

@@ -11,7 +11,8 @@ from weakref import finalize
 from agents import ApplyPatchResult, ApplyPatchTool, CustomTool, LocalShellTool, ShellTool
 
 from ccs_adapters.openai_agents import items, seams
-from ccs_adapters.openai_agents.runs import LOOKBACK, RunnerRun, run_of
+from ccs_adapters.openai_agents.items import LOOKBACK
+from ccs_adapters.openai_agents.runs import RunnerRun, run_of
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard
 

@@ -1,28 +1,23 @@
 """Putting the guard on a session's layers, and on their copies."""
 
 import copy
-import gc
-import time
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
+from agents.memory import OpenAIResponsesCompactionSession
+
 from ccs_adapters.openai_agents import copies
+from ccs_adapters.openai_agents.compaction import guard_compaction
 from ccs_adapters.openai_agents.postgres import Pending, is_in_postgres
 from ccs_adapters.openai_agents.session import GuardedSession
 from ccs_adapters.openai_agents.storage import Place, layers, locate
 from ccs_core import CoherenceAdapterCore
-from ccs_core.core import check_core, is_open, require_one_ledger
-from ccs_core.ledger.retention import IN_MEMORY
-from ccs_core.protocol.values import check_label
-from ccs_core.sources.source import prefix_for
-from ccs_core.stand_ins import passing_for
+from ccs_core.kit import check_core, check_label, is_in_memory, passing_for
 
 _MARK = "_ccs_session"
 _stand_ins: "WeakValueDictionary[int, _StandIn]" = WeakValueDictionary()
-_guarded: WeakValueDictionary[str, GuardedSession] = WeakValueDictionary()
-"""By key. It finds a second ledger where no marker on disk can."""
 
 
 def guard_session(session: Any, core: CoherenceAdapterCore | None, name: str | None) -> Any:
@@ -36,15 +31,11 @@ def guard_session(session: Any, core: CoherenceAdapterCore | None, name: str | N
     if guarded is None:
         place: Place | Pending
         if is_in_postgres(storage):
-            place = Pending(storage, core, name, _register)
+            place = Pending(storage, core, name)
         else:
             place = locate(storage, core, name)
-            key = place.sequence(storage).key
-            _require_one_ledger(key, place.core)
         before = dict(vars(stand_in))
         guarded = GuardedSession(stand_in, place)
-        if isinstance(place, Place):
-            _guarded[key] = guarded
         _mark(stand_in, guarded, before)
     elif core is not None:
         guarded.place.check_core(core)
@@ -55,28 +46,10 @@ def guard_session(session: Any, core: CoherenceAdapterCore | None, name: str | N
         if _MARK not in vars(layer):
             before = dict(vars(layer))
             guarded.add_layer(layer)
+            if isinstance(layer, OpenAIResponsesCompactionSession):
+                guard_compaction(layer, guarded)
             _mark(layer, guarded, before)
     return session
-
-
-def _register(key: str, core: CoherenceAdapterCore, guarded: GuardedSession) -> None:
-    _require_one_ledger(key, core)
-    _guarded[key] = guarded
-
-
-def _require_one_ledger(key: str, core: CoherenceAdapterCore) -> None:
-    def rival() -> CoherenceAdapterCore | None:
-        other = (guarded.place.core if (guarded := _guarded.get(key)) else None) or core
-        differs = other.engine.ledger.instance != core.engine.ledger.instance
-        return other if differs and is_open(other) else None
-
-    # A session that the app has let go of is no rival, but a cycle or a worker may still hold it.
-    for pause in (0, 0.05, 0.25):
-        if rival():
-            time.sleep(pause)
-            gc.collect()
-    if other := rival():
-        require_one_ledger("This session", other.engine, core.engine)
 
 
 def _mark(layer: Any, guarded: GuardedSession, before: dict[str, Any]) -> None:
@@ -103,8 +76,7 @@ class _Name:
     name: str | None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        in_memory = prefix_for(self.name or "").startswith(IN_MEMORY)
-        return _Name, (None if in_memory else self.name,)
+        return _Name, (None if is_in_memory(self.name or "") else self.name,)
 
 
 def _guard_copy(core: copies.Core | None, storage: _Name, session: Any) -> Any:

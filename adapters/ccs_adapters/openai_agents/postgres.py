@@ -3,20 +3,25 @@
 Wrapping often happens on an event loop, so the session's name and ledger wait for its first use.
 """
 
-from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, unquote
 
 from ccs_adapters.openai_agents import seams
 from ccs_adapters.openai_agents.storage import Place, address
 from ccs_core import CoherenceAdapterCore
-from ccs_core.concurrency import offload, wait_for
-from ccs_core.core import default_core, require_one_ledger
-from ccs_core.ledger.model import Head
-from ccs_core.ledger.urls import default_url
-from ccs_core.protocol.item_changes import Change
-from ccs_core.stores.schemas import WHERE_IS, Table
-from ccs_core.stores.shared import Choice, PostgresStorage, is_named
+from ccs_core.kit import (
+    WHERE_IS,
+    Head,
+    ItemSequence,
+    PostgresStorage,
+    Table,
+    default_core,
+    default_url,
+    is_named,
+    offload,
+    require_one_ledger,
+    wait_for,
+)
 
 _opened_last: list[CoherenceAdapterCore] = []
 """Keeps a ledger open between the requests of a server that wraps a new session for each."""
@@ -30,18 +35,11 @@ def is_in_postgres(storage: Any) -> bool:
 class Pending:
     """Stands for the session's `Place` until its first use."""
 
-    def __init__(
-        self,
-        storage: Any,
-        core: CoherenceAdapterCore | None,
-        name: str | None,
-        register: Callable[[str, CoherenceAdapterCore, Any], None],
-    ) -> None:
+    def __init__(self, storage: Any, core: CoherenceAdapterCore | None, name: str | None) -> None:
         self.core = core or (default_core() if is_named(None) else None)
         self.name = name
         self._storage = storage
         self._engine = seams.sqlalchemy_engine(storage)
-        self._register = register
         self._local = default_url()
 
     def check_core(self, core: CoherenceAdapterCore) -> None:
@@ -49,10 +47,10 @@ class Pending:
         self.core = self.core or core
         require_one_ledger("This session", self.core.engine, core.engine)
 
-    async def settle(self, guarded: object) -> Place:
+    async def settle(self) -> Place:
         where, table_name, _ = address(self._storage)
         table = await self._table(str(where), table_name)
-        return await offload(self._place, table, table_name, guarded)
+        return await offload(self._place, table, table_name)
 
     async def _table(self, where: str, name: str) -> Table:
         from sqlalchemy import text
@@ -63,9 +61,9 @@ class Pending:
         translated = self._engine.get_execution_options().get("schema_translate_map") or {}
         return table._replace(schema=translated.get(None) or table.schema)
 
-    def _place(self, table: Table, table_name: str, guarded: object) -> Place:
+    def _place(self, table: Table, table_name: str) -> Place:
         if self.core and self.core.engine.named:
-            core, inside = Choice(self.core)
+            core, inside = self.core, False
         else:
             what = f"The session storage {table.address}"
             storage = PostgresStorage(what, _settings(self._engine.url), table, self.name)
@@ -77,9 +75,7 @@ class Pending:
             lambda head: table.schema in table.schemas and wait_for(self._holds(head)),
             inside=inside,
         )
-        place = Place(core, name, table_name, None, inside)
-        self._register(place.sequence(self._storage).key, core, guarded)
-        return place
+        return Place(core, name, table_name, None, inside).claimed(self._storage)
 
     async def _holds(self, head: Head) -> bool:
         """Whether the table has as many items of that session as the ledger last recorded."""
@@ -89,8 +85,8 @@ class Pending:
         of_session = messages.c.session_id == unquote(head.key.rpartition("/")[2])
         async with self._engine.connect() as connection:
             count = await connection.scalar(select(func.count()).where(of_session))
-        last = Change.parse(head.version, head.payload)
-        return bool(count == last.after.length if last else count)
+        length = ItemSequence.length_at(head)
+        return bool(count) if length is None else bool(count == length)
 
 
 def _settings(url: Any) -> dict[str, object] | None:

@@ -3,18 +3,14 @@
 import json
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agents import ModelResponse
 
 from ccs_adapters.openai_agents import items, seams
+from ccs_adapters.openai_agents.history import History
 from ccs_core.calls import GuardedAgent
-from ccs_core.calls.sent_notices import Mark, Paragraph, SentNotices
-from ccs_core.calls.server_chats import ServerChat, note_pins
-from ccs_core.concurrency import offload
-
-if TYPE_CHECKING:
-    from ccs_adapters.openai_agents.history import History
+from ccs_core.kit import Mark, Paragraph, SentNotices, ServerChat, note_pins, offload
 
 
 class Prompts:
@@ -30,7 +26,7 @@ class Prompts:
     async def brief(
         self,
         view: GuardedAgent,
-        histories: "Sequence[History]",
+        histories: Sequence[History],
         instructions: str | None,
         prompt: list[Any],
         wrapper: Any,
@@ -76,7 +72,7 @@ class Prompts:
             prompt[at : at + 1] = items.with_words(prompt[at : at + 1], text)
 
     async def _recall(
-        self, view: GuardedAgent, histories: "Sequence[History]", marks: list[Mark]
+        self, view: GuardedAgent, histories: Sequence[History], marks: list[Mark]
     ) -> SentNotices:
         engine, scope = view.engine, _scope(view, histories)
         own = self._notices.setdefault(engine.ledger.instance, SentNotices(engine.ledger))
@@ -95,7 +91,7 @@ class Prompts:
         return own
 
     async def answered(
-        self, view: GuardedAgent, histories: "Sequence[History]", response: ModelResponse
+        self, view: GuardedAgent, histories: Sequence[History], response: ModelResponse
     ) -> None:
         reply = next((item for item in response.output if not items.is_reasoning(item)), None)
         layers = [*(history.news for history in histories), *self._notices.values()]
@@ -108,5 +104,5 @@ class Prompts:
             await offload(note_pins, view.engine, thread, self._sent)
 
 
-def _scope(view: GuardedAgent, histories: "Sequence[History]") -> str:
+def _scope(view: GuardedAgent, histories: Sequence[History]) -> str:
     return json.dumps([view.author.name, view.session, [h.sequence.key for h in histories]])

@@ -5,26 +5,19 @@ that outlives its process, but its tool calls have. So views are saved under tho
 run that finds the calls again, in a `RunState` or in its history, starts from what was saved.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from agents import Agent, FunctionTool, RunContextWrapper
 
 from ccs_adapters.openai_agents import items, seams
+from ccs_adapters.openai_agents.history import History
+from ccs_adapters.openai_agents.items import LOOKBACK
 from ccs_adapters.openai_agents.prompts import Prompts
 from ccs_core.calls import Guard, GuardedAgent
-from ccs_core.calls.earlier_calls import may_have_read
-from ccs_core.concurrency import offload
-from ccs_core.ledger.model import new_id
-
-if TYPE_CHECKING:
-    from ccs_adapters.openai_agents.history import History
-
-LOOKBACK = 64
-"""How many of the latest tool calls are searched for something saved."""
+from ccs_core.kit import new_id, offload
 
 
 @dataclass
@@ -36,7 +29,7 @@ class Member:
     saved_by_user: bool
     """`session=` was given, so the view is saved as it changes and needs no checkpoints."""
     checked: bool = False
-    """`check_earlier` has had its turn."""
+    """`view.check_earlier` has had its turn."""
     calls: Sequence[object] = ()
     """Those of the current turn under which the view is kept up to date."""
 
@@ -58,40 +51,6 @@ class Member:
         if (label := items.label_of(call)) not in map(items.label_of, self.calls):
             await self.view.acheckpoint(label)
 
-    def inherit(self, other: "Member") -> None:
-        """After a handoff, the prompt holds what the other agent read.
-
-        That never makes this agent look fresh: its own observation of a key stands.
-        """
-        for theirs in other.view.all_turns():
-            mine = self.view.turns_on(theirs.engine)
-            if theirs.lost:
-                mine.lose(warn=False)
-            known = mine.shown.keys() | mine.pending.keys()
-            mine.show({k: s for k, s in (theirs.shown | theirs.pending).items() if k not in known})
-
-    def check_earlier(self, labels: Sequence[str], tools: Sequence[Collection[str]]) -> None:
-        """Find out whether the ledger has lost what the conversation's calls read.
-
-        For each call, newest first, there is its label and the tool that it may have run. A call
-        that touches memory leaves a view, so only those after the last view are in doubt.
-        """
-        ledger, session = self.view.engine.ledger, self.view.session
-        for later, label in enumerate([session] if session else labels[:LOOKBACK]):
-            known, lost = ledger.saved_views.marks(label)
-            if lost:
-                self.view.lose_view()
-                return
-            if known:
-                tools = tools[:later]
-                break
-        if may_have_read(ledger, chain.from_iterable(tools)):
-            self.view.lose_view()
-
-    def show(self, instructed: GuardedAgent) -> None:
-        for theirs in instructed.all_turns():
-            self.view.turns_on(theirs.engine).show(theirs.shown)
-
 
 class Copy(NamedTuple):
     parts: list[object]
@@ -111,7 +70,7 @@ class RunnerRun:
     pausing_tools: set[str] = field(default_factory=set)
     """The tools of the current turn that may stop the run for an approval."""
     copies: dict[int, Copy] = field(default_factory=dict)
-    histories: "dict[str, History]" = field(default_factory=dict)
+    histories: dict[str, History] = field(default_factory=dict)
     prompts: Prompts | None = None
     """None between runs, which share a context if one resumes the other or the app passes it."""
     may_pause: bool = False
@@ -161,7 +120,7 @@ class RunnerRun:
         own, calls = self._own_tools(), filter(items.is_call, reversed(prompt))
         found = [*later, *((items.label_of(c), own & {items.field(c, "name")}) for c in calls)]
         if found:
-            await offload(member.check_earlier, *zip(*found, strict=True))
+            await offload(member.view.check_earlier, found, LOOKBACK)
         member.checked = True
 
     def _own_tools(self) -> set[str]:

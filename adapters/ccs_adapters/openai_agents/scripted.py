@@ -15,7 +15,7 @@ from openai.types.responses import (
 
 from ccs_adapters.openai_agents import items
 from ccs_core.conformance import Call, Message
-from ccs_core.ledger.model import new_id
+from ccs_core.kit import new_id
 
 _ROLES: dict[str, Any] = {"developer": "system", "system": "system", "user": "user", "tool": "tool"}
 

@@ -18,7 +18,7 @@ from agents.memory import session as session_module
 from agents.run_internal import run_loop
 
 from ccs_core import MissingDependency
-from ccs_core.concurrency import setting
+from ccs_core.kit import setting
 
 SUPPORTED = "openai-agents>=0.20,<0.29"
 

@@ -9,56 +9,38 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from agents import RunContextWrapper
-from agents.memory import OpenAIResponsesCompactionSession
 from agents.tool_context import ToolContext
 
 from ccs_adapters.openai_agents import inside, items, seams
 from ccs_adapters.openai_agents.callers import Callers
-from ccs_adapters.openai_agents.compaction import guard_compaction
 from ccs_adapters.openai_agents.history import POLL_SECONDS, History
-from ccs_adapters.openai_agents.item_store import Methods, Store
+from ccs_adapters.openai_agents.item_store import Methods, Store, Visit
 from ccs_adapters.openai_agents.postgres import Pending
 from ccs_adapters.openai_agents.queueing import turn_at
 from ccs_adapters.openai_agents.runs import RunnerRun, run_of
 from ccs_adapters.openai_agents.storage import METHODS, Place
 from ccs_core import StaleView
-from ccs_core.concurrency import offload, setting, wait_for
-from ccs_core.protocol.item_changes import ListSnapshot, Reader
-from ccs_core.protocol.records import Author
-from ccs_core.protocol.seen import Seen
-from ccs_core.stores.sequence import ItemSequence, OpenSequence
+from ccs_core.kit import (
+    Author,
+    ItemSequence,
+    OpenSequence,
+    Reader,
+    Seen,
+    offload,
+    setting,
+    wait_for,
+)
 
 T = TypeVar("T")
 
 _LATER = object()
 _HIDDEN_READ = 1000
 """How far past a session's limit we look for what the limit drops."""
-
-
-@dataclass
-class Visit:
-    """One call of the outermost session, on its way down through the layers."""
-
-    session: "GuardedSession"
-    sequence: ItemSequence
-    reader: Reader
-    wrapper: RunContextWrapper[Any] | None = None
-    history: History | None = None
-    fenced: bool = False
-    """The call is a run's, or comes from one of its tools."""
-    observes: bool = True
-    length: int = 0
-    compacting: ListSnapshot | None = None
-    """What a compaction reads, however the session changes meanwhile."""
-    replaces: bool = False
-    """The items being added are that compaction's result."""
-    locked: bool = False
-    """We are inside the storage's own method, which may well call its others."""
 
 
 visiting: ContextVar[Visit | None] = ContextVar("ccs_session_visit", default=None)
@@ -84,8 +66,6 @@ class GuardedSession:
         self._layers.append(layer)
         plain = Methods(layer)
         self._patch(layer, plain, *(plain.forwarding(method) for method in METHODS))
-        if isinstance(layer, OpenAIResponsesCompactionSession):
-            guard_compaction(layer, self)
 
     @asynccontextmanager
     async def visit(self, wrapper: Any = None, **details: Any) -> AsyncIterator[Visit]:
@@ -101,7 +81,7 @@ class GuardedSession:
 
     async def _begin(self, wrapper: Any) -> Visit:
         if isinstance(self.place, Pending):
-            self.place = await self.place.settle(self)
+            self.place = await self.place.settle()
         sequence = self.place.sequence(self._storage)
         if wrapper is None:
             reader, fenced = self._callers.direct(sequence.key)
@@ -234,7 +214,8 @@ class GuardedSession:
             return await plainly()
         if visit.compacting:
             limit = self.default_limit if limit is None else limit
-            return visit.compacting.items[-limit if limit and limit > 0 else 0 :] * (limit != 0)
+            whole = visit.compacting.items
+            return [] if limit == 0 else whole[-limit if limit and limit > 0 else 0 :]
         return await self.locked(visit, read)
 
     async def _add(self, visit: Visit, new: list[Any], /, *more: Any, **named: Any) -> Any:

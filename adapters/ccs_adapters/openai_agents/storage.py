@@ -1,26 +1,23 @@
 """Where a session really keeps its items, and what that place is called in the ledger."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 from agents.memory import OpenAIConversationsSession
 
 from ccs_adapters.openai_agents import seams
 from ccs_core import CoherenceAdapterCore
-from ccs_core.core import default_core, require_one_ledger
-from ccs_core.ledger.marker_file import marker_path
-from ccs_core.sources.source import in_memory_name, prefix_for
-from ccs_core.stores.marker import claim
-from ccs_core.stores.sequence import ItemSequence
-from ccs_core.stores.shared import warn_if_local
+from ccs_core.kit import ItemSequence, claim_storage, require_one_ledger, rival_of
 
 METHODS = ("get_items", "add_items", "pop_item", "clear_session")
 _KIND = "session"
 _ON_A_SERVER = {"RedisSession", "MongoDBSession", "DaprSession", "OpenAIConversationsSession"}
 
 
-class Place(NamedTuple):
+@dataclass(eq=False)
+class Place:
     core: CoherenceAdapterCore
     name: str
     """Of the storage, which may hold many sessions."""
@@ -29,6 +26,12 @@ class Place(NamedTuple):
     """A server-side conversation gets a new id at each clear, so it goes by its first."""
     inside: bool = False
     """We put the ledger in the storage's own database."""
+
+    def claimed(self, storage: Any) -> "Place":
+        """Raises if another ledger guards the same session."""
+        if rival := rival_of(self.sequence(storage).key, self.core, self):
+            require_one_ledger("This session", rival.engine, self.core.engine)
+        return self
 
     def check_core(self, core: CoherenceAdapterCore) -> None:
         """For a session that is wrapped again."""
@@ -44,7 +47,7 @@ class Place(NamedTuple):
         if branch := seams.branch(storage):
             name += f"#{branch}"
         label = f"session {session_id}".strip()
-        return ItemSequence.named(self.core.engine, prefix_for(self.name), name, label)
+        return ItemSequence.named(self.core.engine, self.name, name, label)
 
 
 def is_session(candidate: object) -> bool:
@@ -71,13 +74,13 @@ def _inner(session: object) -> Any:
 
 def locate(storage: Any, core: CoherenceAdapterCore | None, name: str | None) -> Place:
     where, table, conversation = address(storage)
+    server = None
     if _is_on_a_server(storage, where):
-        what = f"The session storage {where}" if where else f"A {type(storage).__name__}"
-        warn_if_local(what, core or default_core(), by_name=not (name or where))
-    if name is None and isinstance(where, Path):
-        core, name = claim(marker_path(where), _KIND, core)
-    name = name or str(where or in_memory_name(_KIND))
-    return Place(core or default_core(), name, table, conversation)
+        server = f"The session storage {where}" if where else f"A {type(storage).__name__}"
+    path = where if name is None and isinstance(where, Path) else None
+    name = name or (where if isinstance(where, str) else None)
+    claim = claim_storage(_KIND, core, name=name, path=path, server=server)
+    return Place(*claim, table, conversation).claimed(storage)
 
 
 def _is_on_a_server(storage: Any, where: Path | str | None) -> bool:

@@ -24,10 +24,7 @@ from ccs_adapters.openai_agents import inside, items, native, seams
 from ccs_adapters.openai_agents.runs import Copy, Member, RunnerRun, run_of
 from ccs_core import CoherenceError
 from ccs_core.calls import Guard, ToolCall
-from ccs_core.calls.earlier_calls import ran_without_memory
-from ccs_core.calls.tool_call import conflict_in
-from ccs_core.concurrency import keep_off_loop
-from ccs_core.views.current import acting
+from ccs_core.kit import acting, conflict_in, keep_off_loop
 
 _GUARDRAIL = "ccs"
 _UNSEEN = CoherenceError("A guardrail kept the tool's result from the model.")
@@ -67,8 +64,7 @@ async def finish(context: object) -> None:
     if opened := _take(context):
         await opened.call.afinish(opened.error if opened.delivered else opened.error or _UNSEEN)
         await opened.member.checkpoint()
-        if not opened.call.touched_memory:
-            ran_without_memory(opened.call.engine.ledger, opened.call.name)
+        opened.call.note_if_without_memory()
 
 
 def _kind(tool: Tool) -> str:

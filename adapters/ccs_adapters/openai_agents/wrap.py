@@ -10,7 +10,7 @@ from ccs_adapters.openai_agents.patching import guard_session
 from ccs_adapters.openai_agents.storage import is_session
 from ccs_core import CoherenceAdapterCore, InvalidInput, calls
 from ccs_core.calls import GuardOptions
-from ccs_core.views.policy import check_stale_policy
+from ccs_core.kit import check_stale_policy
 
 T = TypeVar("T", bound=Agent[Any] | Session)
 

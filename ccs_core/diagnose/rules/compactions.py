@@ -7,7 +7,7 @@ from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.facts import Passages, dropped_facts, lines_of, plain
+from ccs_core.protocol.facts import Passages, dropped_facts, lines_of, normalised
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import NOTICE, REFUSED, clip, quote
 
@@ -83,7 +83,7 @@ class Compactions(Rule):
                 event, outdated = self._kept[text.id]
                 before = "\n".join(m for m in text.before if not m.startswith(_OUR_WORDS))
                 # Losing a value that memory has since replaced is no loss.
-                old = plain("\n".join(self._text(e.key, e.version) for e in outdated))
+                old = normalised("\n".join(self._text(e.key, e.version) for e in outdated))
                 after = "\n".join(text.after)
                 facts = [f for f in self._dropped(before, after) if not _within(f, old)]
                 self._report(event, facts, after, f"the prompt of {quote(event.agent)}", _PIN)
@@ -157,7 +157,7 @@ class Compactions(Rule):
 
 
 def _within(fact: str, text: str) -> bool:
-    return bool(text.strip()) and plain(fact.rpartition(": ")[2]) in text
+    return bool(text.strip()) and normalised(fact.rpartition(": ")[2]) in text
 
 
 def _is_title(fact: str) -> bool:

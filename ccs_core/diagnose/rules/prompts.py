@@ -7,7 +7,7 @@ from functools import lru_cache
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
-from ccs_core.protocol.facts import lines_of, plain
+from ccs_core.protocol.facts import lines_of, normalised
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import clip, quote
 from ccs_core.sources.source import source_prefix
@@ -122,8 +122,8 @@ class Prompts(Rule):
     def _judge_pair(self, event: Event, past: Event, current: Event) -> None:
         if current.detail.get("role") != "transition":  # That one says itself what has changed.
             lines = self._lines(past.key or "", past.version)
-            now = plain("\n".join(self._lines(current.key or "", current.version)))
-            if not lines or (lines := [line for line in lines if plain(line) not in now]):
+            now = normalised("\n".join(self._lines(current.key or "", current.version)))
+            if not lines or (lines := [line for line in lines if normalised(line) not in now]):
                 what = f"{quote(past.key)} and {quote(current.key)}, which supersedes it,"
                 self._report_ghost(event, past.key or "", what, lines)
 
@@ -132,8 +132,10 @@ class Prompts(Rule):
         return lines_of(payload) if payload else []
 
     def _lines_only_in(self, key: str, old: int | None, new: int | None) -> list[str]:
-        now = plain("\n".join(self._lines(key, new)))
-        return [line for line in self._lines(key, old) if now.strip() and plain(line) not in now]
+        now = normalised("\n".join(self._lines(key, new)))
+        return [
+            line for line in self._lines(key, old) if now.strip() and normalised(line) not in now
+        ]
 
     def _report_ghost(self, event: Event, key: str, what: str, lines: list[str]) -> None:
         finding = Finding(
