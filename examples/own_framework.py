@@ -6,6 +6,7 @@ Run the suite on it with `python -m examples.own_framework`.
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from inspect import signature
 from typing import Unpack
 
 from ccs_core.calls import Guard, GuardOptions
@@ -17,6 +18,7 @@ class Agent:
     def __init__(self, name, model, tools: Sequence[Callable[..., str]], window=None):
         self.name, self.model, self.window = name, model, window
         self.tools = {tool.__name__: tool for tool in tools}
+        self.messages: list[Message] = []
 
     def prepare(self, messages: list[Message]) -> None:
         pass
@@ -24,8 +26,10 @@ class Agent:
     def call_tool(self, call: Call) -> str:
         return self.tools[call.tool](**call.arguments)
 
-    def run(self) -> str:
-        messages = [Message("user", "Do your task.")]
+    def run(self, text: str = "Do your task.") -> str:
+        """Each run goes on with the same conversation."""
+        messages = self.messages
+        messages.append(Message("user", text))
         while True:
             if self.window:
                 del messages[1 : -self.window]
@@ -40,7 +44,12 @@ class Agent:
 
 # The adapter.
 def coherent(agent: Agent, **options: Unpack[GuardOptions]) -> Agent:
-    guarded = Guard(**options).agent(agent.name)
+    guard = Guard(**options)
+    guard.check_tools(
+        (name, {argument: {} for argument in signature(tool).parameters})
+        for name, tool in agent.tools.items()
+    )
+    guarded = guard.agent(agent.name)  # It lasts as long as the agent's messages do.
     call_tool, run = agent.call_tool, agent.run
 
     def prepare(messages: list[Message]) -> None:
@@ -56,9 +65,10 @@ def coherent(agent: Agent, **options: Unpack[GuardOptions]) -> Agent:
                 result = call_tool(call)
         return running.refusal or result
 
-    def guarded_run() -> str:
+    def guarded_run(*arguments: str) -> str:
+        guarded.begin_run()
         try:
-            return run()
+            return run(*arguments)
         finally:
             guarded.end_run()
 
@@ -72,7 +82,7 @@ class LoopDriver(Driver):
 
     def run(self, roles: Sequence[Role]) -> None:
         with ThreadPoolExecutor(len(roles)) as pool:
-            list(pool.map(Agent.run, map(self.build, roles)))
+            list(pool.map(lambda agent: agent.run(), map(self.build, roles)))
 
     def build(self, role: Role) -> Agent:
         def ask_helper() -> str:

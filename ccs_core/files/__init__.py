@@ -1,1 +1,11 @@
-"""Files."""
+"""Plain files as shared memory.
+
+A `volume` is a folder whose managed files are keys. The `folder` is their source, so an editor's
+save is just an outside edit. Two things are particular to files:
+
+- One file has many names. `paths` turns "./notes/../MEMORY.md" and a link to it into one key.
+- One text has many forms. The ledger holds `text` with "\\n" line ends and no byte order mark, so
+  that a re-save in another form is no change. A write keeps the form that the file had.
+
+`disk` replaces a file atomically, `tools` guards existing file tools, and `watcher` notices edits.
+"""

@@ -222,7 +222,7 @@ def observe(view: View, head: Head) -> Payload:
 
 
 def trace_search(view: View, scope: str, hits: Collection[str]) -> None:
-    """For adapters: note a search of the keys under `scope`, even one that found nothing."""
+    """Trace a search without reading its hits. A released example imports this from here."""
     view._writer.trace("search", scope, found=len(hits), hits=list(hits)[:TRACED_HITS])
 
 

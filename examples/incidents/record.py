@@ -8,10 +8,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from ccs_core import CoherenceAdapterCore
+from ccs_core import MISSING, CoherenceAdapterCore
 from ccs_core.calls import Guard
 from ccs_core.diagnose.export import export
-from ccs_core.sources.source import MISSING, Source
+from ccs_core.kit import Source
 from ccs_core.views.view import trace_search
 from examples.incidents import faulty
 

@@ -17,6 +17,7 @@ from ccs_core.calls.volume_tools import volume_tools
 from ccs_core.cli import main
 from ccs_core.diagnose.audit import Audit, Discrepancy
 from ccs_core.protocol.records import Event, Notice, Refusal
+from ccs_core.stores.guarded import GuardedStore
 from ccs_core.views.lease import Lease
 from ccs_core.views.transactions import Snapshot, Transaction
 
@@ -35,11 +36,18 @@ BUILT_BY_USERS = {
     *("Guard", "Limits", "Retention", "Watcher"),
 }
 # Reached through a public call, and not exported by name.
-RETURNED = [Audit, Discrepancy, Event, Lease, Notice, Refusal, Snapshot, Transaction]
+RETURNED = [Audit, Discrepancy, Event, GuardedStore, Lease, Notice, Refusal, Snapshot, Transaction]
 # Their other members serve this package's own adapters.
 ONLY = {
-    "Guard": {"agent"},
-    "GuardedAgent": {"before_model_call", "abefore_model_call", "tool_call", "end_run", "aend_run"},
+    "Guard": {"agent", "check_tools"},
+    "GuardedAgent": {
+        "before_model_call",
+        "abefore_model_call",
+        "tool_call",
+        "begin_run",
+        "end_run",
+        "aend_run",
+    },
     "ToolCall": {"refusal", "with_refusal", "begin", "abegin", "make_current", "finish", "afinish"},
 }
 

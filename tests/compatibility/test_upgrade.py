@@ -1,9 +1,7 @@
 """From format 1 to format 2, with the release that wrote format 1 still running."""
 
 import sqlite3
-import subprocess
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -11,8 +9,8 @@ from click.testing import CliRunner
 from ccs_core import CoherenceAdapterCore, LedgerError
 from ccs_core.cli import main
 from tests.support.processes import Peer, PeerError
+from tests.support.release import released
 
-RELEASE = "604291e"
 TEXT = "a long note\n" * 200
 
 # Dies before the nth statement of a write transaction, or just after the last.
@@ -33,13 +31,7 @@ upgrade.upgrade = lambda sql: (real(Doomed(sql)), Doomed(sql).rows)
 
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    command = ["git", "archive", RELEASE, "ccs_core"]
-    archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
-    if archive.returncode:
-        pytest.skip("This checkout lacks the project's git history.")
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
-    return folder
+    return released(tmp_path_factory.mktemp("release"), "ccs_core")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
