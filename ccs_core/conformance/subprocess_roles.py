@@ -16,14 +16,14 @@ def add(world: World, key: str, fact: str) -> None:
     world.peer(world.add(key, fact))
 
 
-def add_in_company(world: World, key: str, fact: str, *company: str) -> None:
-    """Write only when the process of each fact in `company` has read; try until it is accepted."""
+def add_with_peers(world: World, key: str, fact: str, *all_facts: str) -> None:
+    """Write only when the process of each fact in `all_facts` has read; try until it is accepted."""
     folder, deadline = world.setting.folder, time.monotonic() + PATIENCE
 
     def script() -> Script:
         known = yield from world.read(key)
         (folder / fact).touch()
-        while not all((folder / other).exists() for other in company):
+        while not all((folder / other).exists() for other in all_facts):
             expect(time.monotonic() < deadline, "another process never read")
             time.sleep(0.01)
         while not (yield from world.write(key, [*known, fact])):
@@ -47,7 +47,7 @@ def die_while_adding(world: World, key: str, fact: str) -> None:
 
 def main() -> None:
     request = json.load(sys.stdin)
-    name, *arguments = request.pop("errand")
+    name, *arguments = request.pop("call")
     request.update(driver=resolve_name(request["driver"]), folder=Path(request["folder"]))
     with World(Setting(**request)) as world:
         globals()[name](world, *arguments)

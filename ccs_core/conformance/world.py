@@ -135,15 +135,15 @@ class World:
         self.run(self.role("bob", script))
 
     def in_another_process(
-        self, errand: str, *arguments: str, driver: type[Driver] | None = None
+        self, function: str, *arguments: str, driver: type[Driver] | None = None
     ) -> int:
-        """Run one of `subprocess_roles` on the same storage and ledger. Returns the exit status."""
+        """Run a function of `subprocess_roles` on this storage and ledger; return its exit code."""
         driver = driver or self.setting.driver
         request = {
             **vars(self.setting),
             "driver": f"{driver.__module__}:{driver.__qualname__}",
             "folder": str(self.setting.folder),
-            "errand": [errand, *arguments],
+            "call": [function, *arguments],
         }
         done = subprocess.run(
             [sys.executable, "-m", "ccs_core.conformance.subprocess_roles"],

@@ -1,7 +1,7 @@
 """Ordinary work, which must go through with no refusal and no needless notice."""
 
 from ccs_core.conformance.model import Call, Message, Script
-from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, scenario
+from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
 from ccs_core.conformance.scenarios.races import count_in
 from ccs_core.conformance.world import World, expect, facts
 from ccs_core.views.current import acting
@@ -23,8 +23,7 @@ def lone_agent(world: World) -> None:
         for count in (1, 2, 3):
             yield from world.write(KEY, known + additions[:count])
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
     _undisturbed(world)
     world.must_hold(KEY, SEED, *additions)
 
@@ -86,8 +85,7 @@ def same_content(world: World) -> None:
     def bob() -> Script:
         yield from world.write(KEY, (yield from world.read(KEY)))
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", world.add(KEY, ANA, lambda: world.peer(bob()))))
+    run_ana(world, world.add(KEY, ANA, lambda: world.peer(bob())))
     _undisturbed(world)
     world.must_hold(KEY, SEED, ANA)
 
@@ -95,8 +93,7 @@ def same_content(world: World) -> None:
 @scenario("allowed")
 def plain_upsert(world: World) -> None:
     """A write with no read before it."""
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", world.calling(world.memory.write(KEY, ANA))))
+    run_ana(world, world.calling(world.memory.write(KEY, ANA)))
     _undisturbed(world)
     world.must_hold(KEY, ANA)
 
@@ -112,8 +109,7 @@ def counter_tool(world: World) -> None:
         yield [Call("think", {})]
         yield [count_up]
 
-    world.memory.seed(KEY, "count=0")
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana(), seed="count=0")
     _undisturbed(world)
     expect(count_in(world.memory.stored(KEY)) == 3, "a count is missing")
 
@@ -130,11 +126,8 @@ def recreate(world: World) -> None:
 
 def _transcript(world: World, script: Script) -> list[list[Message]]:
     """The prompts of one run. A repeated memory snapshot counts once."""
-    world.memory.seed(KEY, SEED)
-    role = world.role("ana", script)
-    world.run(role)
     transcript = []
-    for prompt in role.model.prompts:
+    for prompt in run_ana(world, script):
         steady = [Message(m.role, world.driver.steady(m.text)) for m in prompt.messages]
         transcript.append(
             [m for i, m in enumerate(steady) if m.role != "system" or m not in steady[:i]]
@@ -197,7 +190,6 @@ def bystander(world: World) -> None:
 
     before = overwrite("before")
     during = []
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", world.add(KEY, ANA, lambda: during.append(overwrite("during")))))
+    run_ana(world, world.add(KEY, ANA, lambda: during.append(overwrite("during"))))
     expect(during == [before], f"the bystander changed:\n{during}\ninstead of\n{before}")
     world.must_hold(KEY, SEED, ANA)

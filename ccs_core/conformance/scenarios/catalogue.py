@@ -1,9 +1,10 @@
-"""How a scenario is declared, and the words that all of them store."""
+"""How a scenario is declared, the words that all of them store, and how most of them begin."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ccs_core.conformance.model import Prompt, Script
 from ccs_core.conformance.world import Surface, World
 
 KEY = "plan"
@@ -36,3 +37,11 @@ class Scenario:
 
 def scenario(goal: Goal, **details: Any) -> Callable[[Callable[[World], None]], Scenario]:
     return lambda play: Scenario(play, goal, **details)
+
+
+def run_ana(world: World, script: Script, seed: str = SEED, **details: Any) -> list[Prompt]:
+    """Store `seed` under `KEY`, run the script as the agent Ana, and return her prompts."""
+    world.memory.seed(KEY, seed)
+    ana = world.role("ana", script, **details)
+    world.run(ana)
+    return ana.model.prompts

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ccs_core.conformance.model import Script
-from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, scenario
+from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
 from ccs_core.conformance.world import Lost, World, expect, facts
 
 
@@ -17,8 +17,7 @@ def write_after_forget(world: World) -> None:
         world.memory.forget(KEY)
         yield from world.write(KEY, [*known, ANA])
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
     world.must_lack(KEY, SEED)
     if not (world.prompts[-1].refused or world.prompts[-1].notices):
         raise Lost("the write went nowhere, and the agent was not told")

@@ -3,7 +3,7 @@
 import re
 
 from ccs_core.conformance.model import Call, Script
-from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, scenario
+from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
 from ccs_core.conformance.world import Lost, World, expect, facts
 from ccs_core.protocol.wording import NOT_RUN, NOTICE
 
@@ -27,8 +27,7 @@ def concurrent_update(world: World) -> None:
 @scenario("prevented")
 def stale_write(world: World) -> None:
     """A peer's commit finishes between an agent's read and its write."""
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", world.add(KEY, ANA, lambda: world.peer(world.add(KEY, BOB)))))
+    run_ana(world, world.add(KEY, ANA, lambda: world.peer(world.add(KEY, BOB))))
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
@@ -42,8 +41,7 @@ def bare_retry(world: World) -> None:
         yield from world.write(KEY, [*known, ANA])
         yield from world.finish_adding(KEY, ANA, known)
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
@@ -58,8 +56,7 @@ def append_then_overwrite(world: World) -> None:
         expect(not (yield [append]).refused, "an append was refused")
         yield from world.finish_adding(KEY, ANA, [*known, "fact-appended"])
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
     world.must_hold(KEY, SEED, ANA, BOB, "fact-appended")
 
 
@@ -108,8 +105,7 @@ def sibling_calls(world: World) -> None:
         if (yield calls).refused:
             yield from world.calling(*calls)
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
@@ -123,9 +119,7 @@ def create_race(world: World) -> None:
 @scenario("prevented")
 def other_process(world: World) -> None:
     """The peer is another process."""
-    world.memory.seed(KEY, SEED)
-    script = world.add(KEY, ANA, lambda: world.in_another_process("add", KEY, BOB))
-    world.run(world.role("ana", script))
+    run_ana(world, world.add(KEY, ANA, lambda: world.in_another_process("add", KEY, BOB)))
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
@@ -143,8 +137,7 @@ def stale_read(world: World) -> None:
         repeated = second.notices > 1 or any(NOTICE in m.text for m in second.latest)
         expect(first.notices <= 1 and not repeated, "the agent was told more than once")
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
 
 
 @scenario("prevented")
@@ -155,8 +148,7 @@ def resumed_run(world: World) -> None:
     def ana() -> Script:
         known.extend((yield from world.read(KEY)))
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana(), conversation="paused"))
+    run_ana(world, ana(), conversation="paused")
     world.peer(world.add(KEY, BOB))
     world.in_another_process("resume", "paused", KEY, ANA, *known)
     world.must_hold(KEY, SEED, ANA, BOB)
@@ -174,8 +166,7 @@ def handed_off(world: World) -> None:
             known = facts(world.memory.shown(prompt, KEY))
         yield from world.finish_adding(KEY, ANA, known)
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana(), helper=helper))
+    run_ana(world, ana(), helper=helper)
     expect(helper.model.finished, "the helper never ran")
     expect(not any(prompt.refused for prompt in helper.model.prompts), "the helper was refused")
     world.must_hold(KEY, SEED, ANA, BOB)
@@ -192,8 +183,7 @@ def peek_then_overwrite(world: World) -> None:
             known = yield from world.read(KEY)
             yield [world.memory.peek_and_write(KEY, "\n".join([*known, ANA]))]
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
@@ -215,8 +205,7 @@ def stale_effect(world: World) -> None:
             yield [Call("deploy", {"plan": " ".join(known)})]
 
     world.tools.append(deploy)
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
     if [SEED] in deployed:
         raise Lost("the old plan was deployed")
     expect(deployed == [[BOB, SEED]], "the current plan was not deployed exactly once")
@@ -236,12 +225,10 @@ def ghost_fact(world: World) -> None:
         yield [Call("think", {})]
         yield from world.read(KEY)
 
-    world.memory.seed(KEY, SEED)
-    role = world.role("ana", ana())
-    world.run(role)
-    last = role.model.prompts[-1]
+    prompts = run_ana(world, ana())
+    last = prompts[-1]
     injected = facts("\n".join(m.text for m in last.messages if m.role == "system"))
-    told = any(prompt.notices for prompt in role.model.prompts)
+    told = any(prompt.notices for prompt in prompts)
     if SEED in injected or (SEED in last.text and not told):
         raise Lost("the old fact is in the prompt, and nothing marks it as old")
     expect(BOB in last.text, "the new fact never reached the prompt")

@@ -7,7 +7,7 @@ both facts are there, or the one that isn't is named.
 from collections.abc import Callable, Sequence
 
 from ccs_core.conformance.model import Prompt, Script
-from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, scenario
+from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
 from ccs_core.conformance.world import Lost, Step, World, expect, facts
 
 Reaction = Callable[[Prompt], Script]
@@ -23,8 +23,7 @@ def _refused(world: World, react: Reaction) -> None:
         if (prompt := (yield from _send(world, _STALE))).refused:
             yield from react(prompt)
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
 
 
 def _send(world: World, lines: Sequence[str]) -> Step[Prompt]:

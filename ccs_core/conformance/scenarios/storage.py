@@ -3,16 +3,14 @@
 from contextlib import suppress
 
 from ccs_core.conformance.model import Script
-from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, scenario
+from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
 from ccs_core.conformance.world import Lost, World, expect, facts
 
 
 @scenario("prevented", surfaces=("memory",))
 def external_edit(world: World) -> None:
     """The user's store is changed directly, around the wrapper."""
-    world.memory.seed(KEY, SEED)
-    script = world.add(KEY, ANA, lambda: world.memory.edit_outside(KEY, f"{SEED}\n{BOB}"))
-    world.run(world.role("ana", script))
+    run_ana(world, world.add(KEY, ANA, lambda: world.memory.edit_outside(KEY, f"{SEED}\n{BOB}")))
     world.must_hold(KEY, SEED, ANA, BOB)
 
 

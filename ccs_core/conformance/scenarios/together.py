@@ -17,7 +17,7 @@ def across_frameworks(drivers: Sequence[type[Driver]]) -> Scenario:
 
     def across_frameworks(world: World) -> None:
         def add(driver: type[Driver], fact: str) -> None:
-            world.in_another_process("add_in_company", KEY, fact, *additions, driver=driver)
+            world.in_another_process("add_with_peers", KEY, fact, *additions, driver=driver)
 
         world.memory.seed(KEY, SEED)
         with ThreadPoolExecutor(len(drivers)) as pool:
