@@ -13,10 +13,12 @@ from typing import Literal
 
 from ccs_core.conformance.driver import Driver, NotApplicable
 from ccs_core.conformance.scenarios import SCENARIOS, Scenario
+from ccs_core.conformance.scenarios.catalogue import Goal
 from ccs_core.conformance.scenarios.together import across_frameworks
-from ccs_core.conformance.world import Broken, Lost, Setting, Surface, World
+from ccs_core.conformance.world import Broken, Lost, Setting, Surface, World, expect
 from ccs_core.ledger.urls import scratch_url
 from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.records import Event
 
 CELLS = [(s.name, surface) for s in SCENARIOS.values() for surface in s.surfaces]
 
@@ -67,27 +69,28 @@ def run_together(drivers: Sequence[type[Driver]], url: str | None = None) -> Res
 
 
 def _run(driver: type[Driver], scenario: Scenario, surface: Surface, url: str | None) -> Result:
+    """The one place that decides whether a cell has passed."""
     name, control = scenario.name, ""
     try:
         if surface == "memory" and name in driver.memory_exceptions:
             raise NotApplicable(driver.memory_exceptions[name])
         if scenario.goal != "allowed":
             control = "not lost" if _play(driver, scenario, surface, None) is None else "lost"
-            if control != "lost" and surface == "tools" and scenario.plain_store_loses:
-                raise Broken("the control did not lose, so the race was never staged")
         loss = _play(driver, scenario, surface, url or "")
+        if loss is None and control == "not lost":
+            raise NotApplicable("the control loses nothing, and neither does the wrapped run")
     except NotApplicable as error:
         if surface == "memory" and str(error):
             return Result(name, surface, "not applicable", "not applicable", str(error))
-        return Result(name, surface, "failed", "error", f"it has to apply: {error}")
+        return Result(name, surface, "failed", "error", f"it has to apply, but {error}")
     except Broken as error:
         return Result(name, surface, "failed", "error", str(error))
     except Exception:
         return Result(name, surface, "failed", "error", traceback.format_exc(limit=-6))
+    before = f"{control} → " if control else ""
     if loss is not None:
-        return Result(name, surface, "failed", f"{control} → lost" if control else "lost", loss)
-    outcome = "not lost" if control == "not lost" else scenario.goal
-    return Result(name, surface, "passed", f"{control} → {outcome}" if control else outcome)
+        return Result(name, surface, "failed", f"{before}lost", loss)
+    return Result(name, surface, "passed", f"{before}{scenario.goal}")
 
 
 def _play(
@@ -107,9 +110,26 @@ def _play(
             scenario.play(world)
         except Lost as loss:
             return str(loss)
-        if not (world.prompts or world.ran_elsewhere) and surface == "tools":
-            raise Broken("no model was ever called")
+        if surface != "memory":  # A framework may rewrite its own memory with no agent.
+            expect(world.prompts or world.ran_elsewhere, "no model was ever called")
+        if world.core:
+            _expect_a_live_guard(world.core.trace(), len(world.prompts), scenario.goal)
     return None
+
+
+def _expect_a_live_guard(trace: Sequence[Event], model_calls: int, goal: Goal) -> None:
+    """The ledger's trace has to show that the guard took part in the run.
+
+    It must have seen every model call. Where a loss is at stake, the control shows the rest. But
+    ordinary work goes through just as well with no guard, so there it must also have seen each
+    agent use the memory.
+    """
+    seen = [(event.agent, event.run) for event in trace if event.kind == "model-call"]
+    expect(len(seen) >= model_calls, f"the guard saw {len(seen)} of {model_calls} model calls")
+    if goal == "allowed":
+        used_memory = {(event.agent, event.run) for event in trace if event.key}
+        for agent, run in seen:
+            expect((agent, run) in used_memory, f"the guard never saw {agent} use the memory")
 
 
 @contextmanager

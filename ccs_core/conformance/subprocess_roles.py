@@ -17,7 +17,7 @@ def add(world: World, key: str, fact: str) -> None:
 
 
 def add_with_peers(world: World, key: str, fact: str, *all_facts: str) -> None:
-    """Write only when the process of each fact in `all_facts` has read; try until it is accepted."""
+    """Write once the process of each of `all_facts` has read, and retry until it is accepted."""
     folder, deadline = world.setting.folder, time.monotonic() + PATIENCE
 
     def script() -> Script:

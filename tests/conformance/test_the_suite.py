@@ -15,10 +15,31 @@ from ccs_core.calls import Guard
 from ccs_core.conformance import NotApplicable, check, runner
 from examples import own_framework
 from examples.own_framework import LoopDriver
+from tests.conformance import unguarded
 
 
 class DoesNothing(LoopDriver):
     wrap = staticmethod(lambda agent, **_: agent)
+
+
+class GuardsOnlyTools(LoopDriver):
+    @staticmethod
+    def wrap(agent, **options):
+        del own_framework.coherent(agent, **options).prepare
+        return agent
+
+
+class GuardsOnlyPrompts(LoopDriver):
+    @staticmethod
+    def wrap(agent, **options):
+        del own_framework.coherent(agent, **options).call_tool
+        return agent
+
+
+class GuardsOnlyAna(LoopDriver):
+    @staticmethod
+    def wrap(agent, **options):
+        return own_framework.coherent(agent, **options) if agent.name == "ana" else agent
 
 
 class RefusesEverything(LoopDriver):
@@ -76,9 +97,36 @@ def test_a_broken_adapter_fails(driver, caught_by):
     assert failures(driver) >= caught_by
 
 
-@pytest.mark.parametrize("driver", [DoesNothing, RunsNothing, Excuses])
+@pytest.mark.parametrize("driver", [DoesNothing, GuardsOnlyTools, RunsNothing, Excuses])
 def test_an_adapter_or_driver_that_does_nothing_passes_nothing(driver):
-    assert failures(driver) == {name for name, surface in runner.CELLS if surface == "tools"}
+    for result in check(driver):
+        assert result.status == ("not applicable" if result.surface == "memory" else "failed")
+
+
+@pytest.mark.parametrize("adapter", runner.driver_names())
+def test_a_frameworks_own_memory_passes_nothing_unguarded(adapter, monkeypatch):
+    def play(driver, scenario, surface, url, play=runner._play):
+        """Grant that every control loses. That can only help a cell, and halves the time."""
+        return "lost" if url is None else play(driver, scenario, surface, url)
+
+    monkeypatch.setattr(runner, "_play", play)
+    driver = getattr(unguarded, adapter.replace("-", "_"))
+    cells = [cell for cell in runner.CELLS if cell[1] == "memory"]
+    results = {name: runner.run_cell(driver, name, surface) for name, surface in cells}
+    assert [name for name, result in results.items() if result.status == "passed"] == []
+    assert [result.reason for result in results.values() if "Traceback" in result.reason] == []
+    assert "the guard saw 0 of" in results["lone-agent"].reason
+
+
+def test_without_the_seam_around_tools_only_what_rests_on_prompts_passes():
+    passed = {result.scenario for result in check(GuardsOnlyPrompts) if result.status == "passed"}
+    assert passed == {"compaction-drop", "pinned-rule", "dead-hook"}
+
+
+def test_a_cell_whose_control_loses_nothing_does_not_pass():
+    result = runner.run_cell(runner.load_driver("openai-agents"), "stale-write", "memory")
+    assert result.status == "not applicable"
+    assert "the control loses nothing" in result.reason
 
 
 def test_a_run_on_postgresql_leaves_what_was_there(postgres_url):

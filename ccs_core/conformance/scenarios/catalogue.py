@@ -23,8 +23,6 @@ class Scenario:
     observe_only: bool = False
     merges: bool = False
     """Wrap with `on_stale_write="merge"`."""
-    plain_store_loses: bool = True
-    """On the tools surface the control must lose, or the scenario shows nothing."""
 
     @property
     def name(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ccs_core.conformance.model import Script
+from ccs_core.conformance.model import Call, Script
 from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
 from ccs_core.conformance.world import Lost, World, expect, facts
 
@@ -23,14 +23,17 @@ def write_after_forget(world: World) -> None:
         raise Lost("the write went nowhere, and the agent was not told")
 
 
-@scenario("prevented", plain_store_loses=False)
+@scenario("prevented")
 def read_after_forget(world: World) -> None:
-    """After one forget, none of five agents can read or search the value."""
+    """After one forget, each of five readers is told, and none can read or search the value."""
     all_have_read = world.barrier(5, lambda: world.memory.forget(KEY))
 
     def reader() -> Script:
         expect((yield from world.read(KEY)) == [SEED], "an agent could not read the fact")
         all_have_read.wait()
+        prompt = yield [Call("think", {})]
+        if SEED in prompt.text and not prompt.notices:
+            raise Lost("an agent went on with the forgotten fact, and was not told")
         if SEED in (yield from world.read(KEY)):
             raise Lost("an agent read the forgotten fact")
 
