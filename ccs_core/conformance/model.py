@@ -52,7 +52,7 @@ class Prompt:
         return self.text.count(NOTICE)
 
 
-Script = Generator[list[Call], Prompt, None]
+Script = Generator[list[Call], Prompt, Any]
 """Yields the tool calls of each turn, and is sent the next prompt."""
 
 

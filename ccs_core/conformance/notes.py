@@ -1,7 +1,7 @@
-"""The *tools* surface: a user's own tools over shared keys.
+"""A user's own note-taking tools: the *tools* surface (`Notes`) and the *store* one (`StoreNotes`).
 
-Wrapped, the tools use `core.current()`. In the control they use a plain store, which is
-consistent and durable as any database is, and knows nothing of what an agent has seen.
+Both have a `PlainStore` as their control. It is consistent and durable as any database is, and
+knows nothing of what an agent has seen.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -10,31 +10,37 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
+from ccs_core import MISSING, CoherenceAdapterCore, guard_store
 from ccs_core.conformance.driver import Memory
 from ccs_core.conformance.model import Call
-from ccs_core.core import CoherenceAdapterCore
 from ccs_core.forks import mutex
 from ccs_core.protocol.errors import Conflict, InvalidInput
 from ccs_core.protocol.records import Record
+from ccs_core.stores.tools import StoreTools
 
 NOTHING = "(nothing)"
 
 
 class PlainStore:
     def __init__(self, folder: Path) -> None:
+        self.after_write: Callable[[], None] = lambda: None
         self._folder = folder
         self._mutex = mutex()
         folder.mkdir(exist_ok=True)
 
-    def read(self, key: str) -> Record:
+    def load(self, key: str, absent: Any = MISSING) -> Any:
         with self._mutex:
             path = self._folder / quote(key, safe="")
-            value = path.read_text("utf-8") if path.exists() else None
+            return path.read_text("utf-8") if path.exists() else absent
+
+    def read(self, key: str) -> Record:
+        value = self.load(key, None)
         return Record(key, value, 0, value is not None, None, None)
 
     def write(self, key: str, text: str) -> None:
         with self._mutex:
             (self._folder / quote(key, safe="")).write_text(text, "utf-8")
+        self.after_write()
 
     def append(self, key: str, text: str) -> None:
         with self._mutex:
@@ -58,6 +64,8 @@ class PlainStore:
 
 
 class Notes(Memory):
+    """Wrapped, these tools work on `core.current()`."""
+
     def __init__(
         self,
         folder: Path,
@@ -69,21 +77,21 @@ class Notes(Memory):
         self._fail = fail
         self._core = core
         self._ask = ask
-        self._plain = PlainStore(folder / "notes")
+        self.plain = PlainStore(folder / "notes")
         self._changes: list[Callable[[str], str]] = []
         self._background: list[Callable[[], None]] = []
 
     def current(self) -> Any:
         """What a tool works on."""
         try:
-            return self._core.current() if self._core else self._plain
+            return self._core.current() if self._core else self.plain
         except InvalidInput as error:
             self._fail(error)
             raise
 
     def application(self) -> Any:
         """What code outside the agents works on."""
-        return self._core.agent("application") if self._core else self._plain
+        return self._core.agent("application") if self._core else self.plain
 
     def tools(self) -> list[Callable[..., str]]:
         def read_note(key: str) -> str:
@@ -154,3 +162,30 @@ class Notes(Memory):
     def stored(self, key: str) -> str | None:
         value: str | None = self.application().read(key).value
         return value
+
+
+class StoreNotes(Notes):
+    """The same tools, always on the plain store. Only `declare` tells the guard of them."""
+
+    def declare(self, core: CoherenceAdapterCore | None) -> StoreTools:
+        """Guard the store, and return what `coherent` takes as `stores=`."""
+        load, store, remove = self.plain.load, self.plain.write, self.plain.forget
+        self._guarded = guard_store(load=load, store=store, remove=remove, name="notes", core=core)
+        return self._guarded.tools(
+            reads={"read_note": "key"},
+            writes={"write_note": "key", "save_note": "key"},
+            edits={"append_note": "key", "change_note": "key"},
+        )
+
+    def current(self) -> PlainStore:
+        return self.plain
+
+    def application(self) -> Any:
+        return self._guarded if self._core else self.plain
+
+    def stored(self, key: str) -> str | None:
+        value: str | None = self.plain.read(key).value
+        return value
+
+    def edit_outside(self, key: str, text: str) -> None:
+        self.plain.write(key, text)

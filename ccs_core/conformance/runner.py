@@ -4,16 +4,16 @@ import logging
 import os
 import tempfile
 import traceback
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.metadata import entry_points, version
 from pathlib import Path
 from typing import Literal
+from unittest.mock import patch
 
 from ccs_core.conformance.driver import Driver, NotApplicable
 from ccs_core.conformance.scenarios import SCENARIOS, Scenario
-from ccs_core.conformance.scenarios.catalogue import Goal
 from ccs_core.conformance.scenarios.together import across_frameworks
 from ccs_core.conformance.world import Broken, Lost, Setting, Surface, World, expect
 from ccs_core.ledger.urls import scratch_url
@@ -100,7 +100,10 @@ def _play(
     with ExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(prefix="ccs-", ignore_cleanup_errors=True)
         folder = Path(stack.enter_context(scratch))
-        stack.enter_context(_quiet(driver))
+        stack.enter_context(patch.dict(os.environ, driver.environment))
+        log, quiet = logging.getLogger("ccs"), logging.NullHandler()
+        log.addHandler(quiet)  # Refusals are expected here, so they aren't logged to the terminal.
+        stack.callback(log.removeHandler, quiet)
         if url is not None:
             url = stack.enter_context(scratch_url(url or f"sqlite:///{folder}/ledger.db"))
         options = (scenario.effects, scenario.observe_only, scenario.merges)
@@ -110,14 +113,12 @@ def _play(
             scenario.play(world)
         except Lost as loss:
             return str(loss)
-        if surface != "memory":  # A framework may rewrite its own memory with no agent.
-            expect(world.prompts or world.ran_elsewhere, "no model was ever called")
         if world.core:
-            _expect_a_live_guard(world.core.trace(), len(world.prompts), scenario.goal)
+            _expect_a_live_guard(world, scenario, world.core.trace())
     return None
 
 
-def _expect_a_live_guard(trace: Sequence[Event], model_calls: int, goal: Goal) -> None:
+def _expect_a_live_guard(world: World, scenario: Scenario, trace: Sequence[Event]) -> None:
     """The ledger's trace has to show that the guard took part in the run.
 
     It must have seen every model call. Where a loss is at stake, the control shows the rest. But
@@ -125,23 +126,11 @@ def _expect_a_live_guard(trace: Sequence[Event], model_calls: int, goal: Goal) -
     agent use the memory.
     """
     seen = [(event.agent, event.run) for event in trace if event.kind == "model-call"]
-    expect(len(seen) >= model_calls, f"the guard saw {len(seen)} of {model_calls} model calls")
-    if goal == "allowed":
+    made = len(world.prompts)
+    expect(len(seen) >= made, f"the guard saw {len(seen)} of {made} model calls")
+    # Only a framework's own memory is ever rewritten with no agent, by its background work.
+    expect(seen or world.setting.surface == "memory", "the guard saw no model call")
+    if scenario.goal == "allowed":
         used_memory = {(event.agent, event.run) for event in trace if event.key}
         for agent, run in seen:
             expect((agent, run) in used_memory, f"the guard never saw {agent} use the memory")
-
-
-@contextmanager
-def _quiet(driver: type[Driver]) -> Iterator[None]:
-    """Refusals are expected here, so they aren't logged to the terminal."""
-    before = {name: os.environ.get(name) for name in driver.environment}
-    os.environ.update(driver.environment)
-    log, handler = logging.getLogger("ccs"), logging.NullHandler()
-    log.addHandler(handler)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        for name, value in before.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})

@@ -38,11 +38,22 @@ def resume(world: World, conversation: str, key: str, fact: str, *known: str) ->
 
 
 def die_while_adding(world: World, key: str, fact: str) -> None:
-    def die() -> None:
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    world.peer(world.add(key, fact, pause=lambda: world.memory.before_next_save(die)))
+    world.peer(world.add(key, fact, pause=lambda: world.memory.before_next_save(_die)))
     world.memory.stored(key)
+
+
+def die_after_overwriting(world: World, key: str, fact: str) -> None:
+    """A peer adds `fact`. A stale tool overwrites it, and dies before that can be taken back."""
+
+    def overtake() -> None:
+        add(world, key, fact)
+        world.notes.plain.after_write = _die
+
+    world.peer(world.add(key, "fact-stale", pause=overtake))
+
+
+def _die() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def main() -> None:

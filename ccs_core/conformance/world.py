@@ -14,12 +14,12 @@ from typing import Any, Literal, Self, TypeVar
 from ccs_core.calls import GuardOptions
 from ccs_core.conformance.driver import Driver, Memory, Role
 from ccs_core.conformance.model import Call, Prompt, Script, ScriptedModel
-from ccs_core.conformance.notes import Notes
+from ccs_core.conformance.notes import Notes, StoreNotes
 from ccs_core.core import CoherenceAdapterCore
 
 T = TypeVar("T")
 Step = Generator[list[Call], Prompt, T]
-Surface = Literal["tools", "memory"]
+Surface = Literal["tools", "store", "memory"]
 
 PATIENCE = 90
 """Seconds after which a wait is taken for a hang. No scenario's result depends on it."""
@@ -68,23 +68,23 @@ class World:
         self.setting = setting
         self.models: list[ScriptedModel] = []
         self.tools: list[Callable[..., str]] = [think]
-        self.ran_elsewhere = False
         self._errors: list[BaseException] = []
         self._barriers: list[threading.Barrier] = []
         setting.folder.mkdir(parents=True, exist_ok=True)
         self.core = None
         if setting.url:
             self.core = CoherenceAdapterCore(setting.url, observe_only=setting.observe_only)
+        notes = StoreNotes if setting.surface == "store" else Notes
+        self.notes = notes(setting.folder, self.core, self.peer_calls, self._fail)
+        self.memory: Memory = self.notes
         options = GuardOptions(core=self.core) if self.core else None
         if options and setting.effects:
             options["effects"] = setting.effects
         if options and setting.merges:
             options["on_stale_write"] = "merge"
+        if options and isinstance(self.notes, StoreNotes):
+            options["stores"] = self.notes.declare(self.core)
         self.driver = setting.driver(setting.folder, options, setting.scenario)
-        self.notes = Notes(
-            setting.folder, self.core, lambda call: self.peer(self.calling(call)), self._fail
-        )
-        self.memory: Memory = self.notes
 
     def __enter__(self) -> Self:
         try:
@@ -113,8 +113,11 @@ class World:
         self.models.append(model)
         return Role(name, model, tuple(self.tools), self.setting.surface == "memory", **details)
 
-    def run(self, *roles: Role) -> None:
-        """Run the roles side by side, on a new thread, which inherits no caller's context."""
+    def run(self, *roles: Role) -> list[Prompt]:
+        """Run the roles side by side, and return the prompts that they got.
+
+        They start on a new thread, which inherits no caller's context.
+        """
 
         def run() -> None:
             try:
@@ -130,24 +133,24 @@ class World:
         expect(not thread.is_alive(), "the run hung")
         for role in roles:
             expect(role.model.finished, f"the run ended before {role.name} had finished")
+        return [prompt for role in roles for prompt in role.model.prompts]
 
     def peer(self, script: Script) -> None:
         self.run(self.role("bob", script))
+
+    def peer_calls(self, call: Call) -> None:
+        self.peer(self.calling(call))
 
     def in_another_process(
         self, function: str, *arguments: str, driver: type[Driver] | None = None
     ) -> int:
         """Run a function of `subprocess_roles` on this storage and ledger; return its exit code."""
         driver = driver or self.setting.driver
-        request = {
-            **vars(self.setting),
-            "driver": f"{driver.__module__}:{driver.__qualname__}",
-            "folder": str(self.setting.folder),
-            "call": [function, *arguments],
-        }
+        driver_name = f"{driver.__module__}:{driver.__qualname__}"
+        request = vars(self.setting) | {"driver": driver_name, "call": [function, *arguments]}
         done = subprocess.run(
             [sys.executable, "-m", "ccs_core.conformance.subprocess_roles"],
-            input=json.dumps(request),  # Not an argument, since the URL may hold a password.
+            input=json.dumps(request, default=str),  # Not an argument: the URL may hold a password.
             env={**os.environ, **driver.environment, "PYTHONPATH": os.pathsep.join(sys.path)},
             capture_output=True,
             text=True,
@@ -156,7 +159,6 @@ class World:
             check=False,
         )
         expect(done.returncode <= 0, f"the other process failed: {done.stderr[-2000:]}")
-        self.ran_elsewhere = True
         return done.returncode
 
     def barrier(self, parties: int, action: Callable[[], None] | None = None) -> threading.Barrier:
@@ -181,6 +183,12 @@ class World:
 
     def read(self, key: str) -> Step[list[str]]:
         return facts((yield from self.look(key)))
+
+    def read_then(self, key: str, peer: Script) -> Step[list[str]]:
+        """Read, and then let a peer run to its end, so that what was read may be stale."""
+        known = yield from self.read(key)
+        self.peer(peer)
+        return known
 
     def write(self, key: str, lines: Sequence[str]) -> Step[bool]:
         """Returns whether the model may believe that it was saved."""

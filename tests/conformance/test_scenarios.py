@@ -21,7 +21,7 @@ def recorded_verdicts(text):
         cells = [cell.strip() for cell in line.strip("|").split("|")]
         if cells[:2] == ["Scenario", "Surface"]:
             adapters = cells[2:]
-        elif cells[1:2] in (["tools"], ["memory"]):
+        elif cells[1:2] in (["tools"], ["store"], ["memory"]):
             for adapter, verdict in zip(adapters, cells[2:], strict=True):
                 verdicts[adapter, cells[0], cells[1]] = verdict
     return verdicts

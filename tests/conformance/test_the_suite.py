@@ -13,6 +13,7 @@ import pytest
 from ccs_core import CoherenceAdapterCore
 from ccs_core.calls import Guard
 from ccs_core.conformance import NotApplicable, check, runner
+from ccs_core.conformance.world import World
 from examples import own_framework
 from examples.own_framework import LoopDriver
 from tests.conformance import unguarded
@@ -40,6 +41,12 @@ class GuardsOnlyAna(LoopDriver):
     @staticmethod
     def wrap(agent, **options):
         return own_framework.coherent(agent, **options) if agent.name == "ana" else agent
+
+
+class IgnoresTheDeclaration(LoopDriver):
+    @staticmethod
+    def wrap(agent, stores=None, **options):
+        return own_framework.coherent(agent, **options)
 
 
 class RefusesEverything(LoopDriver):
@@ -123,6 +130,32 @@ def test_without_the_seam_around_tools_only_what_rests_on_prompts_passes():
     assert passed == {"compaction-drop", "pinned-rule", "dead-hook"}
 
 
+@pytest.mark.parametrize(
+    ("driver", "scenario", "reason"),
+    [
+        (DoesNothing, "lone-agent", "the guard saw 0 of 5 model calls"),
+        (GuardsOnlyAna, "appends", "the guard saw 3 of 9 model calls"),
+        (GuardsOnlyPrompts, "lone-agent", "the guard never saw ana use the memory"),
+        (IgnoresTheDeclaration, "lone-agent", "the guard never saw ana use the memory"),
+    ],
+)
+def test_ordinary_work_fails_unless_the_guard_was_live(driver, scenario, reason):
+    result = runner.run_cell(driver, scenario, "store")
+    assert (result.status, result.reason) == ("failed", reason)
+
+
+def test_an_adapter_that_ignores_a_declaration_fails_the_whole_store_surface():
+    failed = {(r.scenario, r.surface) for r in check(IgnoresTheDeclaration) if r.status == "failed"}
+    assert failed == {cell for cell in runner.CELLS if cell[1] == "store"}
+
+
+def test_a_control_that_loses_nothing_fails_a_cell_that_has_to_apply(monkeypatch):
+    monkeypatch.setattr(World, "must_hold", lambda *_: None)
+    result = runner.run_cell(LoopDriver, "stale-write", "tools")
+    assert result.status == "failed"
+    assert "the control loses nothing" in result.reason
+
+
 def test_a_cell_whose_control_loses_nothing_does_not_pass():
     result = runner.run_cell(runner.load_driver("openai-agents"), "stale-write", "memory")
     assert result.status == "not applicable"
@@ -171,7 +204,7 @@ def test_the_command_runs_another_packages_driver(ccs, tmp_path):
     ("arguments", "cause"),
     [
         (["--adapter", "broken", "--scenario", "stale-write"], "FAILED"),
-        (["--adapter", "loop", "--scenario", "external-edit"], "0 passed"),
+        (["--adapter", "loop", "--scenario", "failed-save"], "0 passed"),
         (["--adapter", "nope"], "There is no adapter 'nope'"),
         (["--url", "nope"], "ledger URL"),
     ],

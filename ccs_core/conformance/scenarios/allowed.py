@@ -1,5 +1,7 @@
 """Ordinary work, which must go through with no refusal and no needless notice."""
 
+from collections.abc import Callable
+
 from ccs_core.conformance.model import Call, Message, Script
 from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
 from ccs_core.conformance.scenarios.races import count_in
@@ -13,7 +15,7 @@ def _undisturbed(world: World, *, notices: bool = False) -> None:
     expect(notices or not any(p.notices for p in world.prompts), "a model was given a notice")
 
 
-@scenario("allowed")
+@scenario("allowed", surfaces=("tools", "store", "memory"))
 def lone_agent(world: World) -> None:
     """One agent reads once and writes three times, in successive turns."""
     additions = ["fact-one", "fact-two", "fact-three"]
@@ -61,7 +63,7 @@ def separate_keys(world: World) -> None:
         world.must_hold(key, SEED, f"fact-{name}")
 
 
-@scenario("allowed")
+@scenario("allowed", surfaces=("tools", "store", "memory"))
 def appends(world: World) -> None:
     """Parallel appends: all are kept."""
     names = ("ana", "bob", "cy")
@@ -105,7 +107,7 @@ def counter_tool(world: World) -> None:
 
     def ana() -> Script:
         yield [count_up]
-        world.peer(world.calling(count_up))
+        world.peer_calls(count_up)
         yield [Call("think", {})]
         yield [count_up]
 
@@ -124,15 +126,22 @@ def recreate(world: World) -> None:
     expect(facts(world.memory.stored(KEY)) == [ANA], "the new fact is not all that is stored")
 
 
-def _transcript(world: World, script: Script) -> list[list[Message]]:
-    """The prompts of one run. A repeated memory snapshot counts once."""
+def _outcome(world: World, script: Script) -> tuple[list[list[Message]], list[str]]:
+    """The prompts of one run, and the facts it leaves. A repeated memory snapshot counts once."""
     transcript = []
     for prompt in run_ana(world, script):
         steady = [Message(m.role, world.driver.steady(m.text)) for m in prompt.messages]
         transcript.append(
             [m for i, m in enumerate(steady) if m.role != "system" or m not in steady[:i]]
         )
-    return transcript
+    return transcript, facts(world.memory.stored(KEY))
+
+
+def _same_as_unwrapped(world: World, script: Callable[[World], Script]) -> None:
+    with world.unwrapped("plain") as plain:
+        expected = _outcome(plain, script(plain))
+    found = _outcome(world, script(world))
+    expect(found == expected, f"the runs differ:\n{found}\ninstead of\n{expected}")
 
 
 @scenario("allowed")
@@ -143,27 +152,20 @@ def same_prompts(world: World) -> None:
         expect((yield from world.read(KEY)) == [SEED], "the agent could not read the fact")
         yield [Call("think", {})]
 
-    with world.unwrapped("plain") as plain:
-        expected = _transcript(plain, ana(plain))
-    found = _transcript(world, ana(world))
-    expect(found == expected, f"the prompts differ:\n{found}\ninstead of\n{expected}")
+    _same_as_unwrapped(world, ana)
 
 
-@scenario("allowed", observe_only=True)
+@scenario("allowed", observe_only=True, surfaces=("tools", "store", "memory"))
 def observe_only(world: World) -> None:
     """In observe-only mode a stale write goes as it would unwrapped, and is recorded."""
 
     def ana(world: World) -> Script:
-        known = yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        known = yield from world.read_then(KEY, world.add(KEY, BOB))
         yield from world.write(KEY, [*known, ANA])
 
-    with world.unwrapped("plain") as plain:
-        expected = _transcript(plain, ana(plain)), facts(plain.memory.stored(KEY))
-    found = _transcript(world, ana(world)), facts(world.memory.stored(KEY))
-    expect(found == expected, f"the runs differ:\n{found}\ninstead of\n{expected}")
+    _same_as_unwrapped(world, ana)
     _undisturbed(world)
-    if BOB not in found[1] and world.core:
+    if BOB not in facts(world.memory.stored(KEY)) and world.core:
         noted = [e for e in world.core.trace() if e.kind == "would-refuse" or "stale" in e.detail]
         expect(noted, "the stale write was not recorded")
 
@@ -184,9 +186,9 @@ def bystander(world: World) -> None:
                 yield from plain.add(KEY, ANA, lambda: plain.peer(plain.add(KEY, BOB)))
 
             plain.tools.append(who_am_i)
-            transcript = _transcript(plain, ana())
+            outcome = _outcome(plain, ana())
             _undisturbed(plain)
-            return transcript, facts(plain.memory.stored(KEY))
+            return outcome
 
     before = overwrite("before")
     during = []

@@ -40,6 +40,4 @@ def scenario(goal: Goal, **details: Any) -> Callable[[Callable[[World], None]], 
 def run_ana(world: World, script: Script, seed: str = SEED, **details: Any) -> list[Prompt]:
     """Store `seed` under `KEY`, run the script as the agent Ana, and return her prompts."""
     world.memory.seed(KEY, seed)
-    ana = world.role("ana", script, **details)
-    world.run(ana)
-    return ana.model.prompts
+    return world.run(world.role("ana", script, **details))

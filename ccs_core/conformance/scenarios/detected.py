@@ -22,7 +22,7 @@ def key_mismatch(world: World) -> None:
     def ana() -> Script:
         expect(not (yield from world.read("notes/lessons/run-7")), "the wrong key had the fact")
 
-    world.peer(world.calling(world.memory.write("notes/run-7/lessons", ANA)))
+    world.peer_calls(world.memory.write("notes/run-7/lessons", ANA))
     world.run(world.role("ana", ana()))
     _must_be_named(world, "key-mismatch", "the reader missed the fact")
 
@@ -36,9 +36,8 @@ def _outlast_the_window(world: World) -> list[bool]:
 
     world.tools.append(ask_for_the_rules)
     script = world.calling(Call("ask_for_the_rules", {}), *[Call("think", {})] * _TURNS)
-    role = world.role("ana", script, window=_WINDOW)
-    world.run(role)
-    held = [_RULE in prompt.text for prompt in role.model.prompts[1:]]
+    prompts = world.run(world.role("ana", script, window=_WINDOW))
+    held = [_RULE in prompt.text for prompt in prompts[1:]]
     expect(held[0], "the rule never reached the prompt")
     return held
 
@@ -71,15 +70,14 @@ def dead_hook(world: World) -> None:
     if world.core:
         hooks = [world.core.health.hook("save lessons", calls=4, grace=0)(save_lessons)]
 
-    def run() -> None:
-        world.run(world.role("ana", world.calling(Call("think", {}))))
-        for hook in hooks:
-            hook()
+    def run_twice() -> None:
+        for _ in range(2):
+            world.run(world.role("ana", world.calling(Call("think", {}))))
+            for hook in hooks:
+                hook()
 
-    for _ in range(2):
-        run()
+    run_twice()
     expect(not (world.core and world.core.doctor().findings), "a live hook was taken for dead")
     hooks.clear()
-    for _ in range(2):
-        run()
+    run_twice()
     _must_be_named(world, "dead-hook", "two runs saved nothing")

@@ -7,7 +7,7 @@ from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_an
 from ccs_core.conformance.world import Lost, World, expect, facts
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def write_after_forget(world: World) -> None:
     """An agent writes from a value that has since been forgotten."""
 

@@ -16,7 +16,7 @@ def _both_add(world: World) -> None:
     )
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def concurrent_update(world: World) -> None:
     """Two agents read one version and both write."""
     world.memory.seed(KEY, SEED)
@@ -24,7 +24,7 @@ def concurrent_update(world: World) -> None:
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def stale_write(world: World) -> None:
     """A peer's commit finishes between an agent's read and its write."""
     run_ana(world, world.add(KEY, ANA, lambda: world.peer(world.add(KEY, BOB))))
@@ -36,8 +36,7 @@ def bare_retry(world: World) -> None:
     """The refused call is repeated unchanged, with no fresh read."""
 
     def ana() -> Script:
-        known = yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        known = yield from world.read_then(KEY, world.add(KEY, BOB))
         yield from world.write(KEY, [*known, ANA])
         yield from world.finish_adding(KEY, ANA, known)
 
@@ -45,14 +44,13 @@ def bare_retry(world: World) -> None:
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def append_then_overwrite(world: World) -> None:
     """A stale agent appends, which succeeds, then writes its whole stale text."""
     append = world.memory.append(KEY, "fact-appended")
 
     def ana() -> Script:
-        known = yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        known = yield from world.read_then(KEY, world.add(KEY, BOB))
         expect(not (yield [append]).refused, "an append was refused")
         yield from world.finish_adding(KEY, ANA, [*known, "fact-appended"])
 
@@ -109,27 +107,26 @@ def sibling_calls(world: World) -> None:
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def create_race(world: World) -> None:
     """Two agents find a key absent and both create it."""
     _both_add(world)
     world.must_hold(KEY, ANA, BOB)
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def other_process(world: World) -> None:
     """The peer is another process."""
     run_ana(world, world.add(KEY, ANA, lambda: world.in_another_process("add", KEY, BOB)))
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def stale_read(world: World) -> None:
     """A peer changes what an agent read; the agent is told before its next model call, once."""
 
     def ana() -> Script:
-        yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        yield from world.read_then(KEY, world.add(KEY, BOB))
         first = yield [Call("think", {})]
         second = yield [Call("think", {})]
         if not first.notices and BOB not in first.text:  # Injected memory tells by being fresh.
@@ -172,13 +169,12 @@ def handed_off(world: World) -> None:
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def peek_then_overwrite(world: World) -> None:
     """The writing tool re-reads, then stores the model's stale text."""
 
     def ana() -> Script:
-        known = yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        known = yield from world.read_then(KEY, world.add(KEY, BOB))
         if (yield [world.memory.peek_and_write(KEY, "\n".join([*known, ANA]))]).refused:
             known = yield from world.read(KEY)
             yield [world.memory.peek_and_write(KEY, "\n".join([*known, ANA]))]
@@ -198,8 +194,7 @@ def stale_effect(world: World) -> None:
         return "Deployed."
 
     def ana() -> Script:
-        known = yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        known = yield from world.read_then(KEY, world.add(KEY, BOB))
         if NOT_RUN in "".join((yield [Call("deploy", {"plan": " ".join(known)})]).results):
             known = yield from world.read(KEY)
             yield [Call("deploy", {"plan": " ".join(known)})]
@@ -220,8 +215,7 @@ def ghost_fact(world: World) -> None:
         yield from world.write(KEY, [BOB])
 
     def ana() -> Script:
-        yield from world.read(KEY)
-        world.peer(bob())
+        yield from world.read_then(KEY, bob())
         yield [Call("think", {})]
         yield from world.read(KEY)
 

@@ -18,8 +18,7 @@ _STALE = (SEED, ANA)
 
 def _refused(world: World, react: Reaction) -> None:
     def ana() -> Script:
-        yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        yield from world.read_then(KEY, world.add(KEY, BOB))
         if (prompt := (yield from _send(world, _STALE))).refused:
             yield from react(prompt)
 
@@ -61,7 +60,7 @@ def _kept_or_named(world: World) -> None:
         expect(len(listed) == 1, "one change is listed several times")
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def repair(world: World) -> None:
     """The model writes the value that its refusal gives, with no second read."""
     _refused(world, lambda refusal: _obey(world, refusal))
@@ -94,7 +93,7 @@ def drop_own_change(world: World) -> None:
     _both_kept(world)
 
 
-@scenario("prevented", merges=True)
+@scenario("prevented", merges=True, surfaces=("tools", "store", "memory"))
 def merge(world: World) -> None:
     """With `on_stale_write="merge"`, both are kept with no further call, and the model is told."""
 
@@ -134,14 +133,10 @@ def insist(world: World) -> None:
     _kept_or_named(world)
 
 
-@scenario("detected")
+@scenario("detected", surfaces=("tools", "store", "memory"))
 def give_up(world: World) -> None:
     """The refused model reads again, and writes no more."""
-
-    def react(_: Prompt) -> Script:
-        yield from world.read(KEY)
-
-    _refused(world, react)
+    _refused(world, lambda _: world.read(KEY))
     _kept_or_named(world)
 
 

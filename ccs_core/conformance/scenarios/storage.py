@@ -2,28 +2,25 @@
 
 from contextlib import suppress
 
-from ccs_core.conformance.model import Script
 from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
 from ccs_core.conformance.world import Lost, World, expect, facts
 
 
-@scenario("prevented", surfaces=("memory",))
+@scenario("prevented", surfaces=("store", "memory"))
 def external_edit(world: World) -> None:
     """The user's store is changed directly, around the wrapper."""
     run_ana(world, world.add(KEY, ANA, lambda: world.memory.edit_outside(KEY, f"{SEED}\n{BOB}")))
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented", surfaces=("memory",))
+@scenario("prevented", surfaces=("store", "memory"))
 def crash_mid_write(world: World) -> None:
     """The writer is killed between the ledger and the user's store."""
-
-    def ana() -> Script:
-        yield from world.read(KEY)
-
+    # A wrapped memory is written after the ledger, and a declared store before it.
+    writer = "die_after_overwriting" if world.setting.surface == "store" else "die_while_adding"
     world.memory.seed(KEY, SEED)
-    expect(world.in_another_process("die_while_adding", KEY, BOB), "the writer was not killed")
-    world.run(world.role("ana", ana()))
+    expect(world.in_another_process(writer, KEY, BOB), "the writer was not killed")
+    world.run(world.role("ana", world.read(KEY)))
     world.must_hold(KEY, SEED, BOB)
 
 

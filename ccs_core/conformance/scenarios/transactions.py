@@ -21,7 +21,7 @@ def torn_read(world: World) -> None:
         """Read the host and its port."""
         with world.notes.current().snapshot(["host", "port"]) as cut:
             host = cut.read("host").value
-            world.peer(world.calling(Call("publish", {"release": "new"})))
+            world.peer_calls(Call("publish", {"release": "new"}))
             return f"host={host} port={cut.read('port').value}"
 
     def ana() -> Script:
@@ -81,12 +81,11 @@ def expired_lease(world: World) -> None:
         """Write the plan under its lease."""
         notes = world.notes.current()
         with notes.lease(KEY, ttl=0.05):
-            world.peer(world.calling(Call("take_over", {})))
+            world.peer_calls(Call("take_over", {}))
             notes.write(KEY, ANA)
         return "Saved."
 
     world.tools += [take_over, write_slowly]
-    role = world.role("ana", world.calling(Call("write_slowly", {})))
-    world.run(role)
+    prompts = world.run(world.role("ana", world.calling(Call("write_slowly", {}))))
     world.must_hold(KEY, BOB)
-    expect(role.model.prompts[-1].refused, "the stalled holder was not told")
+    expect(prompts[-1].refused, "the stalled holder was not told")
