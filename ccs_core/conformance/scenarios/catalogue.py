@@ -1,9 +1,10 @@
-"""How a scenario is declared, and the words that all of them store."""
+"""How a scenario is declared, the words that all of them store, and how most of them begin."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ccs_core.conformance.model import Prompt, Script
 from ccs_core.conformance.world import Surface, World
 
 KEY = "plan"
@@ -22,8 +23,6 @@ class Scenario:
     observe_only: bool = False
     merges: bool = False
     """Wrap with `on_stale_write="merge"`."""
-    plain_store_loses: bool = True
-    """On the tools surface the control must lose, or the scenario shows nothing."""
 
     @property
     def name(self) -> str:
@@ -36,3 +35,9 @@ class Scenario:
 
 def scenario(goal: Goal, **details: Any) -> Callable[[Callable[[World], None]], Scenario]:
     return lambda play: Scenario(play, goal, **details)
+
+
+def run_ana(world: World, script: Script, seed: str = SEED, **details: Any) -> list[Prompt]:
+    """Store `seed` under `KEY`, run the script as the agent Ana, and return her prompts."""
+    world.memory.seed(KEY, seed)
+    return world.run(world.role("ana", script, **details))

@@ -3,7 +3,7 @@
 import re
 
 from ccs_core.conformance.model import Call, Script
-from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, scenario
+from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
 from ccs_core.conformance.world import Lost, World, expect, facts
 from ccs_core.protocol.wording import NOT_RUN, NOTICE
 
@@ -16,7 +16,7 @@ def _both_add(world: World) -> None:
     )
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def concurrent_update(world: World) -> None:
     """Two agents read one version and both write."""
     world.memory.seed(KEY, SEED)
@@ -24,11 +24,10 @@ def concurrent_update(world: World) -> None:
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def stale_write(world: World) -> None:
     """A peer's commit finishes between an agent's read and its write."""
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", world.add(KEY, ANA, lambda: world.peer(world.add(KEY, BOB)))))
+    run_ana(world, world.add(KEY, ANA, lambda: world.peer(world.add(KEY, BOB))))
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
@@ -37,29 +36,25 @@ def bare_retry(world: World) -> None:
     """The refused call is repeated unchanged, with no fresh read."""
 
     def ana() -> Script:
-        known = yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        known = yield from world.read_then(KEY, world.add(KEY, BOB))
         yield from world.write(KEY, [*known, ANA])
         yield from world.finish_adding(KEY, ANA, known)
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def append_then_overwrite(world: World) -> None:
     """A stale agent appends, which succeeds, then writes its whole stale text."""
     append = world.memory.append(KEY, "fact-appended")
 
     def ana() -> Script:
-        known = yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        known = yield from world.read_then(KEY, world.add(KEY, BOB))
         expect(not (yield [append]).refused, "an append was refused")
         yield from world.finish_adding(KEY, ANA, [*known, "fact-appended"])
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
     world.must_hold(KEY, SEED, ANA, BOB, "fact-appended")
 
 
@@ -108,34 +103,30 @@ def sibling_calls(world: World) -> None:
         if (yield calls).refused:
             yield from world.calling(*calls)
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def create_race(world: World) -> None:
     """Two agents find a key absent and both create it."""
     _both_add(world)
     world.must_hold(KEY, ANA, BOB)
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def other_process(world: World) -> None:
     """The peer is another process."""
-    world.memory.seed(KEY, SEED)
-    script = world.add(KEY, ANA, lambda: world.in_another_process("add", KEY, BOB))
-    world.run(world.role("ana", script))
+    run_ana(world, world.add(KEY, ANA, lambda: world.in_another_process("add", KEY, BOB)))
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def stale_read(world: World) -> None:
     """A peer changes what an agent read; the agent is told before its next model call, once."""
 
     def ana() -> Script:
-        yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        yield from world.read_then(KEY, world.add(KEY, BOB))
         first = yield [Call("think", {})]
         second = yield [Call("think", {})]
         if not first.notices and BOB not in first.text:  # Injected memory tells by being fresh.
@@ -143,8 +134,7 @@ def stale_read(world: World) -> None:
         repeated = second.notices > 1 or any(NOTICE in m.text for m in second.latest)
         expect(first.notices <= 1 and not repeated, "the agent was told more than once")
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
 
 
 @scenario("prevented")
@@ -155,8 +145,7 @@ def resumed_run(world: World) -> None:
     def ana() -> Script:
         known.extend((yield from world.read(KEY)))
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana(), conversation="paused"))
+    run_ana(world, ana(), conversation="paused")
     world.peer(world.add(KEY, BOB))
     world.in_another_process("resume", "paused", KEY, ANA, *known)
     world.must_hold(KEY, SEED, ANA, BOB)
@@ -174,26 +163,23 @@ def handed_off(world: World) -> None:
             known = facts(world.memory.shown(prompt, KEY))
         yield from world.finish_adding(KEY, ANA, known)
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana(), helper=helper))
+    run_ana(world, ana(), helper=helper)
     expect(helper.model.finished, "the helper never ran")
     expect(not any(prompt.refused for prompt in helper.model.prompts), "the helper was refused")
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def peek_then_overwrite(world: World) -> None:
     """The writing tool re-reads, then stores the model's stale text."""
 
     def ana() -> Script:
-        known = yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        known = yield from world.read_then(KEY, world.add(KEY, BOB))
         if (yield [world.memory.peek_and_write(KEY, "\n".join([*known, ANA]))]).refused:
             known = yield from world.read(KEY)
             yield [world.memory.peek_and_write(KEY, "\n".join([*known, ANA]))]
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
@@ -208,15 +194,13 @@ def stale_effect(world: World) -> None:
         return "Deployed."
 
     def ana() -> Script:
-        known = yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        known = yield from world.read_then(KEY, world.add(KEY, BOB))
         if NOT_RUN in "".join((yield [Call("deploy", {"plan": " ".join(known)})]).results):
             known = yield from world.read(KEY)
             yield [Call("deploy", {"plan": " ".join(known)})]
 
     world.tools.append(deploy)
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
     if [SEED] in deployed:
         raise Lost("the old plan was deployed")
     expect(deployed == [[BOB, SEED]], "the current plan was not deployed exactly once")
@@ -231,17 +215,14 @@ def ghost_fact(world: World) -> None:
         yield from world.write(KEY, [BOB])
 
     def ana() -> Script:
-        yield from world.read(KEY)
-        world.peer(bob())
+        yield from world.read_then(KEY, bob())
         yield [Call("think", {})]
         yield from world.read(KEY)
 
-    world.memory.seed(KEY, SEED)
-    role = world.role("ana", ana())
-    world.run(role)
-    last = role.model.prompts[-1]
+    prompts = run_ana(world, ana())
+    last = prompts[-1]
     injected = facts("\n".join(m.text for m in last.messages if m.role == "system"))
-    told = any(prompt.notices for prompt in role.model.prompts)
+    told = any(prompt.notices for prompt in prompts)
     if SEED in injected or (SEED in last.text and not told):
         raise Lost("the old fact is in the prompt, and nothing marks it as old")
     expect(BOB in last.text, "the new fact never reached the prompt")

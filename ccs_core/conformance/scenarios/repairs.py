@@ -7,7 +7,7 @@ both facts are there, or the one that isn't is named.
 from collections.abc import Callable, Sequence
 
 from ccs_core.conformance.model import Prompt, Script
-from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, scenario
+from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
 from ccs_core.conformance.world import Lost, Step, World, expect, facts
 
 Reaction = Callable[[Prompt], Script]
@@ -18,13 +18,11 @@ _STALE = (SEED, ANA)
 
 def _refused(world: World, react: Reaction) -> None:
     def ana() -> Script:
-        yield from world.read(KEY)
-        world.peer(world.add(KEY, BOB))
+        yield from world.read_then(KEY, world.add(KEY, BOB))
         if (prompt := (yield from _send(world, _STALE))).refused:
             yield from react(prompt)
 
-    world.memory.seed(KEY, SEED)
-    world.run(world.role("ana", ana()))
+    run_ana(world, ana())
 
 
 def _send(world: World, lines: Sequence[str]) -> Step[Prompt]:
@@ -62,7 +60,7 @@ def _kept_or_named(world: World) -> None:
         expect(len(listed) == 1, "one change is listed several times")
 
 
-@scenario("prevented")
+@scenario("prevented", surfaces=("tools", "store", "memory"))
 def repair(world: World) -> None:
     """The model writes the value that its refusal gives, with no second read."""
     _refused(world, lambda refusal: _obey(world, refusal))
@@ -95,7 +93,7 @@ def drop_own_change(world: World) -> None:
     _both_kept(world)
 
 
-@scenario("prevented", merges=True)
+@scenario("prevented", merges=True, surfaces=("tools", "store", "memory"))
 def merge(world: World) -> None:
     """With `on_stale_write="merge"`, both are kept with no further call, and the model is told."""
 
@@ -135,14 +133,10 @@ def insist(world: World) -> None:
     _kept_or_named(world)
 
 
-@scenario("detected")
+@scenario("detected", surfaces=("tools", "store", "memory"))
 def give_up(world: World) -> None:
     """The refused model reads again, and writes no more."""
-
-    def react(_: Prompt) -> Script:
-        yield from world.read(KEY)
-
-    _refused(world, react)
+    _refused(world, lambda _: world.read(KEY))
     _kept_or_named(world)
 
 
