@@ -10,18 +10,7 @@ from crewai.memory.unified_memory import Memory
 from crewai.tools import BaseTool
 from crewai.tools.base_tool import Tool
 
-from ccs_adapters.crewai import (
-    flows,
-    forgetting,
-    journal,
-    model_calls,
-    recalls,
-    runs,
-    saves,
-    seams,
-    tool_calls,
-    updates,
-)
+from ccs_adapters.crewai import forgetting, journal, patches, runs, saves, seams
 from ccs_adapters.crewai.journal import Unsaved
 from ccs_adapters.crewai.storage import guard_memory, require_same_ledger, store_of
 from ccs_adapters.crewai.store import Store
@@ -32,34 +21,6 @@ from ccs_core.protocol.values import check_label
 
 AnyMemory = Memory | MemoryScope | MemorySlice
 T = TypeVar("T", bound="Crew | Flow[Any] | Agent | LiteAgent | AnyMemory")
-
-_WRAPPERS: dict[str, seams.Around] = {
-    "crew_run": runs.crew_run,
-    "acrew_run": runs.acrew_run,
-    "agent_run": runs.agent_run,
-    "aagent_run": runs.aagent_run,
-    "copied": runs.copied,
-    "restored": runs.restored,
-    "flow_run": flows.flow_run,
-    "flow_step": flows.flow_step,
-    "planned_step": model_calls.planned_step,
-    "model_call": model_calls.model_call,
-    "native_functions": tool_calls.native_functions,
-    "invoke": tool_calls.invoke,
-    "ainvoke": tool_calls.ainvoke,
-    "tool_request": tool_calls.tool_request,
-    "atool_request": tool_calls.atool_request,
-    "cache_read": tool_calls.cache_read,
-    "cache_add": tool_calls.cache_add,
-    "recall": recalls.recall,
-    "recall_slice": recalls.recall_slice,
-    "list_records": recalls.list_records,
-    "remember": saves.remember,
-    "remember_many": saves.remember_many,
-    "submit": saves.submit,
-    "encode": saves.encode,
-    "update": updates.update,
-}
 
 
 def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptions]) -> T:
@@ -78,7 +39,7 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
         check_label("A memory's name", name)
         if not is_memory:
             raise InvalidInput("name= names one memory's storage: use coherent(memory, name=...).")
-    seams.install(_WRAPPERS)
+    patches.install()
     memories = seams.memories(target)
     if is_memory and not memories:
         raise InvalidInput("This view has no memory behind it. Call its bind(memory) first.")

@@ -24,16 +24,12 @@ from ccs_core.views.view import observe, trace_search
 _slice: ContextVar[list[Search] | None] = ContextVar("ccs_crewai_slice", default=None)
 
 
-def recall(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
-    store = store_of(memory)
-    if store is None:
-        return original(memory, *args, **kwargs)
-    asked = seams.arguments(original, *args, **kwargs)
+def recall(proceed: Any, memory: Memory, store: Store, asked: dict[str, Any]) -> Any:
     scope = _full_scope(memory, asked["scope"])
     memory.drain_writes()
     started = time.time()
     with noting_queries() as queries:
-        matches = original(memory, *args, **kwargs)
+        matches = proceed(memory)
     if not matches and asked["scope"]:
         report_miss(store, store.caller(), scope)
     floor = math.inf if asked["categories"] else _floor(store, queries, matches, asked["limit"])
@@ -52,22 +48,16 @@ def recall_slice(original: Any, view: Any, /, *args: Any, **kwargs: Any) -> Any:
     searches: list[Search] = []
     with setting(_slice, searches):
         matches = original(view, *args, **kwargs)
-    asked = seams.arguments(original, *args, **kwargs)
-    searches = [
-        s
-        if s.floor == math.inf
-        else s._replace(floor=_floor(store, s.queries, matches, asked["limit"]))
-        for s in searches
-    ]
+    asked = seams.arguments(original, view, *args, **kwargs)
+    for index, search in enumerate(searches):
+        if search.floor != math.inf:
+            floor = _floor(store, search.queries, matches, asked["limit"])
+            searches[index] = search._replace(floor=floor)
     return _deliver(store, matches, searches, asked)
 
 
-def list_records(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
-    found = original(memory, *args, **kwargs)
-    store = store_of(memory)
-    if store is None:
-        return found
-    asked = seams.arguments(original, *args, **kwargs)
+def list_records(proceed: Any, memory: Memory, store: Store, asked: dict[str, Any]) -> Any:
+    found = proceed(memory)
     scope = _full_scope(memory, asked["scope"])
     with _reader(store) as caller:
         if not found and asked["scope"]:

@@ -45,7 +45,7 @@ _OPTIONS = ("scope", "categories", "metadata", "importance", "source", "private"
 
 @dataclass
 class _Job:
-    """Rides on the context that CrewAI copies into its save thread."""
+    """One save, with what its caller's thread knew when it was queued."""
 
     store: Store
     caller: Caller
@@ -63,33 +63,18 @@ class _Job:
 _job: ContextVar[_Job | None] = ContextVar("ccs_crewai_job", default=None)
 
 
-def _new_job(memory: Memory, store: Store, asked: dict[str, Any], call: ToolCall | None) -> _Job:
+def _new_job(store: Store, asked: dict[str, Any], call: ToolCall | None = None) -> _Job:
     caller, latest = store.caller(call), forgetting.latest(store)
     options = {name: asked[name] for name in _OPTIONS}
-    if options["root_scope"] is None:
-        options["root_scope"] = memory.root_scope
-    contents = list(asked["contents"]) if "contents" in asked else [asked["content"]]
-    return _Job(store, caller, Save(contents, options, caller.view.name, latest, latest), call)
+    save = Save(list(asked["contents"]), options, caller.view.name, latest, latest)
+    return _Job(store, caller, save, call)
 
 
-def remember(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
-    store = store_of(memory)
-    if store is None or memory.read_only:
-        return original(memory, *args, **kwargs)
-    with setting(_job, _new_job(memory, store, seams.arguments(original, *args, **kwargs), None)):
-        return original(memory, *args, **kwargs)
-
-
-def remember_many(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
-    store = store_of(memory)
-    if store is None or memory.read_only:
-        return original(memory, *args, **kwargs)
-    asked = seams.arguments(original, *args, **kwargs)
-    if not asked["contents"]:
-        return original(memory, *args, **kwargs)
+def _new_background_job(store: Store, asked: dict[str, Any]) -> _Job:
+    """In an agent's run but outside its tools, this is the task's automatic save."""
     run = running.get() if acting.get() is None else None
     try:
-        job = _new_job(memory, store, asked, run.agent.background("save") if run else None)
+        job = _new_job(store, asked, run.agent.background("save") if run else None)
         job.save.seen = store.seen_by(job.caller)
         if run:
             job.save.automatic, job.written = True, run.writes.automatic
@@ -98,30 +83,24 @@ def remember_many(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -
     except CoherenceError as error:  # CrewAI swallows what an automatic save raises.
         log.error("A background save could not be queued: %s", error)
         raise
-    with setting(_job, job):
-        result = original(memory, *args, **kwargs)
-    # A model must hear of a refusal while it can still act on it.
-    if job.has_model and not store.observe_only:
-        memory.drain_writes()
-        if job.refusal:
-            raise job.refusal
-    elif run and job.caller.recollection.refusals:
-        memory.drain_writes()  # It may store a refused fact, which the run's end would report.
-    return result
+    return job
 
 
 def submit(original: Any, memory: Memory, work: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A refusal is one failed-save event. Left to CrewAI's pool it would be reported twice."""
-    job = _job.get()
-    if job is None or job.store is not store_of(memory):
+    """In the caller's thread, where `remember` or `remember_many` queues its work."""
+    store = store_of(memory)
+    if store is None or not (asked := seams.queued_save(memory, work, *args, **kwargs)):
         return original(memory, work, *args, **kwargs)
+    in_background = asked["in_background"]
+    job = _new_background_job(store, asked) if in_background else _new_job(store, asked)
 
     def run() -> Any:
         try:
-            return work(*args, **kwargs)
-        except Conflict as conflict:
+            with setting(_job, job):
+                return work(*args, **kwargs)
+        except Conflict as conflict:  # Left to CrewAI's pool, it would be reported twice.
             job.refusal = conflict
-            if job.save.key:
+            if in_background:
                 failed = MemorySaveFailedEvent(
                     value="background save", error=str(conflict), source_type="unified_memory"
                 )
@@ -129,18 +108,20 @@ def submit(original: Any, memory: Memory, work: Any, /, *args: Any, **kwargs: An
             return []
 
     future = original(memory, run)
-    if not job.save.key and future.exception() is None and job.refusal:
-        raise job.refusal
+    # A model must hear of a refusal while it can still act on it.
+    if not in_background or (job.has_model and not store.observe_only):
+        if future.exception() is None and job.refusal:
+            raise job.refusal
+    elif job.save.automatic and job.caller.recollection.refusals:
+        memory.drain_writes()  # It may store a refused fact, which the run's end would report.
     return future
 
 
-def encode(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
-    """In CrewAI's save thread."""
-    store, job = store_of(memory), _job.get()
-    if store is None:
-        return original(memory, *args, **kwargs)
+def encode(_proceed: Any, memory: Memory, store: Store, asked: dict[str, Any]) -> Any:
+    """In CrewAI's save thread, in place of its own pipeline run."""
+    job = _job.get()
     if job is None or job.store is not store:
-        job = _new_job(memory, store, seams.arguments(original, *args, **kwargs), None)
+        job = _new_job(store, asked)
     try:
         with on_behalf_of(job.thread):
             return _carry_out(memory, job)

@@ -1,16 +1,11 @@
-"""All that this adapter knows of CrewAI's insides.
-
-CrewAI copies its agents and builds executors, managers and tools as it runs, so a patch on an
-instance would not last. We wrap the functions below once for the process instead. Each wrapper
-calls straight through unless it is running for something that was given to `coherent`.
-"""
+"""CrewAI's private attributes, and how to reach them on an instance."""
 
 import inspect
 import math
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, wraps
+from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -18,6 +13,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from crewai import Agent, Crew, Flow
+from crewai.agents.cache.cache_handler import CacheHandler
 from crewai.lite_agent import LiteAgent
 from crewai.memory.memory_scope import MemoryScope, MemorySlice
 from crewai.memory.types import MemoryRecord
@@ -28,61 +24,12 @@ from ccs_core.forks import mutex
 
 SUPPORTED = "crewai>=1.15.3,<2"
 
-Around = Callable[..., Any]
-"""Called as `around(original, *args, **kwargs)`."""
-
-_AGENT = "crewai.agent.core:Agent"
-_LITE = "crewai.lite_agent:LiteAgent"
-_FLOW = "crewai.flow.runtime:Flow"
 _MEMORY = "crewai.memory.unified_memory:Memory"
-_UTILS = "crewai.utilities.agent_utils"
-_TOOL = "crewai.tools.structured_tool:CrewStructuredTool"
-_CACHE = "crewai.agents.cache.cache_handler:CacheHandler"
 _LANCE = "crewai.memory.storage.lancedb_storage"
 
-# A seam that starts with "?" is in only some of the supported releases.
-_SEAMS = {
-    "crew_run": ["crewai.crew:Crew.kickoff", "crewai.crew:Crew.replay"],
-    "acrew_run": ["crewai.crew:Crew.akickoff"],
-    "agent_run": [f"{_AGENT}.execute_task", f"{_AGENT}.kickoff", f"{_LITE}.kickoff"],
-    "aagent_run": [f"{_AGENT}.aexecute_task", f"{_AGENT}.kickoff_async"],
-    "planned_step": ["crewai.agents.step_executor:StepExecutor.execute"],
-    "flow_run": [f"{_FLOW}.kickoff_async"],
-    "flow_step": [f"{_FLOW}._execute_method"],
-    "copied": [
-        "crewai.crew:Crew.copy",
-        "crewai.agents.agent_builder.base_agent:BaseAgent.copy",
-    ],
-    "restored": ["crewai.state.checkpoint_config:apply_checkpoint"],
-    "model_call": [
-        f"{_UTILS}:get_llm_response",
-        f"{_UTILS}:aget_llm_response",
-        f"{_UTILS}:handle_max_iterations_exceeded",
-    ],
-    "native_functions": [f"{_UTILS}:convert_tools_to_openai_schema"],
-    "invoke": [f"{_TOOL}.invoke"],
-    "ainvoke": [f"{_TOOL}.ainvoke"],
-    "tool_request": [
-        "crewai.utilities.tool_utils:execute_tool_and_check_finality",
-        f"{_UTILS}:execute_single_native_tool_call",
-        "crewai.agent.core:AgentExecutor._execute_single_native_tool_call",
-        "?crewai.agents.crew_agent_executor:CrewAgentExecutor._execute_single_native_tool_call",
-    ],
-    "atool_request": ["crewai.utilities.tool_utils:aexecute_tool_and_check_finality"],
-    "cache_read": [f"{_CACHE}.read"],
-    "cache_add": [f"{_CACHE}.add"],
-    "recall": [f"{_MEMORY}.recall"],
-    "recall_slice": ["crewai.memory.memory_scope:MemorySlice.recall"],
-    "list_records": [f"{_MEMORY}.list_records"],
-    "remember": [f"{_MEMORY}.remember"],
-    "remember_many": [f"{_MEMORY}.remember_many"],
-    "submit": [f"{_MEMORY}._submit_save"],
-    "encode": [f"{_MEMORY}._encode_batch"],
-    "update": [f"{_MEMORY}.update"],
-}
-_USED = [
-    f"{_MEMORY}._llm",
-    f"{_MEMORY}._embedder",
+REQUIRED = [
+    *(f"{_MEMORY}.{name}" for name in ("_llm", "_embedder", "_background_encode_batch")),
+    "crewai.agents.cache.cache_handler:CacheHandler._cache",
     "crewai.memory.encoding_flow:EncodingFlow.execute_plans",
     *(
         f"{_LANCE}:LanceDBStorage.{name}"
@@ -90,26 +37,11 @@ _USED = [
     ),
     f"{_LANCE}:store_lock",
 ]
-
-_mutex = mutex()
-_installed = False
+"""What we use without patching it."""
 
 
-def install(wrappers: Mapping[str, Around]) -> None:
-    """Wrap every seam or, if one is missing, none."""
-    global _installed
-    with _mutex:
-        for place in _USED:
-            _find(place)
-        found = [(name, at, _find(at)) for name, places in _SEAMS.items() for at in places]
-        if not _installed:
-            for name, place, original in found:
-                if original is not None:
-                    _replace(place.lstrip("?"), original, wrappers[name])
-            _installed = True
-
-
-def _find(place: str) -> Any:
+def find(place: str) -> Any:
+    """What `module:name` stands for. It may be missing only if `place` starts with "?"."""
     try:
         return resolve_name(place.lstrip("?"))
     except (ImportError, AttributeError) as error:
@@ -121,36 +53,14 @@ def _find(place: str) -> Any:
         ) from error
 
 
-def _replace(place: str, original: Any, around: Around) -> None:
-    @wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
-
-    @wraps(original)
-    async def awrapper(*args: Any, **kwargs: Any) -> Any:
-        return await around(original, *args, **kwargs)
-
-    module, _, path = place.partition(":")
-    owner, _, name = path.rpartition(".")
-    if owner:
-        homes = [resolve_name(f"{module}:{owner}")]
-    else:  # A function is also bound in each module that has imported it.
-        loaded = [m for n, m in list(sys.modules.items()) if n.startswith("crewai.") and m]
-        homes = [module for module in loaded if vars(module).get(name) is original]
-    # Only CrewAI calls a private coroutine function, and it never asks what kind that is.
-    is_async = inspect.iscoroutinefunction(original) and not name.startswith("_")
-    for home in homes:
-        setattr(home, name, awrapper if is_async else wrapper)
-
-
 signature = cache(inspect.signature)
 
 
-def arguments(original: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-    """A method call's arguments by name, with the defaults and without `self`."""
-    bound = signature(original).bind(None, *args, **kwargs)
+def arguments(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """A call's arguments by name, with the defaults."""
+    bound = signature(function).bind(*args, **kwargs)
     bound.apply_defaults()
-    return dict(list(bound.arguments.items())[1:])
+    return bound.arguments
 
 
 # Crews, agents and flows.
@@ -200,6 +110,17 @@ def allow_repeat(agent: Any) -> None:
         handler.last_used_tool = None
 
 
+def native_functions(executor: Any) -> Any:
+    return executor._available_functions
+
+
+def wrap_cache_entries(tools_handler: Any, kind: type[dict[str, Any]]) -> None:
+    """Have an agent's tool cache, if it has one, keep its entries in a dict of this class."""
+    handler = getattr(tools_handler, "cache", None)
+    if isinstance(handler, CacheHandler) and not isinstance(handler._cache, kind):
+        handler._cache = kind(handler._cache)
+
+
 def name_on_server(tool: Any) -> str | None:
     """An MCP tool's name without the server's, from its structured twin or its bound `run`."""
     inner = getattr(tool, "_original_tool", None) or getattr(tool, "__self__", tool)
@@ -232,9 +153,9 @@ def set_storage(memory: Memory, storage: Any) -> None:
 
 def with_storage(memory: Memory, storage: Any) -> Memory:
     """A shallow copy on another storage."""
-    copy = memory.model_copy()
-    copy._storage = storage
-    return copy
+    duplicate = memory.model_copy()
+    duplicate._storage = storage
+    return duplicate
 
 
 def embedder_of(memory: Memory) -> Any:
@@ -243,6 +164,15 @@ def embedder_of(memory: Memory) -> Any:
 
 def planner_of(memory: Memory) -> Any:
     return memory._llm
+
+
+def queued_save(memory: Memory, work: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any] | None:
+    """The arguments of a save that is queued as `work`, and whether it is `in_background`."""
+    for name in ("_encode_batch", "_background_encode_batch"):
+        if work == getattr(memory, name):
+            asked = arguments(getattr(Memory, name), memory, *args, **kwargs)
+            return asked | {"in_background": name != "_encode_batch"}
+    return None
 
 
 def plan_saves(

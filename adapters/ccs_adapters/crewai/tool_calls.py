@@ -5,7 +5,7 @@ A refusal is returned, never raised: ReAct would run a raising tool six times.
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
@@ -83,23 +83,25 @@ def _call_natively(name: str, function: Any, /, **arguments: Any) -> Any:
     return _call(name, function, arguments, partial(function, **arguments))
 
 
-def _guarded(functions: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: f if getattr(f, "func", None) is _call_natively else partial(_call_natively, name, f)
-        for name, f in functions.items()
-    }
+def _guard_instances(functions: dict[str, Any], tools_handler: Any) -> None:
+    """An executor's native functions and its tool cache. Both act as before in an unguarded run."""
+    for name, function in list(functions.items()):
+        if getattr(function, "func", None) is not _call_natively:
+            functions[name] = partial(_call_natively, name, function)
+    seams.wrap_cache_entries(tools_handler, _CacheEntries)
 
 
-def native_functions(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    schemas, functions, *rest = converted = original(*args, **kwargs)
-    return (schemas, _guarded(functions), *rest) if running.get() else converted
+def executor_request(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if running.get():  # The deprecated executor passes its functions as an argument.
+        functions = {} if "available_functions" in kwargs else seams.native_functions(executor)
+        _guard_instances(functions, executor.tools_handler)
+    return tool_request(original, executor, *args, **kwargs)
 
 
 def tool_request(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (run := running.get()) is None:
         return original(*args, **kwargs)
-    if "available_functions" in kwargs:  # A planning agent may have built these before `coherent`.
-        kwargs["available_functions"] = _guarded(kwargs["available_functions"])
+    _guard_instances(kwargs.get("available_functions", {}), kwargs.get("tools_handler"))
     with setting(requested, request := Request()):
         return _settled(run, request, original(*args, **kwargs))
 
@@ -107,6 +109,7 @@ def tool_request(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 async def atool_request(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (run := running.get()) is None:
         return await original(*args, **kwargs)
+    _guard_instances({}, kwargs.get("tools_handler"))
     with setting(requested, request := Request()):
         return _settled(run, request, await original(*args, **kwargs))
 
@@ -118,17 +121,19 @@ def _settled(run: CrewRun, request: Request, outcome: Any) -> Any:
     return outcome
 
 
-def _minds_cache() -> bool:
+def _is_enforcing() -> bool:
     run = running.get()
     return run is not None and not run.agent.engine.policy.observe_only
 
 
-def cache_read(original: Any, cache: Any, /, tool: str, input: str) -> Any:
-    return original(cache, _OWN_ENTRIES + tool if _minds_cache() else tool, input)
+class _CacheEntries(dict[str, Any]):
+    """The tool cache's entries. A guarded run adds none for a call that touched shared memory."""
 
+    def get(self, key: str, default: Any = None) -> Any:
+        return super().get(_OWN_ENTRIES + key if _is_enforcing() else key, default)
 
-def cache_add(original: Any, cache: Any, /, tool: str, input: str, output: Any) -> None:
-    if not _minds_cache():
-        original(cache, tool, input, output)
-    elif (request := requested.get()) and not request.touched_memory:
-        original(cache, _OWN_ENTRIES + tool, input, output)
+    def __setitem__(self, key: str, output: Any) -> None:
+        if not _is_enforcing():
+            super().__setitem__(key, output)
+        elif (request := requested.get()) and not request.touched_memory:
+            super().__setitem__(_OWN_ENTRIES + key, output)

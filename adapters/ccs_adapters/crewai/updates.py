@@ -9,7 +9,7 @@ from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.records import value_of
 from ccs_adapters.crewai.runs import tool_writes
 from ccs_adapters.crewai.saves import PLANS, too_busy
-from ccs_adapters.crewai.storage import Storage, store_of
+from ccs_adapters.crewai.storage import Storage
 from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import Conflict
 
@@ -29,15 +29,11 @@ class _Edit(Storage):
         self.after = record
 
 
-def update(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
-    store = store_of(memory)
-    if store is None:
-        return original(memory, *args, **kwargs)
+def update(proceed: Any, memory: Memory, store: Store, asked: dict[str, Any]) -> Any:
     records, caller = store.records, store.caller()
-    asked = seams.arguments(original, *args, **kwargs)
     for _ in range(PLANS):
         edit = _Edit(store)
-        result = original(seams.with_storage(memory, edit), *args, **kwargs)
+        result = proceed(seams.with_storage(memory, edit))
         if edit.before is None or edit.after is None:
             return result
         id_ = edit.before.id
