@@ -1,6 +1,6 @@
 """The public functions."""
 
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeAlias, TypeVar, Unpack
 
 from crewai import Agent, Crew, Flow
 from crewai.lite_agent import LiteAgent
@@ -20,7 +20,8 @@ from ccs_core.log import log
 from ccs_core.protocol.values import check_label
 
 AnyMemory = Memory | MemoryScope | MemorySlice
-T = TypeVar("T", bound="Crew | Flow[Any] | Agent | LiteAgent | AnyMemory")
+HasMemory: TypeAlias = "AnyMemory | Crew | Flow[Any] | Agent | LiteAgent"
+T = TypeVar("T", bound=HasMemory)
 
 
 def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptions]) -> T:
@@ -69,7 +70,7 @@ def memory_tools(core: CoherenceAdapterCore | None = None, *, prefix: str = "") 
     ]
 
 
-def unsaved(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[Unsaved]:
+def unsaved(target: HasMemory) -> list[Unsaved]:
     """The saves, by any process, that failed, were refused or have not finished. Oldest first."""
     return [
         Unsaved(save.contents, save.agent, save.error)
@@ -78,7 +79,7 @@ def unsaved(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[Unsaved]:
     ]
 
 
-def retry_saves(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[MemoryRecord]:
+def retry_saves(target: HasMemory) -> list[MemoryRecord]:
     """Save what `unsaved` lists, and return the records.
 
     One that is refused again stays. So does one that fails again, and its error is raised.
@@ -87,10 +88,7 @@ def retry_saves(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[MemoryReco
 
 
 def undo_forget(
-    target: AnyMemory | Crew | Flow[Any] | Agent,
-    number: int | None = None,
-    *,
-    excess_only: bool = False,
+    target: HasMemory, number: int | None = None, *, excess_only: bool = False
 ) -> list[MemoryRecord]:
     """Bring back what the latest `forget` or `reset` removed, or the one with that number.
 

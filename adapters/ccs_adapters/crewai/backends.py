@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
@@ -82,7 +83,7 @@ class Backend:
 
     @staticmethod
     def of(storage: Any) -> "Backend":
-        return LanceBackend(storage) if seams.Lance.fits(storage) else Backend(storage)
+        return LanceBackend(storage) if seams.is_lance(storage) else Backend(storage)
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         """One of the storage's own methods, on its latest state."""
@@ -138,25 +139,59 @@ class Backend:
 
 
 class LanceBackend(Backend):
-    def __init__(self, storage: Any) -> None:
-        super().__init__(storage)
-        self._lance = seams.Lance(storage)
+    """Goes to the table for what `LanceDBStorage` can't be asked through its public methods."""
+
+    _opening = mutex()
+
+    def _latest_table(self) -> Any:
+        """A handle reads the table as it was when opened, so open it again. None if it's absent."""
+        storage = self.storage
+        with self._opening:
+            before = storage._table
+            try:
+                table = storage._db.open_table(storage._table_name)
+            except ValueError as error:
+                if "not found" not in str(error):
+                    raise
+                if before is not None and storage._table is before:  # Else it is being created.
+                    storage._table = None
+            else:
+                storage._table, storage._vector_dim = table, storage._infer_dim_from_table(table)
+        return storage._table
+
+    def _write_lock(self) -> Any:
+        return sys.modules[seams.LANCE].store_lock(self.storage._lock_name)
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        self._lance.refresh()
+        self._latest_table()
         return getattr(self.storage, method)(*args, **kwargs)
 
     def fetch(self, ids: Collection[str]) -> list[MemoryRecord]:
-        self._lance.refresh()
-        return self._lance.records(ids)
+        """In one query, without their vectors."""
+        if (table := self._latest_table()) is None or not ids:
+            return []
+        among = ", ".join("'" + id_.replace("'", "''") + "'" for id_ in ids)
+        query = table.search().where(f"id IN ({among})").select(_all_but_vector(table))
+        return [self.storage._row_to_record(row) for row in query.limit(None).to_list()]
 
     def scan(self, scope: str | None, limit: int | None = None) -> list[MemoryRecord]:
-        self._lance.refresh()
-        return self._lance.scan(scope, limit)
+        """The records whose scope starts with these very characters, without their vectors."""
+        if (table := self._latest_table()) is None:
+            return []
+        rows = self.storage._scan_rows(scope, limit=limit, columns=_all_but_vector(table))
+        return [self.storage._row_to_record(row) for row in rows]
 
     def replace(self, record: MemoryRecord) -> None:
-        self._lance.refresh()
-        self._lance.replace(record)
+        """CrewAI's `update` deletes and then adds, so a crash in between loses the record."""
+        storage = self.storage
+        self._latest_table()
+        if not _has_stock_update(storage) or len(record.embedding or ()) != storage._vector_dim:
+            storage.update(record)
+            return
+        row = storage._record_to_row(record)
+        with self._write_lock():
+            merge = self._latest_table().merge_insert("id").when_matched_update_all()
+            merge.when_not_matched_insert_all().execute([row])
 
     def to_delete(self, criteria: Criteria) -> list[MemoryRecord]:
         """LanceDB's storage heeds only some criteria at a time, and can take more than asked."""
@@ -175,7 +210,22 @@ class LanceBackend(Backend):
         return [r for r in self.scan(None) if not scope or scope <= r.scope < f"{scope}/\uffff"]
 
     def after_full_reset(self) -> None:
-        self._lance.drop_if_empty()
+        """Drop the table, as CrewAI does, so that another embedder can be used afterwards."""
+        with self._write_lock():
+            if (table := self._latest_table()) is not None and not table.count_rows():
+                self.storage._db.drop_table(self.storage._table_name)
+                self.storage._table = None
 
     def similarity(self, first: Vector, second: Vector) -> float:
-        return seams.Lance.similarity(first, second) if len(first) == len(second) else 0
+        return 1 / (1 + math.dist(first, second) ** 2) if len(first) == len(second) else 0
+
+
+def _all_but_vector(table: Any) -> list[str]:
+    return [name for name in table.schema.names if name != "vector"]
+
+
+def _has_stock_update(storage: Any) -> bool:
+    """Neither a subclass, the instance nor a patch has put its own `update` in CrewAI's place."""
+    update = sys.modules[seams.LANCE].LanceDBStorage.update
+    is_stock = getattr(update, "__module__", None) == seams.LANCE
+    return is_stock and getattr(storage.update, "__func__", None) is update

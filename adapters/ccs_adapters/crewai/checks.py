@@ -11,28 +11,17 @@ from crewai.memory.unified_memory import Memory
 
 from ccs_adapters.crewai import forgetting
 from ccs_adapters.crewai.backends import Vector, within
-from ccs_adapters.crewai.journal import Save
+from ccs_adapters.crewai.jobs import Job
 from ccs_adapters.crewai.plans import Plan
 from ccs_adapters.crewai.records import value_of
-from ccs_adapters.crewai.stale import Predecessor, Refused, StaleRecall, Step
-from ccs_adapters.crewai.store import Caller, Store
-from ccs_core import Conflict, StaleView
+from ccs_adapters.crewai.stale import Predecessor, Refusal, StaleRecall
+from ccs_core import StaleView
 from ccs_core.ledger.model import Head, Write
-from ccs_core.protocol.seen import Repair
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.views.stale import stale
 
 COMPARED = 256
 """How many forgotten facts are embedded for one save. Any more are matched by their text only."""
-
-
-class Objection(NamedTuple):
-    conflict: Conflict
-    kept: list[Write]
-    retryable: bool = False
-    """False for a forgotten or outdated fact, which no retry should save."""
-    repair: Repair | None = None
-    """What a model that is told of the refusal is to remember."""
 
 
 class _Moved(NamedTuple):
@@ -60,26 +49,19 @@ def normalised(text: str) -> str:
 class Checks:
     """Made before the storage's lock is taken, since it may call the embedder."""
 
-    def __init__(
-        self,
-        memory: Memory,
-        store: Store,
-        caller: Caller,
-        save: Save,
-        *,
-        has_model: bool,
-        heard: frozenset[Step],
-    ) -> None:
+    def __init__(self, memory: Memory, job: Job) -> None:
+        store, caller, save = job.store, job.caller, job.save
         self._store, self._caller, self._save = store, caller, save
         self._records = store.records
         self._threshold = memory.consolidation_threshold
         self._root = memory.root_scope
         self._news = self._look()
         forgets, moved = self._news
-        self._predecessors = dict(self._find_predecessors(moved))
+        predecessors = dict(self._find_predecessors(moved))
         self._formers = list(self._find_formers(forgets, moved))
+        heard = job.own_runs_writes()
         self._recall = StaleRecall(
-            store, caller, save.automatic, has_model, heard, self._predecessors
+            store, caller, save.automatic, job.has_model, heard, predecessors
         )
         self._later = [entry for entry in forgets if entry.number > save.asked_after]
         texts = list(dict.fromkeys(f.record.content for f in self._formers if f.by_meaning))
@@ -128,15 +110,14 @@ class Checks:
         own = f"{(self._save.options['root_scope'] or '').rstrip('/')}/{own}"
         return within(scope, own) or within(own, scope)
 
-    def review(self, plan: Plan, heads: dict[str, Head]) -> Plan | Objection:
+    def review(self, plan: Plan, heads: dict[str, Head]) -> Plan | Refusal:
         """The plan to commit, if any. `heads` has each record that it writes or relies on."""
         outcome = self._recall.resolve(plan, heads)
-        if isinstance(outcome, Refused):
-            objection = self._object(outcome.conflict, plan, outcome.head)
-            return objection._replace(retryable=outcome.retryable, repair=outcome.repair)
+        if isinstance(outcome, Refusal):
+            return self._with_fact(outcome, plan)
         return self._brought_back(outcome, heads) or outcome
 
-    def _brought_back(self, plan: Plan, heads: dict[str, Head]) -> Objection | None:
+    def _brought_back(self, plan: Plan, heads: dict[str, Head]) -> Refusal | None:
         if not plan.writes:
             return None
         for former in self._formers:
@@ -144,7 +125,7 @@ class Checks:
                 head = self._records.head(former.record.id)
                 if head.version != former.version and not self._is_back(former, head):
                     conflict = stale(self._records.engine, former.version, head)
-                    return self._object(conflict, plan, head, former.version)
+                    return self._with_fact(Refusal(conflict, head), plan, former.version)
         for entry in self._later:
             for record in filter(None, plan.writes.values()):
                 if entry.criteria.record_ids is None and entry.criteria.asks_for(record):
@@ -154,9 +135,9 @@ class Checks:
                         key=heads[record.id].key,
                         writer=entry.by,
                     )
-                    kept = self._object(conflict, plan, heads[record.id]).kept
+                    refusal = self._with_fact(Refusal(conflict, heads[record.id]), plan)
                     purged = self._records.engine.policy.purge_on_forget
-                    return Objection(conflict, [] if purged else kept)
+                    return refusal._replace(kept=()) if purged else refusal
         return None
 
     @staticmethod
@@ -182,10 +163,9 @@ class Checks:
     def _has_seen(self, id_: str) -> bool:
         return self._caller.seen(self._records.key(id_)) is not None
 
-    def _object(
-        self, conflict: Conflict, plan: Plan, head: Head, rested_on: int | None = None
-    ) -> Objection:
+    def _with_fact(self, refusal: Refusal, plan: Plan, rested_on: int | None = None) -> Refusal:
         """Keeps the caller's fact under the record that stood in its way."""
+        head, rested_on = refusal.head, rested_on or refusal.conflict.seen_version
         id_ = self._records.item(head.key)
         self._caller.recollection.owed.add(id_)
         mine = plan.replaced.get(id_) or plan.inserted
@@ -193,6 +173,4 @@ class Checks:
             like = plan.result or plan.relies_on[id_]
             mine = like.model_copy(update={"content": plan.content})
         payload = self._records.engine.keyspace.encode(head.key, value_of(mine))
-        return Objection(
-            conflict, [Write(head, payload, "write", rested_on or conflict.seen_version)]
-        )
+        return refusal._replace(kept=[Write(head, payload, "write", rested_on)])

@@ -1,6 +1,7 @@
 """A guarded flow: its methods share one view, and the crews and agents they run are guarded."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from ccs_adapters.crewai import seams
@@ -39,14 +40,11 @@ def _guard_of(flow: Any) -> Guard | None:
 
 def flow_step(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Not a coroutine itself: CrewAI's executors take many such steps, which pass straight on."""
-    if (guard := _guard_of(flow)) is None:
-        return original(flow, *args, **kwargs)
-    return _guarded_step(guard, original, flow, *args, **kwargs)
+    guard, step = _guard_of(flow), partial(original, flow, *args, **kwargs)
+    return step() if guard is None else _guarded_step(guard, flow, step)
 
 
-async def _guarded_step(
-    guard: Guard, original: Any, flow: Any, /, *args: Any, **kwargs: Any
-) -> Any:
+async def _guarded_step(guard: Guard, flow: Any, step: Callable[[], Awaitable[Any]]) -> Any:
     if not (run := seams.note_on(flow, "run")):
         seams.put_note(flow, "run", run := _own_code(guard, flow))
         seams.put_note(flow, "answered", [])
@@ -63,12 +61,8 @@ async def _guarded_step(
         setting(kicked_off, None),
         setting(acting, run),
         setting(answered, answers),
-        on_behalf_of(_Step()),
+        on_behalf_of(step),
     ):
-        result = await original(flow, *args, **kwargs)
+        result = await step()
     earlier += answers[inherited:]
     return result
-
-
-class _Step:
-    pass

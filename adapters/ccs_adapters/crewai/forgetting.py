@@ -5,7 +5,7 @@ lets a forget be undone. It holds ids and criteria, never a record's text.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from crewai.memory.types import MemoryRecord
 
@@ -82,8 +82,7 @@ def _remove(store: Store, criteria: Criteria, select: Callable[[], list[MemoryRe
         ids, at_once = list(changes), records.engine.policy.limits.commit_keys
         for start in range(0, len(ids), at_once):
             part = dict.fromkeys(ids[start : start + at_once])
-            its_changes = [changes[id_] for id_ in part]
-            records.commit(writer, store.backend, its_changes, part, is_model=caller.is_model)
+            store.commit(caller, [changes[id_] for id_ in part], part)
         if ids:
             journal.drop(store, caller, lambda _, key: _is_forgotten(store, key))
     if excess:
@@ -133,7 +132,7 @@ def undo(store: Store, number: int | None, *, excess_only: bool) -> list[MemoryR
             heads = records.heads([record.id for record in part])
             staged = {r.id: r for r in part if not heads[r.id].payload.exists}
             changes = [records.change(caller.writer, r.id, r, expected=0) for r in staged.values()]
-            records.commit(caller.writer, store.backend, changes, staged, is_model=False)
+            store.commit(replace(caller, is_model=False), changes, staged)
         restored += staged.values()
     return restored
 

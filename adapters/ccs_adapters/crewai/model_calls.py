@@ -80,7 +80,8 @@ class BriefedModel:
         """
         run = self._run
         run.has_asked_model = True
-        run.undelivered += [notice] if notice and notice not in run.undelivered else []
+        if notice and notice not in run.undelivered:
+            run.undelivered.append(notice)
         present = _texts(messages) if run.undelivered else []
         for text in run.undelivered:
             if text == notice or not any(text in message for message in present):

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,10 +26,11 @@ from ccs_core.ledger.model import Head
 from ccs_core.protocol.values import Payload
 from ccs_core.sources.source import MISSING, Source
 from ccs_core.views.change import Change
-from ccs_core.views.observations import Observations
 from ccs_core.views.writer import Writer
 
 Embed = Callable[[list[str]], list[list[float]]]
+Staged = Mapping[str, MemoryRecord | None]
+"""The records of a commit, with their vectors, by id. None for one that it deletes."""
 
 _LABEL_WORDS = 4
 _LATELY = 4096
@@ -55,7 +56,7 @@ class _Batch:
     source: "Records"
     backend: Backend
     loaded: dict[str, MemoryRecord | None]
-    staged: Mapping[str, MemoryRecord | None] = field(default_factory=dict)
+    staged: Staged = field(default_factory=dict)
     waiting: set[str] = field(default_factory=set)
     applied: set[str] = field(default_factory=set)
 
@@ -222,40 +223,13 @@ class Records(Source):
         return writer.change(self.key(record.id), "update", derive=lambda _: value_of(record))
 
     def commit(
-        self,
-        writer: Writer,
-        backend: Backend,
-        changes: Sequence[Change],
-        staged: Mapping[str, MemoryRecord | None],
-        *,
-        is_model: bool,
+        self, writer: Writer, backend: Backend, changes: Sequence[Change], staged: Staged
     ) -> dict[str, Head]:
-        """All of the changes or none. `staged` has their records, with vectors, by id."""
-        if not is_model:
-            writer = replace(writer, observations=_OnlyWhatWasRead(writer.observations))
         with self._prefetched(backend, staged) as batch:
             # Inserts and deletes go to the storage together; a merge may still alter an update.
             batch.staged = staged
             batch.waiting = {id_ for id_, new in staged.items() if not (new and batch.loaded[id_])}
             return writer.commit(changes)
-
-
-class _OnlyWhatWasRead(Observations):
-    """A model keeps what it saved in its prompt. A program that saves a fact has not read it."""
-
-    def __init__(self, real: Observations) -> None:
-        super().__init__()
-        self._real = real
-
-    def wrote(self, key: str, previous: int, version: int, **how: Any) -> None:
-        if self._real.caller_saw(key) is not None:
-            self._real.wrote(key, previous, version, **how)
-
-    def offer(self, *args: Any) -> None:
-        self._real.offer(*args)
-
-    def refused(self, *args: Any) -> None:
-        self._real.refused(*args)
 
 
 class _Reopened(Source):

@@ -1,7 +1,7 @@
 """Who is running: which crew's kickoff, and which agent's task."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -144,10 +144,8 @@ def restored(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _as_crew(crew: Crew) -> Iterator[None]:
     own = guard_here(crew)
     guard = own or _guard_of_memory(seams.memories(crew))
-    with ExitStack() as stack:
-        if guard:
-            stack.enter_context(setting(kicked_off, Kickoff(guard)))
-            stack.enter_context(setting(enclosing, own))
+    kickoff = Kickoff(guard) if guard else kicked_off.get()
+    with setting(kicked_off, kickoff), setting(enclosing, own):
         yield
 
 

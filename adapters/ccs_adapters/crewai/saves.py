@@ -6,25 +6,24 @@ thinking, the save is planned again. If it is the *caller's recall*, `stale.py` 
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from crewai.events import MemorySaveFailedEvent, crewai_event_bus
 from crewai.memory.types import MemoryRecord
 from crewai.memory.unified_memory import Memory
 
-from ccs_adapters.crewai import forgetting, journal, refusals, seams
-from ccs_adapters.crewai.checks import Checks, Objection
+from ccs_adapters.crewai import forgetting, journal, seams
+from ccs_adapters.crewai.checks import Checks
+from ccs_adapters.crewai.jobs import Job
 from ccs_adapters.crewai.journal import Save
 from ccs_adapters.crewai.plans import Plan, make_plans
 from ccs_adapters.crewai.records import value_of
-from ccs_adapters.crewai.runs import Writes, answered, running, tool_writes
-from ccs_adapters.crewai.stale import Step
+from ccs_adapters.crewai.runs import running
+from ccs_adapters.crewai.stale import Refusal
 from ccs_adapters.crewai.storage import store_of
 from ccs_adapters.crewai.store import Caller, Recollection, Store
 from ccs_core import CoherenceError, Conflict, StaleView, VersionConflict, View
 from ccs_core.calls import ToolCall
-from ccs_core.concurrency import caller as running_caller
 from ccs_core.concurrency import on_behalf_of, setting
 from ccs_core.ledger.model import Head, Write
 from ccs_core.log import log
@@ -43,34 +42,17 @@ PLANS = 8
 _OPTIONS = ("scope", "categories", "metadata", "importance", "source", "private", "root_scope")
 
 
-@dataclass
-class _Job:
-    """One save, with what its caller's thread knew when it was queued."""
-
-    store: Store
-    caller: Caller
-    save: Save
-    background: ToolCall | None = None
-    has_model: bool = field(default_factory=lambda: isinstance(acting.get(), ToolCall))
-    """A model is waiting for the result, and can be told of a refusal."""
-    answers: list[Writes] = field(default_factory=lambda: list(answered.get() or ()))
-    written: set[Step] = field(default_factory=tool_writes)
-    thread: object = field(default_factory=running_caller)
-    stored: list[MemoryRecord] = field(default_factory=list)
-    refusal: Conflict | None = None
+_job: ContextVar[Job | None] = ContextVar("ccs_crewai_job", default=None)
 
 
-_job: ContextVar[_Job | None] = ContextVar("ccs_crewai_job", default=None)
-
-
-def _new_job(store: Store, asked: dict[str, Any], call: ToolCall | None = None) -> _Job:
+def _new_job(store: Store, asked: dict[str, Any], call: ToolCall | None = None) -> Job:
     caller, latest = store.caller(call), forgetting.latest(store)
     options = {name: asked[name] for name in _OPTIONS}
     save = Save(list(asked["contents"]), options, caller.view.name, latest, latest)
-    return _Job(store, caller, save, call)
+    return Job(store, caller, save, call)
 
 
-def _new_background_job(store: Store, asked: dict[str, Any]) -> _Job:
+def _new_background_job(store: Store, asked: dict[str, Any]) -> Job:
     """In an agent's run but outside its tools, this is the task's automatic save."""
     run = running.get() if acting.get() is None else None
     try:
@@ -143,7 +125,7 @@ def retry(memory: Memory, store: Store) -> list[MemoryRecord]:
         author, choice = Author(save.agent, "retry"), store.guard.on_stale_write
         writer = Writer(records.engine, author, Observations(seen), on_stale_write=choice)
         caller = Caller(View(writer), Recollection(), is_model=True)
-        job = _Job(store, caller, save, has_model=False)
+        job = Job(store, caller, save, has_model=False)
         try:
             _carry_out(memory, job)
         except Exception as error:
@@ -155,7 +137,7 @@ def retry(memory: Memory, store: Store) -> list[MemoryRecord]:
     return stored
 
 
-def _carry_out(memory: Memory, job: _Job) -> list[MemoryRecord]:
+def _carry_out(memory: Memory, job: Job) -> list[MemoryRecord]:
     store, save = job.store, job.save
     refused: list[tuple[str, Conflict]] = []
     try:
@@ -184,13 +166,12 @@ def _carry_out(memory: Memory, job: _Job) -> list[MemoryRecord]:
 
 
 def _commit(
-    memory: Memory, job: _Job, plans: Sequence[Plan], refused: list[tuple[str, Conflict]]
+    memory: Memory, job: Job, plans: Sequence[Plan], refused: list[tuple[str, Conflict]]
 ) -> None:
     """Commit, as one, the plans that still hold. The others' facts stay in `job.save`."""
     store, caller, records = job.store, job.caller, job.store.records
     for _ in range(PLANS):
-        heard = frozenset(s for run in job.answers for s in run.heard(by_model=caller.is_model))
-        checks = Checks(memory, store, caller, job.save, has_model=job.has_model, heard=heard)
+        checks = Checks(memory, job)
         with records.locked():
             if not journal.is_open(store, job.save):
                 job.save.contents = []
@@ -209,11 +190,9 @@ def _commit(
                     remaining.append(plan.content)
                     for id_ in moved:
                         caller.trace("replan", heads[id_].key, heads[id_].version)
-                elif isinstance(outcome := checks.review(plan, heads), Objection):
+                elif isinstance(outcome := checks.review(plan, heads), Refusal):
                     refused.append((plan.content, outcome.conflict))
-                    refusals.refuse(
-                        store, caller, job.save, plan.content, outcome, has_model=job.has_model
-                    )
+                    job.refuse(plan.content, outcome)
                 else:
                     accepted.append(outcome)
             _store(job, accepted, heads)
@@ -221,13 +200,11 @@ def _commit(
             return
 
 
-def _store(job: _Job, plans: Sequence[Plan], heads: dict[str, Head]) -> None:
+def _store(job: Job, plans: Sequence[Plan], heads: dict[str, Head]) -> None:
     store, caller, records = job.store, job.caller, job.store.records
     staged = {id_: new for plan in plans for id_, new in plan.writes.items()}
     changes = {id_: _change(job, plan, id_, heads) for plan in plans for id_ in plan.writes}
-    after = records.commit(
-        caller.writer, store.backend, list(changes.values()), staged, is_model=caller.is_model
-    )
+    after = store.commit(caller, list(changes.values()), staged)
     for id_ in staged:
         key = records.key(id_)
         job.written.add((key, heads[id_].version, after[key].version))
@@ -235,10 +212,10 @@ def _store(job: _Job, plans: Sequence[Plan], heads: dict[str, Head]) -> None:
     for id_ in (id_ for plan in plans for id_ in plan.merged):
         if tool := caller.writer.tool:
             tool.remark(merged_remark(records.engine, heads[id_]))
-    refusals.settle(store, caller, job.save, plans)
+    job.settle(plans)
 
 
-def _change(job: _Job, plan: Plan, id_: str, heads: dict[str, Head]) -> Change:
+def _change(job: Job, plan: Plan, id_: str, heads: dict[str, Head]) -> Change:
     records, writer, new = job.store.records, job.caller.writer, plan.writes[id_]
     if new is not None:
         on_top = id_ in plan.unseen
@@ -251,15 +228,15 @@ def _change(job: _Job, plan: Plan, id_: str, heads: dict[str, Head]) -> Change:
 
 
 def _note_objections(
-    job: _Job, checks: Checks, plan: Plan, heads: dict[str, Head], moved: Sequence[str]
+    job: Job, checks: Checks, plan: Plan, heads: dict[str, Head], moved: Sequence[str]
 ) -> None:
     for id_ in moved:
         job.caller.trace("would-refuse", heads[id_].key, heads[id_].version, code=StaleView.code)
-    if isinstance(objection := checks.review(plan, heads), Objection):
-        job.caller.writer.refuse_or_trace(objection.conflict, objection.kept)
+    if isinstance(refusal := checks.review(plan, heads), Refusal):
+        job.caller.writer.refuse_or_trace(refusal.conflict, refusal.kept)
 
 
-def _give_up(job: _Job, plans: Sequence[Plan]) -> NoReturn:
+def _give_up(job: Job, plans: Sequence[Plan]) -> NoReturn:
     """A background save stays in the journal. Any other is kept as refused."""
     records, kept = job.store.records, []
     for plan in plans:

@@ -1,10 +1,9 @@
-"""CrewAI's private attributes, and how to reach them on an instance."""
+"""How to reach CrewAI's private attributes. LanceDB's table is handled in `backends.py`."""
 
 import inspect
-import math
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
@@ -20,22 +19,21 @@ from crewai.memory.types import MemoryRecord
 from crewai.memory.unified_memory import Memory
 
 from ccs_core import MissingDependency
-from ccs_core.forks import mutex
 
 SUPPORTED = "crewai>=1.15.3,<2"
 
 _MEMORY = "crewai.memory.unified_memory:Memory"
-_LANCE = "crewai.memory.storage.lancedb_storage"
+LANCE = "crewai.memory.storage.lancedb_storage"
 
 REQUIRED = [
     *(f"{_MEMORY}.{name}" for name in ("_llm", "_embedder", "_background_encode_batch")),
     "crewai.agents.cache.cache_handler:CacheHandler._cache",
     "crewai.memory.encoding_flow:EncodingFlow.execute_plans",
     *(
-        f"{_LANCE}:LanceDBStorage.{name}"
+        f"{LANCE}:LanceDBStorage.{name}"
         for name in ("_scan_rows", "_record_to_row", "_row_to_record", "_infer_dim_from_table")
     ),
-    f"{_LANCE}:store_lock",
+    f"{LANCE}:store_lock",
 ]
 """What we use without patching it."""
 
@@ -162,10 +160,6 @@ def embedder_of(memory: Memory) -> Any:
     return memory._embedder
 
 
-def planner_of(memory: Memory) -> Any:
-    return memory._llm
-
-
 def queued_save(memory: Memory, work: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any] | None:
     """The arguments of a save that is queued as `work`, and whether it is `in_background`."""
     for name in ("_encode_batch", "_background_encode_batch"):
@@ -175,14 +169,16 @@ def queued_save(memory: Memory, work: Any, /, *args: Any, **kwargs: Any) -> dict
     return None
 
 
-def plan_saves(
-    memory: Memory, storage: Any, llm: Any, items: Sequence[Mapping[str, Any]]
-) -> list[Any]:
+def planner_of(memory: Memory) -> Any:
+    return memory._llm
+
+
+def plan_saves(memory: Memory, storage: Any, llm: Any, items: list[dict[str, Any]]) -> list[Any]:
     """Run CrewAI's save pipeline on `storage`. Returns its `ItemState` for each item it kept."""
     flow = import_module("crewai.memory.encoding_flow").EncodingFlow(
         storage=storage, llm=llm, embedder=memory._embedder, config=memory._config
     )
-    flow.kickoff(inputs={"items": list(items)})
+    flow.kickoff(inputs={"items": items})
     return [item for item in flow.state.items if not item.dropped and item.plan is not None]
 
 
@@ -203,7 +199,7 @@ def uncut(prompt: str, record: MemoryRecord) -> str:
 
 def location(storage: Any) -> Path | None:
     """Where one of CrewAI's own storages keeps its records."""
-    if Lance.fits(storage):
+    if is_lance(storage):
         return Path(storage._path) / f"{storage._table_name}.lance"
     qdrant = sys.modules.get("crewai.memory.storage.qdrant_edge_storage")
     if qdrant and isinstance(storage, qdrant.QdrantEdgeStorage):
@@ -213,96 +209,19 @@ def location(storage: Any) -> Path | None:
 
 def is_remote(storage: Any) -> bool:
     """A LanceDB in S3 or the like. CrewAI makes a `Path` of its URI, which leaves one slash."""
-    uri = Lance.fits(storage) and getattr(storage._db, "uri", storage._path)
+    uri = is_lance(storage) and getattr(storage._db, "uri", storage._path)
     return bool(uri and re.match(r"(?!file:|memory:)[a-z][a-z0-9+]+:/", str(uri)))
 
 
 def address(storage: Any) -> dict[str, str] | None:
-    if not Lance.fits(storage):
+    if not is_lance(storage):
         return None
     return {"kind": "crewai", "path": str(storage._path.resolve()), "table": storage._table_name}
 
 
-class Lance:
-    """What `LanceDBStorage` can't be asked through the `StorageBackend` protocol."""
-
-    _opening = mutex()
-
-    def __init__(self, storage: Any) -> None:
-        self._storage = storage
-        self._module = sys.modules[_LANCE]
-
-    @staticmethod
-    def fits(storage: object) -> bool:
-        module = sys.modules.get(_LANCE)
-        return module is not None and isinstance(storage, module.LanceDBStorage)
-
-    def refresh(self) -> None:
-        """A handle reads the table as it was when opened, so open it again."""
-        storage = self._storage
-        with self._opening:
-            before = storage._table
-            try:
-                table = storage._db.open_table(storage._table_name)
-            except ValueError as error:
-                if "not found" not in str(error):
-                    raise
-                if before is not None and storage._table is before:  # Else it is being created.
-                    storage._table = None
-            else:
-                storage._table, storage._vector_dim = table, storage._infer_dim_from_table(table)
-
-    def records(self, ids: Collection[str]) -> list[MemoryRecord]:
-        """In one query, without their vectors."""
-        table = self._storage._table
-        if table is None or not ids:
-            return []
-        among = ", ".join("'" + id_.replace("'", "''") + "'" for id_ in ids)
-        query = table.search().where(f"id IN ({among})").select(self._columns(table))
-        return [self._storage._row_to_record(row) for row in query.limit(None).to_list()]
-
-    def scan(self, scope: str | None, limit: int | None = None) -> list[MemoryRecord]:
-        """The records whose scope starts with these very characters, without their vectors."""
-        table = self._storage._table
-        if table is None:
-            return []
-        rows = self._storage._scan_rows(scope, limit=limit, columns=self._columns(table))
-        return [self._storage._row_to_record(row) for row in rows]
-
-    @staticmethod
-    def _columns(table: Any) -> list[str]:
-        return [name for name in table.schema.names if name != "vector"]
-
-    def replace(self, record: MemoryRecord) -> None:
-        """CrewAI's `update` deletes and then adds, so a crash in between loses the record."""
-        storage = self._storage
-        customised = getattr(storage.update, "__func__", None) is not _stock_update()
-        if customised or len(record.embedding or ()) != storage._vector_dim:
-            storage.update(record)
-            return
-        row = storage._record_to_row(record)
-        with self._module.store_lock(storage._lock_name):
-            self.refresh()
-            merge = storage._table.merge_insert("id").when_matched_update_all()
-            merge.when_not_matched_insert_all().execute([row])
-
-    def drop_if_empty(self) -> None:
-        """As a full `reset` does, so that another embedder can be used afterwards."""
-        storage = self._storage
-        with self._module.store_lock(storage._lock_name):
-            self.refresh()
-            if storage._table is not None and not storage._table.count_rows():
-                storage._db.drop_table(storage._table_name)
-                storage._table = None
-
-    @staticmethod
-    def similarity(first: Sequence[float], second: Sequence[float]) -> float:
-        return 1 / (1 + math.dist(first, second) ** 2)
-
-
-def _stock_update() -> object:
-    update = sys.modules[_LANCE].LanceDBStorage.update
-    return update if getattr(update, "__module__", None) == _LANCE else object()
+def is_lance(storage: object) -> bool:
+    module = sys.modules.get(LANCE)
+    return module is not None and isinstance(storage, module.LanceDBStorage)
 
 
 def before_next_row(storage: Any, hook: Callable[[], None]) -> None:

@@ -11,7 +11,7 @@ Only where the two contradict each other, as "Budget 90" and "Budget 70" do, is 
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from ccs_adapters.crewai.plans import Plan
 from ccs_adapters.crewai.records import value_of
 from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import Conflict, StaleView
-from ccs_core.ledger.model import Head
+from ccs_core.ledger.model import Head, Write
 from ccs_core.protocol import repair_wording, wording
 from ccs_core.protocol.merge import Unmergeable, merge
 from ccs_core.protocol.records import EXTERNAL
@@ -36,12 +36,16 @@ Step = tuple[str, int, int]
 """A key, and the versions before and after one write of it."""
 
 
-class Refused(NamedTuple):
+class Refusal(NamedTuple):
     conflict: Conflict
     head: Head
     """The record that stands in the way."""
     retryable: bool = False
+    """False for a forgotten or outdated fact, which no retry should save."""
     repair: Repair | None = None
+    """What a model that is told of the refusal is to remember."""
+    kept: Sequence[Write] = ()
+    """The refused fact, for the ledger to keep."""
 
 
 class Predecessor(NamedTuple):
@@ -84,7 +88,7 @@ class StaleRecall:
     predecessors: Mapping[str, Predecessor]
     """By the id of the record that took their place."""
 
-    def resolve(self, plan: Plan, heads: Mapping[str, Head]) -> Plan | Refused:
+    def resolve(self, plan: Plan, heads: Mapping[str, Head]) -> Plan | Refusal:
         """The plan to commit in its place, if any. `heads` has each record that it relies on."""
         records, missed = self.store.records, []
         # "Already there" is how the second of two equal increments looks to the planner.
@@ -93,16 +97,16 @@ class StaleRecall:
             if conflict := self._conflict(plan, id_, head):
                 seen = conflict.seen_version
                 if not isinstance(conflict, StaleView) or seen is None:  # A lease, or never read.
-                    return Refused(conflict, head, retryable=True)
+                    return Refusal(conflict, head, retryable=True)
                 plan = replace(plan, unseen=plan.unseen | {id_})
                 if seen and self.store.only_others_listed(self.caller, id_):
                     continue
                 if seen and plan.writes and records.engine.ledger.tombstones(head.key, after=seen):
-                    return Refused(conflict, head)
+                    return Refusal(conflict, head)
                 missed.append(self._missed(id_, head, conflict))
         altered = []
         for outcome in (self._resolve(plan, one) for one in missed):
-            if isinstance(outcome, Refused):
+            if isinstance(outcome, Refusal):
                 return outcome
             if outcome is not plan:
                 altered.append(outcome)
@@ -155,7 +159,7 @@ class StaleRecall:
         others = was is not None and value_of(was) | {"content": current} != head.payload.value()
         return _Missed(id_, head, conflict, base, *changes, not unheard, others, warned)
 
-    def _resolve(self, plan: Plan, missed: _Missed) -> Plan | Refused:
+    def _resolve(self, plan: Plan, missed: _Missed) -> Plan | Refusal:
         fact, change = plan.content, missed.unheard
         offered = self.caller.recollection.offered.get(missed.id) == missed.head.version
         is_repair = offered and change.is_kept_in(fact)
@@ -200,7 +204,7 @@ class StaleRecall:
         replaced = plan.replaced | {record.id: merged}
         return replace(plan, replaced=replaced, result=result, merged=(record.id,))
 
-    def _refuse(self, missed: _Missed, fact: str, repair: str | None = None) -> Refused:
+    def _refuse(self, missed: _Missed, fact: str, repair: str | None = None) -> Refusal:
         """In terms of the fact's text. A model never sees the rest of a record."""
         head, records, seen = missed.head, self.store.records, missed.conflict.seen_version or 0
         label = records.label(missed.id)
@@ -221,7 +225,7 @@ class StaleRecall:
             merged=repair,
         )
         told = Repair("", seen, head.version, bool(repair), missed.warned)
-        return Refused(conflict, head, fact != missed.base, told if self.has_model else None)
+        return Refusal(conflict, head, fact != missed.base, told if self.has_model else None)
 
 
 def _merge(missed: _Missed, mine: str, *, close: bool) -> str | None:

@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, SupportsIndex
@@ -65,23 +64,13 @@ class Storage:
         store, caller = self._guarded, self._guarded.caller()
         staged = {record.id: record for record in records}
         changes = [store.records.change(caller.writer, id_, new) for id_, new in staged.items()]
-        store.records.commit(
-            caller.writer, store.backend, changes, staged, is_model=caller.is_model
-        )
+        store.commit(caller, changes, staged)
 
     def update(self, record: MemoryRecord) -> None:
         self.save([record])
 
-    def delete(
-        self,
-        scope_prefix: str | None = None,
-        categories: list[str] | None = None,
-        record_ids: list[str] | None = None,
-        older_than: datetime | None = None,
-        metadata_filter: dict[str, Any] | None = None,
-    ) -> int:
-        criteria = Criteria(scope_prefix, categories, record_ids, older_than, metadata_filter)
-        return forgetting.forget(self._guarded, criteria)
+    def delete(self, *args: Any, **kwargs: Any) -> int:
+        return forgetting.forget(self._guarded, Criteria(*args, **kwargs))
 
     def reset(self, scope_prefix: str | None = None) -> None:
         forgetting.reset(self._guarded, scope_prefix)

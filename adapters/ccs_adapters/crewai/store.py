@@ -1,19 +1,22 @@
 """One guarded memory, and who is using it right now."""
 
 from collections import deque
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from ccs_adapters.crewai.backends import Backend, Vector
-from ccs_adapters.crewai.records import Embed, Records
+from ccs_adapters.crewai.records import Embed, Records, Staged
 from ccs_core import View
 from ccs_core.calls import Guard, ToolCall
 from ccs_core.forks import mutex
-from ccs_core.ledger.trace import event
+from ccs_core.ledger.model import Head
 from ccs_core.protocol.seen import Seen
+from ccs_core.views.change import Change
 from ccs_core.views.current import Acting, acting
+from ccs_core.views.observations import Observations
 from ccs_core.views.view import writer_of
 from ccs_core.views.writer import Writer
 
@@ -62,9 +65,26 @@ class Caller:
         return self.writer.observations.decided_on(key)
 
     def trace(self, kind: str, key: str, version: int | None = None, **detail: object) -> None:
-        trace = self.writer.engine.ledger.trace
-        trace.add(event(kind, self.writer.author, key, version, None, **detail))
-        trace.flush()
+        self.writer.trace(kind, key, version, None, **detail)
+        self.writer.engine.ledger.trace.flush()
+
+
+class _OnlyWhatWasRead(Observations):
+    """A model keeps what it saved in its prompt. A program that saves a fact has not read it."""
+
+    def __init__(self, real: Observations) -> None:
+        super().__init__()
+        self._real = real
+
+    def wrote(self, key: str, previous: int, version: int, **how: Any) -> None:
+        if self._real.caller_saw(key) is not None:
+            self._real.wrote(key, previous, version, **how)
+
+    def offer(self, *args: Any) -> None:
+        self._real.offer(*args)
+
+    def refused(self, *args: Any) -> None:
+        self._real.refused(*args)
 
 
 class Store:
@@ -98,6 +118,13 @@ class Store:
         with self._mutex:
             recollection = self._recollections.setdefault(reader, Recollection())
         return Caller(call.view_on(self.records.engine), recollection, isinstance(call, ToolCall))
+
+    def commit(self, caller: Caller, changes: Sequence[Change], staged: Staged) -> dict[str, Head]:
+        """All of the changes or none, in the caller's name."""
+        writer = caller.writer
+        if not caller.is_model:
+            writer = replace(writer, observations=_OnlyWhatWasRead(writer.observations))
+        return self.records.commit(writer, self.backend, changes, staged)
 
     def keeper(self, caller: Caller) -> View:
         """Writes the adapter's own keys in the caller's name, without adding them to its view."""

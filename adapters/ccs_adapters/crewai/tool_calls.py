@@ -33,12 +33,9 @@ def _run_to_guard() -> CrewRun | None:
 
 def _declared_name(run: CrewRun, name: str, tool: Any) -> str:
     """The options may name a tool as the model, its author or its MCP server does."""
-    declared = run.agent.declared_tools()
-    if not declared:
-        return _sanitized(name)
-    by_spelling = {sanitize_tool_name(given): given for given in declared}
-    spellings = map(sanitize_tool_name, filter(None, (name, seams.name_on_server(tool))))
-    return next((by_spelling[s] for s in spellings if s in by_spelling), sanitize_tool_name(name))
+    by_spelling = {_sanitized(given): given for given in run.agent.declared_tools()}
+    spellings = map(_sanitized, filter(None, (name, seams.name_on_server(tool))))
+    return next((by_spelling[s] for s in spellings if s in by_spelling), _sanitized(name))
 
 
 @contextmanager

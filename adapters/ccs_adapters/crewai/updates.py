@@ -45,13 +45,7 @@ def update(proceed: Any, memory: Memory, store: Store, asked: dict[str, Any]) ->
             if _spares_peers_change(store, caller, id_, edit.before, asked):
                 change = records.change_on_top(caller.writer, edit.after)
             try:
-                after = records.commit(
-                    caller.writer,
-                    store.backend,
-                    [change],
-                    {id_: edit.after},
-                    is_model=caller.is_model,
-                )
+                after = store.commit(caller, [change], {id_: edit.after})
             except Conflict:
                 caller.recollection.owed.add(id_)
                 raise
