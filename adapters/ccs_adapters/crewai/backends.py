@@ -57,7 +57,7 @@ class Criteria:
         return (
             (not self.categories or any(name in record.categories for name in self.categories))
             and all(record.metadata.get(name) == value for name, value in wanted)
-            and (self.older_than is None or _wall(record.created_at) < _wall(self.older_than))
+            and (self.older_than is None or _naive(record.created_at) < _naive(self.older_than))
         )
 
     def dump(self) -> Any:
@@ -69,7 +69,7 @@ class Criteria:
         return replace(cls(**value), older_than=older and datetime.fromisoformat(older))
 
 
-def _wall(moment: datetime) -> datetime:
+def _naive(moment: datetime) -> datetime:
     """CrewAI's times have no zone, and LanceDB compares them as text."""
     return moment.replace(tzinfo=None)
 

@@ -20,7 +20,7 @@ from ccs_core.ledger.model import Head, Write
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.views.stale import stale
 
-COMPARED = 256
+_MAX_EMBEDDED = 256
 """How many forgotten facts are embedded for one save. Any more are matched by their text only."""
 
 
@@ -31,7 +31,7 @@ class _Moved(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Former:
+class _OldVersion:
     """A version of a record that has been replaced or forgotten."""
 
     record: MemoryRecord
@@ -55,23 +55,21 @@ class Checks:
         self._records = store.records
         self._threshold = memory.consolidation_threshold
         self._root = memory.root_scope
-        self._news = self._look()
-        forgets, moved = self._news
+        self._changes = self._read_changes()
+        forgets, moved = self._changes
         predecessors = dict(self._find_predecessors(moved))
-        self._formers = list(self._find_formers(forgets, moved))
-        heard = job.own_runs_writes()
-        self._recall = StaleRecall(
-            store, caller, save.automatic, job.has_model, heard, predecessors
-        )
+        self._old_versions = list(self._find_old_versions(forgets, moved))
+        known = job.known_writes()
+        self._stale = StaleRecall(store, caller, save.automatic, job.has_model, known, predecessors)
         self._later = [entry for entry in forgets if entry.number > save.asked_after]
-        texts = list(dict.fromkeys(f.record.content for f in self._formers if f.by_meaning))
-        texts = texts[:COMPARED]
+        texts = list(dict.fromkeys(f.record.content for f in self._old_versions if f.by_meaning))
+        texts = texts[:_MAX_EMBEDDED]
         self._vectors = dict(zip(texts, store.embed(texts) if texts else [], strict=True))
 
     def outdated(self) -> bool:
-        return self._look() != self._news
+        return self._read_changes() != self._changes
 
-    def _look(self) -> tuple[list[forgetting.Forget], dict[str, _Moved]]:
+    def _read_changes(self) -> tuple[list[forgetting.Forget], dict[str, _Moved]]:
         seen = self._store.seen_by(self._caller)
         moved = {
             id_: _Moved(seen[id_], self._records.successor(head))
@@ -80,22 +78,22 @@ class Checks:
         }
         return forgetting.since(self._store, self._save.begun_after), moved
 
-    def _find_formers(
+    def _find_old_versions(
         self, forgets: Sequence[forgetting.Forget], moved: dict[str, _Moved]
-    ) -> Iterator[_Former]:
+    ) -> Iterator[_OldVersion]:
         found = [(id_, seen, successor is None) for id_, (seen, successor) in moved.items()]
         # A caller that is still waiting may as well have spoken just after the forget.
         queued = self._save.key is not None
         for entry in reversed(forgets):
             found += [(id_, version, queued) for id_, version in entry.removed.items()]
         for id_, version, by_meaning in found:
-            record = self._records.earlier(id_, version)
+            record = self._records.at_version(id_, version)
             if record is not None and self._same_subject(record):
-                yield _Former(record, version, by_meaning)
+                yield _OldVersion(record, version, by_meaning)
 
     def _find_predecessors(self, moved: dict[str, _Moved]) -> Iterator[tuple[str, Predecessor]]:
         for id_, (seen, successor) in moved.items():
-            if successor and successor != id_ and (record := self._records.earlier(id_, seen)):
+            if successor and successor != id_ and (record := self._records.at_version(id_, seen)):
                 key = self._records.key(id_)
                 yield successor, Predecessor(record.content, (key, seen, seen + 1))
 
@@ -112,18 +110,18 @@ class Checks:
 
     def review(self, plan: Plan, heads: dict[str, Head]) -> Plan | Refusal:
         """The plan to commit, if any. `heads` has each record that it writes or relies on."""
-        outcome = self._recall.resolve(plan, heads)
+        outcome = self._stale.resolve(plan, heads)
         if isinstance(outcome, Refusal):
             return self._with_fact(outcome, plan)
-        return self._brought_back(outcome, heads) or outcome
+        return self._revives_old_fact(outcome, heads) or outcome
 
-    def _brought_back(self, plan: Plan, heads: dict[str, Head]) -> Refusal | None:
+    def _revives_old_fact(self, plan: Plan, heads: dict[str, Head]) -> Refusal | None:
         if not plan.writes:
             return None
-        for former in self._formers:
+        for former in self._old_versions:
             if self._repeats(plan, former):
                 head = self._records.head(former.record.id)
-                if head.version != former.version and not self._is_back(former, head):
+                if head.version != former.version and not self._is_restored(former, head):
                     conflict = stale(self._records.engine, former.version, head)
                     return self._with_fact(Refusal(conflict, head), plan, former.version)
         for entry in self._later:
@@ -141,10 +139,10 @@ class Checks:
         return None
 
     @staticmethod
-    def _is_back(former: _Former, head: Head) -> bool:
+    def _is_restored(former: _OldVersion, head: Head) -> bool:
         return head.payload.exists and head.payload.value()["content"] == former.record.content
 
-    def _repeats(self, plan: Plan, former: _Former) -> bool:
+    def _repeats(self, plan: Plan, former: _OldVersion) -> bool:
         old, id_ = former.record.content, former.record.id
         if id_ in plan.replaced:
             return False  # Judged by its version.
@@ -167,7 +165,7 @@ class Checks:
         """Keeps the caller's fact under the record that stood in its way."""
         head, rested_on = refusal.head, rested_on or refusal.conflict.seen_version
         id_ = self._records.item(head.key)
-        self._caller.recollection.owed.add(id_)
+        self._caller.recall_state.must_show.add(id_)
         mine = plan.replaced.get(id_) or plan.inserted
         if mine is None:
             like = plan.result or plan.relies_on[id_]

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ccs_adapters.crewai import seams
-from ccs_adapters.crewai.runs import answered, enclosing, guard_here, kicked_off, own_guard
+from ccs_adapters.crewai.runs import enclosing, finished_runs, guard_here, kicked_off, own_guard
 from ccs_adapters.crewai.storage import guard_memory
 from ccs_core.calls import Guard, GuardedAgent, ToolCall
 from ccs_core.calls.direct_actor import DirectActor
@@ -13,24 +13,24 @@ from ccs_core.concurrency import offload, on_behalf_of, setting
 from ccs_core.views.current import acting
 
 
-def _own_code(guard: Guard, flow: Any) -> DirectActor:
+def _new_actor(guard: Guard, flow: Any) -> DirectActor:
     """The methods hand on what they read through the flow's state, which no session keeps."""
     author = guard.agent(flow.name or type(flow).__name__).author
     return DirectActor(GuardedAgent(guard.core.engine, author, on_stale_write=guard.on_stale_write))
 
 
 def flow_run(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if seams.note_on(flow, "run"):
-        seams.put_note(flow, "run", None)
+    if seams.get_private(flow, "run"):
+        seams.set_private(flow, "run", None)
     running = original(flow, *args, **kwargs)
-    return running if _guard_of(flow) is None else _to_its_end(flow, running)
+    return running if _guard_of(flow) is None else _run_to_end(flow, running)
 
 
-async def _to_its_end(flow: Any, running: Awaitable[Any]) -> Any:
+async def _run_to_end(flow: Any, running: Awaitable[Any]) -> Any:
     try:
         return await running
     finally:
-        if run := seams.note_on(flow, "run"):
+        if run := seams.get_private(flow, "run"):
             await run.agent.aend_run()
 
 
@@ -45,24 +45,24 @@ def flow_step(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 async def _guarded_step(guard: Guard, flow: Any, step: Callable[[], Awaitable[Any]]) -> Any:
-    if not (run := seams.note_on(flow, "run")):
-        seams.put_note(flow, "run", run := _own_code(guard, flow))
-        seams.put_note(flow, "answered", [])
+    if not (run := seams.get_private(flow, "run")):
+        seams.set_private(flow, "run", run := _new_actor(guard, flow))
+        seams.set_private(flow, "finished_runs", [])
         for memory in seams.memories(flow):
             await offload(guard_memory, memory, guard)
     if isinstance(acting.get(), ToolCall):  # The flow is part of a tool, and acts for its agent.
         run = acting.get()
     # A method has the answers of earlier methods' crews, but not of those running beside it.
-    earlier = seams.note_on(flow, "answered")
-    answers, inherited = list(earlier), len(earlier)
+    earlier = seams.get_private(flow, "finished_runs")
+    finished, inherited = list(earlier), len(earlier)
     # Steps run on reused threads, so each is named as a reader of its own.
     with (
         setting(enclosing, guard),
         setting(kicked_off, None),
         setting(acting, run),
-        setting(answered, answers),
+        setting(finished_runs, finished),
         on_behalf_of(step),
     ):
         result = await step()
-    earlier += answers[inherited:]
+    earlier += finished[inherited:]
     return result

@@ -60,17 +60,17 @@ def _remove(store: Store, criteria: Criteria, select: Callable[[], list[MemoryRe
     writer = caller.writer
     with records.locked():
         records.finish()
-        doomed = select()
-        heads = records.heads_of(doomed)
+        selected = select()
+        heads = records.heads_of(selected)
         # Only a forget by id rests on having seen the record.
         named = set(criteria.record_ids or ())
         changes = {id_: records.change(writer, id_, None, force=id_ not in named) for id_ in heads}
         for id_, change in changes.items():
             if conflict := judge(records.engine, change, heads[id_]).conflict:
-                caller.recollection.owed.add(id_)
+                caller.recall_state.must_show.add(id_)
                 writer.refuse(conflict, [Write(heads[id_], change.payload, change.op)])
-            records.keep_in_mind(heads[id_])
-        excess = [record.id for record in doomed if not criteria.asks_for(record)]
+            records.cache_version(heads[id_])
+        excess = [record.id for record in selected if not criteria.asks_for(record)]
         entry = {
             "id": new_id(),
             "by": writer.author.name,
@@ -101,11 +101,15 @@ def _is_forgotten(store: Store, key: str) -> bool:
 
 def _log(store: Store, caller: Caller, entry: dict[str, object]) -> int:
     try:
-        return store.keeper(caller).write(_log_key(store), entry, force=True).version
+        return store.bookkeeping_view(caller).write(_log_key(store), entry, force=True).version
     except InvalidInput as why:
         log.warning("This forget can't be noted, so undo_forget() won't undo it: %s", why)
         nothing = {"criteria": Criteria(record_ids=[]).dump(), "removed": {}, "excess": []}
-        return store.keeper(caller).write(_log_key(store), entry | nothing, force=True).version
+        return (
+            store.bookkeeping_view(caller)
+            .write(_log_key(store), entry | nothing, force=True)
+            .version
+        )
 
 
 def undo(store: Store, number: int | None, *, excess_only: bool) -> list[MemoryRecord]:

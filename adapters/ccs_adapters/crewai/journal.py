@@ -57,11 +57,11 @@ class Save:
 def keep(store: Store, caller: Caller, save: Save) -> None:
     save.key = save.key or _new_key(store)
     try:
-        store.keeper(caller).write(save.key, as_json(vars(save)), force=True)
+        store.bookkeeping_view(caller).write(save.key, as_json(vars(save)), force=True)
     except InvalidInput as why:  # It still runs. The entry only says that it is open.
         log.warning("A save by %r can't be kept for retry_saves(): %s", save.agent, why)
         empty = replace(save, contents=[], options={}, seen={}, error=None)
-        store.keeper(caller).write(save.key, vars(empty), force=True)
+        store.bookkeeping_view(caller).write(save.key, vars(empty), force=True)
 
 
 def is_open(store: Store, save: Save) -> bool:
@@ -74,7 +74,7 @@ def advance(store: Store, caller: Caller, save: Save, remaining: list[str]) -> N
     if save.key and remaining:
         keep(store, caller, save)
     elif save.key:
-        store.keeper(caller).forget(save.key, force=True)
+        store.bookkeeping_view(caller).forget(save.key, force=True)
 
 
 def erase(store: Store, key: str | None) -> None:
@@ -106,7 +106,7 @@ def drop(store: Store, caller: Caller, is_over: Callable[[str, str], bool]) -> N
     for key in (key for key in ledger.keys(_prefix(store)) if key.endswith(_REFUSED)):
         value = ledger.head(key).payload.value()
         if value and value["contents"] and is_over(value["agent"], value["options"][_OVER]):
-            store.keeper(caller).forget(key, force=True)
+            store.bookkeeping_view(caller).forget(key, force=True)
             erase(store, key)
 
 

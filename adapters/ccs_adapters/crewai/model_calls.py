@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ccs_adapters.crewai import seams
-from ccs_adapters.crewai.runs import CrewRun, enclosing, running
+from ccs_adapters.crewai.runs import AgentRun, enclosing, running
 from ccs_core.concurrency import setting
 from ccs_core.protocol.seen import join
 
@@ -23,9 +23,9 @@ def planned_step(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> 
         turns.begin()
         agent.turns_on(turns.engine).show(turns.starting_point())
     parent.has_asked_model = True
-    step = CrewRun(parent.kickoff, agent, parent.owner)
+    step = AgentRun(parent.kickoff, agent, parent.owner)
     executor = copy.copy(executor)
-    executor.llm = BriefedModel(executor.llm, step)
+    executor.llm = NoticeAddingLLM(executor.llm, step)
     try:
         with setting(running, step):
             return original(executor, *args, **kwargs)
@@ -42,14 +42,14 @@ def model_call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (run := running.get()) is None:
         return original(*args, **kwargs)
     given = seams.signature(original).bind(*args, **kwargs).arguments if args else kwargs
-    given["llm"] = BriefedModel(given["llm"], run, _texts(given["messages"]))
+    given["llm"] = NoticeAddingLLM(given["llm"], run, _texts(given["messages"]))
     return original(**given)
 
 
-class BriefedModel:
+class NoticeAddingLLM:
     """Sees each prompt as the model will: after the user's hooks, and after any summary."""
 
-    def __init__(self, llm: Any, run: CrewRun, history: Sequence[str] = ()) -> None:
+    def __init__(self, llm: Any, run: AgentRun, history: Sequence[str] = ()) -> None:
         self._llm = llm
         self._run = run
         self._history = history
@@ -58,21 +58,21 @@ class BriefedModel:
         return getattr(self._llm, name)
 
     def call(self, messages: list[Any], *args: Any, **kwargs: Any) -> Any:
-        notice = self._run.agent.before_model_call(**self._describe(messages))
-        with self._telling(notice, messages):
+        notice = self._run.agent.before_model_call(**self._prompt_parts(messages))
+        with self._with_notices(notice, messages):
             return self._llm.call(messages, *args, **kwargs)
 
     async def acall(self, messages: list[Any], *args: Any, **kwargs: Any) -> Any:
-        notice = await self._run.agent.abefore_model_call(**self._describe(messages))
-        with self._telling(notice, messages):
+        notice = await self._run.agent.abefore_model_call(**self._prompt_parts(messages))
+        with self._with_notices(notice, messages):
             return await self._llm.acall(messages, *args, **kwargs)
 
-    def _describe(self, messages: list[Any]) -> dict[str, Any]:
+    def _prompt_parts(self, messages: list[Any]) -> dict[str, Any]:
         system = [message for message in messages if message.get("role") == "system"]
         return {"prompt": _texts(messages), "history": self._history, "fresh": _texts(system)}
 
     @contextmanager
-    def _telling(self, notice: str | None, messages: list[Any]) -> Iterator[None]:
+    def _with_notices(self, notice: str | None, messages: list[Any]) -> Iterator[None]:
         """`messages` is the executor's own list, so the notice stays in later prompts.
 
         If the prompt turns out too long, CrewAI summarises it, notice and all. So a notice is

@@ -12,7 +12,7 @@ from ccs_adapters.crewai.backends import within
 from ccs_adapters.crewai.storage import Storage
 from ccs_adapters.crewai.store import Store
 
-_WIDENINGS = (1, 10, 200)
+_LIMIT_FACTORS = (1, 10, 200)
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Plan:
         return ({self.inserted.id: self.inserted} if self.inserted else {}) | self.replaced
 
 
-class _Draft(Storage):
+class _DryRunStorage(Storage):
     """Answers searches from the storage, and holds writes back."""
 
     def __init__(self, store: Store, source: str | None) -> None:
@@ -59,10 +59,10 @@ class _Draft(Storage):
 
     def search(self, query_embedding: list[float], *args: Any, **kwargs: Any) -> Any:
         scope, limit = kwargs["scope_prefix"], kwargs.pop("limit")
-        for widened in _WIDENINGS:  # Others' records must not crowd out the saver's own.
-            found = super().search(query_embedding, *args, limit=limit * widened, **kwargs)
+        for factor in _LIMIT_FACTORS:  # Others' records must not crowd out the saver's own.
+            found = super().search(query_embedding, *args, limit=limit * factor, **kwargs)
             hits = [(record, score) for record, score in found if self._may_change(record, scope)]
-            if len(hits) >= limit or len(found) < limit * widened:
+            if len(hits) >= limit or len(found) < limit * factor:
                 break
         # Searches run side by side. All must plan on one copy, which is the one we check.
         return [(self.found.setdefault(record.id, record), score) for record, score in hits[:limit]]
@@ -91,9 +91,9 @@ class _Draft(Storage):
 class _FullTextPlanner:
     """CrewAI shows its planner the start of each record, so a rewrite would drop the rest."""
 
-    def __init__(self, llm: Any, draft: _Draft) -> None:
+    def __init__(self, llm: Any, dry_run: _DryRunStorage) -> None:
         self._llm = llm
-        self._draft = draft
+        self._dry_run = dry_run
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._llm, name)
@@ -101,34 +101,34 @@ class _FullTextPlanner:
     def call(self, messages: list[dict[str, Any]], *args: Any, **kwargs: Any) -> Any:
         *earlier, last = messages
         prompt = last["content"]
-        for record in list(self._draft.found.values()):
-            prompt = seams.uncut(prompt, record)
+        for record in list(self._dry_run.found.values()):
+            prompt = seams.with_full_text(prompt, record)
         return self._llm.call([*earlier, last | {"content": prompt}], *args, **kwargs)
 
 
 def make_plans(
     memory: Memory, store: Store, contents: Sequence[str], options: Mapping[str, Any]
 ) -> list[Plan]:
-    draft = _Draft(store, options["source"])
+    dry_run = _DryRunStorage(store, options["source"])
     planner = seams.planner_of(memory)
     if not store.observe_only:
-        planner = _FullTextPlanner(planner, draft)
+        planner = _FullTextPlanner(planner, dry_run)
     items = [{"content": content, **options} for content in contents]
     plans: list[Plan] = []
     claimed: dict[str, set[str]] = {}
-    for item in seams.plan_saves(memory, draft, planner, items):
+    for item in seams.plan_saves(memory, dry_run, planner, items):
         inserted = item.result_record if item.plan.insert_new else None
         plan = Plan(inserted or seams.record_of(item), item.result_record, inserted)
-        uses = _uses(item, draft.found)
+        uses = _uses(item, dry_run.found)
         # The pipeline carries out only the first action on a record, and drops the others.
         for id_, use in uses.items():
             earlier = claimed.setdefault(id_, set())
             if earlier and (use == "update" or earlier != {use}):
                 plan.clashes = True
             elif use != "keep":
-                plan.replaced[id_] = draft.updated[id_] if use == "update" else None
+                plan.replaced[id_] = dry_run.updated[id_] if use == "update" else None
             earlier.add(use)
-            plan.relies_on[id_] = draft.found[id_]
+            plan.relies_on[id_] = dry_run.found[id_]
         plans.append(plan)
     return plans
 

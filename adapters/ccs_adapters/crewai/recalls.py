@@ -12,7 +12,7 @@ from crewai.memory.unified_memory import Memory
 from crewai.memory.utils import join_scope_paths
 
 from ccs_adapters.crewai import seams
-from ccs_adapters.crewai.runs import follow_own_runs, running
+from ccs_adapters.crewai.runs import running, track_started_runs
 from ccs_adapters.crewai.scopes import report_miss
 from ccs_adapters.crewai.storage import noting_queries, store_of
 from ccs_adapters.crewai.store import Caller, Search, Store, has_listed
@@ -93,7 +93,7 @@ def _reader(store: Store) -> Iterator[Caller]:
             yield store.caller(call)
     else:
         if acting.get() is None:
-            follow_own_runs()
+            track_started_runs()
         yield store.caller()
 
 
@@ -101,14 +101,14 @@ def _deliver(
     store: Store, matches: list[MemoryMatch], searches: list[Search], asked: dict[str, Any]
 ) -> list[MemoryMatch]:
     with _reader(store) as caller:
-        matches = [*matches, *_owed(store, caller, matches, searches, asked)]
+        matches = [*matches, *_missed_conflicts(store, caller, matches, searches, asked)]
         current = _observe(store, caller, [match.record for match in matches])
-        caller.recollection.recalled.update(current)
+        caller.recall_state.recalled.update(current)
         _observe_absences(store, caller, searches)
         hits = [store.records.key(id_) for id_ in current]
         trace_search(caller.view, store.records.prefix, hits)
         if caller.is_model:
-            caller.recollection.searches.extend(searches)
+            caller.recall_state.searches.extend(searches)
     for match in matches:
         match.record = current.get(match.record.id, match.record)
     return [match for match in matches if match.record.id in current]
@@ -124,7 +124,7 @@ def _observe(
         head = heads[record.id]
         if head.payload.exists:
             payload = observe(caller.view, head)
-            store.records.keep_in_mind(head)
+            store.records.cache_version(head)
             same = store.records.holds(head, record)
             current[record.id] = record if same else MemoryRecord(id=record.id, **payload.value())
     return current
@@ -142,8 +142,8 @@ def _observe_absences(store: Store, caller: Caller, searches: Sequence[Search]) 
     for id_, (version, head) in _moved(store, caller).items():
         if head.payload.exists:
             continue
-        was = store.records.earlier(id_, version)
-        if was is not None and id_ not in caller.recollection.owed:
+        was = store.records.at_version(id_, version)
+        if was is not None and id_ not in caller.recall_state.must_show:
             ranked = any(search.floor not in (None, math.inf) for search in searches)
             vector = store.embed([was.content])[0] if ranked else None
             if not any(store.would_find(search, was.scope, vector) for search in searches):
@@ -151,7 +151,7 @@ def _observe_absences(store: Store, caller: Caller, searches: Sequence[Search]) 
         observe(caller.view, head)
 
 
-def _owed(
+def _missed_conflicts(
     store: Store,
     caller: Caller,
     matches: Sequence[MemoryMatch],
@@ -161,7 +161,7 @@ def _owed(
     """Without these, an agent whose searches miss the record could never clear its refusal."""
     if store.observe_only:
         return
-    missed = caller.recollection.owed - {match.record.id for match in matches}
+    missed = caller.recall_state.must_show - {match.record.id for match in matches}
     for id_, head in store.records.heads(missed).items():
         seen = caller.seen(head.key)
         if not head.payload.exists or (seen and seen.version == head.version):

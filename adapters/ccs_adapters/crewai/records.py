@@ -33,7 +33,7 @@ Staged = Mapping[str, MemoryRecord | None]
 """The records of a commit, with their vectors, by id. None for one that it deletes."""
 
 _LABEL_WORDS = 4
-_LATELY = 4096
+_CACHED_VERSIONS = 4096
 
 
 def value_of(record: MemoryRecord) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class Records(Source):
         self._embed = embed
         self._mutex = mutex()
         self.address = seams.address(backend.storage)
-        self._lately: OrderedDict[tuple[str, int], Payload] = OrderedDict()
+        self._cached: OrderedDict[tuple[str, int], Payload] = OrderedDict()
 
     def side_key(self, name: str) -> str:
         """For what the adapter keeps about this storage, outside it."""
@@ -98,7 +98,7 @@ class Records(Source):
         if item in batch.applied:
             return
         record = batch.staged.get(item)
-        if record is None or not self._is(record, value):
+        if record is None or not self._has_value(record, value):
             record = MemoryRecord(id=item, embedding=self._embed([value["content"]])[0], **value)
         is_new = self.load(item) is MISSING
         if is_new and item in batch.waiting:
@@ -109,7 +109,7 @@ class Records(Source):
         else:
             self._apply(batch, [item], lambda: batch.backend.replace(record))
 
-    def _is(self, record: MemoryRecord, value: Any) -> bool:
+    def _has_value(self, record: MemoryRecord, value: Any) -> bool:
         """By hash, since a value may be too deep to compare, or hold objects with no `==`."""
         encode = partial(self.engine.keyspace.encode, self.key(record.id))
         return encode(value_of(record)).digest == encode(value).digest
@@ -187,20 +187,20 @@ class Records(Source):
         digest = self.engine.keyspace.encode(head.key, value_of(record)).digest
         return digest == head.payload.digest == head.source_digest
 
-    def keep_in_mind(self, head: Head) -> None:
+    def cache_version(self, head: Head) -> None:
         """In this process only, so that a fact can be recognised even after it has been purged."""
         if not head.payload.kept:
             return
         with self._mutex:
-            self._lately[head.key, head.version] = head.payload
-            self._lately.move_to_end((head.key, head.version))
-            if len(self._lately) > _LATELY:
-                self._lately.popitem(last=False)
+            self._cached[head.key, head.version] = head.payload
+            self._cached.move_to_end((head.key, head.version))
+            if len(self._cached) > _CACHED_VERSIONS:
+                self._cached.popitem(last=False)
 
-    def earlier(self, id_: str, version: int) -> MemoryRecord | None:
+    def at_version(self, id_: str, version: int) -> MemoryRecord | None:
         """A version of a record, without its vector; None if it is no longer kept."""
         key = self.key(id_)
-        payload = self._lately.get((key, version)) or self.engine.ledger.payload(key, version)
+        payload = self._cached.get((key, version)) or self.engine.ledger.payload(key, version)
         return MemoryRecord(id=id_, **payload.value()) if payload and payload.exists else None
 
     def successor(self, head: Head) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 from crewai import Crew
 
 from ccs_adapters.crewai import forgetting, seams
-from ccs_adapters.crewai.stale import Step
+from ccs_adapters.crewai.stale import VersionStep
 from ccs_adapters.crewai.storage import guard_memory, store_of
 from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard, GuardedAgent
@@ -35,25 +35,25 @@ class Kickoff:
 class Writes:
     """What one run has written to memory."""
 
-    automatic: set[Step] = field(default_factory=set)
+    automatic: set[VersionStep] = field(default_factory=set)
     """By its automatic save. That runs in the background, so this fills late."""
-    by_tools: set[Step] = field(default_factory=set)
+    by_tools: set[VersionStep] = field(default_factory=set)
     delegates: list["Writes"] = field(default_factory=list)
 
-    def heard(self, *, by_model: bool) -> set[Step]:
-        """What is no peer's change to whoever waited for the run.
+    def known_to_caller(self, *, by_model: bool) -> set[VersionStep]:
+        """The writes that don't count as a peer's change for whoever waited for the run.
 
-        A model got only the answer, which the automatic save repeats. Code was in no race with
-        any of it, and can't be told.
+        For a model that is only the automatic save, which repeats the answer that it got. For code
+        it is all of them, since code that waits is in no race with the run.
         """
         if by_model:
             return self.automatic.copy()
-        inner = (delegate.heard(by_model=False) for delegate in self.delegates)
+        inner = (delegate.known_to_caller(by_model=False) for delegate in self.delegates)
         return self.automatic.union(self.by_tools, *inner)
 
 
 @dataclass
-class CrewRun:
+class AgentRun:
     """One agent on one task. CrewAI starts each task with an empty chat, so it gets a new view."""
 
     kickoff: Kickoff
@@ -74,31 +74,33 @@ class Request:
     refusal: str | None = None
 
 
-running: ContextVar[CrewRun | None] = ContextVar("ccs_crewai_run", default=None)
+running: ContextVar[AgentRun | None] = ContextVar("ccs_crewai_run", default=None)
 requested: ContextVar[Request | None] = ContextVar("ccs_crewai_request", default=None)
 kicked_off: ContextVar[Kickoff | None] = ContextVar("ccs_crewai_kickoff", default=None)
 enclosing: ContextVar[Guard | None] = ContextVar("ccs_crewai_guard", default=None)
 """Whatever runs inside something guarded, such as a crew that a flow builds, is guarded too."""
-answered: ContextVar[list[Writes] | None] = ContextVar("ccs_crewai_answered", default=None)
+finished_runs: ContextVar[list[Writes] | None] = ContextVar(
+    "ccs_crewai_finished_runs", default=None
+)
 """For each run whose answer came back to the running agent, flow method or application code."""
 
-_ANSWERS_KEPT = 256
+_FINISHED_RUNS_KEPT = 256
 
 
-def follow_own_runs() -> None:
+def track_started_runs() -> None:
     """Application code has read. From here on, note the runs that this thread or task starts."""
     if running.get() is None:
-        answered.set((answered.get() or [])[-_ANSWERS_KEPT:])
+        finished_runs.set((finished_runs.get() or [])[-_FINISHED_RUNS_KEPT:])
 
 
-def tool_writes() -> set[Step]:
+def tool_writes() -> set[VersionStep]:
     """Where a write by the running agent's tool is noted."""
     run = running.get()
     return run.writes.by_tools if run else set()
 
 
 def own_guard(target: Any) -> Guard | None:
-    guard: Guard | None = seams.note_on(target, "guard")
+    guard: Guard | None = seams.get_private(target, "guard")
     return guard
 
 
@@ -113,21 +115,21 @@ def combined(first: Guard | None, second: Guard | None) -> Guard | None:
 def attach(target: Any, guard: Guard) -> None:
     for memory in seams.memories(target):
         guard_memory(memory, guard)
-    seams.put_note(target, "guard", guard)
+    seams.set_private(target, "guard", guard)
     if isinstance(target, Crew):
         for agent in seams.members(target):
-            seams.put_note(agent, "crews_guard", guard)
+            seams.set_private(agent, "crews_guard", guard)
 
 
 def copied(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A copy is guarded as its source is."""
-    twin = original(source, *args, **kwargs)
+    duplicate = original(source, *args, **kwargs)
     if not isinstance(source, Crew) and _guard_of_memory(seams.memories(source)):
         # CrewAI would rebuild it from its fields: without its planner, and a view without any.
-        twin.memory = source.memory
+        duplicate.memory = source.memory
     if guard := own_guard(source):
-        attach(twin, guard)
-    return twin
+        attach(duplicate, guard)
+    return duplicate
 
 
 def restored(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -164,23 +166,23 @@ async def acrew_run(original: Any, crew: Crew, /, *args: Any, **kwargs: Any) -> 
 
 
 def _guard_for(agent: Any) -> Guard | None:
-    around = enclosing.get() or seams.note_on(agent, "crews_guard")
+    around = enclosing.get() or seams.get_private(agent, "crews_guard")
     return combined(around, own_guard(agent)) or _guard_of_memory(seams.memories_in_run(agent))
 
 
-def _new_run(agent: Any, guard: Guard) -> CrewRun:
+def _new_run(agent: Any, guard: Guard) -> AgentRun:
     kickoff = kicked_off.get() or Kickoff(guard)
     for memory in seams.memories_in_run(agent):
         kickoff.forgets_before(guard_memory(memory, guard))
-    return CrewRun(kickoff, guard.agent(agent.role, run=guard.session or kickoff.id), agent)
+    return AgentRun(kickoff, guard.agent(agent.role, run=guard.session or kickoff.id), agent)
 
 
 @contextmanager
-def _inside(run: CrewRun, guard: Guard) -> Iterator[None]:
+def _as_agent(run: AgentRun, guard: Guard) -> Iterator[None]:
     """A delegate runs inside its delegator's tool call, and must not act in its name."""
-    delegation, askers = requested.get(), answered.get()
+    delegation, callers_runs = requested.get(), finished_runs.get()
     with (
-        setting(answered, run.writes.delegates),
+        setting(finished_runs, run.writes.delegates),
         setting(running, run),
         setting(enclosing, guard),
         setting(acting, None),
@@ -188,8 +190,8 @@ def _inside(run: CrewRun, guard: Guard) -> Iterator[None]:
     ):
         try:
             yield
-            if askers is not None:
-                askers.append(run.writes)
+            if callers_runs is not None:
+                callers_runs.append(run.writes)
         finally:
             if delegation and run.agent.all_turns():
                 delegation.touched_memory = True
@@ -200,7 +202,7 @@ def agent_run(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
         return original(agent, *args, **kwargs)
     run = _new_run(agent, guard)
     try:
-        with _inside(run, guard):
+        with _as_agent(run, guard):
             return original(agent, *args, **kwargs)
     finally:
         run.agent.end_run()
@@ -211,7 +213,7 @@ async def aagent_run(original: Any, agent: Any, /, *args: Any, **kwargs: Any) ->
         return await original(agent, *args, **kwargs)
     run = await offload(_new_run, agent, guard)
     try:
-        with _inside(run, guard):
+        with _as_agent(run, guard):
             return await original(agent, *args, **kwargs)
     finally:
         await run.agent.aend_run()

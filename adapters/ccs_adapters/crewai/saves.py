@@ -21,7 +21,7 @@ from ccs_adapters.crewai.records import value_of
 from ccs_adapters.crewai.runs import running
 from ccs_adapters.crewai.stale import Refusal
 from ccs_adapters.crewai.storage import store_of
-from ccs_adapters.crewai.store import Caller, Recollection, Store
+from ccs_adapters.crewai.store import Caller, RecallState, Store
 from ccs_core import CoherenceError, Conflict, StaleView, VersionConflict, View
 from ccs_core.calls import ToolCall
 from ccs_core.concurrency import on_behalf_of, setting
@@ -36,7 +36,7 @@ from ccs_core.views.observations import Observations
 from ccs_core.views.stale import merged_remark
 from ccs_core.views.writer import Writer
 
-PLANS = 8
+MAX_ATTEMPTS = 8
 """How often in a row a save is planned before it is stored unconsolidated."""
 
 _OPTIONS = ("scope", "categories", "metadata", "importance", "source", "private", "root_scope")
@@ -94,7 +94,7 @@ def submit(original: Any, memory: Memory, work: Any, /, *args: Any, **kwargs: An
     if not in_background or (job.has_model and not store.observe_only):
         if future.exception() is None and job.refusal:
             raise job.refusal
-    elif job.save.automatic and job.caller.recollection.refusals:
+    elif job.save.automatic and job.caller.recall_state.refusals:
         memory.drain_writes()  # It may store a refused fact, which the run's end would report.
     return future
 
@@ -106,7 +106,7 @@ def encode(_proceed: Any, memory: Memory, store: Store, asked: dict[str, Any]) -
         job = _new_job(store, asked)
     try:
         with on_behalf_of(job.thread):
-            return _carry_out(memory, job)
+            return _run_save(memory, job)
     finally:
         if job.background:
             job.background.finish()
@@ -124,10 +124,10 @@ def retry(memory: Memory, store: Store) -> list[MemoryRecord]:
         seen = {records.key(id_): Seen(version, looked=True) for id_, version in save.seen.items()}
         author, choice = Author(save.agent, "retry"), store.guard.on_stale_write
         writer = Writer(records.engine, author, Observations(seen), on_stale_write=choice)
-        caller = Caller(View(writer), Recollection(), is_model=True)
+        caller = Caller(View(writer), RecallState(), is_model=True)
         job = Job(store, caller, save, has_model=False)
         try:
-            _carry_out(memory, job)
+            _run_save(memory, job)
         except Exception as error:
             if error is not job.refusal:
                 failure = failure or error
@@ -137,7 +137,7 @@ def retry(memory: Memory, store: Store) -> list[MemoryRecord]:
     return stored
 
 
-def _carry_out(memory: Memory, job: Job) -> list[MemoryRecord]:
+def _run_save(memory: Memory, job: Job) -> list[MemoryRecord]:
     store, save = job.store, job.save
     refused: list[tuple[str, Conflict]] = []
     try:
@@ -145,11 +145,11 @@ def _carry_out(memory: Memory, job: Job) -> list[MemoryRecord]:
         while save.contents:
             waiting = len(save.contents)
             plans = make_plans(memory, store, save.contents, save.options)
-            if tries == PLANS:  # A new record races with nobody.
+            if tries == MAX_ATTEMPTS:  # A new record races with nobody.
                 plans = [plan.unconsolidated() for plan in plans]
             _commit(memory, job, plans, refused)
             tries = tries + 1 if len(save.contents) == waiting else 0
-            if tries > PLANS:
+            if tries > MAX_ATTEMPTS:
                 _give_up(job, plans)
     except BaseException as error:
         journal.failed(store, job.caller, save, error)
@@ -170,7 +170,7 @@ def _commit(
 ) -> None:
     """Commit, as one, the plans that still hold. The others' facts stay in `job.save`."""
     store, caller, records = job.store, job.caller, job.store.records
-    for _ in range(PLANS):
+    for _ in range(MAX_ATTEMPTS):
         checks = Checks(memory, job)
         with records.locked():
             if not journal.is_open(store, job.save):
@@ -184,7 +184,7 @@ def _commit(
             for plan in plans:
                 moved = [i for i, old in plan.relies_on.items() if not records.holds(heads[i], old)]
                 if store.observe_only:
-                    _note_objections(job, checks, plan, heads, moved)
+                    _trace_refusals(job, checks, plan, heads, moved)
                     accepted.append(plan)
                 elif moved or plan.clashes:
                     remaining.append(plan.content)
@@ -221,13 +221,13 @@ def _change(job: Job, plan: Plan, id_: str, heads: dict[str, Head]) -> Change:
         on_top = id_ in plan.unseen
         return records.change_on_top(writer, new) if on_top else records.change(writer, id_, new)
     # The tombstone says where the fact went, which tells a consolidation from a forget.
-    heir = plan.result and plan.result.id != id_ and records.key(plan.result.id)
+    successor = plan.result and plan.result.id != id_ and records.key(plan.result.id)
     expected = heads[id_].version if id_ in plan.unseen else None
-    standing = Standing("historical", heir) if heir else CURRENT
+    standing = Standing("historical", successor) if successor else CURRENT
     return records.change(writer, id_, None, expected=expected, standing=standing)
 
 
-def _note_objections(
+def _trace_refusals(
     job: Job, checks: Checks, plan: Plan, heads: dict[str, Head], moved: Sequence[str]
 ) -> None:
     for id_ in moved:
@@ -249,5 +249,6 @@ def _give_up(job: Job, plans: Sequence[Plan]) -> NoReturn:
 
 def too_busy() -> Conflict:
     return VersionConflict(
-        f"{REFUSED} the memories concerned changed under each of {PLANS} tries. Try again later."
+        f"{REFUSED} the memories concerned changed under each of {MAX_ATTEMPTS} tries. "
+        "Try again later."
     )

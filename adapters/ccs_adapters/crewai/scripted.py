@@ -139,7 +139,7 @@ def embed(texts: Sequence[str]) -> list[list[float]]:
 
 
 def _direction(seed: str, squared_length: float) -> list[float]:
-    dice = random.Random(seed)
-    vector = [dice.gauss(0, 1) for _ in range(64)]
+    generator = random.Random(seed)
+    vector = [generator.gauss(0, 1) for _ in range(64)]
     scale = math.sqrt(squared_length) / math.hypot(*vector)
     return [x * scale for x in vector]

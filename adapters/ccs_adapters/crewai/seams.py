@@ -64,11 +64,11 @@ def arguments(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
 # Crews, agents and flows.
 
 
-def note_on(target: Any, name: str) -> Any:
+def get_private(target: Any, name: str) -> Any:
     return (getattr(target, "__pydantic_private__", None) or {}).get(f"_ccs_{name}")
 
 
-def put_note(target: Any, name: str, value: object) -> None:
+def set_private(target: Any, name: str, value: object) -> None:
     """Among the private attributes, which `model_copy` keeps and a checkpoint leaves out."""
     target.__pydantic_private__[f"_ccs_{name}"] = value
 
@@ -125,7 +125,7 @@ def name_on_server(tool: Any) -> str | None:
     return getattr(inner, "original_tool_name", None)
 
 
-def not_the_answer(outcome: Any, agent: Any, refusal: str) -> None:
+def clear_result_as_answer(outcome: Any, agent: Any, refusal: str) -> None:
     """A refusal from a `result_as_answer` tool goes back to the model instead of ending its run."""
     if isinstance(outcome, dict):
         outcome["original_tool"] = None
@@ -189,7 +189,7 @@ def record_of(item: Any) -> MemoryRecord:
     return MemoryRecord(content=item.content, embedding=item.embedding or None, **fields)
 
 
-def uncut(prompt: str, record: MemoryRecord) -> str:
+def with_full_text(prompt: str, record: MemoryRecord) -> str:
     """The consolidation prompt, with all of the record's text in place of its beginning."""
     before, marker, after = prompt.partition(f"- id={record.id} |")
     if len(record.content) > 200:

@@ -32,7 +32,7 @@ from ccs_core.views.change import Tool
 from ccs_core.views.judge import judge
 from ccs_core.views.stale import stale
 
-Step = tuple[str, int, int]
+VersionStep = tuple[str, int, int]
 """A key, and the versions before and after one write of it."""
 
 
@@ -52,7 +52,7 @@ class Predecessor(NamedTuple):
     """A record that the caller saw, and that a peer's consolidation has put another in place of."""
 
     text: str
-    removal: Step
+    removal: VersionStep
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,9 @@ class _Missed:
     base: str
     """The text that the caller saw."""
     whole: PeerChange
-    unheard: PeerChange
-    """Without what the caller's own delegates and crews wrote. See `Writes.heard`."""
-    was_heard: bool
+    by_peers: PeerChange
+    """Without what the caller's own delegates and crews wrote. See `Writes.known_to_caller`."""
+    only_own_runs: bool
     has_other_fields: bool
     """The peer changed more than the text. An update carries that over, and a delete doesn't."""
     warned: bool
@@ -84,7 +84,7 @@ class StaleRecall:
     caller: Caller
     automatic: bool
     has_model: bool
-    heard: frozenset[Step]
+    known: frozenset[VersionStep]
     predecessors: Mapping[str, Predecessor]
     """By the id of the record that took their place."""
 
@@ -129,7 +129,7 @@ class StaleRecall:
         return not (self.automatic or record.private) and any(
             search.at <= _written_at(record, head)
             and self.store.would_find(search, record.scope, record.embedding)
-            for search in list(self.caller.recollection.searches)
+            for search in list(self.caller.recall_state.searches)
         )
 
     def _missed(self, id_: str, head: Head, conflict: Conflict) -> _Missed:
@@ -137,7 +137,7 @@ class StaleRecall:
             """If the text is no longer kept, all of the current one counts as the peer's."""
             if version == head.version:
                 return str(current)
-            record = self.store.records.earlier(id_, version)
+            record = self.store.records.at_version(id_, version)
             return record.content if record else ""
 
         def steps(seen: Seen) -> list[tuple[str, str]]:
@@ -148,24 +148,24 @@ class StaleRecall:
         warned = bool(seen.repair and seen.repair.offered)
         if seen.version != conflict.seen_version:  # It has searched since, yet drops the change.
             seen = Seen(conflict.seen_version or 0)
-        heard = [(old, new) for key, old, new in self.heard if key == head.key]
+        known = [(old, new) for key, old, new in self.known if key == head.key]
         base, whole = text(seen.version), steps(seen)
-        unheard = steps(seen._replace(own=tuple(sorted({*seen.own, *heard}))))
-        if not seen.version and (former := self.predecessors.get(id_)):
-            base, whole = former.text, [(former.text, current)]
-            unheard = [] if former.removal in self.heard and not unheard else whole
-        changes = PeerChange(whole, current), PeerChange(unheard, current)
-        was = self.store.records.earlier(id_, seen.version)
+        by_peers = steps(seen._replace(own=tuple(sorted({*seen.own, *known}))))
+        if not seen.version and (predecessor := self.predecessors.get(id_)):
+            base, whole = predecessor.text, [(predecessor.text, current)]
+            by_peers = [] if predecessor.removal in self.known and not by_peers else whole
+        changes = PeerChange(whole, current), PeerChange(by_peers, current)
+        was = self.store.records.at_version(id_, seen.version)
         others = was is not None and value_of(was) | {"content": current} != head.payload.value()
-        return _Missed(id_, head, conflict, base, *changes, not unheard, others, warned)
+        return _Missed(id_, head, conflict, base, *changes, not by_peers, others, warned)
 
     def _resolve(self, plan: Plan, missed: _Missed) -> Plan | Refusal:
-        fact, change = plan.content, missed.unheard
-        offered = self.caller.recollection.offered.get(missed.id) == missed.head.version
+        fact, change = plan.content, missed.by_peers
+        offered = self.caller.recall_state.offered.get(missed.id) == missed.head.version
         is_repair = offered and change.is_kept_in(fact)
         # A model has read its delegate's answer. Code may be counting on from its own recall.
         numbers = change if self.automatic or self._only_listed(missed) else missed.whole
-        may_repeat = self.automatic or is_repair or missed.was_heard
+        may_repeat = self.automatic or is_repair or missed.only_own_runs
         if numbers.moves_the_same_number(fact, may_repeat=may_repeat):
             return self._refuse(missed, fact)
         left = [record.content for record in (plan.relies_on | plan.writes).values() if record]
@@ -187,9 +187,10 @@ class StaleRecall:
 
     def _only_listed(self, missed: _Missed) -> bool:
         """Whether the caller is code that has the record from a listing, and never recalled it."""
-        former = self.predecessors.get(missed.id)
-        ids = {missed.id, self.store.records.item(former.removal[0])} if former else {missed.id}
-        return not self.caller.is_model and ids.isdisjoint(self.caller.recollection.recalled)
+        ids = {missed.id}
+        if predecessor := self.predecessors.get(missed.id):
+            ids.add(self.store.records.item(predecessor.removal[0]))
+        return not self.caller.is_model and ids.isdisjoint(self.caller.recall_state.recalled)
 
     def _may_merge(self, missed: _Missed) -> bool:
         """Not if the user's own merge function has had its say, or a model is to be asked."""
@@ -210,7 +211,7 @@ class StaleRecall:
         label = records.label(missed.id)
         said = wording.moved(label, seen, head.version, head.writer, exists=True)
         if repair and (tool := self.caller.writer.tool):
-            self.caller.recollection.offered[missed.id] = head.version
+            self.caller.recall_state.offered[missed.id] = head.version
             said = f"to keep both changes, {_instruction(tool, missed, fact, repair)}\n{said}"
         else:
             current = wording.clip(missed.current, repair_wording.WHOLE)
@@ -237,7 +238,7 @@ def _merge(missed: _Missed, mine: str, *, close: bool) -> str | None:
 
 def _repair(missed: _Missed, fact: str) -> str | None:
     """A text that keeps both changes: the two merged or, if neither excludes the other, joined."""
-    change = missed.unheard
+    change = missed.by_peers
     if missed.base in ("", fact):
         return None
     texts = [_merge(missed, fact, close=True)]

@@ -37,11 +37,11 @@ class Search(NamedTuple):
 
 
 @dataclass
-class Recollection:
-    """What a reader's view can't hold, since it goes by search and not by key."""
+class RecallState:
+    """What a reader has recalled. A view holds only keys and versions, and a recall is a search."""
 
     searches: deque[Search] = field(default_factory=lambda: deque(maxlen=_SEARCHES))
-    owed: set[str] = field(default_factory=set)
+    must_show: set[str] = field(default_factory=set)
     """The records over which a save was refused. The next recall shows them, however they rank."""
     offered: dict[str, int] = field(default_factory=dict)
     """Record id → the version for which a refusal gave the model a text to save."""
@@ -54,7 +54,7 @@ class Recollection:
 @dataclass(frozen=True)
 class Caller:
     view: View
-    recollection: Recollection
+    recall_state: RecallState
     is_model: bool
 
     @property
@@ -95,15 +95,15 @@ class Store:
         self.records = records
         self.backend = backend
         self.embed = embed
-        self._recollection = Recollection()
+        self._recall_state = RecallState()
         self.set_guard(guard)
         self._mutex = mutex()
-        self._recollections: WeakKeyDictionary[object, Recollection] = WeakKeyDictionary()
+        self._recall_states: WeakKeyDictionary[object, RecallState] = WeakKeyDictionary()
 
     def set_guard(self, guard: Guard) -> None:
         self.guard = guard
         writer = replace(writer_of(self._view), on_stale_write=guard.on_stale_write)
-        self.application = Caller(View(writer), self._recollection, is_model=False)
+        self.application = Caller(View(writer), self._recall_state, is_model=False)
         """Code that runs outside any agent or flow."""
 
     @property
@@ -116,8 +116,8 @@ class Store:
             return self.application
         reader = call.agent if isinstance(call, ToolCall) else call
         with self._mutex:
-            recollection = self._recollections.setdefault(reader, Recollection())
-        return Caller(call.view_on(self.records.engine), recollection, isinstance(call, ToolCall))
+            recall_state = self._recall_states.setdefault(reader, RecallState())
+        return Caller(call.view_on(self.records.engine), recall_state, isinstance(call, ToolCall))
 
     def commit(self, caller: Caller, changes: Sequence[Change], staged: Staged) -> dict[str, Head]:
         """All of the changes or none, in the caller's name."""
@@ -126,7 +126,7 @@ class Store:
             writer = replace(writer, observations=_OnlyWhatWasRead(writer.observations))
         return self.records.commit(writer, self.backend, changes, staged)
 
-    def keeper(self, caller: Caller) -> View:
+    def bookkeeping_view(self, caller: Caller) -> View:
         """Writes the adapter's own keys in the caller's name, without adding them to its view."""
         return View(Writer(self.records.engine, caller.writer.author))
 
@@ -138,8 +138,8 @@ class Store:
 
     def only_others_listed(self, caller: Caller, id_: str) -> bool:
         """All of a server's requests share one view, but one's listing is no basis for another."""
-        shared = caller.recollection is self._recollection
-        return shared and not has_listed.get() and id_ not in caller.recollection.recalled
+        shared = caller.recall_state is self._recall_state
+        return shared and not has_listed.get() and id_ not in caller.recall_state.recalled
 
     def would_find(self, search: Search, scope: str, vector: Vector | None) -> bool:
         if not scope.startswith((search.scope or "").rstrip("/")):

@@ -13,25 +13,24 @@ from typing import Any
 from crewai.utilities.string_utils import sanitize_tool_name
 
 from ccs_adapters.crewai import seams
-from ccs_adapters.crewai.runs import CrewRun, Request, requested, running
+from ccs_adapters.crewai.runs import AgentRun, Request, requested, running
 from ccs_core.calls import ToolCall
 from ccs_core.concurrency import setting
 from ccs_core.views.current import acting
 
-_OWN_ENTRIES = "coherent:"
-"""Keeps us from cache entries that were made unguarded, which may hold shared memory."""
-
+_GUARDED_PREFIX = "coherent:"
+"""Starts a guarded run's cache keys. An entry from an unguarded run may hold shared memory."""
 
 _sanitized = lru_cache(maxsize=256)(sanitize_tool_name)
 
 
-def _run_to_guard() -> CrewRun | None:
+def _run_to_guard() -> AgentRun | None:
     """None also inside a tool, where a call to another tool is part of the same call."""
     run, call = running.get(), acting.get()
     return None if run and isinstance(call, ToolCall) and call.agent is run.agent else run
 
 
-def _declared_name(run: CrewRun, name: str, tool: Any) -> str:
+def _declared_name(run: AgentRun, name: str, tool: Any) -> str:
     """The options may name a tool as the model, its author or its MCP server does."""
     by_spelling = {_sanitized(given): given for given in run.agent.declared_tools()}
     spellings = map(_sanitized, filter(None, (name, seams.name_on_server(tool))))
@@ -39,7 +38,7 @@ def _declared_name(run: CrewRun, name: str, tool: Any) -> str:
 
 
 @contextmanager
-def _tool_call(run: CrewRun, name: str, tool: Any, arguments: Any) -> Iterator[ToolCall]:
+def _tool_call(run: AgentRun, name: str, tool: Any, arguments: Any) -> Iterator[ToolCall]:
     call = run.agent.tool_call(_declared_name(run, name, tool), None, arguments)
     try:
         yield call
@@ -100,7 +99,7 @@ def tool_request(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
     _guard_instances(kwargs.get("available_functions", {}), kwargs.get("tools_handler"))
     with setting(requested, request := Request()):
-        return _settled(run, request, original(*args, **kwargs))
+        return _apply_refusal(run, request, original(*args, **kwargs))
 
 
 async def atool_request(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -108,13 +107,13 @@ async def atool_request(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         return await original(*args, **kwargs)
     _guard_instances({}, kwargs.get("tools_handler"))
     with setting(requested, request := Request()):
-        return _settled(run, request, await original(*args, **kwargs))
+        return _apply_refusal(run, request, await original(*args, **kwargs))
 
 
-def _settled(run: CrewRun, request: Request, outcome: Any) -> Any:
+def _apply_refusal(run: AgentRun, request: Request, outcome: Any) -> Any:
     if request.refusal:
         seams.allow_repeat(run.owner)
-        seams.not_the_answer(outcome, run.owner, request.refusal)
+        seams.clear_result_as_answer(outcome, run.owner, request.refusal)
     return outcome
 
 
@@ -127,10 +126,10 @@ class _CacheEntries(dict[str, Any]):
     """The tool cache's entries. A guarded run adds none for a call that touched shared memory."""
 
     def get(self, key: str, default: Any = None) -> Any:
-        return super().get(_OWN_ENTRIES + key if _is_enforcing() else key, default)
+        return super().get(_GUARDED_PREFIX + key if _is_enforcing() else key, default)
 
     def __setitem__(self, key: str, output: Any) -> None:
         if not _is_enforcing():
             super().__setitem__(key, output)
         elif (request := requested.get()) and not request.touched_memory:
-            super().__setitem__(_OWN_ENTRIES + key, output)
+            super().__setitem__(_GUARDED_PREFIX + key, output)

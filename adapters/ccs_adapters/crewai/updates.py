@@ -8,13 +8,13 @@ from crewai.memory.unified_memory import Memory
 from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.records import value_of
 from ccs_adapters.crewai.runs import tool_writes
-from ccs_adapters.crewai.saves import PLANS, too_busy
+from ccs_adapters.crewai.saves import MAX_ATTEMPTS, too_busy
 from ccs_adapters.crewai.storage import Storage
 from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import Conflict
 
 
-class _Edit(Storage):
+class _HeldUpdate(Storage):
     """Notes the record that `Memory.update` starts from, and holds its write back."""
 
     before: MemoryRecord | None = None
@@ -31,8 +31,8 @@ class _Edit(Storage):
 
 def update(proceed: Any, memory: Memory, store: Store, asked: dict[str, Any]) -> Any:
     records, caller = store.records, store.caller()
-    for _ in range(PLANS):
-        edit = _Edit(store)
+    for _ in range(MAX_ATTEMPTS):
+        edit = _HeldUpdate(store)
         result = proceed(seams.with_storage(memory, edit))
         if edit.before is None or edit.after is None:
             return result
@@ -47,7 +47,7 @@ def update(proceed: Any, memory: Memory, store: Store, asked: dict[str, Any]) ->
             try:
                 after = store.commit(caller, [change], {id_: edit.after})
             except Conflict:
-                caller.recollection.owed.add(id_)
+                caller.recall_state.must_show.add(id_)
                 raise
             tool_writes().add((head.key, head.version, after[head.key].version))
         return result
@@ -59,7 +59,7 @@ def _spares_peers_change(
 ) -> bool:
     """An update sets only the fields it names, so a peer's change to the others is safe."""
     seen = caller.seen(store.records.key(id_))
-    was = seen and store.records.earlier(id_, seen.version)
+    was = seen and store.records.at_version(id_, seen.version)
     if not was:
         return False
     before, now = value_of(was), value_of(current)
