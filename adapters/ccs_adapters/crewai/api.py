@@ -1,6 +1,6 @@
 """The public functions."""
 
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeAlias, TypeVar, Unpack
 
 from crewai import Agent, Crew, Flow
 from crewai.lite_agent import LiteAgent
@@ -10,18 +10,7 @@ from crewai.memory.unified_memory import Memory
 from crewai.tools import BaseTool
 from crewai.tools.base_tool import Tool
 
-from ccs_adapters.crewai import (
-    flows,
-    forgetting,
-    journal,
-    model_calls,
-    recalls,
-    runs,
-    saves,
-    seams,
-    tool_calls,
-    updates,
-)
+from ccs_adapters.crewai import forgetting, journal, patches, runs, saves, seams
 from ccs_adapters.crewai.journal import Unsaved
 from ccs_adapters.crewai.storage import guard_memory, require_same_ledger, store_of
 from ccs_adapters.crewai.store import Store
@@ -31,35 +20,8 @@ from ccs_core.log import log
 from ccs_core.protocol.values import check_label
 
 AnyMemory = Memory | MemoryScope | MemorySlice
-T = TypeVar("T", bound="Crew | Flow[Any] | Agent | LiteAgent | AnyMemory")
-
-_WRAPPERS: dict[str, seams.Around] = {
-    "crew_run": runs.crew_run,
-    "acrew_run": runs.acrew_run,
-    "agent_run": runs.agent_run,
-    "aagent_run": runs.aagent_run,
-    "copied": runs.copied,
-    "restored": runs.restored,
-    "flow_run": flows.flow_run,
-    "flow_step": flows.flow_step,
-    "planned_step": model_calls.planned_step,
-    "model_call": model_calls.model_call,
-    "native_functions": tool_calls.native_functions,
-    "invoke": tool_calls.invoke,
-    "ainvoke": tool_calls.ainvoke,
-    "tool_request": tool_calls.tool_request,
-    "atool_request": tool_calls.atool_request,
-    "cache_read": tool_calls.cache_read,
-    "cache_add": tool_calls.cache_add,
-    "recall": recalls.recall,
-    "recall_slice": recalls.recall_slice,
-    "list_records": recalls.list_records,
-    "remember": saves.remember,
-    "remember_many": saves.remember_many,
-    "submit": saves.submit,
-    "encode": saves.encode,
-    "update": updates.update,
-}
+HasMemory: TypeAlias = "AnyMemory | Crew | Flow[Any] | Agent | LiteAgent"
+T = TypeVar("T", bound=HasMemory)
 
 
 def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptions]) -> T:
@@ -78,7 +40,7 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
         check_label("A memory's name", name)
         if not is_memory:
             raise InvalidInput("name= names one memory's storage: use coherent(memory, name=...).")
-    seams.install(_WRAPPERS)
+    patches.install()
     memories = seams.memories(target)
     if is_memory and not memories:
         raise InvalidInput("This view has no memory behind it. Call its bind(memory) first.")
@@ -108,7 +70,7 @@ def memory_tools(core: CoherenceAdapterCore | None = None, *, prefix: str = "") 
     ]
 
 
-def unsaved(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[Unsaved]:
+def unsaved(target: HasMemory) -> list[Unsaved]:
     """The saves, by any process, that failed, were refused or have not finished. Oldest first."""
     return [
         Unsaved(save.contents, save.agent, save.error)
@@ -117,7 +79,7 @@ def unsaved(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[Unsaved]:
     ]
 
 
-def retry_saves(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[MemoryRecord]:
+def retry_saves(target: HasMemory) -> list[MemoryRecord]:
     """Save what `unsaved` lists, and return the records.
 
     One that is refused again stays. So does one that fails again, and its error is raised.
@@ -126,10 +88,7 @@ def retry_saves(target: AnyMemory | Crew | Flow[Any] | Agent) -> list[MemoryReco
 
 
 def undo_forget(
-    target: AnyMemory | Crew | Flow[Any] | Agent,
-    number: int | None = None,
-    *,
-    excess_only: bool = False,
+    target: HasMemory, number: int | None = None, *, excess_only: bool = False
 ) -> list[MemoryRecord]:
     """Bring back what the latest `forget` or `reset` removed, or the one with that number.
 

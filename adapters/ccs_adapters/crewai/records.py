@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,13 +26,14 @@ from ccs_core.ledger.model import Head
 from ccs_core.protocol.values import Payload
 from ccs_core.sources.source import MISSING, Source
 from ccs_core.views.change import Change
-from ccs_core.views.observations import Observations
 from ccs_core.views.writer import Writer
 
 Embed = Callable[[list[str]], list[list[float]]]
+Staged = Mapping[str, MemoryRecord | None]
+"""The records of a commit, with their vectors, by id. None for one that it deletes."""
 
 _LABEL_WORDS = 4
-_LATELY = 4096
+_CACHED_VERSIONS = 4096
 
 
 def value_of(record: MemoryRecord) -> dict[str, Any]:
@@ -55,7 +56,7 @@ class _Batch:
     source: "Records"
     backend: Backend
     loaded: dict[str, MemoryRecord | None]
-    staged: Mapping[str, MemoryRecord | None] = field(default_factory=dict)
+    staged: Staged = field(default_factory=dict)
     waiting: set[str] = field(default_factory=set)
     applied: set[str] = field(default_factory=set)
 
@@ -78,7 +79,7 @@ class Records(Source):
         self._embed = embed
         self._mutex = mutex()
         self.address = seams.address(backend.storage)
-        self._lately: OrderedDict[tuple[str, int], Payload] = OrderedDict()
+        self._cached: OrderedDict[tuple[str, int], Payload] = OrderedDict()
 
     def side_key(self, name: str) -> str:
         """For what the adapter keeps about this storage, outside it."""
@@ -97,7 +98,7 @@ class Records(Source):
         if item in batch.applied:
             return
         record = batch.staged.get(item)
-        if record is None or not self._is(record, value):
+        if record is None or not self._has_value(record, value):
             record = MemoryRecord(id=item, embedding=self._embed([value["content"]])[0], **value)
         is_new = self.load(item) is MISSING
         if is_new and item in batch.waiting:
@@ -108,7 +109,7 @@ class Records(Source):
         else:
             self._apply(batch, [item], lambda: batch.backend.replace(record))
 
-    def _is(self, record: MemoryRecord, value: Any) -> bool:
+    def _has_value(self, record: MemoryRecord, value: Any) -> bool:
         """By hash, since a value may be too deep to compare, or hold objects with no `==`."""
         encode = partial(self.engine.keyspace.encode, self.key(record.id))
         return encode(value_of(record)).digest == encode(value).digest
@@ -186,20 +187,20 @@ class Records(Source):
         digest = self.engine.keyspace.encode(head.key, value_of(record)).digest
         return digest == head.payload.digest == head.source_digest
 
-    def keep_in_mind(self, head: Head) -> None:
+    def cache_version(self, head: Head) -> None:
         """In this process only, so that a fact can be recognised even after it has been purged."""
         if not head.payload.kept:
             return
         with self._mutex:
-            self._lately[head.key, head.version] = head.payload
-            self._lately.move_to_end((head.key, head.version))
-            if len(self._lately) > _LATELY:
-                self._lately.popitem(last=False)
+            self._cached[head.key, head.version] = head.payload
+            self._cached.move_to_end((head.key, head.version))
+            if len(self._cached) > _CACHED_VERSIONS:
+                self._cached.popitem(last=False)
 
-    def earlier(self, id_: str, version: int) -> MemoryRecord | None:
+    def at_version(self, id_: str, version: int) -> MemoryRecord | None:
         """A version of a record, without its vector; None if it is no longer kept."""
         key = self.key(id_)
-        payload = self._lately.get((key, version)) or self.engine.ledger.payload(key, version)
+        payload = self._cached.get((key, version)) or self.engine.ledger.payload(key, version)
         return MemoryRecord(id=id_, **payload.value()) if payload and payload.exists else None
 
     def successor(self, head: Head) -> str | None:
@@ -222,40 +223,13 @@ class Records(Source):
         return writer.change(self.key(record.id), "update", derive=lambda _: value_of(record))
 
     def commit(
-        self,
-        writer: Writer,
-        backend: Backend,
-        changes: Sequence[Change],
-        staged: Mapping[str, MemoryRecord | None],
-        *,
-        is_model: bool,
+        self, writer: Writer, backend: Backend, changes: Sequence[Change], staged: Staged
     ) -> dict[str, Head]:
-        """All of the changes or none. `staged` has their records, with vectors, by id."""
-        if not is_model:
-            writer = replace(writer, observations=_OnlyWhatWasRead(writer.observations))
         with self._prefetched(backend, staged) as batch:
             # Inserts and deletes go to the storage together; a merge may still alter an update.
             batch.staged = staged
             batch.waiting = {id_ for id_, new in staged.items() if not (new and batch.loaded[id_])}
             return writer.commit(changes)
-
-
-class _OnlyWhatWasRead(Observations):
-    """A model keeps what it saved in its prompt. A program that saves a fact has not read it."""
-
-    def __init__(self, real: Observations) -> None:
-        super().__init__()
-        self._real = real
-
-    def wrote(self, key: str, previous: int, version: int, **how: Any) -> None:
-        if self._real.caller_saw(key) is not None:
-            self._real.wrote(key, previous, version, **how)
-
-    def offer(self, *args: Any) -> None:
-        self._real.offer(*args)
-
-    def refused(self, *args: Any) -> None:
-        self._real.refused(*args)
 
 
 class _Reopened(Source):

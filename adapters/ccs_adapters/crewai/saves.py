@@ -6,25 +6,24 @@ thinking, the save is planned again. If it is the *caller's recall*, `stale.py` 
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from crewai.events import MemorySaveFailedEvent, crewai_event_bus
 from crewai.memory.types import MemoryRecord
 from crewai.memory.unified_memory import Memory
 
-from ccs_adapters.crewai import forgetting, journal, refusals, seams
-from ccs_adapters.crewai.checks import Checks, Objection
+from ccs_adapters.crewai import forgetting, journal, seams
+from ccs_adapters.crewai.checks import Checks
+from ccs_adapters.crewai.jobs import Job
 from ccs_adapters.crewai.journal import Save
 from ccs_adapters.crewai.plans import Plan, make_plans
 from ccs_adapters.crewai.records import value_of
-from ccs_adapters.crewai.runs import Writes, answered, running, tool_writes
-from ccs_adapters.crewai.stale import Step
+from ccs_adapters.crewai.runs import running
+from ccs_adapters.crewai.stale import Refusal
 from ccs_adapters.crewai.storage import store_of
-from ccs_adapters.crewai.store import Caller, Recollection, Store
+from ccs_adapters.crewai.store import Caller, RecallState, Store
 from ccs_core import CoherenceError, Conflict, StaleView, VersionConflict, View
 from ccs_core.calls import ToolCall
-from ccs_core.concurrency import caller as running_caller
 from ccs_core.concurrency import on_behalf_of, setting
 from ccs_core.ledger.model import Head, Write
 from ccs_core.log import log
@@ -37,59 +36,27 @@ from ccs_core.views.observations import Observations
 from ccs_core.views.stale import merged_remark
 from ccs_core.views.writer import Writer
 
-PLANS = 8
+MAX_ATTEMPTS = 8
 """How often in a row a save is planned before it is stored unconsolidated."""
 
 _OPTIONS = ("scope", "categories", "metadata", "importance", "source", "private", "root_scope")
 
 
-@dataclass
-class _Job:
-    """Rides on the context that CrewAI copies into its save thread."""
-
-    store: Store
-    caller: Caller
-    save: Save
-    background: ToolCall | None = None
-    has_model: bool = field(default_factory=lambda: isinstance(acting.get(), ToolCall))
-    """A model is waiting for the result, and can be told of a refusal."""
-    answers: list[Writes] = field(default_factory=lambda: list(answered.get() or ()))
-    written: set[Step] = field(default_factory=tool_writes)
-    thread: object = field(default_factory=running_caller)
-    stored: list[MemoryRecord] = field(default_factory=list)
-    refusal: Conflict | None = None
+_job: ContextVar[Job | None] = ContextVar("ccs_crewai_job", default=None)
 
 
-_job: ContextVar[_Job | None] = ContextVar("ccs_crewai_job", default=None)
-
-
-def _new_job(memory: Memory, store: Store, asked: dict[str, Any], call: ToolCall | None) -> _Job:
+def _new_job(store: Store, asked: dict[str, Any], call: ToolCall | None = None) -> Job:
     caller, latest = store.caller(call), forgetting.latest(store)
     options = {name: asked[name] for name in _OPTIONS}
-    if options["root_scope"] is None:
-        options["root_scope"] = memory.root_scope
-    contents = list(asked["contents"]) if "contents" in asked else [asked["content"]]
-    return _Job(store, caller, Save(contents, options, caller.view.name, latest, latest), call)
+    save = Save(list(asked["contents"]), options, caller.view.name, latest, latest)
+    return Job(store, caller, save, call)
 
 
-def remember(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
-    store = store_of(memory)
-    if store is None or memory.read_only:
-        return original(memory, *args, **kwargs)
-    with setting(_job, _new_job(memory, store, seams.arguments(original, *args, **kwargs), None)):
-        return original(memory, *args, **kwargs)
-
-
-def remember_many(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
-    store = store_of(memory)
-    if store is None or memory.read_only:
-        return original(memory, *args, **kwargs)
-    asked = seams.arguments(original, *args, **kwargs)
-    if not asked["contents"]:
-        return original(memory, *args, **kwargs)
+def _new_background_job(store: Store, asked: dict[str, Any]) -> Job:
+    """In an agent's run but outside its tools, this is the task's automatic save."""
     run = running.get() if acting.get() is None else None
     try:
-        job = _new_job(memory, store, asked, run.agent.background("save") if run else None)
+        job = _new_job(store, asked, run.agent.background("save") if run else None)
         job.save.seen = store.seen_by(job.caller)
         if run:
             job.save.automatic, job.written = True, run.writes.automatic
@@ -98,30 +65,24 @@ def remember_many(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -
     except CoherenceError as error:  # CrewAI swallows what an automatic save raises.
         log.error("A background save could not be queued: %s", error)
         raise
-    with setting(_job, job):
-        result = original(memory, *args, **kwargs)
-    # A model must hear of a refusal while it can still act on it.
-    if job.has_model and not store.observe_only:
-        memory.drain_writes()
-        if job.refusal:
-            raise job.refusal
-    elif run and job.caller.recollection.refusals:
-        memory.drain_writes()  # It may store a refused fact, which the run's end would report.
-    return result
+    return job
 
 
 def submit(original: Any, memory: Memory, work: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A refusal is one failed-save event. Left to CrewAI's pool it would be reported twice."""
-    job = _job.get()
-    if job is None or job.store is not store_of(memory):
+    """In the caller's thread, where `remember` or `remember_many` queues its work."""
+    store = store_of(memory)
+    if store is None or not (asked := seams.queued_save(memory, work, *args, **kwargs)):
         return original(memory, work, *args, **kwargs)
+    in_background = asked["in_background"]
+    job = _new_background_job(store, asked) if in_background else _new_job(store, asked)
 
     def run() -> Any:
         try:
-            return work(*args, **kwargs)
-        except Conflict as conflict:
+            with setting(_job, job):
+                return work(*args, **kwargs)
+        except Conflict as conflict:  # Left to CrewAI's pool, it would be reported twice.
             job.refusal = conflict
-            if job.save.key:
+            if in_background:
                 failed = MemorySaveFailedEvent(
                     value="background save", error=str(conflict), source_type="unified_memory"
                 )
@@ -129,21 +90,23 @@ def submit(original: Any, memory: Memory, work: Any, /, *args: Any, **kwargs: An
             return []
 
     future = original(memory, run)
-    if not job.save.key and future.exception() is None and job.refusal:
-        raise job.refusal
+    # A model must hear of a refusal while it can still act on it.
+    if not in_background or (job.has_model and not store.observe_only):
+        if future.exception() is None and job.refusal:
+            raise job.refusal
+    elif job.save.automatic and job.caller.recall_state.refusals:
+        memory.drain_writes()  # It may store a refused fact, which the run's end would report.
     return future
 
 
-def encode(original: Any, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
-    """In CrewAI's save thread."""
-    store, job = store_of(memory), _job.get()
-    if store is None:
-        return original(memory, *args, **kwargs)
+def encode(_proceed: Any, memory: Memory, store: Store, asked: dict[str, Any]) -> Any:
+    """In CrewAI's save thread, in place of its own pipeline run."""
+    job = _job.get()
     if job is None or job.store is not store:
-        job = _new_job(memory, store, seams.arguments(original, *args, **kwargs), None)
+        job = _new_job(store, asked)
     try:
         with on_behalf_of(job.thread):
-            return _carry_out(memory, job)
+            return _run_save(memory, job)
     finally:
         if job.background:
             job.background.finish()
@@ -161,10 +124,10 @@ def retry(memory: Memory, store: Store) -> list[MemoryRecord]:
         seen = {records.key(id_): Seen(version, looked=True) for id_, version in save.seen.items()}
         author, choice = Author(save.agent, "retry"), store.guard.on_stale_write
         writer = Writer(records.engine, author, Observations(seen), on_stale_write=choice)
-        caller = Caller(View(writer), Recollection(), is_model=True)
-        job = _Job(store, caller, save, has_model=False)
+        caller = Caller(View(writer), RecallState(), is_model=True)
+        job = Job(store, caller, save, has_model=False)
         try:
-            _carry_out(memory, job)
+            _run_save(memory, job)
         except Exception as error:
             if error is not job.refusal:
                 failure = failure or error
@@ -174,7 +137,7 @@ def retry(memory: Memory, store: Store) -> list[MemoryRecord]:
     return stored
 
 
-def _carry_out(memory: Memory, job: _Job) -> list[MemoryRecord]:
+def _run_save(memory: Memory, job: Job) -> list[MemoryRecord]:
     store, save = job.store, job.save
     refused: list[tuple[str, Conflict]] = []
     try:
@@ -182,11 +145,11 @@ def _carry_out(memory: Memory, job: _Job) -> list[MemoryRecord]:
         while save.contents:
             waiting = len(save.contents)
             plans = make_plans(memory, store, save.contents, save.options)
-            if tries == PLANS:  # A new record races with nobody.
+            if tries == MAX_ATTEMPTS:  # A new record races with nobody.
                 plans = [plan.unconsolidated() for plan in plans]
             _commit(memory, job, plans, refused)
             tries = tries + 1 if len(save.contents) == waiting else 0
-            if tries > PLANS:
+            if tries > MAX_ATTEMPTS:
                 _give_up(job, plans)
     except BaseException as error:
         journal.failed(store, job.caller, save, error)
@@ -203,13 +166,12 @@ def _carry_out(memory: Memory, job: _Job) -> list[MemoryRecord]:
 
 
 def _commit(
-    memory: Memory, job: _Job, plans: Sequence[Plan], refused: list[tuple[str, Conflict]]
+    memory: Memory, job: Job, plans: Sequence[Plan], refused: list[tuple[str, Conflict]]
 ) -> None:
     """Commit, as one, the plans that still hold. The others' facts stay in `job.save`."""
     store, caller, records = job.store, job.caller, job.store.records
-    for _ in range(PLANS):
-        heard = frozenset(s for run in job.answers for s in run.heard(by_model=caller.is_model))
-        checks = Checks(memory, store, caller, job.save, has_model=job.has_model, heard=heard)
+    for _ in range(MAX_ATTEMPTS):
+        checks = Checks(memory, job)
         with records.locked():
             if not journal.is_open(store, job.save):
                 job.save.contents = []
@@ -222,17 +184,15 @@ def _commit(
             for plan in plans:
                 moved = [i for i, old in plan.relies_on.items() if not records.holds(heads[i], old)]
                 if store.observe_only:
-                    _note_objections(job, checks, plan, heads, moved)
+                    _trace_refusals(job, checks, plan, heads, moved)
                     accepted.append(plan)
                 elif moved or plan.clashes:
                     remaining.append(plan.content)
                     for id_ in moved:
                         caller.trace("replan", heads[id_].key, heads[id_].version)
-                elif isinstance(outcome := checks.review(plan, heads), Objection):
+                elif isinstance(outcome := checks.review(plan, heads), Refusal):
                     refused.append((plan.content, outcome.conflict))
-                    refusals.refuse(
-                        store, caller, job.save, plan.content, outcome, has_model=job.has_model
-                    )
+                    job.refuse(plan.content, outcome)
                 else:
                     accepted.append(outcome)
             _store(job, accepted, heads)
@@ -240,13 +200,11 @@ def _commit(
             return
 
 
-def _store(job: _Job, plans: Sequence[Plan], heads: dict[str, Head]) -> None:
+def _store(job: Job, plans: Sequence[Plan], heads: dict[str, Head]) -> None:
     store, caller, records = job.store, job.caller, job.store.records
     staged = {id_: new for plan in plans for id_, new in plan.writes.items()}
     changes = {id_: _change(job, plan, id_, heads) for plan in plans for id_ in plan.writes}
-    after = records.commit(
-        caller.writer, store.backend, list(changes.values()), staged, is_model=caller.is_model
-    )
+    after = store.commit(caller, list(changes.values()), staged)
     for id_ in staged:
         key = records.key(id_)
         job.written.add((key, heads[id_].version, after[key].version))
@@ -254,31 +212,31 @@ def _store(job: _Job, plans: Sequence[Plan], heads: dict[str, Head]) -> None:
     for id_ in (id_ for plan in plans for id_ in plan.merged):
         if tool := caller.writer.tool:
             tool.remark(merged_remark(records.engine, heads[id_]))
-    refusals.settle(store, caller, job.save, plans)
+    job.settle(plans)
 
 
-def _change(job: _Job, plan: Plan, id_: str, heads: dict[str, Head]) -> Change:
+def _change(job: Job, plan: Plan, id_: str, heads: dict[str, Head]) -> Change:
     records, writer, new = job.store.records, job.caller.writer, plan.writes[id_]
     if new is not None:
         on_top = id_ in plan.unseen
         return records.change_on_top(writer, new) if on_top else records.change(writer, id_, new)
     # The tombstone says where the fact went, which tells a consolidation from a forget.
-    heir = plan.result and plan.result.id != id_ and records.key(plan.result.id)
+    successor = plan.result and plan.result.id != id_ and records.key(plan.result.id)
     expected = heads[id_].version if id_ in plan.unseen else None
-    standing = Standing("historical", heir) if heir else CURRENT
+    standing = Standing("historical", successor) if successor else CURRENT
     return records.change(writer, id_, None, expected=expected, standing=standing)
 
 
-def _note_objections(
-    job: _Job, checks: Checks, plan: Plan, heads: dict[str, Head], moved: Sequence[str]
+def _trace_refusals(
+    job: Job, checks: Checks, plan: Plan, heads: dict[str, Head], moved: Sequence[str]
 ) -> None:
     for id_ in moved:
         job.caller.trace("would-refuse", heads[id_].key, heads[id_].version, code=StaleView.code)
-    if isinstance(objection := checks.review(plan, heads), Objection):
-        job.caller.writer.refuse_or_trace(objection.conflict, objection.kept)
+    if isinstance(refusal := checks.review(plan, heads), Refusal):
+        job.caller.writer.refuse_or_trace(refusal.conflict, refusal.kept)
 
 
-def _give_up(job: _Job, plans: Sequence[Plan]) -> NoReturn:
+def _give_up(job: Job, plans: Sequence[Plan]) -> NoReturn:
     """A background save stays in the journal. Any other is kept as refused."""
     records, kept = job.store.records, []
     for plan in plans:
@@ -291,5 +249,6 @@ def _give_up(job: _Job, plans: Sequence[Plan]) -> NoReturn:
 
 def too_busy() -> Conflict:
     return VersionConflict(
-        f"{REFUSED} the memories concerned changed under each of {PLANS} tries. Try again later."
+        f"{REFUSED} the memories concerned changed under each of {MAX_ATTEMPTS} tries. "
+        "Try again later."
     )

@@ -11,7 +11,7 @@ Only where the two contradict each other, as "Budget 90" and "Budget 70" do, is 
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from ccs_adapters.crewai.plans import Plan
 from ccs_adapters.crewai.records import value_of
 from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import Conflict, StaleView
-from ccs_core.ledger.model import Head
+from ccs_core.ledger.model import Head, Write
 from ccs_core.protocol import repair_wording, wording
 from ccs_core.protocol.merge import Unmergeable, merge
 from ccs_core.protocol.records import EXTERNAL
@@ -32,23 +32,27 @@ from ccs_core.views.change import Tool
 from ccs_core.views.judge import judge
 from ccs_core.views.stale import stale
 
-Step = tuple[str, int, int]
+VersionStep = tuple[str, int, int]
 """A key, and the versions before and after one write of it."""
 
 
-class Refused(NamedTuple):
+class Refusal(NamedTuple):
     conflict: Conflict
     head: Head
     """The record that stands in the way."""
     retryable: bool = False
+    """False for a forgotten or outdated fact, which no retry should save."""
     repair: Repair | None = None
+    """What a model that is told of the refusal is to remember."""
+    kept: Sequence[Write] = ()
+    """The refused fact, for the ledger to keep."""
 
 
 class Predecessor(NamedTuple):
     """A record that the caller saw, and that a peer's consolidation has put another in place of."""
 
     text: str
-    removal: Step
+    removal: VersionStep
 
 
 @dataclass(frozen=True)
@@ -61,9 +65,9 @@ class _Missed:
     base: str
     """The text that the caller saw."""
     whole: PeerChange
-    unheard: PeerChange
-    """Without what the caller's own delegates and crews wrote. See `Writes.heard`."""
-    was_heard: bool
+    by_peers: PeerChange
+    """Without what the caller's own delegates and crews wrote. See `Writes.known_to_caller`."""
+    only_own_runs: bool
     has_other_fields: bool
     """The peer changed more than the text. An update carries that over, and a delete doesn't."""
     warned: bool
@@ -80,11 +84,11 @@ class StaleRecall:
     caller: Caller
     automatic: bool
     has_model: bool
-    heard: frozenset[Step]
+    known: frozenset[VersionStep]
     predecessors: Mapping[str, Predecessor]
     """By the id of the record that took their place."""
 
-    def resolve(self, plan: Plan, heads: Mapping[str, Head]) -> Plan | Refused:
+    def resolve(self, plan: Plan, heads: Mapping[str, Head]) -> Plan | Refusal:
         """The plan to commit in its place, if any. `heads` has each record that it relies on."""
         records, missed = self.store.records, []
         # "Already there" is how the second of two equal increments looks to the planner.
@@ -93,16 +97,16 @@ class StaleRecall:
             if conflict := self._conflict(plan, id_, head):
                 seen = conflict.seen_version
                 if not isinstance(conflict, StaleView) or seen is None:  # A lease, or never read.
-                    return Refused(conflict, head, retryable=True)
+                    return Refusal(conflict, head, retryable=True)
                 plan = replace(plan, unseen=plan.unseen | {id_})
                 if seen and self.store.only_others_listed(self.caller, id_):
                     continue
                 if seen and plan.writes and records.engine.ledger.tombstones(head.key, after=seen):
-                    return Refused(conflict, head)
+                    return Refusal(conflict, head)
                 missed.append(self._missed(id_, head, conflict))
         altered = []
         for outcome in (self._resolve(plan, one) for one in missed):
-            if isinstance(outcome, Refused):
+            if isinstance(outcome, Refusal):
                 return outcome
             if outcome is not plan:
                 altered.append(outcome)
@@ -125,7 +129,7 @@ class StaleRecall:
         return not (self.automatic or record.private) and any(
             search.at <= _written_at(record, head)
             and self.store.would_find(search, record.scope, record.embedding)
-            for search in list(self.caller.recollection.searches)
+            for search in list(self.caller.recall_state.searches)
         )
 
     def _missed(self, id_: str, head: Head, conflict: Conflict) -> _Missed:
@@ -133,7 +137,7 @@ class StaleRecall:
             """If the text is no longer kept, all of the current one counts as the peer's."""
             if version == head.version:
                 return str(current)
-            record = self.store.records.earlier(id_, version)
+            record = self.store.records.at_version(id_, version)
             return record.content if record else ""
 
         def steps(seen: Seen) -> list[tuple[str, str]]:
@@ -144,24 +148,24 @@ class StaleRecall:
         warned = bool(seen.repair and seen.repair.offered)
         if seen.version != conflict.seen_version:  # It has searched since, yet drops the change.
             seen = Seen(conflict.seen_version or 0)
-        heard = [(old, new) for key, old, new in self.heard if key == head.key]
+        known = [(old, new) for key, old, new in self.known if key == head.key]
         base, whole = text(seen.version), steps(seen)
-        unheard = steps(seen._replace(own=tuple(sorted({*seen.own, *heard}))))
-        if not seen.version and (former := self.predecessors.get(id_)):
-            base, whole = former.text, [(former.text, current)]
-            unheard = [] if former.removal in self.heard and not unheard else whole
-        changes = PeerChange(whole, current), PeerChange(unheard, current)
-        was = self.store.records.earlier(id_, seen.version)
+        by_peers = steps(seen._replace(own=tuple(sorted({*seen.own, *known}))))
+        if not seen.version and (predecessor := self.predecessors.get(id_)):
+            base, whole = predecessor.text, [(predecessor.text, current)]
+            by_peers = [] if predecessor.removal in self.known and not by_peers else whole
+        changes = PeerChange(whole, current), PeerChange(by_peers, current)
+        was = self.store.records.at_version(id_, seen.version)
         others = was is not None and value_of(was) | {"content": current} != head.payload.value()
-        return _Missed(id_, head, conflict, base, *changes, not unheard, others, warned)
+        return _Missed(id_, head, conflict, base, *changes, not by_peers, others, warned)
 
-    def _resolve(self, plan: Plan, missed: _Missed) -> Plan | Refused:
-        fact, change = plan.content, missed.unheard
-        offered = self.caller.recollection.offered.get(missed.id) == missed.head.version
+    def _resolve(self, plan: Plan, missed: _Missed) -> Plan | Refusal:
+        fact, change = plan.content, missed.by_peers
+        offered = self.caller.recall_state.offered.get(missed.id) == missed.head.version
         is_repair = offered and change.is_kept_in(fact)
         # A model has read its delegate's answer. Code may be counting on from its own recall.
         numbers = change if self.automatic or self._only_listed(missed) else missed.whole
-        may_repeat = self.automatic or is_repair or missed.was_heard
+        may_repeat = self.automatic or is_repair or missed.only_own_runs
         if numbers.moves_the_same_number(fact, may_repeat=may_repeat):
             return self._refuse(missed, fact)
         left = [record.content for record in (plan.relies_on | plan.writes).values() if record]
@@ -183,9 +187,10 @@ class StaleRecall:
 
     def _only_listed(self, missed: _Missed) -> bool:
         """Whether the caller is code that has the record from a listing, and never recalled it."""
-        former = self.predecessors.get(missed.id)
-        ids = {missed.id, self.store.records.item(former.removal[0])} if former else {missed.id}
-        return not self.caller.is_model and ids.isdisjoint(self.caller.recollection.recalled)
+        ids = {missed.id}
+        if predecessor := self.predecessors.get(missed.id):
+            ids.add(self.store.records.item(predecessor.removal[0]))
+        return not self.caller.is_model and ids.isdisjoint(self.caller.recall_state.recalled)
 
     def _may_merge(self, missed: _Missed) -> bool:
         """Not if the user's own merge function has had its say, or a model is to be asked."""
@@ -200,13 +205,13 @@ class StaleRecall:
         replaced = plan.replaced | {record.id: merged}
         return replace(plan, replaced=replaced, result=result, merged=(record.id,))
 
-    def _refuse(self, missed: _Missed, fact: str, repair: str | None = None) -> Refused:
+    def _refuse(self, missed: _Missed, fact: str, repair: str | None = None) -> Refusal:
         """In terms of the fact's text. A model never sees the rest of a record."""
         head, records, seen = missed.head, self.store.records, missed.conflict.seen_version or 0
         label = records.label(missed.id)
         said = wording.moved(label, seen, head.version, head.writer, exists=True)
         if repair and (tool := self.caller.writer.tool):
-            self.caller.recollection.offered[missed.id] = head.version
+            self.caller.recall_state.offered[missed.id] = head.version
             said = f"to keep both changes, {_instruction(tool, missed, fact, repair)}\n{said}"
         else:
             current = wording.clip(missed.current, repair_wording.WHOLE)
@@ -221,7 +226,7 @@ class StaleRecall:
             merged=repair,
         )
         told = Repair("", seen, head.version, bool(repair), missed.warned)
-        return Refused(conflict, head, fact != missed.base, told if self.has_model else None)
+        return Refusal(conflict, head, fact != missed.base, told if self.has_model else None)
 
 
 def _merge(missed: _Missed, mine: str, *, close: bool) -> str | None:
@@ -233,7 +238,7 @@ def _merge(missed: _Missed, mine: str, *, close: bool) -> str | None:
 
 def _repair(missed: _Missed, fact: str) -> str | None:
     """A text that keeps both changes: the two merged or, if neither excludes the other, joined."""
-    change = missed.unheard
+    change = missed.by_peers
     if missed.base in ("", fact):
         return None
     texts = [_merge(missed, fact, close=True)]

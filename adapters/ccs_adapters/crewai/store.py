@@ -1,19 +1,22 @@
 """One guarded memory, and who is using it right now."""
 
 from collections import deque
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from ccs_adapters.crewai.backends import Backend, Vector
-from ccs_adapters.crewai.records import Embed, Records
+from ccs_adapters.crewai.records import Embed, Records, Staged
 from ccs_core import View
 from ccs_core.calls import Guard, ToolCall
 from ccs_core.forks import mutex
-from ccs_core.ledger.trace import event
+from ccs_core.ledger.model import Head
 from ccs_core.protocol.seen import Seen
+from ccs_core.views.change import Change
 from ccs_core.views.current import Acting, acting
+from ccs_core.views.observations import Observations
 from ccs_core.views.view import writer_of
 from ccs_core.views.writer import Writer
 
@@ -34,11 +37,11 @@ class Search(NamedTuple):
 
 
 @dataclass
-class Recollection:
-    """What a reader's view can't hold, since it goes by search and not by key."""
+class RecallState:
+    """What a reader has recalled. A view holds only keys and versions, and a recall is a search."""
 
     searches: deque[Search] = field(default_factory=lambda: deque(maxlen=_SEARCHES))
-    owed: set[str] = field(default_factory=set)
+    must_show: set[str] = field(default_factory=set)
     """The records over which a save was refused. The next recall shows them, however they rank."""
     offered: dict[str, int] = field(default_factory=dict)
     """Record id → the version for which a refusal gave the model a text to save."""
@@ -51,7 +54,7 @@ class Recollection:
 @dataclass(frozen=True)
 class Caller:
     view: View
-    recollection: Recollection
+    recall_state: RecallState
     is_model: bool
 
     @property
@@ -62,9 +65,26 @@ class Caller:
         return self.writer.observations.decided_on(key)
 
     def trace(self, kind: str, key: str, version: int | None = None, **detail: object) -> None:
-        trace = self.writer.engine.ledger.trace
-        trace.add(event(kind, self.writer.author, key, version, None, **detail))
-        trace.flush()
+        self.writer.trace(kind, key, version, None, **detail)
+        self.writer.engine.ledger.trace.flush()
+
+
+class _OnlyWhatWasRead(Observations):
+    """A model keeps what it saved in its prompt. A program that saves a fact has not read it."""
+
+    def __init__(self, real: Observations) -> None:
+        super().__init__()
+        self._real = real
+
+    def wrote(self, key: str, previous: int, version: int, **how: Any) -> None:
+        if self._real.caller_saw(key) is not None:
+            self._real.wrote(key, previous, version, **how)
+
+    def offer(self, *args: Any) -> None:
+        self._real.offer(*args)
+
+    def refused(self, *args: Any) -> None:
+        self._real.refused(*args)
 
 
 class Store:
@@ -75,15 +95,15 @@ class Store:
         self.records = records
         self.backend = backend
         self.embed = embed
-        self._recollection = Recollection()
+        self._recall_state = RecallState()
         self.set_guard(guard)
         self._mutex = mutex()
-        self._recollections: WeakKeyDictionary[object, Recollection] = WeakKeyDictionary()
+        self._recall_states: WeakKeyDictionary[object, RecallState] = WeakKeyDictionary()
 
     def set_guard(self, guard: Guard) -> None:
         self.guard = guard
         writer = replace(writer_of(self._view), on_stale_write=guard.on_stale_write)
-        self.application = Caller(View(writer), self._recollection, is_model=False)
+        self.application = Caller(View(writer), self._recall_state, is_model=False)
         """Code that runs outside any agent or flow."""
 
     @property
@@ -96,10 +116,17 @@ class Store:
             return self.application
         reader = call.agent if isinstance(call, ToolCall) else call
         with self._mutex:
-            recollection = self._recollections.setdefault(reader, Recollection())
-        return Caller(call.view_on(self.records.engine), recollection, isinstance(call, ToolCall))
+            recall_state = self._recall_states.setdefault(reader, RecallState())
+        return Caller(call.view_on(self.records.engine), recall_state, isinstance(call, ToolCall))
 
-    def keeper(self, caller: Caller) -> View:
+    def commit(self, caller: Caller, changes: Sequence[Change], staged: Staged) -> dict[str, Head]:
+        """All of the changes or none, in the caller's name."""
+        writer = caller.writer
+        if not caller.is_model:
+            writer = replace(writer, observations=_OnlyWhatWasRead(writer.observations))
+        return self.records.commit(writer, self.backend, changes, staged)
+
+    def bookkeeping_view(self, caller: Caller) -> View:
         """Writes the adapter's own keys in the caller's name, without adding them to its view."""
         return View(Writer(self.records.engine, caller.writer.author))
 
@@ -111,8 +138,8 @@ class Store:
 
     def only_others_listed(self, caller: Caller, id_: str) -> bool:
         """All of a server's requests share one view, but one's listing is no basis for another."""
-        shared = caller.recollection is self._recollection
-        return shared and not has_listed.get() and id_ not in caller.recollection.recalled
+        shared = caller.recall_state is self._recall_state
+        return shared and not has_listed.get() and id_ not in caller.recall_state.recalled
 
     def would_find(self, search: Search, scope: str, vector: Vector | None) -> bool:
         if not scope.startswith((search.scope or "").rstrip("/")):
