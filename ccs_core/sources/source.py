@@ -60,7 +60,7 @@ class Source(ABC):
         self.prefix = prefix_for(name)
         self._key_bytes = limits.key_bytes
         self._long_names: OrderedDict[str, str] = OrderedDict()
-        self._warned = False
+        self._warned: list[str] = []  # Which a copy of the source shares.
 
     def key(self, item: str) -> str:
         """A name that no key could hold is cut short, and ends in its hash: `start…#9f2c…`."""
@@ -121,7 +121,7 @@ class Source(ABC):
     def _encode(self, item: str, value: Any, limits: Limits) -> Payload:
         payload = ABSENT if value is MISSING else encode_any(value, limits)
         if not (payload.kept or self._warned):
-            self._warned = True
+            self._warned.append(item)
             log.warning(
                 "%r in %r is versioned by its hash, as any like it will be: stale writes are "
                 "refused, but it has no history and is never merged. %s",

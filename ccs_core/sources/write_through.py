@@ -54,12 +54,11 @@ class WriteThrough:
         """The same keys, with this very source for its items, whichever the others use."""
         own = copy(self)
         own.sources = ChainMap({source.prefix: source}, self.sources)
-        self._shared[source.prefix] = source  # The newest is the likeliest to be still connected.
         return own
 
     def share(self, source: Source) -> None:
-        """Let the core's own commands use the source, unless they have one for its items."""
-        self._shared.setdefault(source.prefix, source)
+        """Have the core's own commands use this source, the likeliest to be still connected."""
+        self._shared[source.prefix] = source
 
     def expire(self, keys: Iterable[str]) -> None:
         """Write the tombstones of expired keys. A source's keys wait for their next use."""

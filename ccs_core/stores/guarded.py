@@ -95,6 +95,7 @@ class GuardedStore(Uncopied):
         shared = self.core.engine
         self._source = FunctionSource(name, functions, shared.ledger, shared.policy.limits)
         self._engine = shared.through(self._source)
+        self._engine.keyspace.share(self._source)
         self._own_view = View(replace(writer_of(self.core.agent("store")), engine=self._engine))
         self._first: GuardedStore | None = None
         warn_of_a_rival(name, self.core, self._source)

@@ -101,6 +101,11 @@ class OpenRefusals:
             kept = filter(None, map(self._ledger.refusals.write, ids))
             self.settle(author, [one.id for one in kept if one.rested_on == one.current_version])
 
+    def settled_by(self, agent: str) -> set[object]:
+        """The ids of the refusals that this agent has settled, in any process."""
+        events = self._ledger.trace.events(kind=SETTLED)
+        return {event.detail.get("refusal") for event in events if event.agent == agent}
+
     def settle(self, author: Author, ids: Iterable[str], version: int | None = None) -> None:
         """These refused changes have arrived by another way, such as under another key."""
         for kept in filter(None, map(self._ledger.refusals.write, ids)):

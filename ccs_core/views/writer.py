@@ -77,14 +77,17 @@ class Writer:
             self.trace("read", head.key, head.version, miss=True)
         return head
 
-    def found(self, scope: str, hits: Sequence[Head], *, complete: tuple[str, ...] = ()) -> None:
-        """Count a search of the keys under `scope`, and its hits as read.
+    def found(
+        self, scope: str | None, hits: Sequence[Head], *, complete: tuple[str, ...] = ()
+    ) -> None:
+        """Count a search of the keys under `scope`, and its hits as read. None is for a listing.
 
         A search that leaves out nothing under the prefixes `complete` has also shown the absence
         of what the view knew there.
         """
         keys = [self.observe(head).key for head in hits]
-        self.trace("search", scope, found=len(keys), hits=keys[:TRACED_HITS])
+        if scope is not None:
+            self.trace("search", scope, found=len(keys), hits=keys[:TRACED_HITS])
         known = (
             {key for key in self.observations.all() if key.startswith(complete)}
             if complete
@@ -134,6 +137,10 @@ class Writer:
             rereads = not model_saw and self.observations.peeked(key)
             change.asked = Asked(self.tool, rereads, self.author)
         return change
+
+    def conflict_of(self, change: Change, head: Head) -> Conflict | None:
+        """What `commit` would raise for the change over this head. Nothing is written or kept."""
+        return judge(self.engine, change, head).conflict
 
     def commit(
         self,

@@ -10,14 +10,13 @@ from crewai.memory.unified_memory import Memory
 from crewai.tools import BaseTool
 from crewai.tools.base_tool import Tool
 
-from ccs_adapters.crewai import forgetting, journal, patches, runs, saves, seams
+from ccs_adapters.crewai import forgetting, journal, patches, runs, saves, seams, tool_calls
 from ccs_adapters.crewai.journal import Unsaved
 from ccs_adapters.crewai.storage import guard_memory, require_same_ledger, store_of
 from ccs_adapters.crewai.store import Store
 from ccs_core import CoherenceAdapterCore, InvalidInput, calls
 from ccs_core.calls import Guard, GuardOptions
-from ccs_core.log import log
-from ccs_core.protocol.values import check_label
+from ccs_core.kit import check_label, log
 
 AnyMemory = Memory | MemoryScope | MemorySlice
 HasMemory: TypeAlias = "AnyMemory | Crew | Flow[Any] | Agent | LiteAgent"
@@ -46,6 +45,10 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
         raise InvalidInput("This view has no memory behind it. Call its bind(memory) first.")
     earlier = runs.own_guard(target)
     guard = earlier if earlier and not options else Guard(**options)
+    if options:  # A flow builds its crews as it runs, and a memory doesn't know its agents.
+        tool_calls.check_declared(
+            guard, target, complete=not (is_memory or isinstance(target, Flow))
+        )
     for memory in memories:
         require_same_ledger(memory, guard)
         if (store := store_of(memory)) and name not in (None, store.records.name):
@@ -62,7 +65,9 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
     return target
 
 
-def memory_tools(core: CoherenceAdapterCore | None = None, *, prefix: str = "") -> list[BaseTool]:
+def memory_tools(
+    core: CoherenceAdapterCore | None = None, *, prefix: calls.Prefix = ""
+) -> list[BaseTool]:
     """Tools that read, write, append, edit, forget and list the keys that start with `prefix`."""
     return [
         Tool(name=t.name, description=t.description, args_schema=t.arguments, func=t.run)

@@ -11,7 +11,7 @@ from typing import Any, Self
 from crewai.memory.types import MemoryRecord
 
 from ccs_adapters.crewai import seams
-from ccs_core.forks import mutex
+from ccs_core.kit import mutex
 
 Vector = Sequence[float]
 

@@ -1,7 +1,5 @@
 """Whether a planned save rests on a stale recall, or would bring back a forgotten fact."""
 
-import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,9 +14,7 @@ from ccs_adapters.crewai.plans import Plan
 from ccs_adapters.crewai.records import value_of
 from ccs_adapters.crewai.stale import Predecessor, Refusal, StaleRecall
 from ccs_core import StaleView
-from ccs_core.ledger.model import Head, Write
-from ccs_core.protocol.wording import REFUSED, quote
-from ccs_core.views.stale import stale
+from ccs_core.kit import REFUSED, Head, Write, normalised, quote, stale
 
 _MAX_EMBEDDED = 256
 """How many forgotten facts are embedded for one save. Any more are matched by their text only."""
@@ -40,10 +36,9 @@ class _OldVersion:
     """A similar text counts as the same fact."""
 
 
-def normalised(text: str) -> str:
-    """Words and numbers only, between spaces."""
-    words = re.findall(r"-?\d+(?:[.,]\d+)*|\w+", unicodedata.normalize("NFKC", text).casefold())
-    return f" {' '.join(words) or text.strip()} "
+def _comparable(text: str) -> str:
+    """A text with no words, such as an emoji, stands for itself."""
+    return normalised(text) or f" {text.strip()} "
 
 
 class Checks:
@@ -146,11 +141,11 @@ class Checks:
         old, id_ = former.record.content, former.record.id
         if id_ in plan.replaced:
             return False  # Judged by its version.
-        if normalised(old) == normalised(plan.content):
+        if _comparable(old) == _comparable(plan.content):
             return True
         if not former.by_meaning:
             return False
-        if normalised(old) in normalised(plan.content):
+        if _comparable(old) in _comparable(plan.content):
             return True
         # A peer may have replaced the record by a new one, which this plan would now overwrite.
         unseen = [r for r in plan.relies_on.values() if r.id in plan.replaced]

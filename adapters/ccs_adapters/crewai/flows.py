@@ -8,9 +8,7 @@ from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.runs import enclosing, finished_runs, guard_here, kicked_off, own_guard
 from ccs_adapters.crewai.storage import guard_memory
 from ccs_core.calls import Guard, GuardedAgent, ToolCall
-from ccs_core.calls.direct_actor import DirectActor
-from ccs_core.concurrency import offload, on_behalf_of, setting
-from ccs_core.views.current import acting
+from ccs_core.kit import DirectActor, acting, offload, on_behalf_of, setting
 
 
 def _new_actor(guard: Guard, flow: Any) -> DirectActor:

@@ -14,9 +14,7 @@ from ccs_adapters.crewai.backends import Criteria
 from ccs_adapters.crewai.scopes import report_miss
 from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import InvalidInput
-from ccs_core.ledger.model import Write, new_id
-from ccs_core.log import log
-from ccs_core.views.judge import judge
+from ccs_core.kit import Write, log, new_id
 
 _EMBEDDED_AT_ONCE = 256
 
@@ -66,7 +64,7 @@ def _remove(store: Store, criteria: Criteria, select: Callable[[], list[MemoryRe
         named = set(criteria.record_ids or ())
         changes = {id_: records.change(writer, id_, None, force=id_ not in named) for id_ in heads}
         for id_, change in changes.items():
-            if conflict := judge(records.engine, change, heads[id_]).conflict:
+            if conflict := writer.conflict_of(change, heads[id_]):
                 caller.recall_state.must_show.add(id_)
                 writer.refuse(conflict, [Write(heads[id_], change.payload, change.op)])
             records.cache_version(heads[id_])
@@ -100,16 +98,13 @@ def _is_forgotten(store: Store, key: str) -> bool:
 
 
 def _log(store: Store, caller: Caller, entry: dict[str, object]) -> int:
+    view = store.bookkeeping_view(caller)
     try:
-        return store.bookkeeping_view(caller).write(_log_key(store), entry, force=True).version
+        return view.write(_log_key(store), entry, force=True).version
     except InvalidInput as why:
         log.warning("This forget can't be noted, so undo_forget() won't undo it: %s", why)
         nothing = {"criteria": Criteria(record_ids=[]).dump(), "removed": {}, "excess": []}
-        return (
-            store.bookkeeping_view(caller)
-            .write(_log_key(store), entry | nothing, force=True)
-            .version
-        )
+        return view.write(_log_key(store), entry | nothing, force=True).version
 
 
 def undo(store: Store, number: int | None, *, excess_only: bool) -> list[MemoryRecord]:

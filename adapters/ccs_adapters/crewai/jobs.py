@@ -15,9 +15,9 @@ from ccs_adapters.crewai.plans import Plan
 from ccs_adapters.crewai.runs import Writes, finished_runs, tool_writes
 from ccs_adapters.crewai.stale import Refusal, VersionStep
 from ccs_adapters.crewai.store import Caller, Store
-from ccs_core import Conflict, concurrency
+from ccs_core import Conflict, kit
 from ccs_core.calls import ToolCall
-from ccs_core.views.current import acting
+from ccs_core.kit import acting
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Job:
     """A model is waiting for the result, and can be told of a refusal."""
     finished: list[Writes] = field(default_factory=lambda: list(finished_runs.get() or ()))
     written: set[VersionStep] = field(default_factory=tool_writes)
-    thread: object = field(default_factory=concurrency.caller)
+    thread: object = field(default_factory=kit.caller)
     stored: list[MemoryRecord] = field(default_factory=list)
     refusal: Conflict | None = None
 

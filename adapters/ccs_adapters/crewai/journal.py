@@ -12,9 +12,7 @@ from typing import Any
 from ccs_adapters.crewai.backends import as_json
 from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import Conflict, InvalidInput, LedgerError
-from ccs_core.ledger.model import new_id
-from ccs_core.log import log
-from ccs_core.views.unsaved import SETTLED
+from ccs_core.kit import log, new_id
 
 REFUSAL = "ccs_refusal"
 """Among a refused save's options: the id under which the core keeps its value."""
@@ -133,8 +131,7 @@ def entries(store: Store) -> list[Save]:
     saves = [Save(**value) for value in kept if value["contents"]]
     if not any(save.options.get(REFUSAL) for save in saves):
         return saves
-    settled = ledger.trace.events(kind=SETTLED)
-    restored = {one.detail.get("refusal") for one in settled if one.agent == _RESTORE}
+    restored = store.records.engine.open_refusals.settled_by(_RESTORE)
     for save in saves:
         if save.key and save.options.get(REFUSAL) in restored:
             advance(store, store.application, save, [])

@@ -7,8 +7,7 @@ from typing import Any
 
 from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.runs import AgentRun, enclosing, running
-from ccs_core.concurrency import setting
-from ccs_core.protocol.seen import join
+from ccs_core.kit import setting
 
 
 def planned_step(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -19,9 +18,7 @@ def planned_step(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> 
     agent = (enclosing.get() or parent.kickoff.guard).agent(
         parent.agent.author.name, run=parent.agent.author.run
     )
-    for turns in parent.agent.all_turns():
-        turns.begin()
-        agent.turns_on(turns.engine).show(turns.starting_point())
+    parent.agent.branch(agent)
     parent.has_asked_model = True
     step = AgentRun(parent.kickoff, agent, parent.owner)
     executor = copy.copy(executor)
@@ -30,12 +27,7 @@ def planned_step(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> 
         with setting(running, step):
             return original(executor, *args, **kwargs)
     finally:
-        for turns in agent.all_turns():
-            turns.begin()
-            joined = parent.agent.turns_on(turns.engine)
-            known = joined.starting_point()
-            joined.collect({k: join(known.get(k), s) for k, s in turns.starting_point().items()})
-            joined.begin()
+        parent.agent.join(agent)
 
 
 def model_call(original: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 
 from ccs_adapters.crewai import flows, model_calls, recalls, runs, saves, seams, tool_calls, updates
 from ccs_adapters.crewai.storage import store_of
-from ccs_core.forks import mutex
+from ccs_core.kit import mutex
 
 Wrapper = Callable[..., Any]
 """Called as `wrapper(original, *args, **kwargs)`."""

@@ -16,10 +16,7 @@ from ccs_adapters.crewai.runs import running, track_started_runs
 from ccs_adapters.crewai.scopes import report_miss
 from ccs_adapters.crewai.storage import noting_queries, store_of
 from ccs_adapters.crewai.store import Caller, Search, Store, has_listed
-from ccs_core.concurrency import setting
-from ccs_core.ledger.model import Head
-from ccs_core.views.current import acting
-from ccs_core.views.view import observe, trace_search
+from ccs_core.kit import Head, acting, setting
 
 _slice: ContextVar[list[Search] | None] = ContextVar("ccs_crewai_slice", default=None)
 
@@ -102,11 +99,9 @@ def _deliver(
 ) -> list[MemoryMatch]:
     with _reader(store) as caller:
         matches = [*matches, *_missed_conflicts(store, caller, matches, searches, asked)]
-        current = _observe(store, caller, [match.record for match in matches])
+        current = _observe(store, caller, [match.record for match in matches], is_search=True)
         caller.recall_state.recalled.update(current)
         _observe_absences(store, caller, searches)
-        hits = [store.records.key(id_) for id_ in current]
-        trace_search(caller.view, store.records.prefix, hits)
         if caller.is_model:
             caller.recall_state.searches.extend(searches)
     for match in matches:
@@ -115,18 +110,21 @@ def _deliver(
 
 
 def _observe(
-    store: Store, caller: Caller, found: Sequence[MemoryRecord]
+    store: Store, caller: Caller, found: Sequence[MemoryRecord], *, is_search: bool = False
 ) -> dict[str, MemoryRecord]:
     """The records as they are now, since a search can take seconds."""
     heads = store.records.heads_of(found)
-    current = {}
+    current, hits = {}, []
     for record in found:
         head = heads[record.id]
         if head.payload.exists:
-            payload = observe(caller.view, head)
+            hits.append(head)
             store.records.cache_version(head)
             same = store.records.holds(head, record)
-            current[record.id] = record if same else MemoryRecord(id=record.id, **payload.value())
+            current[record.id] = (
+                record if same else MemoryRecord(id=record.id, **head.payload.value())
+            )
+    caller.writer.found(store.records.prefix if is_search else None, hits)
     return current
 
 
@@ -148,7 +146,7 @@ def _observe_absences(store: Store, caller: Caller, searches: Sequence[Search]) 
             vector = store.embed([was.content])[0] if ranked else None
             if not any(store.would_find(search, was.scope, vector) for search in searches):
                 continue
-        observe(caller.view, head)
+        caller.writer.observe(head)
 
 
 def _missed_conflicts(

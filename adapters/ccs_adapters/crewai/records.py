@@ -8,8 +8,8 @@ memory's own embedder makes the vector again.
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,15 +18,8 @@ from crewai.memory.types import MemoryRecord
 
 from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.backends import Backend, as_json
-from ccs_core import CoherenceAdapterCore, InvalidInput
-from ccs_core.concurrency import setting
-from ccs_core.forks import mutex
-from ccs_core.interrupts import block
-from ccs_core.ledger.model import Head
-from ccs_core.protocol.values import Payload
-from ccs_core.sources.source import MISSING, Source
-from ccs_core.views.change import Change
-from ccs_core.views.writer import Writer
+from ccs_core import MISSING, CoherenceAdapterCore, InvalidInput
+from ccs_core.kit import Change, Engine, Head, Payload, Source, Writer, block, mutex
 
 Embed = Callable[[list[str]], list[list[float]]]
 Staged = Mapping[str, MemoryRecord | None]
@@ -53,15 +46,11 @@ def value_of(record: MemoryRecord) -> dict[str, Any]:
 class _Batch:
     """Lets the core work key by key while the storage is read and written once."""
 
-    source: "Records"
     backend: Backend
     loaded: dict[str, MemoryRecord | None]
     staged: Staged = field(default_factory=dict)
     waiting: set[str] = field(default_factory=set)
     applied: set[str] = field(default_factory=set)
-
-
-_batch: ContextVar[_Batch | None] = ContextVar("ccs_crewai_batch", default=None)
 
 
 class Records(Source):
@@ -78,6 +67,7 @@ class Records(Source):
         self.backend = backend
         self._embed = embed
         self._mutex = mutex()
+        self._own_batch: _Batch | None = None
         self.address = seams.address(backend.storage)
         self._cached: OrderedDict[tuple[str, int], Payload] = OrderedDict()
 
@@ -146,8 +136,7 @@ class Records(Source):
         return " ".join(words[:_LABEL_WORDS])[:40] + ("…" if len(words) > _LABEL_WORDS else "")
 
     def _batch(self) -> _Batch:
-        batch = _batch.get()
-        return batch if batch and batch.source is self else _Batch(self, self.backend, {})
+        return self._own_batch or _Batch(self.backend, {})
 
     def finish(self) -> None:
         """Wait for the writes under way, and complete those whose writer died."""
@@ -158,20 +147,23 @@ class Records(Source):
         return self.engine.ledger.locks.hold([self.prefix], purpose="update")
 
     @block
-    def _prefetched(self, backend: Backend, ids: Collection[str]) -> Generator[_Batch, None, None]:
+    def _prefetched(
+        self, backend: Backend, ids: Collection[str]
+    ) -> Generator[tuple[Engine, _Batch], None, None]:
+        """An engine whose source for these records works on one batch."""
         with self.locked():
             self.finish()
             loaded = dict.fromkeys(ids) | {record.id: record for record in backend.fetch(ids)}
-            batch = _Batch(self, backend, loaded)
-            with setting(_batch, batch):
-                yield batch
+            batched = copy(self)
+            batched._own_batch = _Batch(backend, loaded)
+            yield self.engine.through(batched), batched._own_batch
 
     def heads(self, ids: Collection[str]) -> dict[str, Head]:
         """By id, in step with the storage."""
         if not ids:
             return {}
-        with self._prefetched(self.backend, ids):
-            heads = self.engine.keyspace.heads([self.key(id_) for id_ in ids])
+        with self._prefetched(self.backend, ids) as (engine, _):
+            heads = engine.keyspace.heads([self.key(id_) for id_ in ids])
         return {id_: heads[self.key(id_)] for id_ in ids}
 
     def head(self, id_: str) -> Head:
@@ -225,11 +217,11 @@ class Records(Source):
     def commit(
         self, writer: Writer, backend: Backend, changes: Sequence[Change], staged: Staged
     ) -> dict[str, Head]:
-        with self._prefetched(backend, staged) as batch:
+        with self._prefetched(backend, staged) as (engine, batch):
             # Inserts and deletes go to the storage together; a merge may still alter an update.
             batch.staged = staged
             batch.waiting = {id_ for id_, new in staged.items() if not (new and batch.loaded[id_])}
-            return writer.commit(changes)
+            return replace(writer, engine=engine).commit(changes)
 
 
 class _Reopened(Source):

@@ -13,14 +13,13 @@ from ccs_adapters.crewai.stale import VersionStep
 from ccs_adapters.crewai.storage import guard_memory, store_of
 from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard, GuardedAgent
-from ccs_core.concurrency import offload, setting
-from ccs_core.ledger.model import new_id
-from ccs_core.views.current import acting
+from ccs_core.kit import acting, new_id, offload, setting
 
 
 @dataclass(frozen=True)
 class Kickoff:
     guard: Guard
+    inputs: Any = None
     id: str = field(default_factory=new_id)
     _forgets: dict[str, int] = field(default_factory=dict)
 
@@ -143,10 +142,10 @@ def restored(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextmanager
-def _as_crew(crew: Crew) -> Iterator[None]:
+def _as_crew(crew: Crew, asked: dict[str, Any]) -> Iterator[None]:
     own = guard_here(crew)
     guard = own or _guard_of_memory(seams.memories(crew))
-    kickoff = Kickoff(guard) if guard else kicked_off.get()
+    kickoff = Kickoff(guard, asked.get("inputs")) if guard else kicked_off.get()
     with setting(kicked_off, kickoff), setting(enclosing, own):
         yield
 
@@ -156,12 +155,12 @@ def _guard_of_memory(memories: list[Any]) -> Guard | None:
 
 
 def crew_run(original: Any, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
-    with _as_crew(crew):
+    with _as_crew(crew, seams.arguments(original, crew, *args, **kwargs)):
         return original(crew, *args, **kwargs)
 
 
 async def acrew_run(original: Any, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
-    with _as_crew(crew):
+    with _as_crew(crew, seams.arguments(original, crew, *args, **kwargs)):
         return await original(crew, *args, **kwargs)
 
 

@@ -24,17 +24,23 @@ from ccs_adapters.crewai.storage import store_of
 from ccs_adapters.crewai.store import Caller, RecallState, Store
 from ccs_core import CoherenceError, Conflict, StaleView, VersionConflict, View
 from ccs_core.calls import ToolCall
-from ccs_core.concurrency import on_behalf_of, setting
-from ccs_core.ledger.model import Head, Write
-from ccs_core.log import log
-from ccs_core.protocol.records import CURRENT, Author, Standing
-from ccs_core.protocol.seen import Seen
-from ccs_core.protocol.wording import REFUSED, quote
-from ccs_core.views.change import Change
-from ccs_core.views.current import acting
-from ccs_core.views.observations import Observations
+from ccs_core.kit import (
+    REFUSED,
+    Author,
+    Change,
+    Head,
+    Observations,
+    Seen,
+    Write,
+    Writer,
+    acting,
+    log,
+    on_behalf_of,
+    quote,
+    setting,
+)
+from ccs_core.protocol.records import CURRENT, Standing
 from ccs_core.views.stale import merged_remark
-from ccs_core.views.writer import Writer
 
 MAX_ATTEMPTS = 8
 """How often in a row a save is planned before it is stored unconsolidated."""

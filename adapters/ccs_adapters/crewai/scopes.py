@@ -2,7 +2,7 @@
 
 from ccs_adapters.crewai.backends import within
 from ccs_adapters.crewai.store import Caller, Store
-from ccs_core.log import log
+from ccs_core.kit import log
 
 
 def report_miss(store: Store, caller: Caller, scope: str | None) -> None:

@@ -23,14 +23,13 @@ from ccs_adapters.crewai.plans import Plan
 from ccs_adapters.crewai.records import value_of
 from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import Conflict, StaleView
-from ccs_core.ledger.model import Head, Write
+from ccs_core.kit import Head, Repair, Seen, Write, stale
 from ccs_core.protocol import repair_wording, wording
 from ccs_core.protocol.merge import Unmergeable, merge
 from ccs_core.protocol.records import EXTERNAL
-from ccs_core.protocol.seen import Repair, Seen, peer_steps
+from ccs_core.protocol.seen import peer_steps
 from ccs_core.views.change import Tool
 from ccs_core.views.judge import judge
-from ccs_core.views.stale import stale
 
 VersionStep = tuple[str, int, int]
 """A key, and the versions before and after one write of it."""

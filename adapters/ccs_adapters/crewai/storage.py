@@ -18,15 +18,17 @@ from ccs_adapters.crewai.backends import Backend, Criteria, Vector
 from ccs_adapters.crewai.records import Embed, Records
 from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard
-from ccs_core.concurrency import offload, setting
-from ccs_core.core import is_open, require_one_ledger
-from ccs_core.forks import mutex
-from ccs_core.ledger.marker_file import marker_path
-from ccs_core.log import log
-from ccs_core.sources.source import in_memory_name
-from ccs_core.stand_ins import passing_for
-from ccs_core.stores.marker import claim
-from ccs_core.stores.shared import warn_if_local
+from ccs_core.kit import (
+    claim_storage,
+    is_open,
+    log,
+    mutex,
+    offload,
+    passing_for,
+    require_one_ledger,
+    setting,
+    warn_of_a_rival,
+)
 
 _READS = {"get_record", "list_records", "get_scope_info", "list_scopes", "list_categories", "count"}
 
@@ -159,15 +161,16 @@ def _new_store(storage: Any, guard: Guard, name: str | None, embed: Embed) -> St
     if twin := _twin(storage):
         _require_ledger_of(twin, guard)
         core = core if core.engine.named else twin.core
-    if path:
-        core, marked = claim(marker_path(path), "crewai", core if twin else guard.given_core)
-        name = name or marked
-    elif twin:
+    if twin and not path:
         name, backend = name or twin.name, twin.backend
-    if seams.is_remote(storage) and core.engine.ledger.database.is_local:
-        warn_if_local("A LanceDB in an object store", guard.core, by_name=True)
-    records = Records(name or in_memory_name("crewai"), core, backend, embed)
+    remote = seams.is_remote(storage) and core.engine.ledger.database.is_local
+    given, server = core if twin else guard.given_core, "A LanceDB in an object store"
+    core, name = claim_storage(
+        "crewai", given, name=name, path=path, server=server if remote else None
+    )
+    records = Records(name, core, backend, embed)
     store = Store(guard, core.engine.attach(records), backend, embed, core.agent("application"))
+    warn_of_a_rival(name, core, store.records)
     if not path or core.url == "memory://":
         _unmarked.setdefault(_identity(storage), store.records)
     if store.records is records and (waiting := journal.entries(store)):

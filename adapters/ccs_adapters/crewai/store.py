@@ -11,14 +11,7 @@ from ccs_adapters.crewai.backends import Backend, Vector
 from ccs_adapters.crewai.records import Embed, Records, Staged
 from ccs_core import View
 from ccs_core.calls import Guard, ToolCall
-from ccs_core.forks import mutex
-from ccs_core.ledger.model import Head
-from ccs_core.protocol.seen import Seen
-from ccs_core.views.change import Change
-from ccs_core.views.current import Acting, acting
-from ccs_core.views.observations import Observations
-from ccs_core.views.view import writer_of
-from ccs_core.views.writer import Writer
+from ccs_core.kit import Acting, Change, Head, Observations, Seen, Writer, acting, mutex, writer_of
 
 _SEARCHES = 32
 

@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
+from crewai import Crew
 from crewai.utilities.string_utils import sanitize_tool_name
 
 from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.runs import AgentRun, Request, requested, running
-from ccs_core.calls import ToolCall
-from ccs_core.concurrency import setting
-from ccs_core.views.current import acting
+from ccs_core.calls import Guard, ToolCall
+from ccs_core.kit import acting, setting
 
 _GUARDED_PREFIX = "coherent:"
 """Starts a guarded run's cache keys. An entry from an unguarded run may hold shared memory."""
@@ -37,9 +37,28 @@ def _declared_name(run: AgentRun, name: str, tool: Any) -> str:
     return next((by_spelling[s] for s in spellings if s in by_spelling), _sanitized(name))
 
 
+def check_declared(guard: Guard, target: Any, *, complete: bool) -> None:
+    """An agent's MCP servers and apps give their tools only when it runs."""
+    owners = [*seams.members(target), *target.tasks] if isinstance(target, Crew) else [target]
+    spelled = {_sanitized(name): name for tools in guard.stores for name in tools.uses}
+    named = (
+        (
+            spelled.get(_sanitized(name), name),
+            tool.args_schema.model_json_schema().get("properties"),
+        )
+        for owner in owners
+        for tool in getattr(owner, "tools", None) or ()
+        for name in filter(None, (tool.name, seams.name_on_server(tool)))
+    )
+    remote = any(getattr(owner, kind, None) for owner in owners for kind in ("mcps", "apps"))
+    guard.check_tools(named, complete=complete and not remote)
+
+
 @contextmanager
 def _tool_call(run: AgentRun, name: str, tool: Any, arguments: Any) -> Iterator[ToolCall]:
-    call = run.agent.tool_call(_declared_name(run, name, tool), None, arguments)
+    call = run.agent.tool_call(
+        _declared_name(run, name, tool), None, arguments, run=run.kickoff.inputs
+    )
     try:
         yield call
     finally:
