@@ -5,7 +5,7 @@ from typing import Any
 
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
+from ccs_core.diagnose.rules.rule import SHOWN, Rule, Settings, on
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.facts import Passages, dropped_facts, lines_of, plain
 from ccs_core.protocol.records import Event
@@ -27,18 +27,7 @@ class Compactions(Rule):
         self._rewrites: list[Event] = []
         self._replaced: list[Event] = []
 
-    def handlers(self) -> Handlers:
-        return {
-            "write": self._on_write,
-            "forget": self._on_write,
-            "expire": self._on_write,
-            "external": self._on_write,
-            "left-prompt": self._on_left,
-            "compaction": self._on_compaction,
-            "consolidation": self._on_consolidation,
-            "pin": self._on_pin,
-        }
-
+    @on("write", "forget", "expire", "external")
     def _on_write(self, event: Event) -> None:
         key, detail = event.key, event.detail
         historical = detail.get("role") == "historical"
@@ -48,21 +37,25 @@ class Compactions(Rule):
         if detail.get("op") == "replace":
             self._replaced.append(event)
 
+    @on("left-prompt")
     def _on_left(self, event: Event) -> None:
         current = self._versions.get(event.key, event.version)
         if event.detail.get("compacted") and current != event.version:
             self._outdated.setdefault((event.agent, event.run), []).append(event)
 
+    @on("compaction")
     def _on_compaction(self, event: Event) -> None:
         outdated = self._outdated.pop((event.agent, event.run), [])
         if "text" in event.detail and event.at >= self.settings.since:
             self._kept[event.detail["text"]] = event, outdated
 
+    @on("consolidation")
     def _on_consolidation(self, event: Event) -> None:
         version = self._versions.get(event.key)
         if version and self._rewriters.pop(event.key, None) == event.run:
             self._rewrites.append(event._replace(version=version, rested_on=version - 1))
 
+    @on("pin")
     def _on_pin(self, event: Event) -> None:
         if not event.detail.get("restored"):
             finding = Finding(

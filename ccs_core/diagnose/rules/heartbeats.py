@@ -3,7 +3,7 @@
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.hooks import FIX_FAILING, Pulses
-from ccs_core.diagnose.rules.rule import Handlers, Rule, Settings
+from ccs_core.diagnose.rules.rule import Rule, Settings, on
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import quote
 from ccs_core.views.health_state import REVIVE
@@ -22,22 +22,17 @@ class Heartbeats(Rule):
         self._silent: dict[str, dict[str, float]] = {}
         """Agent → its runs that called tools since our hook last saw a model call of its."""
 
-    def handlers(self) -> Handlers:
-        return {
-            **dict.fromkeys(("hook", "hook-call", "hook-failed"), self._on_hook),
-            "missed-heartbeat": self._on_missed,
-            "model-call": self._on_model_call,
-            "tool-call": self._on_tool_call,
-        }
-
+    @on("hook", "hook-call", "hook-failed")
     def _on_hook(self, event: Event) -> None:
         self._pulses.hear(event)
         if event.kind == "hook-call" or event.detail.get("retired"):
             self._missed.pop(str(event.detail.get("hook")), None)
 
+    @on("missed-heartbeat")
     def _on_missed(self, event: Event) -> None:
         self._missed.setdefault(self._pulses.declare(event.detail).name, event)
 
+    @on("model-call")
     def _on_model_call(self, event: Event) -> None:
         self._now = event.at
         self._pulses.hear(event)
@@ -47,6 +42,7 @@ class Heartbeats(Rule):
         if len(self._heard) > 2 * _RUNS:
             self._heard = dict.fromkeys(list(self._heard)[_RUNS:])
 
+    @on("tool-call")
     def _on_tool_call(self, event: Event) -> None:
         if (event.agent, event.run) not in self._heard and event.agent in self._silent:
             self._silent[event.agent].setdefault(event.run, event.at)

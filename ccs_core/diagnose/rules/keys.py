@@ -5,7 +5,7 @@ from bisect import bisect_left
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.near_keys import near_pairs, parents
-from ccs_core.diagnose.rules.rule import Handlers, Rule, Settings
+from ccs_core.diagnose.rules.rule import Rule, Settings, on
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import quote
 from ccs_core.views.pins import PINS
@@ -24,20 +24,7 @@ class Keys(Rule):
         self._empty: dict[str, tuple[str, float]] = {}
         """Each missed key, and each scope that had nothing: who looked last, and when."""
 
-    def handlers(self) -> Handlers:
-        return {
-            "read": self._on_read,
-            "shown": self._on_read,
-            "write": self._on_write,
-            "adopt": self._on_write,
-            "external": self._on_write,
-            "forget": self._on_forget,
-            "expire": self._on_forget,
-            "list": self._on_search,
-            "search": self._on_search,
-            "scope-mismatch": self._on_scope_mismatch,
-        }
-
+    @on("read", "shown")
     def _on_read(self, event: Event) -> None:
         if event.key in self._read:
             return
@@ -51,6 +38,7 @@ class Keys(Rule):
             self._read.add(key)
             self._unread.pop(key, None)
 
+    @on("write", "adopt", "external")
     def _on_write(self, event: Event) -> None:
         key = event.key or ""
         self._written.add(key)
@@ -58,9 +46,11 @@ class Keys(Rule):
         if key not in self._read and not key.startswith(PINS):
             self._unread[key] = event.agent, event.run
 
+    @on("forget", "expire")
     def _on_forget(self, event: Event) -> None:
         self._unread.pop(event.key or "", None)
 
+    @on("list", "search")
     def _on_search(self, event: Event) -> None:
         for key in event.detail.get("hits", ()):
             self._hit(key, event)
@@ -69,6 +59,7 @@ class Keys(Rule):
         elif event.key:
             self._empty[event.key] = event.agent, event.at
 
+    @on("scope-mismatch")
     def _on_scope_mismatch(self, event: Event) -> None:
         asked, found = event.detail.get("asked"), event.detail.get("found")
         finding = Finding(

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
+from ccs_core.diagnose.rules.rule import SHOWN, Rule, Settings, on
 from ccs_core.protocol.facts import lines_of, plain
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import clip, quote
@@ -37,17 +37,6 @@ class Prompts(Rule):
         self._replaced_by: dict[str, str] = {}
         self._outdated_lines = lru_cache(maxsize=1024)(self._lines_only_in)
 
-    def handlers(self) -> Handlers:
-        return {
-            "shown": self._on_shown,
-            "left-prompt": self._on_left,
-            "notice": self._on_told,
-            "refusal": self._on_told,
-            "would-notify": self._on_told,
-            "model-call": self._on_model_call,
-            **dict.fromkeys(("write", "forget", "expire", "adopt"), self._on_write),
-        }
-
     def _prompt(self, event: Event) -> _Prompt:
         prompt = self._prompts.get((event.agent, event.run))
         if prompt is None:
@@ -56,6 +45,7 @@ class Prompts(Rule):
             prompt = self._prompts[event.agent, event.run] = _Prompt()
         return prompt
 
+    @on("write", "forget", "expire", "adopt")
     def _on_write(self, event: Event) -> None:
         key = event.key or ""
         if self.settings.expected:
@@ -69,11 +59,13 @@ class Prompts(Rule):
         if prompt and key in prompt.held:
             prompt.told[key] = True  # It knows what it wrote.
 
+    @on("notice", "refusal", "would-notify")
     def _on_told(self, event: Event) -> None:
         prompt = self._prompts.get((event.agent, event.run))
         if prompt and event.key in prompt.held:
             prompt.told[event.key] = event.kind != "would-notify"
 
+    @on("left-prompt")
     def _on_left(self, event: Event) -> None:
         prompt, key = self._prompts.get((event.agent, event.run)), event.key or ""
         if prompt and key in prompt.held and prompt.held[key].version == event.version:
@@ -81,6 +73,7 @@ class Prompts(Rule):
             prompt.told.pop(key, None)
             prompt.changed |= prompt.injected.pop(key, None) is not None
 
+    @on("shown")
     def _on_shown(self, event: Event) -> None:
         if not event.detail.get("reached"):
             return
@@ -150,6 +143,7 @@ class Prompts(Rule):
         )
         self.report(finding, key)
 
+    @on("model-call")
     def _on_model_call(self, event: Event) -> None:
         patterns = self.settings.expected.get(event.agent)
         prompt = self._prompt(event) if patterns else self._prompts.get((event.agent, event.run))

@@ -2,7 +2,7 @@
 
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
+from ccs_core.diagnose.rules.rule import SHOWN, Rule, Settings, on
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import clip, quote
 from ccs_core.views.unsaved import SETTLED, change_of, unsaved, way_back
@@ -13,9 +13,7 @@ class Refusals(Rule):
         super().__init__(evidence, settings)
         self._settled: set[object] = set()
 
-    def handlers(self) -> Handlers:
-        return {SETTLED: self._note}
-
+    @on(SETTLED)
     def _note(self, event: Event) -> None:
         self._settled.add(event.detail.get("refusal"))
 

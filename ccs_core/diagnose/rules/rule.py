@@ -1,8 +1,9 @@
 """What all rules share."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
@@ -15,6 +16,7 @@ SHOWN = 5
 """How many pieces of evidence, and how many quotes, a finding has at most."""
 
 Handlers = Mapping[str, Callable[[Event], None]]
+Method = TypeVar("Method", bound=Callable[..., None])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +53,16 @@ class Settings:
             raise InvalidInput('expected= maps agents to lists of keys: {"writer": ["style/*"]}.')
 
 
+def on(*kinds: str) -> Callable[[Method], Method]:
+    """Have a rule's method called with each event of these kinds. A kind has one method a rule."""
+
+    def mark(method: Method) -> Method:
+        vars(method)["kinds"] = kinds
+        return method
+
+    return mark
+
+
 class Rule:
     def __init__(self, evidence: Evidence, settings: Settings) -> None:
         self.evidence = evidence
@@ -59,7 +71,8 @@ class Rule:
 
     def handlers(self) -> Handlers:
         """Event kind → what to call with each such event."""
-        raise NotImplementedError
+        methods = [method for _, method in inspect.getmembers(self, inspect.ismethod)]
+        return {kind: method for method in methods for kind in getattr(method, "kinds", ())}
 
     def conclude(self) -> None:
         """The last event has been heard."""

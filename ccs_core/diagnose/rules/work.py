@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import Handlers, Rule, Settings
+from ccs_core.diagnose.rules.rule import Handlers, Rule, Settings, on
 from ccs_core.protocol.facts import lines_in, stems
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.values import Payload
@@ -57,17 +57,9 @@ class Work(Rule):
         }
 
     def handlers(self) -> Handlers:
-        if not self._keys:
-            return {}
-        return {
-            **dict.fromkeys(("write", "forget", "expire", "adopt", "external"), self._on_write),
-            "read": self._on_read,
-            "shown": self._on_read,
-            "left-prompt": self._on_left,
-            "model-call": self._on_model_call,
-            "tool-call": self._on_tool_call,
-        }
+        return super().handlers() if self._keys else {}
 
+    @on("read", "shown")
     def _on_read(self, event: Event) -> None:
         if event.key in self._keys:
             who = (event.agent, event.run, event.key)
@@ -75,13 +67,16 @@ class Work(Rule):
             if event.detail.get("reached"):
                 self._reached[who] = event.version or 0
 
+    @on("left-prompt")
     def _on_left(self, event: Event) -> None:
         if self._reached.get(who := (event.agent, event.run, event.key or "")) == event.version:
             del self._reached[who]
 
+    @on("model-call")
     def _on_model_call(self, event: Event) -> None:
         self._turn_began[event.agent, event.run] = event.at
 
+    @on("write", "forget", "expire", "adopt", "external")
     def _on_write(self, event: Event) -> None:
         marks = self._marks.get((event.key or "", event.version or 0))
         if marks is None or "unchanged" in event.detail:
@@ -100,6 +95,7 @@ class Work(Rule):
             for stem in task if self._arguments else ():
                 self._by_stem.setdefault(stem, {})[task] = None
 
+    @on("tool-call")
     def _on_tool_call(self, event: Event) -> None:
         detail = event.detail
         tool = _name_stems(str(detail.get("tool")))

@@ -6,7 +6,7 @@ from collections import Counter
 from ccs_core.diagnose.events import Component
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
+from ccs_core.diagnose.rules.rule import SHOWN, Rule, Settings, on
 from ccs_core.protocol.diff import render
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import clip, quote
@@ -33,22 +33,7 @@ class Writes(Rule):
         self._saved_later: set[str] = set()
         self._vanished: dict[str, Event] = {}
 
-    def handlers(self) -> Handlers:
-        return {
-            "write": self._write,
-            "forget": self._write,
-            "adopt": self._note,
-            "expire": self._note,
-            "external": self._external,
-            "overwrote": self._overwrote,
-            "overrode": self._overwrote,
-            "would-refuse": self._would_refuse,
-            "failed-save": self._failed_save,
-            "lost-under-tombstone": self._lost_under_tombstone,
-            "over-broad-forget": self._over_broad_forget,
-            "audit": self._audit,
-        }
-
+    @on("adopt", "expire")
     def _note(self, event: Event) -> None:
         key, version = event.key or "", event.version or 0
         last = self._latest.get(key, (0, "", False, 0, False))
@@ -60,6 +45,7 @@ class Writes(Rule):
         last = self._latest.get(key)
         return quote(last[1]) if last and last[0] == version else "a peer"
 
+    @on("write", "forget")
     def _write(self, event: Event) -> None:
         key = event.key or ""
         if "stale" in event.detail:
@@ -86,6 +72,7 @@ class Writes(Rule):
         if not forgotten:
             self._overwrites.append((event, event.rested_on or 0, over, peer))
 
+    @on("would-refuse")
     def _would_refuse(self, event: Event) -> None:
         seen = "without a read" if event.rested_on is None else f"on version {event.rested_on}"
         now = "" if event.version is None else f", when it was at version {event.version}"
@@ -105,11 +92,13 @@ class Writes(Rule):
         )
         self.report(finding, event.key, fix)
 
+    @on("overwrote", "overrode")
     def _overwrote(self, event: Event) -> None:
         lost = event.version or 0
         peer = self._writer_of(event.key or "", lost)
         self._overwrites.append((event, event.rested_on or 0, lost, peer))
 
+    @on("external")
     def _external(self, event: Event) -> None:
         """An outside edit is no loss, unless it puts back what was there before our last write."""
         key, last = event.key or "", self._latest.get(event.key or "")
@@ -126,13 +115,16 @@ class Writes(Rule):
         if base and mine and theirs and base <= theirs and mine - base and not mine - base & theirs:
             self._overwrites.append((event, before, ours, quote(writer)))
 
+    @on("failed-save")
     def _failed_save(self, event: Event) -> None:
         self._failures.setdefault(event.key or "", []).append(event)
         self._saved_later.discard(event.key or "")
 
+    @on("lost-under-tombstone")
     def _lost_under_tombstone(self, event: Event) -> None:
         self._vanished[event.key or ""] = event
 
+    @on("audit")
     def _audit(self, event: Event) -> None:
         what = event.detail.get("finding")
         if event.detail.get("repaired"):
@@ -143,6 +135,7 @@ class Writes(Rule):
             said = f"An audit found a forgotten value of {quote(event.key)} back in its store."
             self._report_stale(event, said, _WRAP)
 
+    @on("over-broad-forget")
     def _over_broad_forget(self, event: Event) -> None:
         excess = event.detail.get("excess")
         finding = Finding(
