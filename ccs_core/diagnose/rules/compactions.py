@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Rule, Settings, on
+from ccs_core.diagnose.rules.rule import SHOWN, Rule, on
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.facts import Passages, dropped_facts, lines_of, plain
 from ccs_core.protocol.records import Event
@@ -17,8 +16,7 @@ _SAID = ("content", "text", "output")
 
 
 class Compactions(Rule):
-    def __init__(self, evidence: Evidence, settings: Settings) -> None:
-        super().__init__(evidence, settings)
+    def start(self) -> None:
         self._versions: dict[str | None, int | None] = {}
         self._rewriters: dict[str | None, str] = {}
         """Key → the run that last changed a value that it had."""

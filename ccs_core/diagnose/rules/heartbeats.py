@@ -1,9 +1,8 @@
 """dead-hook: a hook stopped firing, or only fails, while runs went on."""
 
-from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.hooks import FIX_FAILING, Pulses
-from ccs_core.diagnose.rules.rule import Rule, Settings, on
+from ccs_core.diagnose.rules.rule import Rule, on
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import quote
 from ccs_core.views.health_state import REVIVE
@@ -13,8 +12,7 @@ _RUNS = 20_000
 
 
 class Heartbeats(Rule):
-    def __init__(self, evidence: Evidence, settings: Settings) -> None:
-        super().__init__(evidence, settings)
+    def start(self) -> None:
         self._pulses = Pulses()
         self._now = 0.0
         self._missed: dict[str, Event] = {}

@@ -2,10 +2,9 @@
 
 from bisect import bisect_left
 
-from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.near_keys import near_pairs, parents
-from ccs_core.diagnose.rules.rule import Rule, Settings, on
+from ccs_core.diagnose.rules.rule import Rule, on
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import quote
 from ccs_core.views.pins import PINS
@@ -14,8 +13,7 @@ _FIX = "Build the key in one function that the writer and the reader both call."
 
 
 class Keys(Rule):
-    def __init__(self, evidence: Evidence, settings: Settings) -> None:
-        super().__init__(evidence, settings)
+    def start(self) -> None:
         self._written: set[str] = set()
         self._read: set[str] = set()
         self._unread: dict[str, tuple[str, str]] = {}

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Rule, Settings, on
+from ccs_core.diagnose.rules.rule import SHOWN, Rule, on
 from ccs_core.protocol.facts import lines_of, plain
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import clip, quote
@@ -30,8 +29,7 @@ class _Prompt:
 
 
 class Prompts(Rule):
-    def __init__(self, evidence: Evidence, settings: Settings) -> None:
-        super().__init__(evidence, settings)
+    def start(self) -> None:
         self._prompts: dict[tuple[str, str], _Prompt] = {}
         self._existing: set[str] = set()
         self._replaced_by: dict[str, str] = {}

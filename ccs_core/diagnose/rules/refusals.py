@@ -1,16 +1,14 @@
 """Refusals that ended in a loss: the refused change never reached memory."""
 
-from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Rule, Settings, on
+from ccs_core.diagnose.rules.rule import SHOWN, Rule, on
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import clip, quote
 from ccs_core.views.unsaved import SETTLED, change_of, unsaved, way_back
 
 
 class Refusals(Rule):
-    def __init__(self, evidence: Evidence, settings: Settings) -> None:
-        super().__init__(evidence, settings)
+    def start(self) -> None:
         self._settled: set[object] = set()
 
     @on(SETTLED)

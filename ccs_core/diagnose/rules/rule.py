@@ -68,6 +68,10 @@ class Rule:
         self.evidence = evidence
         self.settings = settings
         self._found: dict[tuple[object, ...], Finding] = {}
+        self.start()
+
+    def start(self) -> None:
+        """Set up the rule's own state, before the first event."""
 
     def handlers(self) -> Handlers:
         """Event kind → what to call with each such event."""
@@ -75,7 +79,7 @@ class Rule:
         return {kind: method for method in methods for kind in getattr(method, "kinds", ())}
 
     def conclude(self) -> None:
-        """The last event has been heard."""
+        """Report what can be judged only after the last event."""
 
     def report(self, finding: Finding, *cause: object) -> None:
         """Findings of one kind with the same `cause` become one."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import Handlers, Rule, Settings, on
+from ccs_core.diagnose.rules.rule import Handlers, Rule, on
 from ccs_core.protocol.facts import lines_in, stems
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.values import Payload
@@ -43,18 +43,16 @@ class _Record(NamedTuple):
 
 
 class Work(Rule):
-    def __init__(self, evidence: Evidence, settings: Settings) -> None:
-        super().__init__(evidence, settings)
-        self._marks = _marks(evidence)
+    def start(self) -> None:
+        self._marks = _marks(self.evidence)
         self._keys = {key for (key, _), marks in self._marks.items() if marks.done}
         self._done: dict[Task, _Record] = {}
         self._by_stem: dict[str, dict[Task, None]] = {}
         self._consulted: dict[tuple[str, str, str], int] = {}
         self._reached: dict[tuple[str, str, str], int] = {}
         self._turn_began: dict[tuple[str, str], float] = {}
-        self._arguments = {
-            t.id: t.before[0] for t in evidence.texts() if self._keys and not t.after and t.before
-        }
+        texts = self.evidence.texts() if self._keys else ()
+        self._arguments = {t.id: t.before[0] for t in texts if t.before and not t.after}
 
     def handlers(self) -> Handlers:
         return super().handlers() if self._keys else {}

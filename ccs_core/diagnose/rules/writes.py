@@ -4,9 +4,8 @@ import shlex
 from collections import Counter
 
 from ccs_core.diagnose.events import Component
-from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Rule, Settings, on
+from ccs_core.diagnose.rules.rule import SHOWN, Rule, on
 from ccs_core.protocol.diff import render
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import clip, quote
@@ -24,8 +23,7 @@ _COMPARED_PER_KEY = 100
 
 
 class Writes(Rule):
-    def __init__(self, evidence: Evidence, settings: Settings) -> None:
-        super().__init__(evidence, settings)
+    def start(self) -> None:
         self._latest: dict[str, tuple[int, str, bool, int, bool]] = {}
         """Key → version, writer, whether it exists; and the version before, and whether it did."""
         self._overwrites: list[tuple[Event, int, int, str]] = []
