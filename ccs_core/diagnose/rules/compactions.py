@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Rule, on
+from ccs_core.diagnose.rules.rule import SHOWN, Rule, excerpts, on, origin
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.facts import Passages, dropped_facts, lines_of, plain
+from ccs_core.protocol.facts import Passages, dropped_facts, plain
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import NOTICE, REFUSED, clip, quote
+from ccs_core.protocol.wording import NOTICE, REFUSED, quote
 
 _OUR_WORDS = (NOTICE, REFUSED, "Not run:", "Not read:", 'Saved "')
 _PIN = "Pin what must stay with core.pin(key), or have the summary keep it."
@@ -62,9 +62,7 @@ class Compactions(Rule):
                 summary=f"The pin {quote(event.key)} was dropped, and did not fit the budget.",
                 evidence=(f"{quote(event.agent)} was called without it.",),
                 fix="Shorten it, unpin others, or raise pin_tokens= in coherent(...).",
-                at=event.at,
-                key=event.key,
-                agent=event.agent,
+                **origin(event, event.key),
             )
             self.report(finding, "pin", event.key)
 
@@ -99,8 +97,7 @@ class Compactions(Rule):
         return list(map(str, facts))
 
     def _text(self, key: str | None, version: int | None) -> str:
-        payload = self.evidence.payload(key or "", version or 0)
-        return "\n".join(lines_of(payload)) if payload else ""
+        return "\n".join(self.lines(key, version))
 
     def _session_around(self, key: str, version: int) -> tuple[str, str] | None:
         """What a chat session said before and after it was replaced, if both can be read."""
@@ -138,11 +135,9 @@ class Compactions(Rule):
             summary=f"Facts were in {where} before it was shortened, and gone after.",
             evidence=(said + " A decision was kept without its reason." * bool(reasons),),
             fix=fix,
-            at=event.at,
-            key=event.key,
-            agent=event.agent,
             count=len(facts),
-            quotes=tuple(clip(fact, 200) for fact in facts[:SHOWN]),
+            quotes=excerpts(facts),
+            **origin(event, event.key),
         )
         self.report(finding, where)
 

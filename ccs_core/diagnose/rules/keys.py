@@ -4,7 +4,7 @@ from bisect import bisect_left
 
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.near_keys import near_pairs, parents
-from ccs_core.diagnose.rules.rule import Rule, on
+from ccs_core.diagnose.rules.rule import Rule, on, origin
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import quote
 from ccs_core.views.pins import PINS
@@ -66,10 +66,8 @@ class Keys(Rule):
             summary=f"Records are under the scope {quote(found)}, and not {quote(asked)}.",
             evidence=(f"{quote(event.agent)} searched {quote(asked)}, which is empty.",),
             fix="Spell the scope one way. A memory's root scope is put in front of it for you.",
-            at=event.at,
-            key=event.key,
-            agent=event.agent,
             details={"written": found, "missed": asked},
+            **origin(event, event.key),
         )
         self.report(finding, found, asked)
 

@@ -5,10 +5,10 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Rule, on
-from ccs_core.protocol.facts import lines_of, plain
+from ccs_core.diagnose.rules.rule import Rule, excerpts, on, origin
+from ccs_core.protocol.facts import plain
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import clip, quote
+from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import source_prefix
 
 _OPEN_PROMPTS = 10_000
@@ -112,19 +112,15 @@ class Prompts(Rule):
 
     def _judge_pair(self, event: Event, past: Event, current: Event) -> None:
         if current.detail.get("role") != "transition":  # That one says itself what has changed.
-            lines = self._lines(past.key or "", past.version)
-            now = plain("\n".join(self._lines(current.key or "", current.version)))
+            lines = self.lines(past.key, past.version)
+            now = plain("\n".join(self.lines(current.key, current.version)))
             if not lines or (lines := [line for line in lines if plain(line) not in now]):
                 what = f"{quote(past.key)} and {quote(current.key)}, which supersedes it,"
                 self._report_ghost(event, past.key or "", what, lines)
 
-    def _lines(self, key: str, version: int | None) -> list[str]:
-        payload = self.evidence.payload(key, version or 0)
-        return lines_of(payload) if payload else []
-
     def _lines_only_in(self, key: str, old: int | None, new: int | None) -> list[str]:
-        now = plain("\n".join(self._lines(key, new)))
-        return [line for line in self._lines(key, old) if now.strip() and plain(line) not in now]
+        now = plain("\n".join(self.lines(key, new)))
+        return [line for line in self.lines(key, old) if now.strip() and plain(line) not in now]
 
     def _report_ghost(self, event: Event, key: str, what: str, lines: list[str]) -> None:
         finding = Finding(
@@ -134,10 +130,8 @@ class Prompts(Rule):
             evidence=(f"{quote(event.agent)} was shown {what} with nothing to mark the old one.",),
             fix='Leave records whose role is "historical" out of what you retrieve, and replace '
             "injected memory when it changes. With observe_only off, the agent gets a notice.",
-            at=event.at,
-            key=key,
-            agent=event.agent,
-            quotes=tuple(clip(line, 200) for line in lines[:SHOWN]),
+            quotes=excerpts(lines),
+            **origin(event, key),
         )
         self.report(finding, key)
 

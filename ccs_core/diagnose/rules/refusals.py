@@ -1,9 +1,9 @@
 """Refusals that ended in a loss: the refused change never reached memory."""
 
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Rule, on
+from ccs_core.diagnose.rules.rule import Rule, excerpts, on
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import clip, quote
+from ccs_core.protocol.wording import quote
 from ccs_core.views.unsaved import SETTLED, change_of, unsaved, way_back
 
 
@@ -34,7 +34,7 @@ class Refusals(Rule):
                 at=write.at,
                 key=write.key,
                 agent=write.author.name,
-                quotes=tuple(clip(str(one), 200) for one in missing[:SHOWN]),
+                quotes=excerpts(missing),
                 details={"refusal": write.id},
             )
             self.report(finding, write.id)

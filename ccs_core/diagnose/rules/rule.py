@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.facts import Matcher, dropped_facts
+from ccs_core.protocol.facts import Matcher, dropped_facts, lines_of
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.values import require_positive
+from ccs_core.protocol.wording import clip
 
 SHOWN = 5
 """How many pieces of evidence, and how many quotes, a finding has at most."""
@@ -85,21 +86,33 @@ class Rule:
         """Findings of one kind with the same `cause` become one."""
         if finding.at < self.settings.since:
             return
-        first = self._found.get((finding.kind, *cause))
-        self._found[finding.kind, *cause] = (
-            finding
-            if first is None
-            else replace(
+        if first := self._found.get((finding.kind, *cause)):
+            finding = replace(
                 first,
                 count=first.count + finding.count,
                 evidence=_first_few(first.evidence, finding.evidence),
                 quotes=_first_few(first.quotes, finding.quotes),
             )
-        )
+        self._found[finding.kind, *cause] = finding
+
+    def lines(self, key: str | None, version: int | None) -> list[str]:
+        """What a version says. Empty if its value is not known."""
+        payload = self.evidence.payload(key or "", version or 0)
+        return lines_of(payload) if payload else []
 
     def findings(self) -> Iterable[Finding]:
         self.conclude()
         return self._found.values()
+
+
+def origin(event: Event, key: str | None) -> dict[str, Any]:
+    """The fields of a finding that say when it happened, to whom, and to which key."""
+    return {"at": event.at, "agent": event.agent, "key": key}
+
+
+def excerpts(texts: Sequence[object]) -> tuple[str, ...]:
+    """A finding's `quotes`."""
+    return tuple(clip(str(text), 200) for text in texts[:SHOWN])
 
 
 def _first_few(*parts: Sequence[str]) -> tuple[str, ...]:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import Handlers, Rule, on
+from ccs_core.diagnose.rules.rule import Handlers, Rule, excerpts, on, origin
 from ccs_core.protocol.facts import lines_in, stems
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.values import Payload
-from ccs_core.protocol.wording import clip, quote
+from ccs_core.protocol.wording import quote
 
 _DONE = "done|completed|finished"
 _OPEN = "to ?do|pending|planned|proposed|proposal|next(?: step)?"
@@ -140,11 +140,9 @@ class Work(Rule):
             summary=f"{quote(event.agent)} repeated work that {quote(key)} records as done.",
             evidence=(f"Version {version} marks it done, and {quote(event.agent)} {how}. {said}",),
             fix=fix,
-            at=event.at,
-            key=key,
-            agent=event.agent,
-            quotes=tuple(clip(line, 200) for line in dict.fromkeys((record.text, text)) if line),
+            quotes=excerpts([line for line in dict.fromkeys((record.text, text)) if line]),
             details={"consulted": consulted, "reached_prompt": reached},
+            **origin(event, key),
         )
         self.report(finding, key, event.agent, said)
 

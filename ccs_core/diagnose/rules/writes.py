@@ -5,10 +5,10 @@ from collections import Counter
 
 from ccs_core.diagnose.events import Component
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Rule, on
+from ccs_core.diagnose.rules.rule import Rule, excerpts, on, origin
 from ccs_core.protocol.diff import render
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import clip, quote
+from ccs_core.protocol.wording import quote
 
 _ENFORCE = "Turn observe_only off: the guard then refuses this, and has the agent read again."
 _UNFORCE = "Drop force=True, or use update(), append() or edit(), which build on the current value."
@@ -84,9 +84,7 @@ class Writes(Rule):
             summary=f"A write or an action rested on an old value of {quote(event.key)}.",
             evidence=(said,),
             fix=fix,
-            at=event.at,
-            key=event.key,
-            agent=event.agent,
+            **origin(event, event.key),
         )
         self.report(finding, event.key, fix)
 
@@ -109,7 +107,7 @@ class Writes(Rule):
             if before and not existed:
                 self._vanished[key] = event
             return
-        base, mine, theirs = (self._lines(key, v) for v in (before, ours, event.version or 0))
+        base, mine, theirs = (self._line_counts(key, v) for v in (before, ours, event.version or 0))
         if base and mine and theirs and base <= theirs and mine - base and not mine - base & theirs:
             self._overwrites.append((event, before, ours, quote(writer)))
 
@@ -142,9 +140,7 @@ class Writes(Rule):
             summary="A forget removed records that it did not ask for.",
             evidence=(f"Forget {event.version} by {quote(event.agent)} took {excess} too many.",),
             fix=f"undo_forget(memory, {event.version}, excess_only=True) brings them back.",
-            at=event.at,
-            key=event.key,
-            agent=event.agent,
+            **origin(event, event.key),
         )
         self.report(finding, event.key, event.version)
 
@@ -165,7 +161,7 @@ class Writes(Rule):
         key = event.key or ""
         latest = max(self._latest.get(key, (0,))[0], event.version or 0)
         after = latest if event.kind in ("overwrote", "overrode") else event.version or 0
-        was, theirs, mine, now = (self._lines(key, v) for v in (base, lost, after, latest))
+        was, theirs, mine, now = (self._line_counts(key, v) for v in (base, lost, after, latest))
         gone: list[str] = []
         if was is None or theirs is None or mine is None or now is None:
             how = "The values are not at hand, so they were not compared."
@@ -189,11 +185,9 @@ class Writes(Rule):
             ),
             fix=f"The change is in the history: see `ccs diff {name} {base} {lost}`, and apply it "
             "again." + f" {_WRAP}" * (event.kind == "external"),
-            at=event.at,
-            key=key,
-            agent=event.agent,
-            quotes=tuple(clip(line, 200) for line in gone[:SHOWN]),
+            quotes=excerpts(gone),
             details={"lost_version": lost},
+            **origin(event, key),
         )
         self.report(finding, key)
 
@@ -206,9 +200,7 @@ class Writes(Rule):
             evidence=(f"Version {version} followed a forget, and the store did not keep it.",),
             fix="`ccs audit --repair` puts it back. To replace a value, write over it or use "
             "safe_forget_then_write(), so that no late delete can land on the new one.",
-            at=event.at,
-            key=key,
-            agent=event.agent,
+            **origin(event, key),
         )
         self.report(finding, key)
 
@@ -226,14 +218,12 @@ class Writes(Rule):
                 if event.version
                 else "retry_saves(memory) saves it again."
             ),
-            at=event.at,
-            key=key,
-            agent=event.agent,
             details={"saved_later": bool(later)},
+            **origin(event, key),
         )
         self.report(finding, key)
 
-    def _lines(self, key: str, version: int) -> Counter[str] | None:
+    def _line_counts(self, key: str, version: int) -> Counter[str] | None:
         payload = self.evidence.payload(key, version)
         if payload is None:
             return None
