@@ -68,10 +68,10 @@ def audit(engine: Engine, *, repair: bool) -> Audit:
 
 
 def _heads(engine: Engine, prefix: str) -> Iterator[Head]:
-    page = engine.ledger.heads_under(prefix, limit=_PAGE)
-    while page:
+    after = ""
+    while page := engine.ledger.heads_under(prefix, after=after, limit=_PAGE):
         yield from page
-        page = engine.ledger.heads_under(prefix, after=page[-1].key, limit=_PAGE)
+        after = page[-1].key
 
 
 def _compare(engine: Engine, head: Head) -> Discrepancy | None:

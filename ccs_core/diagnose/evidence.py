@@ -4,7 +4,6 @@ from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from ccs_core.ledger.chained_texts import unpacked
-from ccs_core.ledger.database import Row
 from ccs_core.ledger.deltas import restored_size
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.records import Event, RefusedWrite
@@ -64,26 +63,22 @@ class LedgerEvidence(LedgerPast):
         query = """SELECT key, version, kind, data, digest, base FROM {ccs}history
             WHERE (key, version) > (?, ?) AND kind <> 'purged' AND length(data) <= ?
             ORDER BY key, version LIMIT ?"""
-        rows = self._page(query, "", 0)
-        while rows:
-            small = [row for row in rows if not row[5] or restored_size(row[3]) <= SEARCHED_BYTES]
-            rebuilt = self._ledger.versions.payloads(row[:2] for row in small if row[5])
-            for row in small:
-                payload = rebuilt.get(row[:2], PURGED) if row[5] else Payload(*row[2:5])
-                if payload != PURGED:
-                    yield Stored(row[0], row[1], payload)
-            rows = self._page(query, *rows[-1][:2])
+        for rows in self._ledger.database.pages(query, ("", 0), SEARCHED_BYTES, _PAGE):
+            rebuilt = self._ledger.versions.payloads(
+                (key, version)
+                for key, version, _, data, _, base in rows
+                if base and restored_size(data) <= SEARCHED_BYTES
+            )
+            for key, version, kind, data, digest, base in rows:
+                payload = rebuilt.get((key, version)) if base else Payload(kind, data, digest)
+                if payload and payload != PURGED:
+                    yield Stored(key, version, payload)
 
     def refused(self) -> Iterator[Refused]:
         query = """SELECT seq, key, id, code, kind, data, digest FROM {ccs}refused
             WHERE seq > ? AND kind <> 'purged' AND length(data) <= ? ORDER BY seq LIMIT ?"""
-        rows = self._page(query, 0)
-        while rows:
+        for rows in self._ledger.database.pages(query, (0,), SEARCHED_BYTES, _PAGE):
             yield from (Refused(row[1], row[2], row[3], Payload(*row[4:])) for row in rows)
-            rows = self._page(query, rows[-1][0])
 
     def texts(self) -> Iterable[KeptText]:
         return unpacked(self._ledger.texts.all())
-
-    def _page(self, query: str, *after: object) -> list[Row]:
-        return self._ledger.database.rows(query, *after, SEARCHED_BYTES, _PAGE)

@@ -1,7 +1,7 @@
 """The little that a back end has to provide. Everything else is written once, above it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from ccs_core.protocol.errors import LedgerError
@@ -105,6 +105,15 @@ class Database(ABC):
     def rows(self, statement: str, *parameters: object) -> list[Row]:
         """`read`, for one statement."""
         return self.read(lambda sql: sql.rows(statement, *parameters))
+
+    def pages(self, query: str, after: Row, *parameters: object) -> Iterator[list[Row]]:
+        """Repeat a query such as `SELECT seq, … WHERE seq > ? ORDER BY seq LIMIT 100` to its end.
+
+        Its first parameters are `after`, and then the first columns of the last row so far.
+        """
+        while rows := self.rows(query, *after, *parameters):
+            yield rows
+            after = rows[-1][: len(after)]
 
     @abstractmethod
     def snapshot(self, work: Callable[[Sql], T]) -> T:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ccs_core.concurrency import keep_off_loop
 from ccs_core.forks import mutex
 from ccs_core.ledger import schema
-from ccs_core.ledger.database import Database, Row, Sql
+from ccs_core.ledger.database import Database, Sql
 from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
 
@@ -110,20 +110,15 @@ class KeptTexts:
     def all(self) -> Iterator[KeptText]:
         """Oldest first."""
         self.flush()
-        rows = self._page(after=0)
-        while rows:
+        query = f"SELECT seq, id, body FROM {{ccs}}texts WHERE seq > ? ORDER BY seq LIMIT {_PAGE}"
+        for rows in self._database.pages(query, (0,)):
             yield from (KeptText(id_, *json.loads(body)) for _, id_, body in rows)
-            rows = self._page(after=rows[-1][0])
 
     def find(self, ids: Iterable[str]) -> list[KeptText]:
         """Those that have been saved, and not erased or pushed out since."""
         query = "SELECT id, body FROM {ccs}texts WHERE id {among}"
         rows = self._database.rows(query, json.dumps(list(ids)))
         return [KeptText(id_, *json.loads(body)) for id_, body in rows]
-
-    def _page(self, after: int) -> list[Row]:
-        query = f"SELECT seq, id, body FROM {{ccs}}texts WHERE seq > ? ORDER BY seq LIMIT {_PAGE}"
-        return self._database.rows(query, after)
 
 
 def erase_texts(sql: Sql) -> None:

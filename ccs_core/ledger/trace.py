@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from weakref import WeakSet
 
@@ -102,19 +102,13 @@ class Trace:
         """In the order in which they were saved. With `shared`, equal details are one object."""
         self.flush()
         parse = lru_cache(maxsize=4096)(_detail) if shared else _detail
-        wanted = {
-            name: value for name, value in (("key", key), ("kind", kind)) if value is not None
-        }
-        rows = self._page(wanted, after=0)
-        while rows:
-            for row in rows:
-                yield _event((*row[1:-1], parse(row[-1])))
-            rows = self._page(wanted, after=rows[-1][0])
-
-    def _page(self, wanted: Mapping[str, str], after: int) -> list[Row]:
+        filters = {"key": key, "kind": kind}
+        wanted = {column: value for column, value in filters.items() if value is not None}
         only = " ".join(f"AND {column} = ?" for column in wanted)
         query = f"SELECT * FROM {{ccs}}trace WHERE seq > ? {only} ORDER BY seq LIMIT {_PAGE}"
-        return self._database.rows(query, after, *wanted.values())
+        for rows in self._database.pages(query, (0,), *wanted.values()):
+            for _seq, at, what, agent, run, its_key, version, rested_on, detail in rows:
+                yield _event((at, what, agent, run, its_key, version, rested_on, parse(detail)))
 
 
 _event: Callable[[Row], Event] = partial(tuple.__new__, Event)
