@@ -109,8 +109,8 @@ def report(
 
 
 def _refused(ledger: Ledger, id_: str) -> Payload | None:
-    found = ledger.refusals.find(id_)
-    return found[1] if found and found[1] != PURGED else None
+    write = ledger.refusals.write(id_)
+    return write.payload if write and write.payload != PURGED else None
 
 
 @click.command()

@@ -41,11 +41,9 @@ class Diagnostics:
     def why(self, key_or_text: str, *, agent: str | None = None, **settings: Any) -> "Explanation":
         """Follow one fact from its write to a prompt: `agent`'s, or anyone's."""
         from ccs_core.diagnose.doctor import Settings
-        from ccs_core.diagnose.evidence import LedgerEvidence
         from ccs_core.diagnose.why import why
 
-        evidence = LedgerEvidence(self.engine.ledger)
-        return why(evidence, key_or_text, agent, Settings.checked(settings))
+        return why(self.engine.ledger, key_or_text, agent, Settings.checked(settings))
 
     def restore(
         self, key: str, version: int | None = None, *, refused: str | None = None

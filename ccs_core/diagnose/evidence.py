@@ -12,7 +12,7 @@ from ccs_core.views.open_refusals import LedgerPast
 from ccs_core.views.unsaved import Past
 
 SEARCHED_BYTES = 256 * 1024
-"""Larger values are left out of `Evidence.values` and `Evidence.refused`."""
+"""Larger values are not searched for a fact or a task."""
 
 _PAGE = 256
 
@@ -20,13 +20,6 @@ _PAGE = 256
 class Stored(NamedTuple):
     key: str
     version: int
-    payload: Payload
-
-
-class Refused(NamedTuple):
-    key: str
-    id: str
-    code: str
     payload: Payload
 
 
@@ -42,11 +35,8 @@ class Evidence(Past, Protocol):
     def values(self) -> Iterable[Stored]:
         """The known versions, tombstones included, in order of key and then version."""
 
-    def refused(self) -> Iterable[Refused]:
-        """The refused writes whose values are known, oldest first."""
-
     def refused_writes(self, *, skip: Container[object]) -> Iterable[RefusedWrite]:
-        """The same in full, whatever their size, but for those whose id is in `skip`."""
+        """Those whose values are known, oldest first, but for those whose id is in `skip`."""
 
     def texts(self) -> Iterable[KeptText]:
         """Oldest first."""
@@ -73,12 +63,6 @@ class LedgerEvidence(LedgerPast):
                 payload = rebuilt.get((key, version)) if base else Payload(kind, data, digest)
                 if payload and payload != PURGED:
                     yield Stored(key, version, payload)
-
-    def refused(self) -> Iterator[Refused]:
-        query = """SELECT seq, key, id, code, kind, data, digest FROM {ccs}refused
-            WHERE seq > ? AND kind <> 'purged' AND length(data) <= ? ORDER BY seq LIMIT ?"""
-        for rows in self._ledger.database.pages(query, (0,), SEARCHED_BYTES, _PAGE):
-            yield from (Refused(row[1], row[2], row[3], Payload(*row[4:])) for row in rows)
 
     def texts(self) -> Iterable[KeptText]:
         return unpacked(self._ledger.texts.all())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from ccs_core.diagnose.evidence import SEARCHED_BYTES, LedgerEvidence, Refused, Stored
+from ccs_core.diagnose.evidence import SEARCHED_BYTES, LedgerEvidence, Stored
 from ccs_core.diagnose.timeline import AUTHORED, OBJECTIONS
 from ccs_core.ledger.database import Row
 from ccs_core.ledger.ledger import Ledger
@@ -76,11 +76,6 @@ class Incident:
         for key, version in sorted(self.versions):
             if (payload := self.payload(key, version)) and len(payload.data) <= SEARCHED_BYTES:
                 yield Stored(key, version, payload)
-
-    def refused(self) -> Iterator[Refused]:
-        for kept in self.refusals:
-            if (payload := kept.content.known) and len(payload.data) <= SEARCHED_BYTES:
-                yield Refused(kept.key, kept.id, kept.code, payload)
 
     def refused_writes(self, *, skip: Container[object]) -> Iterator[RefusedWrite]:
         for id_, key, op, code, writer, run, at, rested_on, current, content in self.refusals:

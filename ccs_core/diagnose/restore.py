@@ -38,12 +38,12 @@ def old_payload(engine: Engine, key: str, version: int | None, refused: str | No
     if (version is None) == (refused is None):
         raise InvalidInput("Name either a version or a refused write.")
     if refused is not None:
-        found = engine.ledger.refusals.find(refused)
-        if found is None or found[0].key != key:
+        write = engine.ledger.refusals.write(refused)
+        if write is None or write.key != key:
             raise InvalidInput(f"{key!r} has no refused write {refused!r}.")
-        if found[1] == PURGED:
+        if write.payload == PURGED:
             raise InvalidInput(f"The value of the refused write {refused!r} was purged.")
-        return found[1]
+        return write.payload
     known = isinstance(version, int) and 0 < version < 2**63
     kept = engine.ledger.version(key, version) if version and known else None
     if kept is None or kept.payload == PURGED:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ccs_core.diagnose.doctor import Settings, diagnose
-from ccs_core.diagnose.evidence import Evidence
-from ccs_core.diagnose.findings import Finding
+from ccs_core.diagnose.evidence import SEARCHED_BYTES, LedgerEvidence
+from ccs_core.ledger.ledger import Ledger
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.facts import Passages, lines_of, plain
 from ccs_core.protocol.records import Event
@@ -52,13 +52,11 @@ class _No(NamedTuple):
     verdict: Verdict = "lost"
 
 
-def why(
-    evidence: Evidence, subject: str, agent: str | None = None, settings: Settings | None = None
-) -> Explanation:
+def why(ledger: Ledger, subject: str, agent: str | None, settings: Settings) -> Explanation:
     """`subject` is a key, a wrapped store's name for an item, or words of the fact."""
     if not isinstance(subject, str) or not subject.strip():
         raise InvalidInput("Name a key, or give some words of the fact.")
-    trail = _Trail(evidence, subject, agent, diagnose(evidence, settings).findings)
+    trail = _Trail(ledger, subject, agent, settings)
     steps = []
     asks = (trail.healthy, trail.written, trail.retrieved, trail.shown)
     for question, ask in zip(QUESTIONS, asks, strict=True):
@@ -72,10 +70,9 @@ def why(
 
 
 class _Trail:
-    def __init__(
-        self, evidence: Evidence, subject: str, agent: str | None, findings: list[Finding]
-    ) -> None:
-        self._evidence, self._agent, self._findings = evidence, agent, findings
+    def __init__(self, ledger: Ledger, subject: str, agent: str | None, settings: Settings) -> None:
+        evidence = self._evidence = LedgerEvidence(ledger)
+        self._agent, self._findings = agent, diagnose(evidence, settings).findings
         self._subject, self._words = subject, plain(subject)
         self._alerts: dict[str, bool] = {}
         self._first, self._last = 1, 0
@@ -84,7 +81,7 @@ class _Trail:
         self._by_text = self.key is None
         self._refused = [
             entry
-            for entry in evidence.refused()
+            for entry in ledger.refusals.up_to_size(SEARCHED_BYTES)
             if (self._holds(entry.payload) if self._by_text else entry.key == self.key)
         ]
         self.key = self.key or self._as_text()

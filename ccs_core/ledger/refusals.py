@@ -1,16 +1,18 @@
 """Refused writes, kept with their values so that a refusal loses nothing."""
 
 from collections.abc import Container, Iterator, Sequence
+from typing import Any
 
-from ccs_core.ledger.database import Database, Row, Sql
+from ccs_core.ledger.database import Database, Sql
 from ccs_core.ledger.model import Write, new_id
 from ccs_core.protocol.records import Author, Refusal, RefusedWrite
 from ccs_core.protocol.values import PURGED, Payload
 
-_SELECT = """SELECT id, key, op, code, writer, rested_on, current_version, at, kind, data, digest
-    FROM {ccs}refused"""
-_WRITE = """SELECT id, key, op, code, writer, run, at, rested_on, current_version, kind, data,
-    digest FROM {ccs}refused WHERE id = ?"""
+_COLUMNS = "id, key, op, code, writer, run, at, rested_on, current_version, kind, data, digest"
+_SELECT = f"SELECT {_COLUMNS} FROM {{ccs}}refused"
+_INSERT = f"""INSERT INTO {{ccs}}refused ({_COLUMNS})
+    VALUES (?, ?, ?, ?, ?, ?, {{now}}, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING"""
+_PAGE = 256
 
 
 class Refusals:
@@ -27,13 +29,9 @@ class Refusals:
                 # A write that rests on a purged version is likely to repeat what was purged.
                 query = "SELECT 1 FROM {ccs}heads WHERE key = ? AND purged > ?"
                 tainted = write.rested_on and sql.rows(query, write.key, write.rested_on)
-                sql.change(
-                    """INSERT INTO {ccs}refused (id, key, op, code, writer, run, at, rested_on,
-                    current_version, kind, data, digest)
-                    VALUES (?, ?, ?, ?, ?, ?, {now}, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING""",
-                    *(id_, write.key, write.op, code, *author, write.rested_on),
-                    *(write.over.version, *(PURGED if tainted else write.payload)),
-                )
+                about = (id_, write.key, write.op, code, *author, write.rested_on)
+                payload = PURGED if tainted else write.payload
+                sql.change(_INSERT, *about, write.over.version, *payload)
 
         self._database.write(work)
         return ids
@@ -42,16 +40,22 @@ class Refusals:
         """One key's refusals, or everyone's, oldest first."""
         where, keys = ("", ()) if key is None else ("WHERE key = ?", (key,))
         rows = self._database.rows(f"{_SELECT} {where} ORDER BY seq", *keys)
-        return [_refusal(row)[0] for row in rows]
+        return [_decoded(_write(row)) for row in rows]
 
     def find(self, id_: str) -> tuple[Refusal, Payload] | None:
-        rows = self._database.rows(f"{_SELECT} WHERE id = ?", id_)
-        return _refusal(rows[0]) if rows else None
+        write = self.write(id_)
+        return (_decoded(write), write.payload) if write else None
 
     def write(self, id_: str) -> RefusedWrite | None:
-        for row in self._database.rows(_WRITE, id_):
-            return RefusedWrite._make((*row[:4], Author(*row[4:6]), *row[6:9], Payload(*row[9:])))
-        return None
+        rows = self._database.rows(f"{_SELECT} WHERE id = ?", id_)
+        return _write(rows[0]) if rows else None
+
+    def up_to_size(self, max_bytes: int) -> Iterator[RefusedWrite]:
+        """Oldest first, without those that are larger or were purged."""
+        query = f"""SELECT seq, {_COLUMNS} FROM {{ccs}}refused
+            WHERE seq > ? AND kind <> 'purged' AND length(data) <= ? ORDER BY seq LIMIT {_PAGE}"""
+        for rows in self._database.pages(query, (0,), max_bytes):
+            yield from (_write(columns) for _seq, *columns in rows)
 
     def writes(self, *, skip: Container[object] = ()) -> Iterator[RefusedWrite]:
         """Oldest first, with one value in memory at a time."""
@@ -69,8 +73,13 @@ class Refusals:
         return [(version, Author(name, run), bool(kept)) for version, name, run, kept in rows]
 
 
-def _refusal(row: Row) -> tuple[Refusal, Payload]:
-    id_, key, op, code, writer, rested_on, current, at, *encoded = row
-    payload = Payload(*encoded)
+def _write(row: Sequence[Any]) -> RefusedWrite:
+    id_, key, op, code, writer, run, at, rested_on, current, kind, data, digest = row
+    author, payload = Author(writer, run), Payload(kind, data, digest)
+    return RefusedWrite(id_, key, op, code, author, at, rested_on, current, payload)
+
+
+def _decoded(write: RefusedWrite) -> Refusal:
+    id_, key, op, code, author, at, rested_on, current, payload = write
     value, purged = payload.value(), payload == PURGED
-    return Refusal(id_, key, value, op, code, writer, rested_on, current, at, purged), payload
+    return Refusal(id_, key, value, op, code, author.name, rested_on, current, at, purged)
