@@ -29,7 +29,7 @@ def copy_ledger(source: Ledger, target: Ledger) -> dict[str, int]:
 
     def fill(old: Sql, new: Sql) -> None:
         new.lock_heads([], lists=True)
-        if new.rows("SELECT 1 FROM {ccs}meta WHERE name = 'copy' AND value = ?", attempt):
+        if schema.fact(new, "copy") == attempt:
             return  # Our own commit, whose reply was lost.
         if any(new.rows(f"SELECT 1 FROM {{ccs}}{table} LIMIT 1") for table in ("heads", "views")):
             raise InvalidInput(f"{target.url} is already in use. Copy into an empty ledger.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from ccs_core.ledger import schema
 from ccs_core.ledger.database import Database, Sql
 from ccs_core.ledger.prefixes import UNDER, span
 from ccs_core.ledger.urls import _connect, sqlite_path
@@ -23,7 +24,7 @@ def glance(url: str) -> Iterator[Database | None]:
 
 
 def fact(database: Database, name: str) -> str | None:
-    return database.read(lambda sql: _fact(sql, name))
+    return database.read(lambda sql: schema.fact(sql, name))
 
 
 def swap_fact(database: Database, name: str, old: str | None, new: str) -> str | None:
@@ -35,14 +36,9 @@ def swap_fact(database: Database, name: str, old: str | None, new: str) -> str |
         else:
             query = "UPDATE {ccs}meta SET value = ? WHERE name = ? AND value = ?"
             sql.change(query, new, name, old)
-        return _fact(sql, name)
+        return schema.fact(sql, name)
 
     return database.write(work)
-
-
-def _fact(sql: Sql, name: str) -> str | None:
-    rows = sql.rows("SELECT value FROM {ccs}meta WHERE name = ?", name)
-    return rows[0][0] if rows else None
 
 
 def has_history(database: Database, prefix: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Protocol
 from ccs_core.ledger.database import Database, Sql
 from ccs_core.ledger.history import detach
 from ccs_core.ledger.model import Write
-from ccs_core.ledger.schema import SET_META
+from ccs_core.ledger.schema import SET_META, fact
 from ccs_core.ledger.waiting import jitter
 from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
@@ -119,7 +119,7 @@ class Sweeper:
 
     def sweep(self) -> None:
         """Apply the retention to the whole ledger now."""
-        self._database.write(lambda sql: _set_cursor(sql, ""))
+        self._database.write(lambda sql: sql.change(SET_META, "swept", ""))
         while self._sweep_some():
             pass
         self._limit_bytes()
@@ -159,7 +159,7 @@ class Sweeper:
     def _sweep_next_keys(self, sql: Sql) -> tuple[bool, list[str]]:
         # The update makes sweepers take turns.
         sql.change("UPDATE {ccs}meta SET value = value WHERE name = 'swept'")
-        ((cursor,),) = sql.rows("SELECT value FROM {ccs}meta WHERE name = 'swept'")
+        cursor = fact(sql, "swept")
         now = sql.now()
         cutoff, kept = now - self.retention.days * _DAY, self.retention.versions
         rows = sql.rows(_NEXT_KEYS, kept, cutoff, cutoff, cursor, _KEYS_PER_SWEEP)
@@ -191,7 +191,7 @@ class Sweeper:
                 query = f"DELETE FROM {{ccs}}{table} WHERE seq < ? AND at < ?"
                 sql.change(query, oldest[0][0] + 8192, cutoff)
         sql.change("DELETE FROM {ccs}texts WHERE at < ?", cutoff)
-        _set_cursor(sql, rows[-1][0] if more else "")
+        sql.change(SET_META, "swept", rows[-1][0] if more else "")
         return more, [key for key, _, expired, *_ in rows if expired]
 
     def _drop_dead_keys(self, sql: Sql, first: str, last: str, cutoff: float) -> None:
@@ -208,10 +208,5 @@ class Sweeper:
             among = json.dumps([key for (key,) in sql.rows(dead, *parameters) if key in keys])
             sql.change("DELETE FROM {ccs}history WHERE key {among}", among)
             sql.change("DELETE FROM {ccs}heads WHERE key {among}", among)
-            known = sql.rows("SELECT value FROM {ccs}meta WHERE name = ?", DROPPED_BEFORE)
-            before = max([cutoff, *(float(value) for (value,) in known)])
+            before = max(cutoff, float(fact(sql, DROPPED_BEFORE) or cutoff))
             sql.change(SET_META, DROPPED_BEFORE, repr(before))
-
-
-def _set_cursor(sql: Sql, key: str) -> None:
-    sql.change("UPDATE {ccs}meta SET value = ? WHERE name = 'swept'", key)

@@ -102,6 +102,11 @@ def facts(sql: Sql) -> dict[str, str]:
     return dict(sql.rows("SELECT name, value FROM {ccs}meta")) if sql.has_table("meta") else {}
 
 
+def fact(sql: Sql, name: str) -> str | None:
+    rows = sql.rows("SELECT value FROM {ccs}meta WHERE name = ?", name)
+    return rows[0][0] if rows else None
+
+
 def columns(table: str) -> list[str]:
     return re.findall(r"^ +([a-z_]+) ", TABLES[table], re.MULTILINE)
 

@@ -9,6 +9,7 @@ inside each commit, before we take a newer one as the witness, and now and then 
 import time
 from typing import TypeAlias
 
+from ccs_core.ledger import schema
 from ccs_core.ledger.database import LedgerLost, Sql
 from ccs_core.ledger.retention import DROPPED_BEFORE, IN_MEMORY
 
@@ -69,8 +70,8 @@ class Witness:
         query = "SELECT h.top, h.version, v.at FROM {ccs}heads h {with_version} WHERE h.key = ?"
         top, current, current_at = next(iter(sql.rows(query, key)), (0, 0, None))
         if top < version:
-            rows = sql.rows("SELECT value FROM {ccs}meta WHERE name = ?", DROPPED_BEFORE)
-            if not (key.startswith(IN_MEMORY) and rows and float(rows[0][0]) > at):
+            dropped_before = schema.fact(sql, DROPPED_BEFORE)
+            if not (key.startswith(IN_MEMORY) and dropped_before and float(dropped_before) > at):
                 return False
         if self.newest is gone:
             self.newest = None if current_at is None else (key, current, current_at)
