@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 from ccs_core.protocol.errors import LedgerError
 
@@ -47,6 +47,13 @@ class Shortcut(NamedTuple):
 
     statement: str
     parameters: Sequence[object]
+
+
+Work: TypeAlias = Callable[[Sql], T]
+"""What to do with a connection. It may be run more than once."""
+
+FastPath: TypeAlias = Callable[[], Shortcut | None] | None
+"""Builds a write's shortcut, if it has one, for a back end that can use it."""
 
 
 class Claim(Protocol):
@@ -96,7 +103,7 @@ class Database(ABC):
         return None
 
     @abstractmethod
-    def read(self, work: Callable[[Sql], T]) -> T:
+    def read(self, work: Work[T]) -> T:
         """Run `work`, in which each statement sees one consistent state. It may run again.
 
         Raises `LedgerError`.
@@ -116,17 +123,12 @@ class Database(ABC):
             after = rows[-1][: len(after)]
 
     @abstractmethod
-    def snapshot(self, work: Callable[[Sql], T]) -> T:
+    def snapshot(self, work: Work[T]) -> T:
         """Like `read`, but all its statements see the same state. For the commands that copy."""
 
     @abstractmethod
     def write(
-        self,
-        work: Callable[[Sql], T],
-        *,
-        wait: bool = True,
-        durable: bool = True,
-        shortcut: Callable[[], Shortcut | None] | None = None,
+        self, work: Work[T], *, wait: bool = True, durable: bool = True, shortcut: FastPath = None
     ) -> T:
         """Run `work` in a transaction that is durable on return, and undone if `work` raises.
 

@@ -8,7 +8,7 @@ from typing import cast
 import psycopg
 from psycopg import errors
 
-from ccs_core.ledger.database import Claim, Database, Shortcut, Sql, T
+from ccs_core.ledger.database import Claim, Database, FastPath, T, Work
 from ccs_core.ledger.model import Moved
 from ccs_core.ledger.postgres_locks import LockTable, Rows
 from ccs_core.ledger.postgres_pool import NoConnection, Pool
@@ -42,10 +42,10 @@ class Postgres(Database):
         self._locks = LockTable(connect, self._retry, timeout)
         self._retry(lambda _: None, 0)  # A wrong password or host is told at once.
 
-    def read(self, work: Callable[[Sql], T]) -> T:
+    def read(self, work: Work[T]) -> T:
         return self._retry(work, self.timeout)
 
-    def snapshot(self, work: Callable[[Sql], T]) -> T:
+    def snapshot(self, work: Work[T]) -> T:
         def in_a_transaction(session: Session) -> T:
             session.change("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             return work(session)
@@ -53,12 +53,7 @@ class Postgres(Database):
         return self._retry(in_a_transaction, self.timeout)
 
     def write(
-        self,
-        work: Callable[[Sql], T],
-        *,
-        wait: bool = True,
-        durable: bool = True,
-        shortcut: Callable[[], Shortcut | None] | None = None,
+        self, work: Work[T], *, wait: bool = True, durable: bool = True, shortcut: FastPath = None
     ) -> T:
         in_doubt = False
 

@@ -9,14 +9,13 @@ those come out of one small table that the whole server shares.
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from ccs_core.forks import mutex
+from ccs_core.ledger.database import T
 from ccs_core.ledger.postgres_pool import IDLE, keep_tidy
 from ccs_core.ledger.postgres_session import Session
 from ccs_core.protocol.errors import LedgerError
-
-T = TypeVar("T")
 
 _GONE = "pg_try_advisory_xact_lock_shared"
 _TAKE = f"""WITH taken AS (

@@ -4,14 +4,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol, TypeVar
+from typing import Protocol
 from weakref import ref
 
 from ccs_core.forks import in_forked_child, mutex
+from ccs_core.ledger.database import T
 from ccs_core.ledger.postgres_session import Session, cut_off_silent_servers
 from ccs_core.ledger.waiting import Ticket, line_for
-
-T = TypeVar("T")
 
 IDLE = 5.0
 """Seconds after which a connection that nobody has needed is closed."""

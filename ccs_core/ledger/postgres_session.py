@@ -10,16 +10,14 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 from zlib import crc32
 
 import psycopg
 
 from ccs_core.forks import in_forked_child
-from ccs_core.ledger.database import Row
-
-T = TypeVar("T")
+from ccs_core.ledger.database import Row, T
 
 _DIALECT = {
     "now": "date_part('epoch', clock_timestamp())",

@@ -9,7 +9,15 @@ from functools import lru_cache
 from pathlib import Path
 from weakref import WeakSet
 
-from ccs_core.ledger.database import Claim, Database, LedgerLost, Row, Shortcut, Sql, T
+from ccs_core.ledger.database import (
+    Claim,
+    Database,
+    FastPath,
+    LedgerLost,
+    Row,
+    T,
+    Work,
+)
 from ccs_core.ledger.file_locks import Bytes, LockFile, lock_file
 from ccs_core.ledger.sqlite_file import Busy, Displaced, LogMoved, ledger_file
 from ccs_core.ledger.waiting import Ticket, line_for, tries
@@ -117,7 +125,7 @@ class Sqlite(Database):
         due = time.monotonic() - self._looked_at > _LOOK_EVERY
         return None if due or self._closed or self._file is None else self._file.commit_count()
 
-    def read(self, work: Callable[[Sql], T]) -> T:
+    def read(self, work: Work[T]) -> T:
         if (file := self._file) is None:
             return self._run(work, self.timeout)
         if time.monotonic() - self._looked_at > _LOOK_EVERY:
@@ -135,7 +143,7 @@ class Sqlite(Database):
                     return result
         return self.alone(work)
 
-    def snapshot(self, work: Callable[[Sql], T]) -> T:
+    def snapshot(self, work: Work[T]) -> T:
         def in_a_transaction(connection: _Connection) -> T:
             connection.execute("BEGIN")
             return work(connection)
@@ -146,12 +154,7 @@ class Sqlite(Database):
         self._run(lambda connection: connection.change("VACUUM INTO ?", str(empty)), self.timeout)
 
     def write(
-        self,
-        work: Callable[[Sql], T],
-        *,
-        wait: bool = True,
-        durable: bool = True,
-        shortcut: Callable[[], Shortcut | None] | None = None,
+        self, work: Work[T], *, wait: bool = True, durable: bool = True, shortcut: FastPath = None
     ) -> T:
         def transact(connection: _Connection) -> T:
             if self._file and not self._file.logged:  # It is new, or was a backup until now.

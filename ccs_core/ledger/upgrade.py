@@ -6,11 +6,11 @@ nothing. Until then the ledger is read as it is, so that a look at it disturbs n
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ccs_core.ledger import schema
-from ccs_core.ledger.database import Claim, Database, Row, Shortcut, Sql, T
+from ccs_core.ledger.database import Claim, Database, FastPath, Row, Sql, T, Work
 from ccs_core.protocol.errors import LedgerError
 
 _HISTORY = "{ccs}history"
@@ -54,7 +54,7 @@ class _OldTables:
         self._sql.each(statement, parameters)
 
 
-def _in_either_format(work: Callable[[Sql], T]) -> Callable[[Sql], T]:
+def _in_either_format(work: Work[T]) -> Work[T]:
     return lambda sql: work(sql if sql.has_table("history") else _OldTables(sql))
 
 
@@ -71,7 +71,7 @@ class Upgrading(Database):
         )
         self._done = False
 
-    def read(self, work: Callable[[Sql], T]) -> T:
+    def read(self, work: Work[T]) -> T:
         if not self._done:
             try:
                 return self._database.read(lambda sql: work(_OldTables(sql)))
@@ -80,16 +80,11 @@ class Upgrading(Database):
                     raise
         return self._database.read(work)
 
-    def snapshot(self, work: Callable[[Sql], T]) -> T:
+    def snapshot(self, work: Work[T]) -> T:
         return self._database.snapshot(_in_either_format(work))
 
     def write(
-        self,
-        work: Callable[[Sql], T],
-        *,
-        wait: bool = True,
-        durable: bool = True,
-        shortcut: Callable[[], Shortcut | None] | None = None,
+        self, work: Work[T], *, wait: bool = True, durable: bool = True, shortcut: FastPath = None
     ) -> T:
         if not self._done:
             try:
