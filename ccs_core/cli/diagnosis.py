@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from ccs_core.cli.opening import open_core, with_core
+from ccs_core.cli.opening import ledger_command, open_core, url_option
 from ccs_core.cli.output import json_option, say, say_json, say_table, when
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose.checks import FIX_LEDGER
@@ -30,7 +30,7 @@ _VERDICTS = {
 }
 
 
-@click.command()
+@ledger_command
 @click.option("--why", "subject", metavar="KEY_OR_TEXT", help="Follow one fact instead.")
 @click.option("--agent", help="With --why: the agent that should have known it.")
 @click.option("--since", metavar="AGE", help="Only what happened in the last 30m, 12h, 7d, ...")
@@ -38,8 +38,6 @@ _VERDICTS = {
 @click.option("--memory-tokens", type=int, help="The budget for injected memory. Default: 4000.")
 @click.option("--expect", multiple=True, metavar="AGENT=KEYS", help="What should be injected.")
 @click.option("--min-precision", type=float, help="For --expect. Default: 0.5.")
-@json_option
-@with_core
 def doctor(
     core: CoherenceAdapterCore,
     subject: str | None,
@@ -92,7 +90,7 @@ def _say_why(explanation: Explanation) -> None:
 
 
 @click.command()
-@click.option("--url", help="The ledger. Default: CCS_URL, else .ccs/ledger.db.")
+@url_option
 @click.option("--check", "own", multiple=True, metavar="MODULE:FUNCTION", help="A check of yours.")
 @json_option
 def health(url: str | None, own: Sequence[str], as_json: bool) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from ccs_core.cli.opening import open_core, with_core
+from ccs_core.cli.opening import open_core, url_option, with_core
 from ccs_core.cli.output import json_option, say, say_json
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose import export as exports
@@ -63,6 +63,7 @@ def _deliver(output: str, parts: Any, what: str) -> None:
 @click.option("--output", "-o", metavar="FILE", default="-", help="Default: standard output.")
 @click.option("--values", is_flag=True, help="Include values and kept prompt text.")
 @_selection
+@url_option
 @with_core
 def export(core: CoherenceAdapterCore, output: str, values: bool, **selection: Any) -> None:
     """Write the trace as JSON Lines, for `ccs replay` or your own tools."""
@@ -76,7 +77,7 @@ def export(core: CoherenceAdapterCore, output: str, values: bool, **selection: A
 @click.option("--no-values", is_flag=True, help="Leave out diffs and quotes.")
 @click.option("--from", "source", metavar="EXPORT", help="Use an export instead of a ledger.")
 @_selection
-@click.option("--url", help="The ledger. Default: CCS_URL, else .ccs/ledger.db.")
+@url_option
 def report(
     output: str, no_values: bool, source: str | None, url: str | None, **selection: Any
 ) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import click
 
 from ccs_core.calls.turns import PENDING
-from ccs_core.cli.opening import open_core, with_core
+from ccs_core.cli.opening import ledger_command, open_core
 from ccs_core.cli.output import json_option, say, say_json, say_table, when
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose.audit import Audit
@@ -19,10 +19,8 @@ from ccs_core.ledger.copy import back_up, copy_ledger
 _SHOWN = 200
 
 
-@click.command()
+@ledger_command
 @click.argument("prefix", default="")
-@json_option
-@with_core
 def status(core: CoherenceAdapterCore, prefix: str, as_json: bool) -> None:
     """Show the keys, leases, saved views and unfinished writes."""
     ledger = core.engine.ledger
@@ -60,12 +58,10 @@ def status(core: CoherenceAdapterCore, prefix: str, as_json: bool) -> None:
     say_table("Unfinished writes", ("key", "version", "writer"), unfinished_rows)
 
 
-@click.command()
+@ledger_command
 @click.option("--repair", is_flag=True, help="Put right what is found. Nothing is destroyed.")
 @click.option("--every", type=click.FloatRange(0, min_open=True), metavar="SECONDS",
               help="Keep auditing until interrupted.")  # fmt: skip
-@json_option
-@with_core
 def audit(core: CoherenceAdapterCore, repair: bool, every: float | None, as_json: bool) -> None:
     """Compare each acknowledged write with what its store holds. Exits 1 on a finding."""
     while True:
@@ -84,10 +80,8 @@ def _say_audit(result: Audit) -> None:
         say(f"Not checked: {prefix} ({reason})")
 
 
-@click.command()
+@ledger_command
 @click.argument("target", type=click.Path(path_type=Path))
-@json_option
-@with_core
 def backup(core: CoherenceAdapterCore, target: Path, as_json: bool) -> None:
     """Save a live ledger, as it is at one instant, to a new file."""
     back_up(core.engine.ledger, target := target.absolute())

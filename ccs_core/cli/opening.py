@@ -6,12 +6,15 @@ from typing import Any
 
 import click
 
+from ccs_core.cli.output import json_option
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.ledger.retention import KEEP_ALL
 from ccs_core.ledger.urls import default_url, named_url, open_ledger
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.values import check_key
 from ccs_core.sources.source import OWN_STORE
+
+url_option = click.option("--url", help="The ledger. Default: CCS_URL, else .ccs/ledger.db.")
 
 
 def open_core(url: str | None, *, create: bool = False) -> CoherenceAdapterCore:
@@ -25,15 +28,20 @@ def open_core(url: str | None, *, create: bool = False) -> CoherenceAdapterCore:
 
 
 def with_core(command: Callable[..., None]) -> Callable[..., None]:
-    """Add `--url`, and pass the open core as the first argument."""
+    """Pass the open core as the first argument, in place of `url`."""
 
-    @click.option("--url", help="The ledger. Default: CCS_URL, else .ccs/ledger.db.")
     @wraps(command)
     def run(url: str | None, **arguments: Any) -> None:
         with open_core(url) as core:
             command(core, **arguments)
 
     return run
+
+
+def ledger_command(function: Callable[..., None]) -> click.Command:
+    """A command that also takes `--json` and `--url`. Its function gets the open core first."""
+    command = click.command()(with_core(function))
+    return url_option(json_option(command))
 
 
 def find_key(core: CoherenceAdapterCore, name: str) -> str:

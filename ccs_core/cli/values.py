@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from ccs_core.cli.opening import find_key, with_core
-from ccs_core.cli.output import json_option, say, say_json, say_json_reversed, say_table, when
+from ccs_core.cli.opening import find_key, ledger_command
+from ccs_core.cli.output import say, say_json, say_json_reversed, say_table, when
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose import restore as restoring
 from ccs_core.diagnose.reach import reach_key
@@ -41,10 +41,8 @@ def _newest_first(core: CoherenceAdapterCore, key: str) -> Iterator[Record]:
         yield replace(version.record(), role="historical") if later else version.record()
 
 
-@click.command()
+@ledger_command
 @click.argument("key")
-@json_option
-@with_core
 def history(core: CoherenceAdapterCore, key: str, as_json: bool) -> None:
     """List a key's versions, oldest first."""
     key = find_key(core, key)
@@ -60,12 +58,10 @@ def history(core: CoherenceAdapterCore, key: str, as_json: bool) -> None:
     say_table(key, ("version", "when", "writer", "value"), reversed(rows))
 
 
-@click.command()
+@ledger_command
 @click.argument("key")
 @click.argument("version", type=int, required=False)
 @_refused_option
-@json_option
-@with_core
 def show(
     core: CoherenceAdapterCore, key: str, version: int | None, refusal: str | None, as_json: bool
 ) -> None:
@@ -89,13 +85,11 @@ def show(
         sys.stdout.buffer.write(payload.data)
 
 
-@click.command()
+@ledger_command
 @click.argument("key")
 @click.argument("old", type=int, required=False)
 @click.argument("new", type=int, required=False)
 @_refused_option
-@json_option
-@with_core
 def diff(
     core: CoherenceAdapterCore,
     key: str,
@@ -125,11 +119,9 @@ def diff(
         say(f"{key!r}: version {old} → {target}\n{text or '(no line differs)'}")
 
 
-@click.command()
+@ledger_command
 @click.argument("key", required=False)
 @click.option("--unsaved", "only_unsaved", is_flag=True, help="Only those never made good.")
-@json_option
-@with_core
 def refused(core: CoherenceAdapterCore, key: str | None, only_unsaved: bool, as_json: bool) -> None:
     """List the refused writes of a key, or of all keys, oldest first."""
     refusals = core.refused(None if key is None else find_key(core, key))
@@ -146,12 +138,10 @@ def refused(core: CoherenceAdapterCore, key: str | None, only_unsaved: bool, as_
     say_table("Refused", ("id", "when", "key", "writer", "why", "saw", "found", "value"), rows)
 
 
-@click.command()
+@ledger_command
 @click.argument("key")
 @click.argument("version", type=int, required=False)
 @_refused_option
-@json_option
-@with_core
 def restore(
     core: CoherenceAdapterCore, key: str, version: int | None, refusal: str | None, as_json: bool
 ) -> None:
