@@ -134,23 +134,20 @@ class PeriodicAudit:
     ) -> None:
         require_positive("seconds", seconds)
         self._stopped = threading.Event()
-        self._thread = threading.Thread(
-            target=self._run, args=(engine, seconds, repair, report), name="ccs-audit", daemon=True
-        )
-        self._thread.start()
 
-    def _run(
-        self, engine: Engine, seconds: float, repair: bool, report: Callable[[Audit], object] | None
-    ) -> None:
-        while not self._stopped.wait(seconds):
-            try:
-                result = audit(engine, repair=repair)
-                for finding in result.findings:
-                    log.warning("Audit: %s", finding)
-                if report and result.findings:
-                    report(result)
-            except Exception:
-                log.exception("An audit failed. The next one is in %g seconds.", seconds)
+        def run() -> None:
+            while not self._stopped.wait(seconds):
+                try:
+                    result = audit(engine, repair=repair)
+                    for finding in result.findings:
+                        log.warning("Audit: %s", finding)
+                    if report and result.findings:
+                        report(result)
+                except Exception:
+                    log.exception("An audit failed. The next one is in %g seconds.", seconds)
+
+        self._thread = threading.Thread(target=run, name="ccs-audit", daemon=True)
+        self._thread.start()
 
     def stop(self) -> None:
         self._stopped.set()

@@ -106,7 +106,8 @@ class Health:
         except LedgerError as error:
             found.insert(0, Check("ledger", "failing", str(error), checks.FIX_LEDGER))
         found += [checks.own(name, check) for name, check in list(self._state.checks.items())]
-        elsewhere = {f.removeprefix(OPEN_ALERT) for f in facts if _is_open(f, facts)}
+        alerts = [name for name, value in facts.items() if name.startswith(OPEN_ALERT) and value]
+        elsewhere = {name.removeprefix(OPEN_ALERT) for name in alerts}
         unchecked = sorted({*elsewhere, *self._state.open} - {check.name for check in found})
         for check in found:
             if check.status != "skipped":
@@ -152,7 +153,3 @@ class Health:
                 if mine := self._state.heartbeats.get(name):  # It may have fired elsewhere.
                     mine.silent_for, mine.due_at = heartbeat.silent_for, heartbeat.due_at
                 yield Check(hook_check(name), "ok")
-
-
-def _is_open(fact: str, facts: Mapping[str, str]) -> bool:
-    return fact.startswith(OPEN_ALERT) and bool(facts[fact])

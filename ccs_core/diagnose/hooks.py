@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, Self, TypeVar, cast
 
@@ -135,16 +135,12 @@ def recent_pulses(ledger: Ledger, facts: Mapping[str, str]) -> Pulses:
 def hook_counts(ledger: Ledger) -> dict[str, dict[str, int]]:
     """Hook → its calls and failures, as far back as the trace goes."""
     counts: defaultdict[str, dict[str, int]] = defaultdict(lambda: {"calls": 0, "failures": 0})
-    for kind, detail, count in _grouped(ledger):
+    ledger.trace.flush()
+    query = """SELECT kind, detail, COUNT(*) FROM {ccs}trace
+        WHERE kind IN ('model-call', 'tool-call', 'hook-call', 'hook-failed') GROUP BY 1, 2"""
+    for kind, text, count in ledger.database.rows(query):
+        detail = json.loads(text or "{}")
         its = counts[detail.get("hook", kind)]
         its["calls"] += count
         its["failures"] += count * ("error" in detail)
     return dict(sorted(counts.items()))
-
-
-def _grouped(ledger: Ledger) -> Iterator[tuple[str, dict[str, Any], int]]:
-    ledger.trace.flush()
-    query = """SELECT kind, detail, COUNT(*) FROM {ccs}trace
-        WHERE kind IN ('model-call', 'tool-call', 'hook-call', 'hook-failed') GROUP BY 1, 2"""
-    for kind, detail, count in ledger.database.rows(query):
-        yield kind, json.loads(detail or "{}"), count

@@ -31,7 +31,7 @@ def parse_url(url: str) -> Address:
         if address.count("@") > 1 or "/" in address.partition("://")[2].rpartition("@")[0]:
             raise ValueError
         if "@" in address or "@" not in query:  # Otherwise the query may be half of a password.
-            _check_names(address, parameters)
+            _check_names(parameters)
         settings = conninfo_to_dict(f"{address}?{urlencode(parameters, quote_via=quote)}")
         if not re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
             raise ValueError
@@ -51,7 +51,7 @@ def parse_url(url: str) -> Address:
     return Address(settings, schema, int(connections), url)
 
 
-def _check_names(address: str, parameters: dict[str, str]) -> None:
+def _check_names(parameters: dict[str, str]) -> None:
     known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
     known |= {"ssl", "requiressl"}
     for name, value in parameters.items():

@@ -56,19 +56,9 @@ class Version(NamedTuple):
     standing: Standing = CURRENT
 
     def record(self) -> Record:
-        return record_of(*self)
-
-
-def record_of(
-    key: str,
-    version: int,
-    payload: Payload,
-    writer: str | None,
-    at: float | None,
-    standing: Standing,
-) -> Record:
-    purged = payload.kind == PURGED.kind
-    return Record(key, payload.value(), version, payload.exists, writer, at, purged, *standing)
+        key, version, payload, writer, at, standing = self
+        purged = payload.kind == PURGED.kind
+        return Record(key, payload.value(), version, payload.exists, writer, at, purged, *standing)
 
 
 @dataclass(frozen=True, slots=True)

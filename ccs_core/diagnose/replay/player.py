@@ -149,7 +149,7 @@ class _Player:
     def _read(self, event: Event) -> None:
         replayed, key, version = self._replayed, event.key or "", event.version or 0
         live = self._key(event, key)
-        head = replayed.head(live)
+        head = replayed.ledger.head(live)
         if live == key and version < replayed.newest.get(key, 0):  # From a snapshot, or in a race.
             then = replayed.heads.get((key, version), Head(key))
             head = then if then.key == key else head
@@ -173,7 +173,7 @@ class _Player:
     def _commit(self, group: list[Event]) -> None:
         for event in group:
             key = event.key or ""
-            before = (self._replayed.newest.get(key, 0), self._replayed.head(key))
+            before = (self._replayed.newest.get(key, 0), self._replayed.ledger.head(key))
             self._undo[key, event.version] = before
         attempts, conflict, judged = self._writes.accepted(group)
         self._settle(group, attempts, conflict, "rerun" if judged else "recorded")
@@ -199,7 +199,7 @@ class _Player:
 
     def _take_back(self, event: Event) -> None:
         replayed, key = self._replayed, event.key or ""
-        undo, head = self._undo.pop((key, event.version), None), replayed.head(key)
+        undo, head = self._undo.pop((key, event.version), None), replayed.ledger.head(key)
         if undo and replayed.newest.get(key) == event.version and head.version != undo[1].version:
             write = Write(undo[1]._replace(highest_version=head.version - 1), head.payload, "write")
             replayed.ledger.refusals.keep(_author(event), "source_failed", [write])

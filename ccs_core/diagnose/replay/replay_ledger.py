@@ -76,15 +76,12 @@ class ReplayLedger:
         """Commit a recorded version without judging it."""
         self.skip_to(live_key, version)
         payload, standing = self.payload(key, version), self.standing(key, version)
-        write = Write(self.head(live_key), payload, "given", standing=standing)
+        write = Write(self.ledger.head(live_key), payload, "given", standing=standing)
         return self.reached(key, version, self.ledger.commit(Commit(author, [write]))[live_key])
 
     def reached(self, key: str, version: int, head: Head) -> Head:
         self.heads[key, version], self.newest[key] = head, version
         return head
-
-    def head(self, key: str) -> Head:
-        return self.ledger.head(key)
 
     def latest(self, count: int) -> list[Event]:
         """The events of the commit that was just made."""
@@ -94,7 +91,7 @@ class ReplayLedger:
 
     def skip_to(self, key: str, version: int) -> None:
         """Spend the numbers below a version, so that the numbers here are the recorded ones."""
-        if self.head(key).highest_version < version - 1:
+        if self.ledger.head(key).highest_version < version - 1:
             query = """INSERT INTO {ccs}heads (key, top) VALUES (?, ?)
                 ON CONFLICT (key) DO UPDATE SET top = excluded.top"""
             self.ledger.database.write(lambda sql: sql.change(query, key, version - 1))

@@ -69,7 +69,8 @@ class Writes:
         judged = not merged and not any(a.change.op == "unjudged" for a in attempts)
         conflict = self._commit(attempts, settings, Conditions())
         for event, key, _, change in attempts:
-            self._replayed.reached(key, event.version or 0, self._replayed.head(change.key))
+            head = self._replayed.ledger.head(change.key)
+            self._replayed.reached(key, event.version or 0, head)
         return attempts, conflict, judged
 
     def refused(self, event: Event, index: int) -> tuple[list[Attempt], Conflict | None]:
