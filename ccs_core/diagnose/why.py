@@ -86,9 +86,8 @@ class _Trail:
         ]
         self.key = self.key or self._as_text()
         self._events = [e for e in evidence.events() if self._concerns(e)] if self.key else []
-        self._writes = [e for e in self._events if e.kind in _WRITES]
         failed = {e.version for e in self._events if e.kind == "failed-save"}
-        self._writes = [e for e in self._writes if e.version not in failed]
+        self._writes = [e for e in self._events if e.kind in _WRITES and e.version not in failed]
         if not self._by_text:
             live = [e for e in self._writes if e.kind not in ("forget", "expire")]
             known = [s.version for s in evidence.values() if s.key == self.key and s.payload.exists]
@@ -96,6 +95,7 @@ class _Trail:
             ended = [e.version or 0 for e in self._writes if (e.version or 0) > self._first]
             self._last = self._first if ended else 0
         self._stored = bool(self.key and self._first)
+        self._first_write = next((e for e in self._writes if e.version == self._first), None)
 
     def _as_key(self) -> str | None:
         keys = {stored.key for stored in self._evidence.values()}
@@ -176,7 +176,7 @@ class _Trail:
             return self._never_stored()
         if vanished := self._finding("lost-under-tombstone"):
             return vanished
-        write = next((e for e in self._writes if e.version == self._first), None)
+        write = self._first_write
         said = f"{quote(self.key)} got it in version {self._first}"
         said += f", by {quote(write.agent)}" if write else ""
         if not self._last:
@@ -210,7 +210,7 @@ class _Trail:
         return _No(said, None, "Give the agent a tool or a hook that saves it.", "never-written")
 
     def retrieved(self) -> str | _No:
-        write = next((e for e in self._writes if e.version == self._first), None)
+        write = self._first_write
         for read in self._by_reader("read", "search", "shown", "pin"):
             own = write and (read.agent, read.run) == (write.agent, write.run)
             early = write and read.kind == "search" and read.at < write.at

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from ccs_core.ledger.database import Database, Sql
 
+_LIVE = """SELECT key, lease_holder, lease_until - {now} FROM {ccs}heads
+    WHERE lease_until > {now}"""
+
 
 class LiveLease(NamedTuple):
     key: str
@@ -20,12 +23,7 @@ class Leases:
 
         def work(sql: Sql) -> LiveLease | None:
             sql.lock_heads([key])
-            rows = sql.rows(
-                """SELECT key, lease_holder, lease_until - {now} FROM {ccs}heads
-                WHERE key = ? AND lease_until > {now} AND lease <> ?""",
-                *(key, token),
-            )
-            if rows:
+            if rows := sql.rows(f"{_LIVE} AND key = ? AND lease <> ?", key, token):
                 return LiveLease(*rows[0])
             sql.change(
                 """INSERT INTO {ccs}heads (key, lease, lease_holder, lease_until)
@@ -48,6 +46,4 @@ class Leases:
         self._database.write(lambda sql: sql.change(query, key, token))
 
     def live(self) -> list[LiveLease]:
-        query = """SELECT key, lease_holder, lease_until - {now} FROM {ccs}heads
-            WHERE lease_until > {now} ORDER BY key"""
-        return [LiveLease(*row) for row in self._database.rows(query)]
+        return [LiveLease(*row) for row in self._database.rows(f"{_LIVE} ORDER BY key")]

@@ -16,13 +16,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ccs_core.protocol.diff import Hunk, TooCostly, check_lines, hunks
-from ccs_core.protocol.statements import CLAUSE_END, is_stamp, shape_of
+from ccs_core.protocol.statements import BEFORE_CLAUSE_END, is_stamp, shape_of
 from ccs_core.protocol.values import canonical
 
 _MISSING: Any = object()
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _WORD = re.compile(r"\w+")
-_BEFORE_CLAUSE_END = re.compile(rf"(?=\n|{CLAUSE_END})")
 
 
 class Unmergeable(Exception):
@@ -108,7 +107,7 @@ def _merge_text(base: str, theirs: str, mine: str, close: bool) -> str:
 
 def _merge_clauses(sides: Sequence[str]) -> str:
     """Each piece starts with the mark before it: "a, b." is "a", ", b" and "."."""
-    merged = "".join(_merge_lines([_BEFORE_CLAUSE_END.split(side) for side in sides], True))
+    merged = "".join(_merge_lines([BEFORE_CLAUSE_END.split(side) for side in sides], True))
     for junction in set(re.findall(r"[.!?;,]{2}", merged)):
         if not any(junction in side for side in sides):
             raise Unmergeable

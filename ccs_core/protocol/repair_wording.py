@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ccs_core.protocol.changes import Lack
 from ccs_core.protocol.diff import TooCostly, hunks
-from ccs_core.protocol.statements import CLAUSE_END, is_stamp
+from ccs_core.protocol.statements import BEFORE_CLAUSE_END, is_stamp
 from ccs_core.protocol.wording import DATA, quote
 
 WHOLE = 2000
@@ -23,7 +23,6 @@ WRITE_TOOL = "memory_write"
 _EDITS = 4
 _NAMED = 3
 _FIELDS = 200
-_PIECE_START = re.compile(rf"(?=\n|{CLAUSE_END})")
 _ABSENT: Any = object()
 
 
@@ -118,7 +117,7 @@ def _text(value: object) -> str:
 
 def _edits(text: str, wanted: str, **arguments: str) -> list[str]:
     """Replacements that turn `text` into `wanted`, each of a piece that stands there just once."""
-    old, new = _PIECE_START.split(text), _PIECE_START.split(wanted)
+    old, new = BEFORE_CLAUSE_END.split(text), BEFORE_CLAUSE_END.split(wanted)
     try:
         changes = hunks(old, new)
     except TooCostly:

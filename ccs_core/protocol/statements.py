@@ -15,6 +15,9 @@ from typing import Any, NamedTuple
 from ccs_core.protocol.values import Payload, canonical
 
 CLAUSE_END = r"[.!?;,](?=\s|$)|[\u3002\uff01\uff1f\uff1b\uff0c]"
+BEFORE_CLAUSE_END = re.compile(rf"(?=\n|{CLAUSE_END})")
+"""Splits text into pieces that each start with the line break or the mark before them."""
+
 ITEM = "\0item"
 """In a path, stands for any place in a list."""
 MAX_STATEMENTS = 500_000

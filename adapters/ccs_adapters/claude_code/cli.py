@@ -7,7 +7,7 @@ import click
 
 from ccs_adapters.claude_code import hook as hooks
 from ccs_adapters.claude_code import install as settings
-from ccs_adapters.claude_code.config import CONFIG, guarded_roots, read_object
+from ccs_adapters.claude_code.config import guarded_roots
 from ccs_core.cli.output import say
 
 _project = click.option(
@@ -35,7 +35,7 @@ def install(
 ) -> None:
     """Add the hooks to the project's settings. What is there is kept."""
     _report(settings.install(project, list(managed), list(folders), shared=shared))
-    for root, patterns in guarded_roots(project, read_object(project / CONFIG)).items():
+    for root, patterns in guarded_roots(project).items():
         say(f"Guarded in {root}: {', '.join(patterns)}")
 
 

@@ -34,8 +34,12 @@ def read_object(path: Path) -> dict[str, Any]:
     return found
 
 
-def guarded_roots(project: Path, config: dict[str, Any]) -> dict[Path, list[str]]:
-    """Each root with its patterns: first the folders that are guarded whole, then the project."""
+def guarded_roots(project: Path, config: dict[str, Any] | None = None) -> dict[Path, list[str]]:
+    """Each root with its patterns: first the folders that are guarded whole, then the project.
+
+    Without `config`, it is read from the project.
+    """
+    config = read_object(project / CONFIG) if config is None else config
     for name, value in config.items():
         if name not in ("managed", "folders"):
             raise InvalidInput(f'{project / CONFIG} has {name!r}; use "managed" or "folders".')

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ccs_adapters.claude_code.config import CONFIG, guarded_roots, read_object
+from ccs_adapters.claude_code.config import CONFIG, guarded_roots
 from ccs_adapters.claude_code.tools import FileCall, file_call
 from ccs_core.files.paths import Patterns, Root
 from ccs_core.ledger import FOLDER
@@ -74,7 +74,7 @@ def _ailments(project: Path) -> Iterator[str]:
     from ccs_core.ledger.urls import named_url
 
     try:
-        for root, patterns in guarded_roots(project, read_object(project / CONFIG)).items():
+        for root, patterns in guarded_roots(project).items():
             if (root / FOLDER).is_dir() or named_url(None):
                 report = _files(root, patterns).core.health.report(counts=False)
                 if not report.healthy:
@@ -104,7 +104,7 @@ def _end_turn(event: Mapping[str, Any], project: Path, cwd: Path) -> Iterator[st
         missed = call and call.use == "read" and not os.path.exists(call.path)
         if call and missed and (found := _conversation_for(event, project, call)):
             found.conversation.before(found.key, call)
-    for root, patterns in guarded_roots(project, read_object(project / CONFIG)).items():
+    for root, patterns in guarded_roots(project).items():
         if (root / FOLDER).is_dir():  # Otherwise none of its memory files has been touched.
             conversation = _conversation(event, _files(root, patterns))
             if notice := conversation.end_turn(batch=event["hook_event_name"] == "PostToolBatch"):
@@ -113,7 +113,7 @@ def _end_turn(event: Mapping[str, Any], project: Path, cwd: Path) -> Iterator[st
 
 def _conversation_for(event: Mapping[str, Any], project: Path, call: FileCall) -> _Found | None:
     """No ledger is opened for a file that isn't memory."""
-    for path, patterns in guarded_roots(project, read_object(project / CONFIG)).items():
+    for path, patterns in guarded_roots(project).items():
         root = Root(path)
         name = root.find(call.path)
         if name is not None and Patterns(root, patterns).cover(call.path, name):
