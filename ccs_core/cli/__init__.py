@@ -8,24 +8,15 @@ import click
 
 from ccs_core.protocol.errors import CoherenceError
 
-_BUILT_IN = {
-    "audit": "ledger",
-    "backup": "ledger",
-    "conformance": "conformance",
-    "copy": "ledger",
-    "diff": "values",
-    "doctor": "diagnosis",
-    "export": "incidents",
-    "health": "diagnosis",
-    "history": "values",
-    "refused": "values",
-    "replay": "incidents",
-    "report": "incidents",
-    "restore": "values",
-    "show": "values",
-    "status": "ledger",
-    "watch": "watch",
+_MODULES = {
+    "conformance": ("conformance",),
+    "diagnosis": ("doctor", "health"),
+    "incidents": ("export", "replay", "report"),
+    "ledger": ("audit", "backup", "copy", "status"),
+    "values": ("diff", "history", "refused", "restore", "show"),
+    "watch": ("watch",),
 }
+_BUILT_IN = {command: module for module, commands in _MODULES.items() for command in commands}
 
 
 class _Commands(click.Group):
