@@ -26,28 +26,20 @@ def status(core: CoherenceAdapterCore, prefix: str, as_json: bool) -> None:
     ledger = core.engine.ledger
     keys = ledger.statuses_under(prefix)
     leases = [lease for lease in ledger.leases.live() if lease.key.startswith(prefix)]
-    views = [
-        v._replace(agent=v.agent.replace(PENDING, " (mid-turn)")) for v in ledger.saved_views.all()
-    ]
+    views = ledger.saved_views.all()
+    views = [view._replace(agent=view.agent.replace(PENDING, " (mid-turn)")) for view in views]
     unfinished = [key for key in keys if key.unfinished]
     if as_json:
-        parts: dict[str, Sequence[NamedTuple]] = {
-            "keys": keys,
-            "leases": leases,
-            "views": views,
-            "unfinished": unfinished,
-        }
+        parts: dict[str, Sequence[NamedTuple]]
+        parts = {"keys": keys, "leases": leases, "views": views, "unfinished": unfinished}
         say_json({"url": core.url, **{n: [r._asdict() for r in rows] for n, rows in parts.items()}})
         return
     say(core.url)
-    say_table(
-        "Keys",
-        ("key", "version", "state", "writer", "when"),
-        [
-            (k.key, k.version, "exists" if k.exists else "forgotten", k.writer, when(k.at))
-            for k in keys[:_SHOWN]
-        ],
-    )
+    key_rows = [
+        (k.key, k.version, "exists" if k.exists else "forgotten", k.writer, when(k.at))
+        for k in keys[:_SHOWN]
+    ]
+    say_table("Keys", ("key", "version", "state", "writer", "when"), key_rows)
     if len(keys) > _SHOWN:
         say(f"… and {len(keys) - _SHOWN:,} more. Give a prefix, or use --json.")
     lease_rows = [(key, holder, f"{left:.0f} s") for key, holder, left in leases]

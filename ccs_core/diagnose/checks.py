@@ -49,12 +49,12 @@ def sources(engine: Engine) -> Iterator[Check]:
         name, source = f"source {quote(prefix)}", reach(engine, prefix)
         if not isinstance(source, str):
             yield _source(engine.ledger, name, source)
-        elif source.startswith("it can't be opened"):
-            yield Check(
-                name, "failing", f"{source[0].upper()}{source[1:]}.", "Check its path and rights."
-            )
+            continue
+        problem = f"{source[0].upper()}{source[1:]}."
+        if source.startswith("it can't be opened"):
+            yield Check(name, "failing", problem, "Check its path and rights.")
         elif not prefix.startswith(IN_MEMORY):
-            yield Check(name, "skipped", f"{source[0].upper()}{source[1:]}.")
+            yield Check(name, "skipped", problem)
 
 
 def _source(ledger: Ledger, name: str, source: Source) -> Check:

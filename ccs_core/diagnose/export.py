@@ -317,6 +317,5 @@ def _payload(kind: str, text: object) -> Payload:
             return encode(base64.b64decode(text, validate=True), NO_LIMITS)
         return encode(text if kind == "text" else json.loads(text), NO_LIMITS)
     except ValueError:
-        raise InvalidInput(
-            f"field 'value' is not valid {kind.replace('bytes', 'base64')}."
-        ) from None
+        form = "base64" if kind == "bytes" else kind
+        raise InvalidInput(f"field 'value' is not valid {form}.") from None

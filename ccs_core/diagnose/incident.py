@@ -79,11 +79,9 @@ class Incident:
 
     def refused_writes(self, *, skip: Container[object]) -> Iterator[RefusedWrite]:
         for id_, key, op, code, writer, run, at, rested_on, current, content in self.refusals:
-            if content.known and id_ not in skip and (self.has_values or content.kind != "absent"):
-                author = Author(writer, run)
-                yield RefusedWrite(
-                    id_, key, op, code, author, at, rested_on, current, content.known
-                )
+            author, payload = Author(writer, run), content.known
+            if payload and id_ not in skip and (self.has_values or content.kind != "absent"):
+                yield RefusedWrite(id_, key, op, code, author, at, rested_on, current, payload)
 
     def steps(self, key: str, *, after: int) -> list[tuple[int, Author, bool]]:
         return [step for step in self._steps.get(key, ()) if step[0] > after]
@@ -164,11 +162,8 @@ def refused_in(
     for n, event in enumerate(events):
         if event.kind in ("refusal", "failed-save"):
             failed = event.kind == "failed-save"
-            cause = (
-                event.agent,
-                event.run,
-                "source_failed" if failed else event.detail.get("code"),
-            )
+            code = "source_failed" if failed else event.detail.get("code")
+            cause = (event.agent, event.run, code)
             if its_own := waiting[(*cause, event.key, None if failed else event.version)]:
                 found[n].append(its_own.pop(_cause_among(its_own, event)))
             refusals[cause] += [] if failed else [n]

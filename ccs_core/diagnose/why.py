@@ -106,9 +106,8 @@ class _Trail:
                 keys.add(event.key)
         if self._subject in keys:
             return self._subject
-        named = sorted(
-            k for k in keys if k == source_prefix(k) + self._subject != PINS + self._subject
-        )
+        items = keys - {PINS + self._subject}
+        named = sorted(key for key in items if key == source_prefix(key) + self._subject)
         if len(named) > 1:
             raise InvalidInput(f"{self._subject!r} is in several stores: {', '.join(named[:8])}.")
         return named[0] if named else None
@@ -140,10 +139,8 @@ class _Trail:
 
     def _finding(self, *kinds: str) -> _No | None:
         for finding in self._findings:
-            named = (finding.key, finding.details.get("missed"))
-            if finding.kind in kinds and (
-                finding.kind == "dead-hook" or (self.key and self.key in named)
-            ):
+            about_it = self.key and self.key in (finding.key, finding.details.get("missed"))
+            if finding.kind in kinds and (about_it or finding.kind == "dead-hook"):
                 return _No(" ".join(finding.evidence), finding.kind, finding.fix)
         return None
 
@@ -189,9 +186,8 @@ class _Trail:
         fix = f"`ccs restore` writes version {self._last} again, unless it was purged."
         who = quote(end.agent) if end else "someone"
         if end and end.kind in ("forget", "expire"):
-            return _No(
-                f"{said}, and {who} forgot it in version {end.version}.", None, fix, "forgotten"
-            )
+            said += f", and {who} forgot it in version {end.version}."
+            return _No(said, None, fix, "forgotten")
         return _No(f"{said}, and {who} wrote over it.", "overwritten", fix)
 
     def _never_stored(self) -> _No:

@@ -271,11 +271,8 @@ class Ledger:
 
 def _is_unchanged(sql: Sql, head: Head) -> bool:
     held = "-" if head.source_digest is None else head.source_digest
-    return bool(
-        sql.rows(
-            _UNCHANGED, head.key, head.version, head.highest_version, head.payload.digest, held
-        )
-    )
+    known = (head.key, head.version, head.highest_version, head.payload.digest, held)
+    return bool(sql.rows(_UNCHANGED, *known))
 
 
 _new_head: Callable[[Row], Head] = partial(tuple.__new__, Head)

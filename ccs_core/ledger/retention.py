@@ -177,10 +177,7 @@ class Sweeper:
                 (SELECT session FROM {ccs}views GROUP BY session HAVING MAX(at) < ?)""",
                 cutoff,
             )
-        for table, count in (
-            ("trace", self.retention.events),
-            ("refused", self.retention.refused),
-        ):
+        for table, count in (("trace", self.retention.events), ("refused", self.retention.refused)):
             sql.change(
                 f"""DELETE FROM {{ccs}}{table}
                 WHERE seq <= (SELECT MAX(seq) - ? FROM {{ccs}}{table})""",

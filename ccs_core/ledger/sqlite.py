@@ -291,9 +291,8 @@ class Sqlite(Database):
 
     def claim(self, slots: Sequence[int]) -> Claim:
         try:
-            self._lock_file = (
-                lock_file(self.path) if self.path else None
-            )  # Kept open till the next.
+            # It is kept open until the next claim.
+            self._lock_file = lock_file(self.path) if self.path else None
         except OSError as error:
             if self.is_lost():
                 raise LedgerLost.that(self.url, "was deleted or moved") from None

@@ -64,11 +64,9 @@ class Upgrading(Database):
     def __init__(self, database: Database) -> None:
         super().__init__(database.timeout)
         self._database = database
-        self.url, self.is_local, self.unsettled_seconds = (
-            database.url,
-            database.is_local,
-            database.unsettled_seconds,
-        )
+        self.url = database.url
+        self.is_local = database.is_local
+        self.unsettled_seconds = database.unsettled_seconds
         self._done = False
 
     def read(self, work: Work[T]) -> T:

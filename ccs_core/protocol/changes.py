@@ -48,9 +48,8 @@ class Delta:
         return [s for s in value if s in self.after] == [s for s in self.after if s in value]
 
     def lacking_exactly(self, value: Statements) -> Lack:
-        return Lack(
-            list(self.added - (value - self.before)), list(self.removed - (self.before - value))
-        )
+        added, removed = value - self.before, self.before - value
+        return Lack(list(self.added - added), list(self.removed - removed))
 
     def lacking(self, value: Statements, other: "Delta") -> Lack:
         """Allows for other words, and for a number that has moved on to a third value.
@@ -70,6 +69,5 @@ class Delta:
             numbers = {word for word in telling if word[-1].isdigit()}
             return 2 * len(telling & said) > len(telling) and numbers <= said
 
-        return Lack(
-            [one for one in missing if not (one.shape in moved_on or is_reworded(one))], back
-        )
+        missing = [one for one in missing if not (one.shape in moved_on or is_reworded(one))]
+        return Lack(missing, back)

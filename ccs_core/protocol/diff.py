@@ -86,9 +86,8 @@ def diff(old: Payload, new: Payload, *, max_chars: int | None = 1200) -> Diff:
         before, after = _lines(old), _lines(new)
         changes = hunks(before, after)
     except TooCostly:
-        return Diff(
-            f"(too large to compare: {len(old.data):,} bytes, now {len(new.data):,})", False
-        )
+        sizes = f"{len(old.data):,} bytes, now {len(new.data):,}"
+        return Diff(f"(too large to compare: {sizes})", whole=False)
     lines: list[str] = []
     shown = 0
     for change, following in zip(changes, [*changes[1:], None], strict=False):

@@ -46,9 +46,8 @@ class RefusedChange:
         # Another writer's near words are more likely another fact: "latex" for "penicillin".
         lack = own.lacking_exactly(value) if own_over is None else own.lacking(value, peers)
         if both_counted:
-            now, then = (
-                _counted(one, both_counted) for one in (value, clauses(own_over or ABSENT))
-            )
+            now = _counted(value, both_counted)
+            then = _counted(clauses(own_over or ABSENT), both_counted)
             return now != then and all(one.shape in both_counted for one in lack.missing)
         if not lack or own_over is None or not redone:
             return not lack
@@ -62,14 +61,9 @@ class RefusedChange:
     def is_exactly_in(self, value: Payload) -> bool:
         """Whether to make the change to `value` would be to make it twice."""
         own = self._own
-        if (
-            not self._comparable
-            or not own
-            or own.counts & self._peers.counts
-            or not is_comparable(value)
-        ):
+        if not (self._comparable and is_comparable(value)) or own.counts & self._peers.counts:
             return False
-        return not own.lacking_exactly(clauses(value))
+        return bool(own) and not own.lacking_exactly(clauses(value))
 
     def lacking(self, value: Payload) -> Lack:
         """Empty if there is no telling."""
@@ -88,9 +82,8 @@ class RefusedChange:
         peers = self._peers
         if value.digest != self.write.payload.digest or not peers:
             return False
-        return self.merges() or peers.added.total() > max(
-            peers.removed.total(), self._own.added.total()
-        )
+        one_answer = max(peers.removed.total(), self._own.added.total())
+        return self.merges() or peers.added.total() > one_answer
 
 
 def _counted(value: Statements, shapes: set[Statement]) -> Statements:

@@ -79,6 +79,5 @@ def dropped(
         return Lack([], [])
     peers, own = Delta(seen, theirs), Delta(seen, refused)
     after, before = peers.lacking(clauses(write), own), peers.lacking_exactly(clauses(head))
-    return Lack(
-        *([one for one in now if one not in then] for now, then in zip(after, before, strict=True))
-    )
+    missing = [one for one in after.missing if one not in before.missing]
+    return Lack(missing, [one for one in after.back if one not in before.back])

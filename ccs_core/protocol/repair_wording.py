@@ -152,7 +152,6 @@ def named(lack: Lack) -> str:
     for verb, statements in (("drops", lack.missing), ("brings back", lack.back)):
         if statements:
             more = f" and {len(statements) - _NAMED} more" if len(statements) > _NAMED else ""
-            parts.append(
-                f"{verb} {', '.join(quote(str(one)) for one in statements[:_NAMED])}{more}"
-            )
+            first = ", ".join(quote(str(one)) for one in statements[:_NAMED])
+            parts.append(f"{verb} {first}{more}")
     return " and ".join(parts)

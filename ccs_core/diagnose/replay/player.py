@@ -56,14 +56,12 @@ def _check(incident: Incident, live: Mapping[str, Any]) -> None:
         raise InvalidInput("This cut point needs values. Export the incident with --values.")
     # A test whose live part never ran would pass on any code.
     kinds = {event.kind for event in incident.trace}
-    texts = {text.id for text in incident.kept_texts}
+    compacted = {event.detail.get("text") for event in incident.trace if event.kind == "compaction"}
     reached = {
         "key": kinds & {"read", *AUTHORED},
         "policy": kinds & {"refusal", *AUTHORED},
         "retrieval": "search" in kinds,
-        "compaction": any(
-            e.kind == "compaction" and e.detail.get("text") in texts for e in incident.trace
-        ),
+        "compaction": any(text.id in compacted for text in incident.kept_texts),
     }
     if unused := [name for name in live if not reached.get(name, True)]:
         raise InvalidInput(f"The export has nothing for {unused[0]}= to run on.")
@@ -142,9 +140,8 @@ class _Player:
     def _note(self, recorded: Event, now: Event, how: str) -> None:
         self._trace.append(now)
         outcome = _words(now) + (f", at {now.key}" if now.key != recorded.key else "")
-        self._steps.append(
-            Step(recorded.agent, recorded.kind, recorded.key, outcome, _words(recorded), how)
-        )
+        step = Step(recorded.agent, recorded.kind, recorded.key, outcome, _words(recorded), how)
+        self._steps.append(step)
 
     def _read(self, event: Event) -> None:
         replayed, key, version = self._replayed, event.key or "", event.version or 0
@@ -160,9 +157,8 @@ class _Player:
         if key not in self._found.get(_author(event), ((),))[0]:
             detail = {name: value for name, value in event.detail.items() if name != "miss"}
             detail |= {} if payload.exists else {"miss": True}
-            self._note(
-                event, event._replace(key=live, version=head.version, detail=detail), "rerun"
-            )
+            rerun = event._replace(key=live, version=head.version, detail=detail)
+            self._note(event, rerun, "rerun")
 
     def _can_be_judged(self, event: Event, index: int) -> bool:
         kept = any(one.key == event.key for one in self._replayed.refused.get(index, ()))
@@ -267,13 +263,10 @@ class _Player:
         ]
         ending = replace(ending, refusals=refusals, kept_texts=list(self._texts.values()))
         known = {h.key for h in replayed.heads.values()} | {key for key, _ in ending.versions}
-        keys = sorted(known) if has_values else []
-        values = {
-            k: h.payload.plain() for k, h in replayed.ledger.heads(keys).items() if h.payload.exists
-        }
-        return Replay(
-            self._steps, diagnose(ending).findings, values, _prompts(self._trace), self._problems
-        )
+        heads = replayed.ledger.heads(sorted(known) if has_values else [])
+        values = {key: head.payload.plain() for key, head in heads.items() if head.payload.exists}
+        findings = diagnose(ending).findings
+        return Replay(self._steps, findings, values, _prompts(self._trace), self._problems)
 
 
 def _author(event: Event) -> Author:

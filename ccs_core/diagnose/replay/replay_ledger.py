@@ -66,9 +66,8 @@ class ReplayLedger:
     def catch_up(self, key: str, version: int) -> None:
         """Put in the versions, up to this one, whose commits are not among the events."""
         given = self._given.get(key, [])
-        for number in given[
-            bisect_right(given, self.newest.get(key, 0)) : bisect_right(given, version)
-        ]:
+        start = bisect_right(given, self.newest.get(key, 0))
+        for number in given[start : bisect_right(given, version)]:
             kept = self.incident.versions.get((key, number))
             self.put(Author(kept.writer if kept else "unknown", ""), key, number, key)
 

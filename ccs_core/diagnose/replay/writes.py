@@ -123,9 +123,8 @@ class Writes:
         if not peeked:
             return change
         if not all(replayed.content(key, v or 0).known for v in (event.rested_on, before)):
-            return replace(
-                change, op="unjudged", caller_saw=peeked[1]
-            )  # A peek is judged by content.
+            # A peek is judged by content, and the export doesn't have it.
+            return replace(change, op="unjudged", caller_saw=peeked[1])
         steps = [(one.version, one.writer) for one in _back_to(replayed, change.key, basis.version)]
         own = tuple(
             (earlier, later)
@@ -139,15 +138,14 @@ class Writes:
     ) -> Conflict | None:
         replayed, engine = self._replayed, self._replayed.core.engine
         policy = replace(engine.policy, **(recorded if self._policy is None else self._policy))
-        view = Observations(
-            {a.change.key: a.change.caller_saw for a in attempts if a.change.caller_saw}
-        )
+        changes = [attempt.change for attempt in attempts]
+        view = Observations({one.key: one.caller_saw for one in changes if one.caller_saw})
         first = attempts[0].event if attempts else None
         author = Author(first.agent, first.run) if first else Author("", "")
         writer = _Quiet(replace(engine, policy=policy), author, view)
         conflict = None
         try:
-            writer.commit(list({a.change.key: a.change for a in attempts}.values()), conditions)
+            writer.commit(list({one.key: one for one in changes}.values()), conditions)
         except Conflict as error:
             conflict = error
         for event, key, rested_on, change in attempts:

@@ -20,6 +20,9 @@ _WHY = {
 }
 
 
+_DONE = {"refused": "write would have done", "merged": "merge did", "got through": "write did"}
+
+
 @dataclass
 class Clash:
     """Events are named by their index."""
@@ -98,15 +101,13 @@ def _ending(event: Event, outcome: str, met: int | None) -> str:
     if why := _WHY.get(event.detail.get("code", "")):
         return f"{who} was refused: {why}."
     basis = "without a read" if event.rested_on is None else f"on version {event.rested_on}"
-    acted = f"{who} acted {basis}" + (
-        f", not {met}," if met and event.rested_on is not None else ""
-    )
+    instead = f", not {met}," if met and event.rested_on is not None else ""
+    acted = f"{who} acted {basis}{instead}"
     if outcome == "got through":
         cause = "it was forced" if event.detail.get("forced") else "the guard only observed"
         return f"{acted} and got through, because {cause}."
-    return f"{acted} and " + (
-        "was refused." if outcome == "refused" else "the changes were merged."
-    )
+    result = "was refused" if outcome == "refused" else "the changes were merged"
+    return f"{acted} and {result}."
 
 
 def _diffs(clash: Clash, events: Sequence[Event], values: Values) -> Iterator[tuple[str, str]]:
@@ -123,12 +124,9 @@ def _diffs(clash: Clash, events: Sequence[Event], values: Values) -> Iterator[tu
     base = None if seen is None else values.version(key, seen)
     if seen is not None and met is not None and met > seen + 1:
         peer = "peers"
-    done = {"refused": "write would have done", "merged": "merge did"}.get(
-        clash.outcome, "write did"
-    )
     for title, before, after in (
         (f"What {peer} changed (v{seen} → v{met})", base, theirs),
-        (f"What {event.agent}'s {done} to v{met}", theirs, mine),
+        (f"What {event.agent}'s {_DONE[clash.outcome]} to v{met}", theirs, mine),
     ):
         if before and after and (text := diff(before, after, max_chars=_DIFF_CHARS).text):
             yield title, text

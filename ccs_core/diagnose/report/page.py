@@ -59,10 +59,8 @@ def _table(events: Sequence[Event]) -> dict[str, Any]:
 
 
 def _keys_of(finding: Finding) -> list[str]:
-    others = (finding.details.get("written"), finding.details.get("missed"))
-    return list(
-        dict.fromkeys(key for key in (finding.key, *others) if key and isinstance(key, str))
-    )
+    keys = (finding.key, finding.details.get("written"), finding.details.get("missed"))
+    return list(dict.fromkeys(key for key in keys if key and isinstance(key, str)))
 
 
 def _period(first: float, last: float) -> str:

@@ -60,10 +60,8 @@ class Heartbeats(Rule):
                 at = max(self._now, missed.at if missed else 0)
                 self._report(name, "has stopped firing", said, REVIVE, at)
         for agent, runs in self._silent.items():
-            if len(runs) >= _SILENT_RUNS:
-                said = (
-                    f"{len(runs)} runs of {quote(agent)} called tools, and no model call was seen."
-                )
+            if (count := len(runs)) >= _SILENT_RUNS:
+                said = f"{count} runs of {quote(agent)} called tools, and no model call was seen."
                 fix = "Wrap the agent with coherent(...) after its model or middleware is replaced."
                 self._report("model-call", "has stopped firing", said, fix, max(runs.values()))
 

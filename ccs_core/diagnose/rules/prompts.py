@@ -80,12 +80,8 @@ class Prompts(Rule):
         # A later tool result plainly follows an earlier one, unless a notice was withheld.
         unmarked = told is False or (told is None and key in prompt.injected)
         moved = old is not None and old.version != event.version
-        if (
-            old
-            and moved
-            and unmarked
-            and (lines := self._outdated_lines(key, old.version, event.version))
-        ):
+        is_ghost = moved and unmarked
+        if old and is_ghost and (lines := self._outdated_lines(key, old.version, event.version)):
             what = f"versions {old.version} and {event.version} of {quote(key)}"
             self._report_ghost(event, key, what, lines)
         prompt.held[key] = event

@@ -26,6 +26,7 @@ _IS_OPEN = re.compile(f"open|{_OPEN}", re.I)
 _HINT = re.compile(rf"\[[x ]\]|{_DONE}|{_OPEN}|open".encode())
 _TITLES = ("task", "title", "name", "description", "content")
 _PER_TOOL = 256
+_CHECK_FIRST = "Tell the agent to check what is done before it acts, or make the tool idempotent."
 
 Task = frozenset[str]
 Tasks = dict[Task, str]
@@ -105,14 +106,9 @@ class Work(Rule):
         if arguments is None:
             tasks = [tool]
         else:
-            given = _argument_stems(arguments)
-            rarest = min(
-                (self._by_stem.get(stem, {}) for stem in tool | given), key=len, default={}
-            )
-            tasks = [
-                tool | given,
-                *(t for t in list(rarest)[-_PER_TOOL:] if _covers(t, tool, given)),
-            ]
+            called = tool | _argument_stems(arguments)
+            rarest = min((self._by_stem.get(stem, {}) for stem in called), key=len, default={})
+            tasks = [called, *(task for task in list(rarest)[-_PER_TOOL:] if _covers(task, called))]
         for record in filter(None, map(self._done.get, dict.fromkeys(tasks))):
             began = self._turn_began.get((event.agent, event.run), event.at)
             if record.event.at < began:  # Otherwise the record may be of this very call.
@@ -125,9 +121,7 @@ class Work(Rule):
         reached = self._reached.get(who, 0) >= version
         if reached or own:
             said = "It had written that itself." if own else "The record was in its prompt."
-            fix = (
-                "Tell the agent to check what is done before it acts, or make the tool idempotent."
-            )
+            fix = _CHECK_FIRST
         elif consulted:
             said = "The record was consulted, but was not in the prompt."
             fix = f"Pass on what is read, or pin it: core.pin({quote(key)})."
@@ -151,8 +145,9 @@ def _others(record: _Record, event: Event) -> bool:
     return (record.event.agent, record.event.run) != (event.agent, event.run)
 
 
-def _covers(task: Task, tool: Task, given: Task) -> bool:
-    return tool | given <= task and len(task) <= len(tool | given) + 1
+def _covers(task: Task, called: Task) -> bool:
+    """Whether the task has all the words of a tool call, and at most one more."""
+    return called <= task and len(task) <= len(called) + 1
 
 
 @lru_cache(maxsize=1024)

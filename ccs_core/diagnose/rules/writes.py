@@ -14,6 +14,7 @@ _ENFORCE = "Turn observe_only off: the guard then refuses this, and has the agen
 _UNFORCE = "Drop force=True, or use update(), append() or edit(), which build on the current value."
 _WRAP = "Have whatever wrote there go through the wrapped store, or read again before it writes."
 
+_RESTORE = "`ccs refused` lists it, and `ccs restore` writes it again."
 _AT_FAULT: dict[str, Component] = {
     "external": "environment",
     "overwrote": "tool",
@@ -146,11 +147,10 @@ class Writes(Rule):
 
     def conclude(self) -> None:
         compared: Counter[str | None] = Counter()
-        for overwrite in reversed(self._overwrites):
-            compared[overwrite[0].key] += 1
-            if compared[overwrite[0].key] > _COMPARED_PER_KEY:
-                continue
-            self._judge_overwrite(*overwrite)
+        for event, base, lost, peer in reversed(self._overwrites):
+            compared[event.key] += 1
+            if compared[event.key] <= _COMPARED_PER_KEY:
+                self._judge_overwrite(event, base, lost, peer)
         for key, event in self._vanished.items():
             self._report_vanished(key, event)
         for key, events in self._failures.items():
@@ -206,18 +206,14 @@ class Writes(Rule):
 
     def _report_failure(self, key: str, event: Event) -> None:
         error = f" ({event.detail['error']})" if "error" in event.detail else ""
+        way_back = _RESTORE if event.version else "retry_saves(memory) saves it again."
         later = " A later write of the key was saved." * (key in self._saved_later)
         finding = Finding(
             kind="failed-save",
             component="environment",
             summary=f"The store failed to save {quote(key)}.",
             evidence=(f"A save by {quote(event.agent)} failed{error}.{later}",),
-            fix="Repair the store or its embedder. The value is kept: "
-            + (
-                "`ccs refused` lists it, and `ccs restore` writes it again."
-                if event.version
-                else "retry_saves(memory) saves it again."
-            ),
+            fix=f"Repair the store or its embedder. The value is kept: {way_back}",
             details={"saved_later": bool(later)},
             **origin(event, key),
         )
