@@ -72,14 +72,15 @@ def doctor(
 
 def _say_findings(diagnosis: Diagnosis) -> None:
     for finding in diagnosis.findings:
-        times = f", {finding.count:,} times" * (finding.count > 1)
+        times = f", {finding.count:,} times" if finding.count > 1 else ""
         say(f"{finding.kind} ({finding.component}, {when(finding.at)}{times}): {finding.summary}")
         for line in (*finding.evidence, *(f"> {text}" for text in finding.quotes)):
             say(f"  {line}")
         say(f"  Fix: {finding.fix}\n")
     counts = [f"{n.replace('_', ' ')}: {c:,}" for n, c in diagnosis.counts.items() if c]
     found = len(diagnosis.findings)
-    say(f"{found or 'No'} finding{'s' * (found != 1)} ({', '.join(counts) or 'no events'}).")
+    noun = "finding" if found == 1 else "findings"
+    say(f"{found or 'No'} {noun} ({', '.join(counts) or 'no events'}).")
 
 
 def _say_why(explanation: Explanation) -> None:

@@ -127,8 +127,8 @@ def replay(file: str, as_json: bool) -> None:
         for number, step in enumerate(result.steps, 1):
             mark = "!" if step.differs else "=" if step.how == "rerun" else " "
             words = [quote(step.agent), step.kind, *([quote(step.key)] if step.key else [])]
-            ending = f": {step.outcome}" * bool(step.outcome)
-            ending += f" (recorded: {step.recorded})" * step.differs
+            ending = f": {step.outcome}" if step.outcome else ""
+            ending += f" (recorded: {step.recorded})" if step.differs else ""
             say(f"{number:>4} {mark} {' '.join(words)}{ending}".replace("\n", "\\n"))
         rerun = sum(step.how == "rerun" for step in result.steps)
         say(

@@ -79,7 +79,8 @@ def unfinished_writes(ledger: Ledger) -> Check:
     stuck = []
     for key in keys[:_SAMPLE]:
         with ledger.locks.hold([key]):  # A live writer holds the lock until it has finished.
-            stuck += [key] * ledger.head(key).unfinished
+            if ledger.head(key).unfinished:
+                stuck.append(key)
     if not stuck:
         return Check("unfinished writes", "ok")
     problem = f"The ledger has writes that their store lacks, such as {quote(stuck[0])}."

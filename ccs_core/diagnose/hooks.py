@@ -142,5 +142,5 @@ def hook_counts(ledger: Ledger) -> dict[str, dict[str, int]]:
         detail = json.loads(text or "{}")
         its = counts[detail.get("hook", kind)]
         its["calls"] += count
-        its["failures"] += count * ("error" in detail)
+        its["failures"] += count if "error" in detail else 0
     return dict(sorted(counts.items()))

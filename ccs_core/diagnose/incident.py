@@ -166,13 +166,15 @@ def refused_in(
             cause = (event.agent, event.run, code)
             if its_own := waiting[(*cause, event.key, None if failed else event.version)]:
                 found[n].append(its_own.pop(_cause_among(its_own, event)))
-            refusals[cause] += [] if failed else [n]
+            if not failed:
+                refusals[cause].append(n)
     # A commit of several keys is refused in the name of one, and all of its writes are kept.
     for one in (one for rest in waiting.values() for one in reversed(rest)):
         gaps = [(abs(events[n].at - one.at), n) for n in refusals[one.writer, one.run, one.code]]
         if gaps and min(gaps)[0] < _SAME_MOMENT:
             siblings = found[min(gaps)[1]]
-            siblings += [one] * all(other.key != one.key for other in siblings)
+            if all(other.key != one.key for other in siblings):
+                siblings.append(one)
     return dict(found)
 
 

@@ -97,8 +97,10 @@ class _Index:
             for other in index.get(_bag(spelling), ()):
                 if other.key != key and _numbered(other.segments) == _numbered(spelling.segments):
                     how = [*other.how, *spelling.how]
-                    how += ["swapped segments"] * (other.segments != spelling.segments)
-                    how += ["letter case"] * _case_differs(key, other.key)
+                    if other.segments != spelling.segments:
+                        how.append("swapped segments")
+                    if _case_differs(key, other.key):
+                        how.append("letter case")
                     found.setdefault(other.key, tuple(dict.fromkeys(how)) or ("separators",))
         return found
 

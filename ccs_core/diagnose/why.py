@@ -180,7 +180,7 @@ class _Trail:
             return f"{said}."
         end = next((e for e in self._writes if (e.version or 0) > self._last), None)
         stale = end is not None and ("stale" in end.detail or end.kind == "external")
-        causes = ["lost-update"] * stale + ["compaction-drop"]
+        causes = ["lost-update", "compaction-drop"] if stale else ["compaction-drop"]
         if cause := self._finding(*causes):
             return cause._replace(evidence=f"{said}, but it did not last. {cause.evidence}")
         fix = f"`ccs restore` writes version {self._last} again, unless it was purged."

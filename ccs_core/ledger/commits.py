@@ -82,7 +82,7 @@ def shortcut(
 
 @cache
 def _all_in_one(advance: str, shrinks: bool) -> str:
-    rest = _AND_THE_REST + _AND_THE_OLDER * shrinks
+    rest = _AND_THE_REST + _AND_THE_OLDER if shrinks else _AND_THE_REST
     return f"""WITH witness AS ({STILL_THERE}),
         head AS ({advance} AND EXISTS (SELECT FROM witness) {rest}
         SELECT (SELECT at FROM head) FROM witness"""

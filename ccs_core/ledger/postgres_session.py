@@ -127,7 +127,7 @@ class Session:
         self._ask(self.connection.cursor(binary=True).executemany, statement, parameters)
 
     def _advisory(self, number: int, *, shared: bool = False) -> None:
-        function = "pg_advisory_xact_lock" + "_shared" * shared
+        function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
         self.change(f"SELECT {function}(?::int, ?::int)", crc32(self._schema.encode()) >> 1, number)
 
     def lock_heads(self, keys: Sequence[str], *, lists: bool = False) -> None:

@@ -33,7 +33,7 @@ def merge_json_text(base: str | None, theirs: str, mine: str, *, close: bool = F
         separators=(",", ":") if tight else None,
         ensure_ascii=theirs.isascii() and mine.isascii(),
     )
-    return text + "\n" * theirs.endswith("\n")
+    return text + "\n" if theirs.endswith("\n") else text
 
 
 def _parse(text: str) -> Any:

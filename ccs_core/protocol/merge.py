@@ -132,7 +132,8 @@ def _merge_lines(sides: Sequence[Sequence[str]], close: bool) -> list[str]:
 
 def _separate(first: _Edit, second: _Edit, close: bool) -> bool:
     """Whether two edits that meet are still about different things."""
-    shared = {line for line in {*first.lines} & {*second.lines} if line.strip().strip("." * close)}
+    filler = "." if close else ""
+    shared = {line for line in {*first.lines} & {*second.lines} if line.strip().strip(filler)}
     both_add = first.start == first.end == second.start == second.end
     if first.lines == second.lines != []:
         return False

@@ -245,10 +245,12 @@ class _Player:
     def _check_health(self) -> None:
         if "health" in self._live:
             try:
-                problem = "The check failed." * (self._live["health"](self._replayed.core) is False)
+                failed = self._live["health"](self._replayed.core) is False
+                problem = "The check failed." if failed else ""
             except Exception as error:
                 problem = f"{type(error).__name__}: {error}"
-            self._problems += [problem] * bool(problem)
+            if problem:
+                self._problems.append(problem)
             self._steps.append(Step("", "health", None, problem, "", "live"))
 
     def _result(self) -> Replay:

@@ -126,14 +126,15 @@ class Compactions(Rule):
         if not facts:
             return
         left = Passages(after)
-        reasons = sum(map(left.lack_only_the_reason, facts[:SHOWN]))
         what = "A background rewrite" if event.kind == "consolidation" else "A compaction"
-        said = f"{what} dropped {len(facts)} fact{'s' * (len(facts) != 1)}."
+        said = f"{what} dropped {len(facts)} {'fact' if len(facts) == 1 else 'facts'}."
+        if any(map(left.lack_only_the_reason, facts[:SHOWN])):
+            said += " A decision was kept without its reason."
         finding = Finding(
             kind="compaction-drop",
             component="memory" if event.key else "harness",
             summary=f"Facts were in {where} before it was shortened, and gone after.",
-            evidence=(said + " A decision was kept without its reason." * bool(reasons),),
+            evidence=(said,),
             fix=fix,
             count=len(facts),
             quotes=excerpts(facts),

@@ -173,7 +173,8 @@ class Writes(Rule):
             how = "What it removed is back."
         else:
             return
-        name = shlex.quote(key)
+        command = f"ccs diff {shlex.quote(key)} {base} {lost}"
+        fix = f"The change is in the history: see `{command}`, and apply it again."
         knew = "had been told of it" if event.kind == "overrode" else "had not seen it"
         finding = Finding(
             kind="lost-update",
@@ -183,8 +184,7 @@ class Writes(Rule):
                 f"Version {lost}, by {peer}, was overwritten by {quote(event.agent)}, who had "
                 f"started from version {base}. {how}",
             ),
-            fix=f"The change is in the history: see `ccs diff {name} {base} {lost}`, and apply it "
-            "again." + f" {_WRAP}" * (event.kind == "external"),
+            fix=f"{fix} {_WRAP}" if event.kind == "external" else fix,
             quotes=excerpts(gone),
             details={"lost_version": lost},
             **origin(event, key),
@@ -207,7 +207,7 @@ class Writes(Rule):
     def _report_failure(self, key: str, event: Event) -> None:
         error = f" ({event.detail['error']})" if "error" in event.detail else ""
         way_back = _RESTORE if event.version else "retry_saves(memory) saves it again."
-        later = " A later write of the key was saved." * (key in self._saved_later)
+        later = " A later write of the key was saved." if key in self._saved_later else ""
         finding = Finding(
             kind="failed-save",
             component="environment",
