@@ -44,7 +44,7 @@ def status(core: CoherenceAdapterCore, prefix: str, as_json: bool) -> None:
         say(f"… and {len(keys) - _SHOWN:,} more. Give a prefix, or use --json.")
     lease_rows = [(key, holder, f"{left:.0f} s") for key, holder, left in leases]
     say_table("Leases", ("key", "holder", "left"), lease_rows)
-    view_rows = [(*view[:-1], when(view.at)) for view in views]
+    view_rows = [(v.session, v.agent, v.keys, v.stale, when(v.at)) for v in views]
     say_table("Saved views", ("session", "agent", "keys", "stale", "when"), view_rows)
     unfinished_rows = [(key.key, key.version, key.writer) for key in unfinished]
     say_table("Unfinished writes", ("key", "version", "writer"), unfinished_rows)

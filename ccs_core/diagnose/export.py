@@ -258,8 +258,8 @@ class _Reader:
             )
         elif type_ == "refused":
             r = _Refusal.model_validate(fields)
-            known = (getattr(r, name) for name in KeptRefusal._fields[:-1])
-            self._refusals.append(KeptRefusal._make((*known, self._content(r))))
+            about = r.model_dump(include=set(KeptRefusal._fields) - {"content"})
+            self._refusals.append(KeptRefusal(**about, content=self._content(r)))
         elif type_ == "text":
             t = _Text.model_validate(fields)
             if not all(isinstance(message, str) for message in t.before + t.after):

@@ -123,12 +123,12 @@ def recent_pulses(ledger: Ledger, facts: Mapping[str, str]) -> Pulses:
             FROM {ccs}trace WHERE seq > (SELECT MAX(seq) - ? FROM {ccs}trace)
             AND kind IN ('model-call', 'hook', 'hook-call', 'hook-failed') ORDER BY seq"""
         rows = ledger.database.rows(query, _RECENT_EVENTS)
-        traced = {json.loads(row[3])["hook"] for row in rows if row[1] == "hook"}
+        traced = {json.loads(detail)["hook"] for _, kind, _, detail in rows if kind == "hook"}
         for terms in declared:
             if terms["hook"] not in traced:
                 pulses.declare(terms)
         for at, kind, agent, detail in rows:
-            pulses.hear(Event(at, kind, agent, "", None, None, None, json.loads(detail or "{}")))
+            pulses.hear(Event(at, kind, agent, run="", detail=json.loads(detail or "{}")))
     return pulses
 
 

@@ -133,7 +133,9 @@ def around(events: Sequence[Event], ledger: Ledger, *, values: bool) -> Incident
 
     columns = f"kind, digest, {'data' if values else 'NULL'}"
     rows = _version_rows(ledger, events, f"{columns}, base")
-    rebuilt = ledger.versions.payloads(row[:2] for row in rows if values and row[-1])
+    rebuilt = ledger.versions.payloads(
+        (key, version) for key, version, *_, base in rows if values and base
+    )
     versions = {}
     for key, version, *about, kind, digest, data, base in rows:
         if values and base:
@@ -141,8 +143,8 @@ def around(events: Sequence[Event], ledger: Ledger, *, values: bool) -> Incident
         kept = (key, version, *about, content(key, kind, digest, data))
         versions[key, version] = KeptVersion._make(kept)
     refusals = [
-        KeptRefusal._make((*row[:9], content(row[1], *row[9:])))
-        for row in _refusal_rows(ledger, events, columns)
+        KeptRefusal._make((id_, key, *about, content(key, kind, digest, data)))
+        for id_, key, *about, kind, digest, data in _refusal_rows(ledger, events, columns)
     ]
     named = {event.detail["text"] for event in events if values and "text" in event.detail}
     texts = [text for text in LedgerEvidence(ledger).texts() if text.id in named] if named else []
@@ -225,7 +227,7 @@ def _version_rows(ledger: Ledger, events: Sequence[Event], columns: str) -> list
     in_reach = {s.key: at for scope, at in searches.items() for s in ledger.statuses_under(scope)}
     queries: list[tuple[str, tuple[object, ...]]]
     queries = [(span, (key, last, key, first)) for key, first, last in spans]
-    queries += [(latest, pair) for pair in sorted(in_reach.items()) if pair[0] not in named]
+    queries += [(latest, (key, at)) for key, at in sorted(in_reach.items()) if key not in named]
     return ledger.database.read(
         lambda sql: [row for query, given in queries for row in sql.rows(query, *given)]
     )
@@ -240,6 +242,6 @@ def _refusal_rows(ledger: Ledger, events: Sequence[Event], columns: str) -> list
     among = json.dumps(sorted({event.key for event in events if event.key}))
     rows = ledger.database.rows(query, among)
     # Only those of the chosen events: the others' values were not asked for.
-    kept = [KeptRefusal._make((*row[:9], Content("purged", 0))) for row in rows]
+    kept = [KeptRefusal._make((*about, Content("purged", 0))) for *about, _, _, _ in rows]
     wanted = {one.id for writes in refused_in(refusals, kept).values() for one in writes}
-    return [row for row in rows if row[0] in wanted]
+    return [row for row, one in zip(rows, kept, strict=True) if one.id in wanted]

@@ -47,8 +47,9 @@ def apply(
         if write.key in older:  # First, so that the new row can have the pages that it frees.
             sql.change(STORE, *older[write.key])
         if write.changes:
+            role, successor = write.standing
             head = (now, write.key, write.version, write.payload.digest)
-            sql.change(_ADD_VERSION, *head, *_version(commit, id_, write))
+            sql.change(_ADD_VERSION, *head, *_version(commit, id_, write), role, successor or "")
     insert_events(sql, events)
     return now
 
@@ -72,10 +73,7 @@ def shortcut(
     if write.standing != CURRENT:
         return None
     statement, parameters = _advance(commit, write, None)
-    parameters += (
-        *_version(commit, id_, write)[:-2],
-        json.dumps(list(map(event_row, events))),
-    )
+    parameters += (*_version(commit, id_, write), json.dumps(list(map(event_row, events))))
     parameters += older.get(write.key, ())
     return Shortcut(_all_in_one(statement, bool(older)), [*witness, *parameters])
 
@@ -130,8 +128,8 @@ def _advance(commit: Commit, write: Write, now: float | None) -> tuple[str, list
 
 
 def _version(commit: Commit, id_: str, write: Write) -> tuple[object, ...]:
-    (kind, data, _), (role, successor) = write.payload, write.standing
-    return (write.rested_on, write.op, *commit.author, id_, kind, data, role, successor or "")
+    kind, data, _ = write.payload
+    return (write.rested_on, write.op, *commit.author, id_, kind, data)
 
 
 def _check_reads(sql: Sql, reads: Mapping[str, int]) -> None:

@@ -133,8 +133,9 @@ def _backwards(sql: Sql | Database, key: str, *, before: int, after: int) -> Ite
             yield from page
             if len(page) < count:
                 return
-            largest = max(len(row[3]) for row in page)
-            below, count = page[-1][1], min(2 * count, 64, 1 + _PAGE_BYTES // (1 + largest))
+            largest = max(len(data) for _, _, _, data, *_ in page)
+            _, below, *_ = page[-1]
+            count = min(2 * count, 64, 1 + _PAGE_BYTES // (1 + largest))
 
     return _rebuilt(sql, rows())
 
@@ -143,10 +144,11 @@ def _rebuilt(sql: Sql | Database, rows: Iterable[Row]) -> Iterator[Version]:
     """Takes one key's rows, newest first."""
     base, content = None, b""
     for row in rows:
-        if row[-1] is None:
-            version = _version(row, row[3])
-        elif row[-1] == base:
-            version = _version(row, deltas.restore(row[3], content))
+        _, _, _, data, *_, its_base = row
+        if its_base is None:
+            version = _version(row, data)
+        elif its_base == base:
+            version = _version(row, deltas.restore(data, content))
         else:
             version = _walk_to(sql, row)
         if version.payload.exists:
@@ -156,12 +158,13 @@ def _rebuilt(sql: Sql | Database, rows: Iterable[Row]) -> Iterator[Version]:
 
 def _walk_to(sql: Sql | Database, wanted: Row) -> Version:
     """One statement, so that no purge or sweep can come between its rows."""
+    key, version, *_ = wanted
     base, content = None, b""
-    for row in sql.rows(_WALK, *wanted[:2], *wanted[:2]):
-        if row[4] and row[-1] in (None, base):
-            base, content = row[1], deltas.restore(row[3], content) if row[-1] else row[3]
+    for _, number, _, data, digest, *_, its_base in sql.rows(_WALK, key, version, key, version):
+        if digest and its_base in (None, base):
+            base, content = number, deltas.restore(data, content) if its_base else data
     found = _version(wanted, content)
-    return found if base == wanted[1] else found._replace(payload=PURGED)
+    return found if base == version else found._replace(payload=PURGED)
 
 
 def _version(row: Row, data: bytes) -> Version:

@@ -104,8 +104,8 @@ class Ledger:
         if len(keys) == 1:
             (key,) = keys
             return {key: self.head(key)}
-        rows = self._witnessed(f"{_HEADS} WHERE h.key {{among}}", json.dumps(list(keys)))
-        return {key: Head(key) for key in keys} | {row[0]: _head(row) for row in rows}
+        found = self._read_heads(f"{_HEADS} WHERE h.key {{among}}", json.dumps(list(keys)))
+        return {key: Head(key) for key in keys} | {head.key: head for head in found}
 
     def head(self, key: str) -> Head:
         known, known_at = self._recent.get(key, _UNKNOWN) if self.database.is_local else _UNKNOWN
@@ -127,14 +127,14 @@ class Ledger:
 
         return self._remember(self.database.read(work), count)
 
-    def _witnessed(self, query: str, *parameters: object) -> list[Row]:
-        """Rows of `_HEADS`."""
+    def _read_heads(self, query: str, *parameters: object) -> list[Head]:
+        """Run a query that starts with `_HEADS`, and show the witness the newest commit in it."""
 
-        def work(sql: Sql) -> list[Row]:
-            rows = sql.rows(query, *parameters)
-            if newest := max(rows, key=lambda row: row[6] or 0, default=None):
-                self.witness.saw(sql, newest[0], newest[1], newest[6])
-            return rows
+        def work(sql: Sql) -> list[Head]:
+            heads = [_head(row) for row in sql.rows(query, *parameters)]
+            if newest := max(heads, key=lambda head: head.at or 0, default=None):
+                self.witness.saw(sql, newest.key, newest.version, newest.at)
+            return heads
 
         return self.database.read(work)
 
@@ -154,8 +154,8 @@ class Ledger:
         query = f"{_HEADS} WHERE {UNDER} AND h.version > 0 ORDER BY h.key LIMIT ?"
         low, high = span(prefix)
         low = max(low, after + "\x01") if after else low
-        rows = self._witnessed(query, low, high, limit)
-        return [_head(row) for row in rows if listed(row[0], prefix)]
+        heads = self._read_heads(query, low, high, limit)
+        return [head for head in heads if listed(head.key, prefix)]
 
     def keys(self, prefix: str) -> list[str]:
         return self.database.read(lambda sql: live_keys(sql, prefix))
@@ -280,6 +280,7 @@ _new_payload: Callable[[Row], Payload] = partial(tuple.__new__, Payload)
 
 
 def _head(row: Row) -> Head:
+    """From a row of `_HEADS`. It goes by position because it is on the read path."""
     payload = ABSENT if row[2] is None else _new_payload(row[2:5])
     standing = CURRENT if row[7] in (None, "current") else Standing(*row[7:9])
     about = (row[0], row[1], payload, row[5], row[6], standing)

@@ -183,10 +183,10 @@ class Sweeper:
                 WHERE seq <= (SELECT MAX(seq) - ? FROM {{ccs}}{table})""",
                 count,
             )
-            oldest = sql.rows(f"SELECT seq, at FROM {{ccs}}{table} ORDER BY seq LIMIT 1")
-            if oldest and oldest[0][1] < cutoff:
-                query = f"DELETE FROM {{ccs}}{table} WHERE seq < ? AND at < ?"
-                sql.change(query, oldest[0][0] + 8192, cutoff)
+            for seq, at in sql.rows(f"SELECT seq, at FROM {{ccs}}{table} ORDER BY seq LIMIT 1"):
+                if at < cutoff:
+                    query = f"DELETE FROM {{ccs}}{table} WHERE seq < ? AND at < ?"
+                    sql.change(query, seq + 8192, cutoff)
         sql.change("DELETE FROM {ccs}texts WHERE at < ?", cutoff)
         sql.change(SET_META, "swept", rows[-1][0] if more else "")
         return more, [key for key, _, expired, *_ in rows if expired]

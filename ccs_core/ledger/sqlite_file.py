@@ -37,7 +37,8 @@ _IN_USE = (0x40000002, 510)
 _LOG_IN_USE = 128
 # Our own bytes, past any that SQLite locks.
 _WRITER, _OPENER, _PARTNERS = 2**41, 2**41 + 2, 2**42
-_HEADER, _LOGGED = 100, b"\2\2"
+_HEADER, _JOURNAL_MODE = 100, slice(18, 20)
+_LOGGED, _NOT_LOGGED = b"\2\2", b"\1\1"
 _MARK = struct.Struct("32x 8s 56x I 28x I").unpack_from
 """In the log's index: its salt, how far checkpoints have got, and how far they have tried."""
 _COMMITS = struct.Struct("8x I").unpack_from
@@ -60,7 +61,7 @@ class LedgerFile:
 
     def __init__(self, path: Path) -> None:
         self.identity = identity(str(path))
-        self._paths = (str(path), f"{path}-wal", f"{path}-shm")
+        self._path, self._log_path, self._index_path = str(path), f"{path}-wal", f"{path}-shm"
         self._folder = str(path.parent)
         self._checked: tuple[int, int] | None = None
         self._mutex = mutex()
@@ -120,7 +121,7 @@ class LedgerFile:
         if folder and folder == self._checked and not self._displaced:
             return
         known = self._log
-        if not self._displaced and (found := identity(self._paths[0])) != self.identity:
+        if not self._displaced and (found := identity(self._path)) != self.identity:
             self._displaced = "was replaced" if found else "was deleted or moved"
         if self._displaced:
             raise Displaced(self._displaced)
@@ -143,7 +144,7 @@ class LedgerFile:
         pass
 
     def _log_on_disk(self) -> tuple[Identity | None, ...]:
-        return identity(self._paths[1]), identity(self._paths[2])
+        return identity(self._log_path), identity(self._index_path)
 
     def _before_first(self) -> None:
         pass
@@ -204,13 +205,13 @@ class _LockedFile(LedgerFile):
         before, header, mark = self.mark(), _header(file), self.mark()
         settled = before == mark and mark[1:2] == mark[2:]
         changed = settled and self._last and self._last[0] == mark and self._last[1] != header
-        if changed or header[18:20] != _LOGGED:
+        if changed or header[_JOURNAL_MODE] != _LOGGED:
             self._displaced = self._displaced or "was overwritten"
         self._last = (mark, header) if settled else None
 
     def _before_first(self) -> None:
         try:
-            file = self._database = self._database or _open(self._paths[0])
+            file = self._database = self._database or _open(self._path)
         except OSError:  # SQLite is about to say why.
             return
         if file.writable():
@@ -222,10 +223,10 @@ class _LockedFile(LedgerFile):
 
     def _set_aside_a_foreign_log(self, file: BinaryIO) -> None:
         """SQLite would mix the log of the database that was here before into this one."""
-        _, journal, index = self._paths
+        journal, index = self._log_path, self._index_path
         if not os.path.exists(journal):
             return
-        foreign = _header(file)[18:20] == b"\1\1"
+        foreign = _header(file)[_JOURNAL_MODE] == _NOT_LOGGED
         if not foreign and os.path.exists(index) and not _is_taken(file, *_IN_USE):
             with _open(index) as opened:
                 foreign = _has_other_partner(opened, [identity(file.fileno())])
@@ -233,11 +234,11 @@ class _LockedFile(LedgerFile):
             aside = f"{journal}-{time.strftime('%Y%m%d-%H%M%S')}"
             os.replace(journal, aside)
             Path(index).unlink(missing_ok=True)
-            log.warning("%s was replaced. The old one's log is now %s.", self._paths[0], aside)
+            log.warning("%s was replaced. The old one's log is now %s.", self._path, aside)
 
     def _keep_log(self) -> None:
-        if (file := self._database) and os.path.exists(self._paths[2]):
-            index = self._index = self._index or _open(self._paths[2])
+        if (file := self._database) and os.path.exists(self._index_path):
+            index = self._index = self._index or _open(self._index_path)
             try_lock(file.fileno(), "shared", *_IN_USE)
             try_lock(file.fileno(), "shared", _partner(self._log_on_disk()))
             try_lock(index.fileno(), "shared", _LOG_IN_USE)
@@ -256,7 +257,7 @@ class _LockedFile(LedgerFile):
         if not ((file := self._database) and self._log):
             return
         self._look_for_overwriting(file)
-        if identity(self._paths[0]) != self.identity:
+        if identity(self._path) != self.identity:
             self._warn_the_successor()
         elif not self._displaced:
             if file.writable():
@@ -265,7 +266,7 @@ class _LockedFile(LedgerFile):
 
     def _warn_the_successor(self) -> None:
         """Only while we hold our log can anyone tell that it is not the new file's."""
-        with suppress(OSError), _open(self._paths[0]) as successor:
+        with suppress(OSError), _open(self._path) as successor:
             if successor.writable() and try_lock(successor.fileno(), "exclusive", _OPENER):
                 self._set_aside_a_foreign_log(successor)
 

@@ -34,13 +34,13 @@ class Witness:
 
     def saw(self, sql: Sql, key: str, version: int, at: float | None) -> None:
         """After a read."""
-        newest = self.newest
-        if at is not None and (newest is None or at > newest[2]):
+        newest_key, _, newest_at = self.newest or (None, None, None)
+        if at is not None and (newest_at is None or at > newest_at):
             self.check(sql)
             self.newest = key, version, at
         elif (
             self.doubts
-            or (newest and key == newest[0] and at != newest[2])
+            or (key == newest_key and at != newest_at)
             or time.monotonic() - self._looked_at > _LOOK_EVERY
         ):
             self.check(sql)

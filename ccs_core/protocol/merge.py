@@ -121,7 +121,7 @@ def _merge_lines(sides: Sequence[Sequence[str]], close: bool) -> list[str]:
         raise Unmergeable
     merged: list[str] = []
     last = None
-    for edit in sorted(their_edits + my_edits, key=lambda edit: edit[:2]):
+    for edit in sorted(their_edits + my_edits, key=lambda edit: (edit.start, edit.end)):
         if last is not None and edit.start <= last.end and not _separate(last, edit, close):
             raise Unmergeable
         merged += base[last.end if last else 0 : edit.start]

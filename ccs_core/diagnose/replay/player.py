@@ -76,10 +76,12 @@ class _Player:
         self._trace: list[Event] = []
         self._problems: list[str] = []
         self._texts = {text.id: text for text in replayed.incident.kept_texts}
-        self._found: dict[Author, tuple[set[str], list[Head]]] = {}
-        """Until its next model call: the hits that a search had, and those that it has now."""
+        self._recorded_hits: defaultdict[Author, set[str]] = defaultdict(set)
+        self._live_hits: defaultdict[Author, list[Head]] = defaultdict(list)
+        """Until an agent's next model call: what its searches found then, and find now."""
         self._last_read: dict[tuple[str, str, str | None], Head] = {}
         self._undo: dict[tuple[str | None, int | None], tuple[int, Head]] = {}
+        """For each commit: its key's recorded version, and its head here, from just before."""
 
     def play(self, events: Sequence[Event]) -> Replay:
         replayed, runs = self._replayed, set()
@@ -154,7 +156,7 @@ class _Player:
         payload = observe(View(Writer(replayed.core.engine, _author(event), view)), head)
         replayed.seen[event.agent, event.run, key, version] = (live, view.caller_saw(live))
         self._last_read[event.agent, event.run, key] = head
-        if key not in self._found.get(_author(event), ((),))[0]:
+        if key not in self._recorded_hits[_author(event)]:
             detail = {name: value for name, value in event.detail.items() if name != "miss"}
             detail |= {} if payload.exists else {"miss": True}
             rerun = event._replace(key=live, version=head.version, detail=detail)
@@ -195,13 +197,14 @@ class _Player:
 
     def _take_back(self, event: Event) -> None:
         replayed, key = self._replayed, event.key or ""
-        undo, head = self._undo.pop((key, event.version), None), replayed.ledger.head(key)
-        if undo and replayed.newest.get(key) == event.version and head.version != undo[1].version:
-            write = Write(undo[1]._replace(highest_version=head.version - 1), head.payload, "write")
+        head = replayed.ledger.head(key)
+        recorded, old = self._undo.pop((key, event.version), (0, head))
+        if replayed.newest.get(key) == event.version and head.version != old.version:
+            write = Write(old._replace(highest_version=head.version - 1), head.payload, "write")
             replayed.ledger.refusals.keep(_author(event), "source_failed", [write])
             replayed.ledger.applies.abort([write])
-            replayed.ledger.applies.mark([undo[1]])
-            replayed.newest[key] = undo[0]
+            replayed.ledger.applies.mark([old])
+            replayed.newest[key] = recorded
         self._note(event, event, "recorded")
 
     def _search(self, event: Event) -> None:
@@ -213,14 +216,14 @@ class _Player:
         if not all(getattr(record, "key", None) in heads for record in chosen):
             raise InvalidInput("retrieval= must return some of the records that it was given.")
         hits = [heads[record.key] for record in chosen]
-        had, has = self._found.get(_author(event), (set(), []))
-        self._found[_author(event)] = (had | set(event.detail.get("hits", ())), has + hits)
+        self._recorded_hits[_author(event)].update(event.detail.get("hits", ()))
+        self._live_hits[_author(event)] += hits
         detail = {**event.detail, "found": len(hits), "hits": [head.key for head in hits]}
         self._note(event, event._replace(detail=detail), "live")
-        self._trace += [Event(event.at, "read", *_author(event), *h[:2], None, {}) for h in hits]
+        self._trace += [Event(event.at, "read", *_author(event), h.key, h.version) for h in hits]
 
     def _show(self, event: Event) -> None:
-        if event.key in self._found.get(_author(event), ((),))[0]:
+        if event.key in self._recorded_hits[_author(event)]:
             return
         head = self._last_read.get((event.agent, event.run, event.key))
         moved = head is not None and head.key != event.key
@@ -228,7 +231,8 @@ class _Player:
 
     def _show_hits(self, call: Event) -> None:
         shown = call._replace(kind="shown", detail={"via": "injected", "reached": True})
-        self._trace += [_shown(shown, head) for head in self._found.pop(_author(call), (0, []))[1]]
+        self._recorded_hits.pop(_author(call), None)
+        self._trace += [_shown(shown, head) for head in self._live_hits.pop(_author(call), [])]
 
     def _compact(self, event: Event) -> None:
         text = self._texts.get(event.detail.get("text") or "")

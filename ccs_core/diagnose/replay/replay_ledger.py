@@ -86,7 +86,7 @@ class ReplayLedger:
         """The events of the commit that was just made."""
         query = f"SELECT {EVENT_COLUMNS} FROM {{ccs}}trace ORDER BY seq DESC LIMIT ?"
         rows = self.ledger.database.rows(query, count)
-        return [Event._make((*row[:-1], json.loads(row[-1] or "{}"))) for row in rows]
+        return [Event._make((*fields, json.loads(detail or "{}"))) for *fields, detail in rows]
 
     def skip_to(self, key: str, version: int) -> None:
         """Spend the numbers below a version, so that the numbers here are the recorded ones."""

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from typing import NamedTuple
 
 from ccs_core.diagnose.events import Component
 from ccs_core.diagnose.findings import Finding
@@ -23,10 +24,19 @@ _AT_FAULT: dict[str, Component] = {
 _COMPARED_PER_KEY = 100
 
 
+class _Version(NamedTuple):
+    number: int = 0
+    writer: str = ""
+    exists: bool = False
+
+
+_UNWRITTEN = _Version()
+
+
 class Writes(Rule):
     def start(self) -> None:
-        self._latest: dict[str, tuple[int, str, bool, int, bool]] = {}
-        """Key → version, writer, whether it exists; and the version before, and whether it did."""
+        self._latest: dict[str, _Version] = {}
+        self._previous: dict[str, _Version] = {}
         self._overwrites: list[tuple[Event, int, int, str]] = []
         self._failures: dict[str, list[Event]] = {}
         self._saved_later: set[str] = set()
@@ -35,14 +45,14 @@ class Writes(Rule):
     @on("adopt", "expire")
     def _note(self, event: Event) -> None:
         key, version = event.key or "", event.version or 0
-        last = self._latest.get(key, (0, "", False, 0, False))
-        if version != last[0]:
+        last = self._latest.get(key, _UNWRITTEN)
+        if version != last.number:
             exists = event.kind not in ("forget", "expire")
-            self._latest[key] = (version, event.agent, exists, last[0], last[2])
+            self._previous[key], self._latest[key] = last, _Version(version, event.agent, exists)
 
     def _writer_of(self, key: str, version: int) -> str:
         last = self._latest.get(key)
-        return quote(last[1]) if last and last[0] == version else "a peer"
+        return quote(last.writer) if last and last.number == version else "a peer"
 
     @on("write", "forget")
     def _write(self, event: Event) -> None:
@@ -58,7 +68,7 @@ class Writes(Rule):
 
     def _stale(self, event: Event, key: str, over: int) -> None:
         peer, last = self._writer_of(key, over), self._latest.get(key)
-        forgotten = last is not None and last[0] == over and not last[2]
+        forgotten = last is not None and last.number == over and not last.exists
         forced = bool(event.detail.get("forced"))
         seen = "without a read" if event.rested_on is None else f"from version {event.rested_on}"
         self._report_stale(
@@ -98,19 +108,20 @@ class Writes(Rule):
     @on("external")
     def _external(self, event: Event) -> None:
         """An outside edit is no loss, unless it puts back what was there before our last write."""
-        key, last = event.key or "", self._latest.get(event.key or "")
+        key = event.key or ""
+        before, ours = self._previous.get(key, _UNWRITTEN), self._latest.get(key, _UNWRITTEN)
         self._note(event)
-        if last is None or last[1] == event.agent or not last[2] or "op" in event.detail:
+        if ours.writer == event.agent or not ours.exists or "op" in event.detail:
             return
-        ours, writer, _, before, existed = last
         found = self.evidence.payload(key, event.version or 0)
         if found is not None and not found.exists:
-            if before and not existed:
+            if before.number and not before.exists:
                 self._vanished[key] = event
             return
-        base, mine, theirs = (self._line_counts(key, v) for v in (before, ours, event.version or 0))
+        versions = (before.number, ours.number, event.version or 0)
+        base, mine, theirs = (self._line_counts(key, version) for version in versions)
         if base and mine and theirs and base <= theirs and mine - base and not mine - base & theirs:
-            self._overwrites.append((event, before, ours, quote(writer)))
+            self._overwrites.append((event, before.number, ours.number, quote(ours.writer)))
 
     @on("failed-save")
     def _failed_save(self, event: Event) -> None:
@@ -159,7 +170,7 @@ class Writes(Rule):
 
     def _judge_overwrite(self, event: Event, base: int, lost: int, peer: str) -> None:
         key = event.key or ""
-        latest = max(self._latest.get(key, (0,))[0], event.version or 0)
+        latest = max(self._latest.get(key, _UNWRITTEN).number, event.version or 0)
         after = latest if event.kind in ("overwrote", "overrode") else event.version or 0
         was, theirs, mine, now = (self._line_counts(key, v) for v in (base, lost, after, latest))
         gone: list[str] = []
