@@ -15,13 +15,6 @@ from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import source_prefix
 from ccs_core.views.pins import PINS
 
-QUESTIONS = (
-    "Was memory healthy?",
-    "Did the write fire?",
-    "Was it retrieved?",
-    "Did it reach the prompt?",
-)
-
 Verdict = Literal["reached", "lost", "never-written", "forgotten"]
 
 _WRITES = ("write", "adopt", "external", "repair", "forget", "expire")
@@ -58,8 +51,13 @@ def why(ledger: Ledger, subject: str, agent: str | None, settings: Settings) -> 
         raise InvalidInput("Name a key, or give some words of the fact.")
     trail = _Trail(ledger, subject, agent, settings)
     steps = []
-    asks = (trail.healthy, trail.written, trail.retrieved, trail.shown)
-    for question, ask in zip(QUESTIONS, asks, strict=True):
+    questions = {
+        "Was memory healthy?": trail.healthy,
+        "Did the write fire?": trail.written,
+        "Was it retrieved?": trail.retrieved,
+        "Did it reach the prompt?": trail.shown,
+    }
+    for question, ask in questions.items():
         answer = ask()
         if isinstance(answer, _No):
             steps.append(Step(question, False, answer.evidence))
