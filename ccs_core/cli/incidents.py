@@ -51,7 +51,7 @@ def _capture(ledger: Ledger, selection: dict[str, Any], *, values: bool) -> Inci
     return incident
 
 
-def _deliver(output: str, parts: Any, what: str) -> None:
+def _write_output(output: str, parts: Any, what: str) -> None:
     if output == "-":
         sys.stdout.buffer.writelines(part.encode(errors="backslashreplace") for part in parts)
     else:
@@ -69,7 +69,7 @@ def export(core: CoherenceAdapterCore, output: str, values: bool, **selection: A
     """Write the trace as JSON Lines, for `ccs replay` or your own tools."""
     incident = _capture(core.engine.ledger, selection, values=values)
     what = f"{len(incident.trace):,} events, {'with' if values else 'without'} values"
-    _deliver(output, exports.lines(incident), what)
+    _write_output(output, exports.lines(incident), what)
 
 
 @click.command()
@@ -106,7 +106,7 @@ def report(
             findings = [f for f in findings if f.at <= until]
         html = page(incident, findings, None if no_values else values)
     what = f"{len(incident.trace):,} events, {'without' if no_values else 'with'} diffs of values"
-    _deliver(output, [html], what)
+    _write_output(output, [html], what)
 
 
 def _refused(ledger: Ledger, id_: str) -> Payload | None:

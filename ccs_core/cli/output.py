@@ -16,22 +16,22 @@ _SPOOLED_BYTES = 8_000_000
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def _remember(ctx: click.Context, _: click.Parameter, value: bool) -> bool:
+def _note_json_flag(ctx: click.Context, _: click.Parameter, value: bool) -> bool:
     ctx.meta["ccs.json"] = value
     return value
 
 
 json_option = click.option(
-    "--json", "as_json", is_flag=True, callback=_remember, help="Print JSON."
+    "--json", "as_json", is_flag=True, callback=_note_json_flag, help="Print JSON."
 )
 
 
-def harmless(text: str) -> str:
+def _escaped(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def say(text: str, *, err: bool = False) -> None:
-    click.echo(harmless(text), err=err)
+    click.echo(_escaped(text), err=err)
 
 
 def say_json(data: object) -> None:
@@ -63,12 +63,12 @@ def say_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[objec
     for heading in headings:
         table.add_column(heading, overflow="fold")
     for row in rows:
-        cells = ("" if cell is None else harmless(str(cell)).replace("\n", "\\n") for cell in row)
+        cells = ("" if cell is None else _escaped(str(cell)).replace("\n", "\\n") for cell in row)
         table.add_row(*map(Text, cells))
     console = Console()
     if not console.is_terminal:
         console.width = 10_000  # One line for each row, for grep.
-    console.print(Text(harmless(title if table.rows else f"{title}: none"), style="bold"))
+    console.print(Text(_escaped(title if table.rows else f"{title}: none"), style="bold"))
     if table.rows:
         console.print(table)
 

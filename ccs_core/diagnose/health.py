@@ -18,7 +18,7 @@ from ccs_core.views.policy import require_one_of
 A = TypeVar("A", bound=Callable[[Alert], object])
 
 _OWN = "check "
-_GATE_HOLDS = 30.0
+_GATE_PASS_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Health:
         A pass holds for 30 seconds, so that short runs don't each pay for the checks.
         """
         require_one_of("health", mode, "warn", "raise")
-        recent = time.monotonic() - self._state.gate_passed_at < _GATE_HOLDS
+        recent = time.monotonic() - self._state.gate_passed_at < _GATE_PASS_SECONDS
         if recent and (mode == "warn" or not self._state.open):
             return
         report = self.report(counts=False)
@@ -142,9 +142,9 @@ class Health:
         yield from checks.sources(engine)
         yield checks.unfinished_writes(engine.ledger)
         yield from checks.freshness(engine, facts)
-        pulses = hooks.recent_pulses(engine.ledger, facts)
-        for name, heartbeat in sorted(pulses.heartbeats.items()):
-            if failures := pulses.failures.get(name):
+        history = hooks.recent_history(engine.ledger, facts)
+        for name, heartbeat in sorted(history.heartbeats.items()):
+            if failures := history.failures.get(name):
                 yield hooks.failing(name, failures[-1].detail["error"])
             elif heartbeat.is_dead(time.time()):
                 self._state.missed(engine.ledger, heartbeat)

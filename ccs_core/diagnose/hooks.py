@@ -82,7 +82,7 @@ def failing(name: str, error: str) -> Check:
     return Check(hook_check(name), "failing", f"Its last call raised {error}.", FIX_FAILING)
 
 
-class Pulses:
+class HookHistory:
     """Heartbeats as the trace tells them, over all the processes that share a ledger."""
 
     def __init__(self) -> None:
@@ -99,37 +99,37 @@ class Pulses:
         heartbeat.agent = terms.get("agent")
         return heartbeat
 
-    def hear(self, heard: Event) -> None:
-        if heard.kind == "model-call":
+    def add(self, traced: Event) -> None:
+        if traced.kind == "model-call":
             for heartbeat in self.heartbeats.values():
-                heartbeat.model_called(heard.agent, heard.at)
+                heartbeat.model_called(traced.agent, traced.at)
             return
-        heartbeat = self.declare(heard.detail)
-        if heard.kind == "hook-failed":
-            self.failures.setdefault(heartbeat.name, []).append(heard)
-        elif heard.kind == "hook-call" or heard.detail.get("retired"):
+        heartbeat = self.declare(traced.detail)
+        if traced.kind == "hook-failed":
+            self.failures.setdefault(heartbeat.name, []).append(traced)
+        elif traced.kind == "hook-call" or traced.detail.get("retired"):
             heartbeat.beat()
             self.failures.pop(heartbeat.name, None)
-            if heard.detail.get("retired"):
+            if traced.detail.get("retired"):
                 del self.heartbeats[heartbeat.name]
 
 
-def recent_pulses(ledger: Ledger, facts: Mapping[str, str]) -> Pulses:
+def recent_history(ledger: Ledger, facts: Mapping[str, str]) -> HookHistory:
     declared = [json.loads(v) for name, v in facts.items() if name.startswith(DECLARED) and v]
-    pulses = Pulses()
+    history = HookHistory()
     if declared:
         ledger.trace.flush()
         query = """SELECT at, kind, agent, CASE WHEN kind <> 'model-call' THEN detail END
             FROM {ccs}trace WHERE seq > (SELECT MAX(seq) - ? FROM {ccs}trace)
             AND kind IN ('model-call', 'hook', 'hook-call', 'hook-failed') ORDER BY seq"""
         rows = ledger.database.rows(query, _RECENT_EVENTS)
-        traced = {json.loads(detail)["hook"] for _, kind, _, detail in rows if kind == "hook"}
+        in_trace = {json.loads(detail)["hook"] for _, kind, _, detail in rows if kind == "hook"}
         for terms in declared:
-            if terms["hook"] not in traced:
-                pulses.declare(terms)
+            if terms["hook"] not in in_trace:
+                history.declare(terms)
         for at, kind, agent, detail in rows:
-            pulses.hear(Event(at, kind, agent, run="", detail=json.loads(detail or "{}")))
-    return pulses
+            history.add(Event(at, kind, agent, run="", detail=json.loads(detail or "{}")))
+    return history
 
 
 def hook_counts(ledger: Ledger) -> dict[str, dict[str, int]]:

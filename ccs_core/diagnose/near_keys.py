@@ -80,12 +80,12 @@ class _Index:
         self._tails: defaultdict[Segments, list[_Spelling]] = defaultdict(list)
         for key in missed:
             for spelling in self._spellings(key):
-                self._file(self._whole, spelling)
+                self._add(self._whole, spelling)
                 for tail in _tails(spelling, "an extra prefix"):
-                    self._file(self._tails, tail)
+                    self._add(self._tails, tail)
 
-    def _file(self, index: defaultdict[Segments, list[_Spelling]], spelling: _Spelling) -> None:
-        if spelling.segments and len(bucket := index[_bag(spelling)]) < self._matches:
+    def _add(self, index: defaultdict[Segments, list[_Spelling]], spelling: _Spelling) -> None:
+        if spelling.segments and len(bucket := index[_index_key(spelling)]) < self._matches:
             bucket.append(spelling)
 
     def near(self, key: str) -> dict[str, tuple[str, ...]]:
@@ -94,7 +94,7 @@ class _Index:
         lookups = [(mine, self._whole), (mine, self._tails)]
         lookups += [(tail, self._whole) for tail in _tails(mine, "a missing prefix")]
         for spelling, index in lookups:
-            for other in index.get(_bag(spelling), ()):
+            for other in index.get(_index_key(spelling), ()):
                 if other.key != key and _numbered(other.segments) == _numbered(spelling.segments):
                     how = [*other.how, *spelling.how]
                     if other.segments != spelling.segments:
@@ -125,7 +125,7 @@ class _Index:
                 yield other
             elif word in self._words or (is_name and len(longer) < 7):
                 continue  # It is in use itself, or it is someone's name: maria is not mario.
-            elif len(shorter) < len(longer) or (len(word) > 4 and len(_unlike(word, other)) == 1):
+            elif len(shorter) < len(longer) or (len(word) > 4 and len(_diffs(word, other)) == 1):
                 yield other
 
 
@@ -144,7 +144,7 @@ def _tails(spelling: _Spelling, how: str) -> Iterator[_Spelling]:
             yield _Spelling(key, parts[size:], (*earlier, how))
 
 
-def _bag(spelling: _Spelling) -> Segments:
+def _index_key(spelling: _Spelling) -> Segments:
     return (source_prefix(spelling.key), *sorted(spelling.segments))
 
 
@@ -169,10 +169,10 @@ def _shortenings(word: str) -> list[str]:
     return [word, *(word[:at] + word[at + 1 :] for at in range(len(word)))]
 
 
-def _unlike(one: str, other: str) -> list[int]:
+def _diffs(one: str, other: str) -> list[int]:
     return [at for at, (a, b) in enumerate(zip(one, other, strict=True)) if a != b]
 
 
 def _transposed(one: str, other: str) -> bool:
-    places = _unlike(one, other) if sorted(one) == sorted(other) else []
+    places = _diffs(one, other) if sorted(one) == sorted(other) else []
     return len(places) == 2 and places[1] == places[0] + 1

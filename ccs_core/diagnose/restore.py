@@ -105,7 +105,7 @@ def _restore_refused(engine: Engine, write: RefusedWrite) -> Restored:
     outcome: list[Restored] = []
 
     def derive(current: Version) -> Payload:
-        payload, how = _onto(engine, write, Head(*current))
+        payload, how = _merge_refused(engine, write, Head(*current))
         outcome.append(Restored(Head(write.key), how, current))
         return payload
 
@@ -114,7 +114,7 @@ def _restore_refused(engine: Engine, write: RefusedWrite) -> Restored:
     return outcome[-1]._replace(head=engine.ledger.head(write.key))
 
 
-def _onto(engine: Engine, write: RefusedWrite, head: Head) -> tuple[Payload, How]:
+def _merge_refused(engine: Engine, write: RefusedWrite, head: Head) -> tuple[Payload, How]:
     base, now = engine.ledger.payload(write.key, write.rested_on or 0), head.payload
     if not now.exists or base == now or Change.parse(head.version, now):
         return write.payload, "written"

@@ -39,6 +39,8 @@ class Explanation:
 
 
 class _No(NamedTuple):
+    """The answer "no" to one of the questions. A "yes" is only its evidence, as text."""
+
     evidence: str
     kind: str | None
     fix: str
@@ -49,25 +51,25 @@ def why(ledger: Ledger, subject: str, agent: str | None, settings: Settings) -> 
     """`subject` is a key, a wrapped store's name for an item, or words of the fact."""
     if not isinstance(subject, str) or not subject.strip():
         raise InvalidInput("Name a key, or give some words of the fact.")
-    trail = _Trail(ledger, subject, agent, settings)
+    fact = _FactHistory(ledger, subject, agent, settings)
     steps = []
     questions = {
-        "Was memory healthy?": trail.healthy,
-        "Did the write fire?": trail.written,
-        "Was it retrieved?": trail.retrieved,
-        "Did it reach the prompt?": trail.shown,
+        "Was memory healthy?": fact.healthy,
+        "Did the write fire?": fact.written,
+        "Was it retrieved?": fact.retrieved,
+        "Did it reach the prompt?": fact.shown,
     }
     for question, ask in questions.items():
         answer = ask()
         if isinstance(answer, _No):
             steps.append(Step(question, False, answer.evidence))
-            return Explanation(answer.verdict, answer.kind, trail.key, steps, answer.fix)
+            return Explanation(answer.verdict, answer.kind, fact.key, steps, answer.fix)
         steps.append(Step(question, True, answer))
     fix = "Memory did its part. Look at the instructions, or at what else the prompt held."
-    return Explanation("reached", None, trail.key, steps, fix)
+    return Explanation("reached", None, fact.key, steps, fix)
 
 
-class _Trail:
+class _FactHistory:
     def __init__(self, ledger: Ledger, subject: str, agent: str | None, settings: Settings) -> None:
         evidence = self._evidence = LedgerEvidence(ledger)
         self._agent, self._findings = agent, diagnose(evidence, settings).findings

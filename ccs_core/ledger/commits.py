@@ -16,13 +16,13 @@ _NEW_HEAD = "INSERT INTO {ccs}heads (key) VALUES (?) ON CONFLICT (key) DO NOTHIN
 _INTO_VERSIONS = """INSERT INTO {ccs}history (at, key, version, digest, rested_on, op, writer, run,
     commit_id, kind, data, role, superseded_by)"""
 _ADD_VERSION = f"{_INTO_VERSIONS} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULLIF(?, ''))"
-_AND_THE_REST = f"""RETURNING {{now}} AS at, key, version, digest),
+_ADD_VERSION_AND_EVENTS = f"""RETURNING {{now}} AS at, key, version, digest),
     version AS ({_INTO_VERSIONS}
         SELECT *, ?::bigint, ?, ?, ?, ?, ?, ?, 'current', NULL FROM head),
     events AS (INSERT INTO {{ccs}}trace ({EVENT_COLUMNS})
         SELECT (e->>0)::float8, e->>1, e->>2, e->>3, e->>4, (e->>5)::bigint, (e->>6)::bigint, e->>7
         FROM head, jsonb_array_elements(?::jsonb) e)"""
-_AND_THE_OLDER = f", older AS ({STORE} AND EXISTS (SELECT FROM head))"
+_SHRINK_OLDER = f", older AS ({STORE} AND EXISTS (SELECT FROM head))"
 
 
 def apply(
@@ -75,12 +75,12 @@ def shortcut(
     statement, parameters = _advance(commit, write, None)
     parameters += (*_version(commit, id_, write), json.dumps(list(map(event_row, events))))
     parameters += older.get(write.key, ())
-    return Shortcut(_all_in_one(statement, bool(older)), [*witness, *parameters])
+    return Shortcut(_single_statement(statement, bool(older)), [*witness, *parameters])
 
 
 @cache
-def _all_in_one(advance: str, shrinks: bool) -> str:
-    rest = _AND_THE_REST + _AND_THE_OLDER if shrinks else _AND_THE_REST
+def _single_statement(advance: str, shrinks: bool) -> str:
+    rest = _ADD_VERSION_AND_EVENTS + _SHRINK_OLDER if shrinks else _ADD_VERSION_AND_EVENTS
     return f"""WITH witness AS ({STILL_THERE}),
         head AS ({advance} AND EXISTS (SELECT FROM witness) {rest}
         SELECT (SELECT at FROM head) FROM witness"""

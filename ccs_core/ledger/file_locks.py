@@ -114,7 +114,7 @@ def _leave_locks_to_the_parent() -> None:
     _open.clear()
 
 
-class Bytes:
+class ByteLocks:
     """A `Claim` on bytes of a lock file."""
 
     def __init__(self, file: LockFile | None, slots: Sequence[int]) -> None:

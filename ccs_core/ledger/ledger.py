@@ -112,7 +112,7 @@ class Ledger:
         count = None
         if known and known.ttl is None and known.lease_holder is None:
             count = self.database.commit_count()
-            if count and count == known_at and not self.witness.doubts:
+            if count and count == known_at and not self.witness.needs_check:
                 return known
         else:
             known = None

@@ -10,7 +10,7 @@ from psycopg import errors
 
 from ccs_core.ledger.database import Claim, Database, FastPath, T, Work
 from ccs_core.ledger.model import Moved
-from ccs_core.ledger.postgres_locks import LockTable, Rows
+from ccs_core.ledger.postgres_locks import LockTable, RowLocks
 from ccs_core.ledger.postgres_pool import NoConnection, Pool
 from ccs_core.ledger.postgres_session import READ_ONLY, Session
 from ccs_core.ledger.postgres_url import parse_url
@@ -65,7 +65,7 @@ class Postgres(Database):
                 try:
                     rows = session.rows(single.statement, *single.parameters)
                 except psycopg.Error as error:
-                    in_doubt = _passing(error)  # Any other error is the server's "no".
+                    in_doubt = _is_transient(error)  # Any other error is the server's "no".
                     raise
                 if rows == [(None,)]:
                     raise Moved
@@ -96,7 +96,7 @@ class Postgres(Database):
                     self._pool.drop_idle()
                 if isinstance(error, READ_ONLY) and not reconnected:
                     reconnected = True
-                elif _passing(error) and time.monotonic() < deadline:
+                elif _is_transient(error) and time.monotonic() < deadline:
                     time.sleep(0.02)
                 elif in_doubt():
                     raise OutcomeUnknown(
@@ -107,7 +107,7 @@ class Postgres(Database):
                     raise self._error(error) from None
 
     def claim(self, slots: Sequence[int]) -> Claim:
-        return Rows(self._locks, slots)
+        return RowLocks(self._locks, slots)
 
     def _error(self, error: psycopg.Error | NoConnection) -> LedgerError:
         reason = f"none of its connections has been served for {self.timeout:g} seconds"
@@ -116,7 +116,7 @@ class Postgres(Database):
             reason = error.diag.message_primary or " ".join(str(error).split())
         for secret in self._secrets:
             reason = reason.replace(secret, "***")
-        cause = "can't be reached" if _passing(error) else "refused the request"
+        cause = "can't be reached" if _is_transient(error) else "refused the request"
         return LedgerError(f"The ledger {self.url} {cause}: {reason}. Nothing was written.")
 
     def scrub(self, *, rebuild: bool = True) -> None:
@@ -130,7 +130,7 @@ class Postgres(Database):
         self._locks.close()
 
 
-def _passing(error: psycopg.Error | NoConnection) -> bool:
+def _is_transient(error: psycopg.Error | NoConnection) -> bool:
     """A lost connection, a server that is stopping or starting, or a transaction to run again."""
     if isinstance(error, (NoConnection, *_RETRIED)):
         return True

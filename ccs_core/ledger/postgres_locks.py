@@ -36,7 +36,7 @@ class Owner:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.number = int.from_bytes(os.urandom(8), signed=True)
-        self.claims: set[Rows] = set()
+        self.claims: set[RowLocks] = set()
 
     def begin(self, timeout: float) -> None:
         """The server is to notice a silent host within half a timeout, not in two hours."""
@@ -57,7 +57,7 @@ class LockTable:
         self._owner: Owner | None = None
         self.closed = False
 
-    def join(self, claim: "Rows") -> Owner:
+    def join(self, claim: "RowLocks") -> Owner:
         with self._connecting:
             with self._mutex:
                 if owner := self._owner:
@@ -98,7 +98,7 @@ class LockTable:
         self.retire(self._owner)
 
 
-class Rows:
+class RowLocks:
     """A `Claim` on rows of the table."""
 
     def __init__(self, table: LockTable, slots: Sequence[int]) -> None:

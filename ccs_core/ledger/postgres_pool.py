@@ -51,7 +51,7 @@ class Pool:
 
     def _give_back(self, ticket: Ticket, session: Session | None) -> None:
         if session and session.borrower is ticket:
-            ticket.served = session.is_fit()
+            ticket.served = session.is_reusable()
             if ticket.served and not self.closed:
                 session.used_at, session.borrower = time.monotonic(), None
                 self._idle.append(session)
@@ -89,42 +89,42 @@ class HasConnections(Protocol):
 
 _mutex = mutex()
 _kept: set[ref[HasConnections]] = set()
-_janitor: list[threading.Thread] = []
+_cleaner: list[threading.Thread] = []
 
 
 def keep_tidy(holder: HasConnections) -> None:
     """One thread looks after all connections, for as long as a core that has any is open."""
     with _mutex:
         _kept.add(ref(holder, _kept.discard))
-        if not (_janitor and _janitor[0].is_alive()):
-            _janitor[:] = [threading.Thread(target=_make_rounds, name="ccs-tidy", daemon=True)]
+        if not (_cleaner and _cleaner[0].is_alive()):
+            _cleaner[:] = [threading.Thread(target=_clean_up, name="ccs-tidy", daemon=True)]
             try:
-                _janitor[0].start()
+                _cleaner[0].start()
             except RuntimeError:  # The interpreter is exiting.
-                _janitor.clear()
+                _cleaner.clear()
 
 
 def _open_holders() -> list[HasConnections]:
     return [holder for known in _kept.copy() if (holder := known()) and not holder.closed]
 
 
-def _make_rounds() -> None:
-    while _one_round():
+def _clean_up() -> None:
+    while _clean_once():
         time.sleep(0.5)
 
 
-def _one_round() -> bool:
+def _clean_once() -> bool:
     cut_off_silent_servers()
     for holder in _open_holders():
         holder.tidy()
     with _mutex:
         if not _open_holders():
-            _janitor.clear()
-        return bool(_janitor)
+            _cleaner.clear()
+        return bool(_cleaner)
 
 
 @in_forked_child
 def _start_afresh() -> None:
     for holder in _open_holders():
         holder.disown()
-    _janitor.clear()
+    _cleaner.clear()

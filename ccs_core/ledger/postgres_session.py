@@ -159,7 +159,7 @@ class Session:
             "CREATE UNLOGGED TABLE {ccs}key_locks (slot BIGINT PRIMARY KEY, owner BIGINT NOT NULL)"
         )
 
-    def is_fit(self) -> bool:
+    def is_reusable(self) -> bool:
         """Whether it can serve the next caller, after ending what this one left open."""
         if self.asked_at is not None:
             return False

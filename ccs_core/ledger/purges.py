@@ -19,7 +19,7 @@ class Purges:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._rebuilt_at: float | None = None
-        self._owed = False
+        self._rebuild_pending = False
 
     def below(self, tombstones: Mapping[str, int], *, thorough: bool, expired: bool) -> None:
         def work(sql: Sql) -> None:
@@ -46,7 +46,7 @@ class Purges:
 
     def catch_up(self, *, closing: bool = False) -> None:
         """Make the rebuild that expiries have put off."""
-        if self._owed and (closing or self._rebuild_is_due()):
+        if self._rebuild_pending and (closing or self._rebuild_is_due()):
             try:
                 self._scrub(rebuild=True)
             except LedgerError as error:
@@ -61,7 +61,7 @@ class Purges:
         self._scrub(rebuild=rebuild)
 
     def _scrub(self, *, rebuild: bool) -> None:
-        self._owed = not rebuild
+        self._rebuild_pending = not rebuild
         if rebuild:
             self._rebuilt_at = time.monotonic()
         self._database.scrub(rebuild=rebuild)

@@ -92,7 +92,7 @@ class Sweeper:
         self.retention = retention
         # A random start, so that processes that write only a few times do their share too.
         self._countdown = 1 + int(jitter(0, _WRITES_PER_SWEEP))
-        self._room = jitter(0, retention.history_bytes / 16)
+        self._bytes_until_check = jitter(0, retention.history_bytes / 16)
         """How many more bytes of history we may add before the total is looked at."""
         self._views_swept_at = 0.0
         self._long: dict[str, int] = {}
@@ -103,7 +103,7 @@ class Sweeper:
         for write in writes:
             if write.over.highest_version >= self.retention.versions:
                 self._long[write.key] = write.version
-        self._room -= grown
+        self._bytes_until_check -= grown
         self.tick(len(writes))
 
     def tick(self, writes: int) -> None:
@@ -112,7 +112,7 @@ class Sweeper:
             if self._countdown <= 0:
                 self._countdown = _WRITES_PER_SWEEP
                 self._sweep_some()
-            if self._room < 0:
+            if self._bytes_until_check < 0:
                 self._limit_bytes()
         except LedgerError as error:
             log.warning("Retention was put off: %s", error)
@@ -126,7 +126,7 @@ class Sweeper:
 
     def _limit_bytes(self) -> None:
         limit = self.retention.history_bytes
-        self._room = limit / 16
+        self._bytes_until_check = limit / 16
         if (self._database.rows("SELECT SUM(length(data)) FROM {ccs}history")[0][0] or 0) > limit:
             through: dict[str, int] = dict(self._database.rows(_PAST_THE_BYTES, limit))
             self._database.write(lambda sql: self._drop_versions(sql, through))

@@ -18,7 +18,7 @@ from ccs_core.ledger.database import (
     T,
     Work,
 )
-from ccs_core.ledger.file_locks import Bytes, LockFile, lock_file
+from ccs_core.ledger.file_locks import ByteLocks, LockFile, lock_file
 from ccs_core.ledger.sqlite_file import Busy, Displaced, LogMoved, ledger_file
 from ccs_core.ledger.waiting import Ticket, line_for, tries
 from ccs_core.protocol.errors import LedgerError
@@ -297,7 +297,7 @@ class Sqlite(Database):
             if self.is_lost():
                 raise LedgerLost.that(self.url, "was deleted or moved") from None
             raise self._error(f"has no usable lock file ({error})") from error
-        return Bytes(self._lock_file, slots)
+        return ByteLocks(self._lock_file, slots)
 
     def scrub(self, *, rebuild: bool = True) -> None:
         """Rebuild the file and empty the log.

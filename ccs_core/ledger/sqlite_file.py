@@ -258,13 +258,13 @@ class _LockedFile(LedgerFile):
             return
         self._look_for_overwriting(file)
         if identity(self._path) != self.identity:
-            self._warn_the_successor()
+            self._protect_replacement()
         elif not self._displaced:
             if file.writable():
                 try_lock(file.fileno(), "exclusive", _OPENER)
             try_lock(file.fileno(), "free", *_IN_USE)
 
-    def _warn_the_successor(self) -> None:
+    def _protect_replacement(self) -> None:
         """Only while we hold our log can anyone tell that it is not the new file's."""
         with suppress(OSError), _open(self._path) as successor:
             if successor.writable() and try_lock(successor.fileno(), "exclusive", _OPENER):

@@ -25,7 +25,7 @@ def upgrade(sql: Sql) -> None:
         sql.change(schema.SET_META, "format", "2")
 
 
-class _Needed(Exception):
+class _UpgradeNeeded(Exception):
     pass
 
 
@@ -45,12 +45,12 @@ class _OldTables:
 
     def change(self, statement: str, *parameters: object) -> int:
         if _HISTORY in statement:
-            raise _Needed
+            raise _UpgradeNeeded
         return self._sql.change(statement, *parameters)
 
     def each(self, statement: str, parameters: Iterable[Sequence[object]]) -> None:
         if _HISTORY in statement:
-            raise _Needed
+            raise _UpgradeNeeded
         self._sql.each(statement, parameters)
 
 
@@ -87,7 +87,7 @@ class Upgrading(Database):
         if not self._done:
             try:
                 return self._database.write(_in_either_format(work), wait=wait, durable=durable)
-            except _Needed:
+            except _UpgradeNeeded:
                 self._upgrade()
             except LedgerError as error:
                 if type(error) is not LedgerError or not self._done_by_a_peer():

@@ -29,7 +29,7 @@ def line_for(what: Hashable) -> Line:
 
 
 @in_forked_child
-def _send_everyone_home() -> None:
+def _empty_the_lines() -> None:
     for line in list(_lines.values()):
         line.clear()
 
@@ -42,7 +42,7 @@ class Ticket:
 
     served = False
     """Set by its holder, on getting what it came for."""
-    _bell: "threading.Lock | None" = None
+    _wake_up: "threading.Lock | None" = None
 
     def __init__(self, line: Line) -> None:
         self._line = line
@@ -53,13 +53,13 @@ class Ticket:
         self._line.append(self)
         if len(self._line) <= self._line.width:
             return True
-        bell = threading.Lock()
-        bell.acquire()
-        self._bell = bell
+        wake_up = threading.Lock()
+        wake_up.acquire()
+        self._wake_up = wake_up
         while not self.is_up():
             if (left := self.patience_left(patience)) <= 0:
                 return False
-            bell.acquire(timeout=left)
+            wake_up.acquire(timeout=left)
         return True
 
     def is_up(self) -> bool:
@@ -75,9 +75,9 @@ class Ticket:
                 line.moved_at = time.monotonic()
             line.remove(self)
         for ticket in line[: line.width]:
-            if ticket._bell:
-                with suppress(RuntimeError):  # It has rung already.
-                    ticket._bell.release()
+            if ticket._wake_up:
+                with suppress(RuntimeError):  # It has been woken already.
+                    ticket._wake_up.release()
 
 
 def tries(patience: float, longest: float = 0.002) -> Iterator[bool]:

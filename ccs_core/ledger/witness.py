@@ -28,7 +28,7 @@ class Witness:
         self._url = url
         self.newest: Sighting | None = None
         self._looked_at = time.monotonic()
-        self.lost = self.doubts = False
+        self.lost = self.needs_check = False
         self.sure_at: int | None = None
         """The database's `commit_count` after our last commit. Until it moves, nothing is lost."""
 
@@ -39,7 +39,7 @@ class Witness:
             self.check(sql)
             self.newest = key, version, at
         elif (
-            self.doubts
+            self.needs_check
             or (key == newest_key and at != newest_at)
             or time.monotonic() - self._looked_at > _LOOK_EVERY
         ):
@@ -57,14 +57,14 @@ class Witness:
             key, version, at = newest
             if found := sql.rows(_AT, key, version):
                 self.lost = self.lost or found[0][0] != at
-            elif not self._went_by_our_rules(sql, newest):
+            elif not self._was_removed_by_us(sql, newest):
                 self.lost = self.lost or writing
                 raise self._error()
         if self.lost:
             raise self._error()
-        self.doubts, self._looked_at = False, time.monotonic()
+        self.needs_check, self._looked_at = False, time.monotonic()
 
-    def _went_by_our_rules(self, sql: Sql, gone: Sighting) -> bool:
+    def _was_removed_by_us(self, sql: Sql, gone: Sighting) -> bool:
         """By retention, or taken back. Then its key's current version stands in for it."""
         key, version, at = gone
         query = "SELECT h.top, h.version, v.at FROM {ccs}heads h {with_version} WHERE h.key = ?"
@@ -78,5 +78,5 @@ class Witness:
         return True
 
     def _error(self) -> LedgerLost:
-        self.doubts, self.sure_at = True, None
+        self.needs_check, self.sure_at = True, None
         return LedgerLost.that(self._url, "was put back to an earlier state")

@@ -36,7 +36,7 @@ class Sides(NamedTuple):
 
 def instruction(sides: Sides, tool: str, arguments: Mapping[str, Any]) -> str | None:
     """What to do, and then the data for it on a line of its own. None if that is too long."""
-    argument, part = _carrier(sides, arguments) or (None, sides)
+    argument, part = _argument_with_change(sides, arguments) or (None, sides)
     value = _quoted(part.merged)
     if len(value) <= WHOLE:
         how = f"call {tool} again with this as {quote(argument)}" if argument else "write this"
@@ -63,7 +63,7 @@ def for_ready_made(sides: Sides, key: str, writer: str | None) -> str | None:
     return None
 
 
-def _carrier(sides: Sides, arguments: Mapping[str, Any]) -> tuple[str, Sides] | None:
+def _argument_with_change(sides: Sides, arguments: Mapping[str, Any]) -> tuple[str, Sides] | None:
     """The tool's argument that holds all of the change, and that part of each value.
 
     A file tool that stores {"content": ..., "modified_at": ...} is to be given only the content.
@@ -126,14 +126,14 @@ def _edits(text: str, wanted: str, **arguments: str) -> list[str]:
     for start, end, low, high in reversed(changes) if len(changes) <= _EDITS else ():
         put = new[low:high]
         left, right = start, end
-        while not _is_anchor("".join(old[left:right]), text):
+        while not _is_unique("".join(old[left:right]), text):
             if right - left > end - start + 16 or (left, right) == (0, len(old)):
                 return []
             left, right = (left - 1, right) if left else (left, right + 1)
         before = "".join(old[left:right])
         after = "".join([*old[left:start], *put, *old[end:right]])
         lead = len(before) - len(before.lstrip("\n.!?;, "))
-        if after.startswith(before[:lead]) and _is_anchor(before[lead:], text):
+        if after.startswith(before[:lead]) and _is_unique(before[lead:], text):
             before, after = before[lead:], after[lead:]
         edits.append(_quoted({**arguments, "old": before, "new": after}))
         old[start:end] = put
@@ -141,7 +141,7 @@ def _edits(text: str, wanted: str, **arguments: str) -> list[str]:
     return edits if sum(map(len, edits)) <= WHOLE else []
 
 
-def _is_anchor(piece: str, text: str) -> bool:
+def _is_unique(piece: str, text: str) -> bool:
     first = text.find(piece)
     return bool(re.search(r"\w", piece)) and text.find(piece, first + 1) < 0
 

@@ -76,7 +76,7 @@ class Conversation:
                 self._end_call(key)
                 raise
             finally:
-                self._keep(writer, key)
+                self._save_view(writer, key)
 
     def _is_repair(self, call: FileCall, seen: Seen | None, head: Head) -> bool:
         """Whether the call, made on the file as it is now, makes the change that was refused."""
@@ -135,7 +135,7 @@ class Conversation:
         elif not head.unfinished:
             record_write(writer, head, found, whole=False)
         self._engine.keyspace.head(key)
-        self._keep(writer, key)
+        self._save_view(writer, key)
         overwritten = whole and peers and (early is not None or found == mine != head.payload)
         return self._warn(key, begun, peers[-1]) if overwritten else None
 
@@ -155,7 +155,7 @@ class Conversation:
         tool = self._agent.tool_call(call.tool, None, call.inputs)
         return Writer(self._engine, self._agent.author, observations, tool=tool)
 
-    def _keep(self, writer: Writer, key: str) -> None:
+    def _save_view(self, writer: Writer, key: str) -> None:
         """At once: Claude Code runs a batch's writes in order, and each may build on the last."""
         seen = writer.observations.newest(key)
         if seen is None or seen == self._turns.shown.get(key):

@@ -64,12 +64,12 @@ def answer(event: Mapping[str, Any]) -> dict[str, Any] | None:
     elif name in ("PostToolBatch", "UserPromptSubmit"):
         words = "\n".join(_end_turn(event, project, cwd))
         fields = {"additionalContext": words} if words else {}
-    elif name == "SessionStart" and (words := "\n".join(_ailments(project))):
+    elif name == "SessionStart" and (words := "\n".join(_health_warnings(project))):
         shown, fields = {"systemMessage": words}, {"additionalContext": f"{NOTICE} {words}"}
     return {**shown, "hookSpecificOutput": {"hookEventName": name, **fields}} if fields else None
 
 
-def _ailments(project: Path) -> Iterator[str]:
+def _health_warnings(project: Path) -> Iterator[str]:
     """The health gate. It only warns, since no hook can stop a session from starting."""
     from ccs_core.ledger.urls import named_url
 

@@ -117,7 +117,7 @@ class _Player:
         elif event.kind == "read":
             self._read(event)
         elif event.kind == "refusal" and self._can_be_judged(event, index):
-            self._settle([event], *self._writes.refused(event, index), "rerun")
+            self._note_commit([event], *self._writes.refused(event, index), "rerun")
         elif event.kind == "failed-save":
             self._take_back(event)
         elif event.kind == "search" and "retrieval" in self._live:
@@ -141,8 +141,8 @@ class _Player:
 
     def _note(self, recorded: Event, now: Event, how: str) -> None:
         self._trace.append(now)
-        outcome = _words(now) + (f", at {now.key}" if now.key != recorded.key else "")
-        step = Step(recorded.agent, recorded.kind, recorded.key, outcome, _words(recorded), how)
+        outcome = _outcome(now) + (f", at {now.key}" if now.key != recorded.key else "")
+        step = Step(recorded.agent, recorded.kind, recorded.key, outcome, _outcome(recorded), how)
         self._steps.append(step)
 
     def _read(self, event: Event) -> None:
@@ -174,9 +174,9 @@ class _Player:
             before = (self._replayed.newest.get(key, 0), self._replayed.ledger.head(key))
             self._undo[key, event.version] = before
         attempts, conflict, judged = self._writes.accepted(group)
-        self._settle(group, attempts, conflict, "rerun" if judged else "recorded")
+        self._note_commit(group, attempts, conflict, "rerun" if judged else "recorded")
 
-    def _settle(
+    def _note_commit(
         self, group: list[Event], attempts: list[Attempt], conflict: Conflict | None, how: str
     ) -> None:
         """Note what the protocol made of a commit, in the words of its own trace."""
@@ -193,7 +193,7 @@ class _Player:
         for attempt in attempts:
             self._note(attempt.event._replace(key=attempt.key), made[attempt.change.key], how)
         if not attempts:
-            self._steps.append(Step(first.agent, first.kind, first.key, "", _words(first), how))
+            self._steps.append(Step(first.agent, first.kind, first.key, "", _outcome(first), how))
 
     def _take_back(self, event: Event) -> None:
         replayed, key = self._replayed, event.key or ""
@@ -297,7 +297,7 @@ def _prompts(trace: Sequence[Event]) -> dict[str, list[list[str]]]:
     return dict(prompts)
 
 
-def _words(event: Event) -> str:
+def _outcome(event: Event) -> str:
     """How an event ended, in the terms on which a replay must agree with the record."""
     if event.kind == "refusal":
         return f"refused ({event.detail.get('code')})"

@@ -37,7 +37,7 @@ class Attempt(NamedTuple):
     change: Change
 
 
-class _Quiet(Writer):
+class _UnloggedWriter(Writer):
     """A refusal in a replay is no news for the user's log."""
 
     def refuse(self, conflict: Conflict, writes: Sequence[Any] = (), repair: Any = None) -> Any:
@@ -109,12 +109,12 @@ class Writes:
             derive = partial(_rebased, op, replayed.payload(key, before), payload)
             change = replace(change, derive=derive)
         elif unexplained and basis and op != SUPERSEDE:
-            change = self._excused(event, change, basis, before)
+            change = self._not_stale(event, change, basis, before)
         if live == key and not event.detail.get("unchanged"):
             replayed.skip_to(live, version)
         return Attempt(event, key, event.rested_on, change)
 
-    def _excused(self, event: Event, change: Change, basis: Seen, before: int) -> Change:
+    def _not_stale(self, event: Event, change: Change, basis: Seen, before: int) -> Change:
         """The two ways in which a write that names an old version is not stale."""
         replayed, key = self._replayed, event.key or ""
         peeked = replayed.seen.get((event.agent, event.run, key, before))
@@ -142,7 +142,7 @@ class Writes:
         view = Observations({one.key: one.caller_saw for one in changes if one.caller_saw})
         first = attempts[0].event if attempts else None
         author = Author(first.agent, first.run) if first else Author("", "")
-        writer = _Quiet(replace(engine, policy=policy), author, view)
+        writer = _UnloggedWriter(replace(engine, policy=policy), author, view)
         conflict = None
         try:
             writer.commit(list({one.key: one for one in changes}.values()), conditions)

@@ -1,7 +1,7 @@
 """dead-hook: a hook stopped firing, or only fails, while runs went on."""
 
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.hooks import FIX_FAILING, Pulses
+from ccs_core.diagnose.hooks import FIX_FAILING, HookHistory
 from ccs_core.diagnose.rules.rule import Rule, on
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import quote
@@ -13,42 +13,43 @@ _RUNS = 20_000
 
 class Heartbeats(Rule):
     def start(self) -> None:
-        self._pulses = Pulses()
+        self._hooks = HookHistory()
         self._now = 0.0
         self._missed: dict[str, Event] = {}
-        self._heard: dict[tuple[str, str], None] = {}
+        self._model_runs: dict[tuple[str, str], None] = {}
+        """The agents and runs in which our hook has seen a model call, oldest first."""
         self._silent: dict[str, dict[str, float]] = {}
         """Agent → its runs that called tools since our hook last saw a model call of its."""
 
     @on("hook", "hook-call", "hook-failed")
     def _on_hook(self, event: Event) -> None:
-        self._pulses.hear(event)
+        self._hooks.add(event)
         if event.kind == "hook-call" or event.detail.get("retired"):
             self._missed.pop(str(event.detail.get("hook")), None)
 
     @on("missed-heartbeat")
     def _on_missed(self, event: Event) -> None:
-        self._missed.setdefault(self._pulses.declare(event.detail).name, event)
+        self._missed.setdefault(self._hooks.declare(event.detail).name, event)
 
     @on("model-call")
     def _on_model_call(self, event: Event) -> None:
         self._now = event.at
-        self._pulses.hear(event)
+        self._hooks.add(event)
         if self._silent.get(event.agent, True):
             self._silent[event.agent] = {}
-        self._heard[event.agent, event.run] = None
-        if len(self._heard) > 2 * _RUNS:
-            self._heard = dict.fromkeys(list(self._heard)[_RUNS:])
+        self._model_runs[event.agent, event.run] = None
+        if len(self._model_runs) > 2 * _RUNS:
+            self._model_runs = dict.fromkeys(list(self._model_runs)[_RUNS:])
 
     @on("tool-call")
     def _on_tool_call(self, event: Event) -> None:
-        if (event.agent, event.run) not in self._heard and event.agent in self._silent:
+        if (event.agent, event.run) not in self._model_runs and event.agent in self._silent:
             self._silent[event.agent].setdefault(event.run, event.at)
 
     def conclude(self) -> None:
-        for name, heartbeat in self._pulses.heartbeats.items():
+        for name, heartbeat in self._hooks.heartbeats.items():
             missed = self._missed.get(name)
-            if failures := self._pulses.failures.get(name):
+            if failures := self._hooks.failures.get(name):
                 error = failures[-1].detail.get("error")
                 said = f"Every call since it last worked has failed: {len(failures)}, with {error}."
                 self._report(name, "is failing", said, FIX_FAILING, failures[-1].at)
