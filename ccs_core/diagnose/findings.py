@@ -25,7 +25,7 @@ WORST_FIRST: tuple[Kind, ...] = get_args(Kind)
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One cause, however often it struck. Only `quotes` holds text from values or prompts."""
+    """One cause, however often it occurred. Only `quotes` holds text from values or prompts."""
 
     kind: Kind
     component: Component

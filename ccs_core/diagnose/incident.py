@@ -181,7 +181,10 @@ def refused_in(
 
 
 def _cause_among(newest_first: Sequence[KeptRefusal], event: Event) -> int:
-    """The oldest write that this refusal can be about. Others were refused for a sibling's sake."""
+    """The index of the oldest write that can have caused this refusal.
+
+    The others were refused only because another key of their commit was.
+    """
     for n in reversed(range(len(newest_first))):
         one = newest_first[n]
         never_stale = one.op == "supersede" and one.rested_on is None

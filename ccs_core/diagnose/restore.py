@@ -28,7 +28,7 @@ class Restored(NamedTuple):
     head: Head
     how: How = "written"
     over: Version | None = None
-    """What a refused write met."""
+    """The version that a refused write was merged into, or replaced."""
     aside: str | None = None
     """How to get at the replaced value, if it was past a limit and so is in no version."""
 
@@ -84,7 +84,7 @@ def _restore_over_unkept(
     """The store has the only copy of its current value, so that is set aside first."""
     key, held, aside = head.key, head.payload, None
     if isinstance(source, Source) and payload.exists and (file := source.aside(source.item(key))):
-        aside = f"the file {file}"  # Its write sees to that.
+        aside = f"the file {file}"  # The store keeps the old file there when it writes.
     elif isinstance(held, Unkept) and (whole := encode_any(held.original, ONLY_COPY)).kept:
         copy = Write(head, whole, "write", head.version)
         (id_,) = engine.ledger.refusals.keep(_RESTORER, "set_aside", [copy])

@@ -1,4 +1,4 @@
-"""How far each write has got into its source. The write-through keeps its place here."""
+"""Which version each key's source is known to hold, so that a crashed write can be finished."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -55,7 +55,7 @@ class Applies:
         return bool(seconds and self._database.rows(query, key, content.digest, seconds))
 
     def taken_over(self, writes: Sequence[Write]) -> bool:
-        """Whether their writer has lost its lock to a peer, who may have read them since."""
+        """Whether their writer has lost its lock to a peer, who may have read the writes since."""
         return any(self._taken_over(self._database, write) for write in writes)
 
     def abort(self, writes: Sequence[Write]) -> bool:

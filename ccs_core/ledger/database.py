@@ -57,7 +57,7 @@ FastPath: TypeAlias = Callable[[], Shortcut | None] | None
 
 
 class Claim(Protocol):
-    """Locks that exclude other processes, until `unlock` or our death."""
+    """Locks that exclude other processes, until `unlock` or the end of this process."""
 
     def try_lock(self) -> bool:
         """Take, in order, as many more as are free. Returns whether we have them all."""
@@ -85,7 +85,7 @@ class Database(ABC):
     """A statement costs no round trip, so two small ones may beat a large one."""
 
     unsettled_seconds: float = 0
-    """For how many seconds after a commit its writer may still be asking whether it happened."""
+    """For how long after a commit its writer, having got no reply, may still be checking it."""
 
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
@@ -99,7 +99,7 @@ class Database(ABC):
         return False
 
     def commit_count(self) -> int | None:
-        """A number that everyone's every commit raises by one, if it is known without a query."""
+        """A count of all processes' commits, if it is known without a query."""
         return None
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Single facts of a ledger, and a look at a ledger that we may not go on to use."""
+"""Read and set a ledger's named facts, and inspect a ledger without opening it for use."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

@@ -6,7 +6,7 @@ When a value is replaced, its row becomes a delta against the new row, which `ba
     version 8   base 9   12 bytes: "the first 1,000,009 bytes of the base"
     version 9            1,000,018 bytes
 
-So reading the current value is one step, the oldest versions can go without a thought, and an old
+So reading the current value is one step, nothing depends on the oldest versions, and an old
 one is rebuilt by walking back from the nearest whole one. Some are left whole to keep that short.
 """
 
@@ -73,7 +73,7 @@ def take_back(sql: Sql, write: Write) -> None:
 
 
 def detach(sql: Sql, key: str, going: Collection[int]) -> None:
-    """Under the key's head lock, before these versions go: let none that stays rest on them."""
+    """Re-encode the deltas whose base is about to be deleted. Needs the key's head lock."""
     query = """SELECT version, base FROM {ccs}history
         WHERE key = ? AND version < ? AND base IS NOT NULL ORDER BY version"""
     links = sql.rows(query, key, max(going, default=0))

@@ -49,7 +49,7 @@ class Ledger:
         self.database = database
         self.url = database.url
         self._recent: dict[str, tuple[Head, int | None]] = {}
-        """Each with the database's `commit_count` at which it is sure to be current."""
+        """Cached heads. Each is current while the database's `commit_count` is the one with it."""
         self.instance = self.id + database.identity()
         """Tells the ledger from a copy of its file too, which has the same `id`. Never stored."""
         self.witness = Witness(self.url)

@@ -28,7 +28,7 @@ in_forked_child(lambda: _holds.set(()))
 
 
 class LockTimeout(LedgerError):
-    """The ledger is well, but a peer has kept a lock for all of the timeout."""
+    """The ledger works, but a peer has kept a lock for all of the timeout."""
 
 
 class KeyLocks:
@@ -36,7 +36,7 @@ class KeyLocks:
         self.database = database
         self._ledger_id = ledger_id
         self._streaks: dict[int, tuple[float, float]] = {}
-        """For a slot: since when this process has had it with no real break, and until when."""
+        """Slot → the start and end of the time that this process has held it almost nonstop."""
 
     def hold(self, keys: Iterable[str], *, purpose: str = "source") -> "Holding":
         """Re-entrant within one context. Raises `LedgerError` after the ledger's timeout."""
@@ -49,7 +49,7 @@ class KeyLocks:
         return Hold(self.hold(keys))
 
     def ticket(self, name: _Name) -> Ticket:
-        """The line is the whole process's, whichever core its threads use."""
+        """A place in the lock's queue, which all the cores of this process share."""
         return Ticket(line_for(name))
 
     def give_way(self, slot: int) -> None:
@@ -108,7 +108,7 @@ class Holding(Block[None]):
             ticket.served = True
 
     def share(self) -> None:
-        """Let the running context in, for as long as the locks are held."""
+        """Make the locks re-entrant for the running context, for as long as they are held."""
         _holds.set((*filter(None, _holds.get()), self._names))
 
     def close(self) -> None:
@@ -143,7 +143,7 @@ class Hold:
 
 @lru_cache(maxsize=256)
 def _slot(key: str, purpose: str) -> int:
-    """Updaters take even slots and sources odd ones, so that the two never wait in a circle."""
+    """Updaters take even slots and sources odd ones, so that the two can't deadlock."""
     number = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())
     return number % (_SLOTS // 2) * 2 + (purpose == "source")
 

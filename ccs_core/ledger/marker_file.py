@@ -68,7 +68,7 @@ class Marker(NamedTuple):
         return False
 
     def belongs_to(self, place: Path, ledger: Ledger) -> bool:
-        """It leads to the ledger, or will, since that is what `ccs copy` made of its own."""
+        """Whether it leads to this ledger, or to the one that `ccs copy` made this one from."""
         return self.leads_to(place, ledger.url, ledger.id) or (
             self.ledger == fact(ledger.database, "copied-from")
         )
@@ -136,7 +136,7 @@ def read_marker(place: Path) -> Marker | None:
 
 
 def others_marker(place: Path) -> Marker | None:
-    """For a place that may hold anything by now. What is wrong there is no error of ours."""
+    """Read another store's marker. One that is unreadable counts as missing."""
     try:
         return read_marker(place)
     except InvalidInput:

@@ -50,7 +50,7 @@ class Write:
     """Put a payload, or with `ABSENT` a tombstone, on top of a head that was just read."""
 
     given: object = None
-    """Rides along to the key's source. The ledger makes no use of it."""
+    """Passed on to the key's source. The ledger makes no use of it."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Commit(NamedTuple):
     reads: Mapping[str, int] = NOTHING
     listings: Mapping[str, Sequence[str]] = NOTHING
     leases: Mapping[str, str] | None = NOTHING
-    """The author's lease tokens. None for a fact (an outside edit, an expiry) that none stops."""
+    """The author's lease tokens. None skips the lease check, as an outside edit or expiry does."""
     events: Sequence[Event] = ()
 
 

@@ -121,7 +121,7 @@ class RowLocks:
             return False
         taken = set(taken)
         run = next((at for at, slot in enumerate(wanted) if slot not in taken), len(wanted))
-        if len(taken) > run:  # To keep those past a gap would be to take them out of order.
+        if len(taken) > run:  # Free those after a busy one: locks must be taken in order.
             session.change(_FREE, wanted[run:], owner.number)
         self._got += run
         return run == len(wanted)

@@ -26,7 +26,7 @@ class Pool:
         self._line = line_for(object())
         self._line.width = size
         self._idle: list[Session] = []
-        """The last one used is lent first, so that those not needed grow old."""
+        """The last one used is lent first, so that spare ones stay idle and get closed."""
         self.closed = False
 
     def run(self, work: Callable[[Session], T]) -> T:

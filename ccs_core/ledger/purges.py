@@ -45,7 +45,7 @@ class Purges:
         self._erase(work, rebuild=True)
 
     def catch_up(self, *, closing: bool = False) -> None:
-        """Make the rebuild that expiries have put off."""
+        """Rebuild the database's file, if the purge of an expired key has put that off."""
         if self._rebuild_pending and (closing or self._rebuild_is_due()):
             try:
                 self._scrub(rebuild=True)

@@ -96,7 +96,7 @@ class Sweeper:
         """How many more bytes of history we may add before the total is looked at."""
         self._views_swept_at = 0.0
         self._long: dict[str, int] = {}
-        """Keys with a full history that were just written: the next sweep needn't come round."""
+        """Keys just written whose history is full. The next sweep trims them out of turn."""
         self.keyspace: Keyspace | None = None
 
     def wrote(self, writes: Sequence[Write], grown: int) -> None:

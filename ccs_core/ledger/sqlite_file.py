@@ -265,7 +265,7 @@ class _LockedFile(LedgerFile):
             try_lock(file.fileno(), "free", *_IN_USE)
 
     def _protect_replacement(self) -> None:
-        """Only while we hold our log can anyone tell that it is not the new file's."""
+        """Move our log away from the file that replaced ours. Later, it would pass for its own."""
         with suppress(OSError), _open(self._path) as successor:
             if successor.writable() and try_lock(successor.fileno(), "exclusive", _OPENER):
                 self._set_aside_a_foreign_log(successor)
@@ -306,7 +306,11 @@ def _header(file: BinaryIO) -> bytes:
 
 
 def _partner(files: Sequence[Identity | None]) -> int:
-    """Whoever uses a database with a log locks a byte in each that stands for the other."""
+    """The byte that stands for these files.
+
+    A process locks its log's byte in the database, and its database's byte in the log's index.
+    A lock on any other such byte shows a process that has paired the file with a different one.
+    """
     inodes = (file[1] << 16 * place for place, file in enumerate(files) if file)
     return _PARTNERS + 1 + sum(inodes) % (2**32 - 5)
 

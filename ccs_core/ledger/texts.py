@@ -1,7 +1,7 @@
 """The little text from prompts that diagnosis needs, kept apart from the trace.
 
 A prompt can hold any value in any wording, so there is no telling which text repeats a purged
-one. A purge therefore erases all of it, and bars every conversation that was under way.
+one. A purge therefore erases all of it, and we keep no more from conversations begun before it.
 """
 
 import json

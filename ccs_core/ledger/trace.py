@@ -1,4 +1,4 @@
-"""The trace. Events wait in memory and ride on the next commit, so that a read writes nothing."""
+"""The trace. Events wait in memory and are saved with the next commit, so reads write nothing."""
 
 import json
 import time

@@ -11,7 +11,7 @@ from ccs_core.forks import in_forked_child, mutex
 
 
 class Line(list["Ticket"]):
-    """Its first `width` places are served at once. Each change to it is one atomic step."""
+    """Its first `width` tickets are served together. Each change to it is one atomic step."""
 
     width = 1
     moved_at = 0.0
@@ -37,7 +37,7 @@ def _empty_the_lines() -> None:
 class Ticket:
     """A place in a line.
 
-    Patience counts from when the line last moved, so a long line is no error and a stuck one is.
+    The timeout restarts whenever the line moves, so only a stuck line times out, not a long one.
     """
 
     served = False

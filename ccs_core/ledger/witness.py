@@ -52,7 +52,7 @@ class Witness:
             self.newest = sighting
 
     def check(self, sql: Sql, *, writing: bool = False) -> None:
-        """A reader may only have met a replica that lags, so its finding is not final."""
+        """Raises `LedgerLost`. Only a write is sure of that: a read may hit a lagging replica."""
         if (newest := self.newest) and not self.lost:
             key, version, at = newest
             if found := sql.rows(_AT, key, version):
@@ -65,7 +65,7 @@ class Witness:
         self.needs_check, self._looked_at = False, time.monotonic()
 
     def _was_removed_by_us(self, sql: Sql, gone: Sighting) -> bool:
-        """By retention, or taken back. Then its key's current version stands in for it."""
+        """Whether retention or an abort removed it. Its key's current version then replaces it."""
         key, version, at = gone
         query = "SELECT h.top, h.version, v.at FROM {ccs}heads h {with_version} WHERE h.key = ?"
         top, current, current_at = next(iter(sql.rows(query, key)), (0, 0, None))

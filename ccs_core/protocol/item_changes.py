@@ -53,7 +53,7 @@ class Clear(NamedTuple):
     """It went around us, so any caller that does the same may be the one that made it."""
 
     def worth_a_wait(self, now: float) -> bool:
-        """Most refills come at once, and a run that waits for one is not disturbed at all."""
+        """Whether the clear is so recent that its refill may be on its way, as most are."""
         return self.informed and 0 <= now - self.at < _PATIENCE
 
 

@@ -147,7 +147,7 @@ def _separate(first: _Edit, second: _Edit, close: bool) -> bool:
 
 
 def _shifts(base: Sequence[str], edits: Sequence[_Edit], others: Sequence[_Edit]) -> bool:
-    """Whether a diff may have mistaken counters for one another, while the other side moved one.
+    """Whether the diff may have mixed up counters, one of which the other side changed.
 
     [1, 2, 3] → [2, 3, 4] reads as "drop 1, add 4", but it may be three increments.
     """

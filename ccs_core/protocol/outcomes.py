@@ -59,7 +59,7 @@ class RefusedChange:
         return not lack.back and all(one.shape in shapes for one in lack.missing)
 
     def is_exactly_in(self, value: Payload) -> bool:
-        """Whether to make the change to `value` would be to make it twice."""
+        """Whether `value` already holds the change, word for word."""
         own = self._own
         if not (self._comparable and is_comparable(value)) or own.counts & self._peers.counts:
             return False

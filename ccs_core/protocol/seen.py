@@ -34,7 +34,7 @@ class Seen(NamedTuple):
     wrote: bool = False
     """`version` is this view's own write."""
     refused: bool = False
-    """A fork's write was refused in this turn, which no sibling's read may undo."""
+    """A tool call's write was refused in this turn. A parallel call's read doesn't clear that."""
     told: int = 0
     """The newest version that the view has had a notice or a refusal about."""
     own: tuple[tuple[int, int], ...] = ()
@@ -71,7 +71,7 @@ def after_write(seen: Seen | None, previous: int, version: int, *, whole: bool) 
 
 
 def join(first: Seen | None, second: Seen) -> Seen:
-    """Combine what two sibling forks saw: a refusal wins, and otherwise the newer."""
+    """Combine what two parallel tool calls saw: a refusal wins, and otherwise the newer."""
     if first is None:
         return second
     winner = max(second, first, key=lambda seen: (seen.refused, seen.version))

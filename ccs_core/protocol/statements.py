@@ -54,7 +54,7 @@ def shape_of(text: str) -> str:
 
 
 def is_stamp(field: str, value: object) -> bool:
-    """A field such as `updated_at`, which every writer sets and none means anything by."""
+    """A field such as `updated_at`, which every writer sets, so that it is nobody's change."""
     if isinstance(value, str):
         return bool(_STAMP.match(value) and _STAMP_NAME.fullmatch(field))
     return isinstance(value, int | float) and value > 1e9 and bool(_STAMP_NAME.fullmatch(field))

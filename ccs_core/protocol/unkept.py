@@ -30,7 +30,7 @@ ONLY_COPY = Limits(value_bytes=2**29)
 
 
 class Unkept(Payload):
-    """Compares and is stored as its three fields. The value rides along in this process only."""
+    """Compares and is stored as its three fields. Only this process has the value itself."""
 
     original: Any
     restless = False

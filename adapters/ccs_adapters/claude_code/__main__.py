@@ -8,5 +8,5 @@ gc.disable()  # The process is too short for a collection to pay.
 from ccs_adapters.claude_code.hook import main  # noqa: E402
 
 status = main()
-gc.freeze()  # Or the interpreter makes one as it exits.
+gc.freeze()  # Otherwise the interpreter collects garbage as it exits.
 sys.exit(status)

@@ -156,7 +156,7 @@ class Conversation:
         return Writer(self._engine, self._agent.author, observations, tool=tool)
 
     def _save_view(self, writer: Writer, key: str) -> None:
-        """At once: Claude Code runs a batch's writes in order, and each may build on the last."""
+        """Save it now, since a batch's writes run in order and each may build on the last."""
         seen = writer.observations.newest(key)
         if seen is None or seen == self._turns.shown.get(key):
             return

@@ -37,7 +37,7 @@ def build_server(volume: CoherentVolume, name: str, session: str | None = None) 
 
 
 class _Connection:
-    """A server can't see its model's turns, so each answer that it sends begins one."""
+    """A server can't see its model's turns, so it counts each answer as the start of a new one."""
 
     def __init__(self, volume: CoherentVolume, name: str, session: str | None) -> None:
         self._files = files_of(volume)
@@ -56,7 +56,7 @@ class _Connection:
 
     async def _call(self, tool: MemoryTool, arguments: dict[str, Any]) -> Any:
         call = self._agent.tool_call(tool.name, None, arguments)
-        # Forked on arrival: a read that is still under way is not one that the model has seen.
+        # Copy the view now, so that a parallel read that ends later doesn't allow this write.
         call.view_on(self._files.engine)
         failure = None
         try:

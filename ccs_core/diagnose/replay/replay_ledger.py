@@ -1,4 +1,4 @@
-"""A private ledger in memory, and how its versions answer to the recorded ones."""
+"""A private ledger in memory, and which of its versions stands for each recorded one."""
 
 import json
 from bisect import bisect_right

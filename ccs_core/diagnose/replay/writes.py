@@ -38,7 +38,7 @@ class Attempt(NamedTuple):
 
 
 class _UnloggedWriter(Writer):
-    """A refusal in a replay is no news for the user's log."""
+    """Keeps a replay's refusals out of the user's log."""
 
     def refuse(self, conflict: Conflict, writes: Sequence[Any] = (), repair: Any = None) -> Any:
         if writes:

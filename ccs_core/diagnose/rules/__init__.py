@@ -1,1 +1,1 @@
-"""The doctor's rules. Each hears the events that it asks for, once and in order."""
+"""The doctor's rules. Each is given the events that it asks for, once and in order."""

@@ -32,7 +32,7 @@ class Keys(Rule):
             self._missed[event.key or ""] = event.agent, event.at
 
     def _hit(self, key: str, event: Event) -> None:
-        if self._unread.get(key) != (event.agent, event.run):  # Reading back proves nothing.
+        if self._unread.get(key) != (event.agent, event.run):  # A writer's own read doesn't count.
             self._read.add(key)
             self._unread.pop(key, None)
 
