@@ -1,1 +1,20 @@
-"""The rules, with no I/O. Start at `seen`, which says when a write is stale."""
+"""The rules of shared memory, as functions on plain data. Nothing here does I/O or reads a clock.
+
+Versions decide whether a write is stale. Content decides only what to do about it.
+
+- `values`, `unkept`, `records` and `errors` are the types that every floor above uses.
+- `seen` is what one view knows of one key, and how reads and writes change that.
+- `diff`, `merge` and `json_text` compare and merge values. `edits` appends to and edits them.
+- `statements` cuts a value into clauses, and `changes` asks whether a value holds a change.
+  With those, `repair` judges the write after a refusal, `outcomes` whether a refused change was
+  saved in the end, and `peek` a write that follows a tool's own read.
+- `wording` and `repair_wording` are what a model is told.
+- `item_changes` describes a change to a chat history, and `facts` what a summary dropped.
+
+Ana reads "milk" at version 1, so her view holds `Seen(version=1)`. Bob writes "milk, eggs" as
+version 2. Ana's "milk, tea" rests on version 1, so it is stale and is refused. `repair.propose`
+merges the three values into "milk, eggs, tea", which the refusal shows her. When she writes that,
+`repair.is_repair` finds Bob's "eggs" in it, and it passes without another read.
+
+Start at `seen`, then read `repair`. `ccs_core.views.judge` is where these rules are applied.
+"""
