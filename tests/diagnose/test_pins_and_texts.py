@@ -148,7 +148,7 @@ def test_kept_text_has_a_retention(open_core):
 
 
 def test_calls_that_touch_no_memory_ask_the_ledger_nothing(monkeypatch):
-    for module in ("ledger.trace", "ledger.texts", "diagnose.pins"):
+    for module in ("ledger.trace", "ledger.texts", "views.pins"):
         monkeypatch.setattr(f"ccs_core.{module}._MAX_AGE", float("inf"))
     core = CoherenceAdapterCore("memory://")
     database, on_loop = core.engine.ledger.database, []
