@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from ccs_core.cli.opening import open_core, with_core
+from ccs_core.cli.opening import open_core, url_option, with_core
 from ccs_core.cli.output import json_option, say, say_json
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose import export as exports
@@ -51,7 +51,7 @@ def _capture(ledger: Ledger, selection: dict[str, Any], *, values: bool) -> Inci
     return incident
 
 
-def _deliver(output: str, parts: Any, what: str) -> None:
+def _write_output(output: str, parts: Any, what: str) -> None:
     if output == "-":
         sys.stdout.buffer.writelines(part.encode(errors="backslashreplace") for part in parts)
     else:
@@ -63,12 +63,13 @@ def _deliver(output: str, parts: Any, what: str) -> None:
 @click.option("--output", "-o", metavar="FILE", default="-", help="Default: standard output.")
 @click.option("--values", is_flag=True, help="Include values and kept prompt text.")
 @_selection
+@url_option
 @with_core
 def export(core: CoherenceAdapterCore, output: str, values: bool, **selection: Any) -> None:
     """Write the trace as JSON Lines, for `ccs replay` or your own tools."""
     incident = _capture(core.engine.ledger, selection, values=values)
     what = f"{len(incident.trace):,} events, {'with' if values else 'without'} values"
-    _deliver(output, exports.lines(incident), what)
+    _write_output(output, exports.lines(incident), what)
 
 
 @click.command()
@@ -76,7 +77,7 @@ def export(core: CoherenceAdapterCore, output: str, values: bool, **selection: A
 @click.option("--no-values", is_flag=True, help="Leave out diffs and quotes.")
 @click.option("--from", "source", metavar="EXPORT", help="Use an export instead of a ledger.")
 @_selection
-@click.option("--url", help="The ledger. Default: CCS_URL, else .ccs/ledger.db.")
+@url_option
 def report(
     output: str, no_values: bool, source: str | None, url: str | None, **selection: Any
 ) -> None:
@@ -105,12 +106,12 @@ def report(
             findings = [f for f in findings if f.at <= until]
         html = page(incident, findings, None if no_values else values)
     what = f"{len(incident.trace):,} events, {'without' if no_values else 'with'} diffs of values"
-    _deliver(output, [html], what)
+    _write_output(output, [html], what)
 
 
 def _refused(ledger: Ledger, id_: str) -> Payload | None:
-    found = ledger.refusals.find(id_)
-    return found[1] if found and found[1] != PURGED else None
+    write = ledger.refusals.write(id_)
+    return write.payload if write and write.payload != PURGED else None
 
 
 @click.command()
@@ -126,8 +127,8 @@ def replay(file: str, as_json: bool) -> None:
         for number, step in enumerate(result.steps, 1):
             mark = "!" if step.differs else "=" if step.how == "rerun" else " "
             words = [quote(step.agent), step.kind, *([quote(step.key)] if step.key else [])]
-            ending = f": {step.outcome}" * bool(step.outcome)
-            ending += f" (recorded: {step.recorded})" * step.differs
+            ending = f": {step.outcome}" if step.outcome else ""
+            ending += f" (recorded: {step.recorded})" if step.differs else ""
             say(f"{number:>4} {mark} {' '.join(words)}{ending}".replace("\n", "\\n"))
         rerun = sum(step.how == "rerun" for step in result.steps)
         say(

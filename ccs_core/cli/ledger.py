@@ -10,7 +10,7 @@ from typing import NamedTuple
 import click
 
 from ccs_core.calls.turns import PENDING
-from ccs_core.cli.opening import open_core, with_core
+from ccs_core.cli.opening import ledger_command, open_core
 from ccs_core.cli.output import json_option, say, say_json, say_table, when
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose.audit import Audit
@@ -19,53 +19,41 @@ from ccs_core.ledger.copy import back_up, copy_ledger
 _SHOWN = 200
 
 
-@click.command()
+@ledger_command
 @click.argument("prefix", default="")
-@json_option
-@with_core
 def status(core: CoherenceAdapterCore, prefix: str, as_json: bool) -> None:
     """Show the keys, leases, saved views and unfinished writes."""
     ledger = core.engine.ledger
     keys = ledger.statuses_under(prefix)
     leases = [lease for lease in ledger.leases.live() if lease.key.startswith(prefix)]
-    views = [
-        v._replace(agent=v.agent.replace(PENDING, " (mid-turn)")) for v in ledger.saved_views.all()
-    ]
+    views = ledger.saved_views.all()
+    views = [view._replace(agent=view.agent.replace(PENDING, " (mid-turn)")) for view in views]
     unfinished = [key for key in keys if key.unfinished]
     if as_json:
-        parts: dict[str, Sequence[NamedTuple]] = {
-            "keys": keys,
-            "leases": leases,
-            "views": views,
-            "unfinished": unfinished,
-        }
+        parts: dict[str, Sequence[NamedTuple]]
+        parts = {"keys": keys, "leases": leases, "views": views, "unfinished": unfinished}
         say_json({"url": core.url, **{n: [r._asdict() for r in rows] for n, rows in parts.items()}})
         return
     say(core.url)
-    say_table(
-        "Keys",
-        ("key", "version", "state", "writer", "when"),
-        [
-            (k.key, k.version, "exists" if k.exists else "forgotten", k.writer, when(k.at))
-            for k in keys[:_SHOWN]
-        ],
-    )
+    key_rows = [
+        (k.key, k.version, "exists" if k.exists else "forgotten", k.writer, when(k.at))
+        for k in keys[:_SHOWN]
+    ]
+    say_table("Keys", ("key", "version", "state", "writer", "when"), key_rows)
     if len(keys) > _SHOWN:
         say(f"… and {len(keys) - _SHOWN:,} more. Give a prefix, or use --json.")
     lease_rows = [(key, holder, f"{left:.0f} s") for key, holder, left in leases]
     say_table("Leases", ("key", "holder", "left"), lease_rows)
-    view_rows = [(*view[:-1], when(view.at)) for view in views]
+    view_rows = [(v.session, v.agent, v.keys, v.stale, when(v.at)) for v in views]
     say_table("Saved views", ("session", "agent", "keys", "stale", "when"), view_rows)
     unfinished_rows = [(key.key, key.version, key.writer) for key in unfinished]
     say_table("Unfinished writes", ("key", "version", "writer"), unfinished_rows)
 
 
-@click.command()
+@ledger_command
 @click.option("--repair", is_flag=True, help="Put right what is found. Nothing is destroyed.")
 @click.option("--every", type=click.FloatRange(0, min_open=True), metavar="SECONDS",
               help="Keep auditing until interrupted.")  # fmt: skip
-@json_option
-@with_core
 def audit(core: CoherenceAdapterCore, repair: bool, every: float | None, as_json: bool) -> None:
     """Compare each acknowledged write with what its store holds. Exits 1 on a finding."""
     while True:
@@ -84,10 +72,8 @@ def _say_audit(result: Audit) -> None:
         say(f"Not checked: {prefix} ({reason})")
 
 
-@click.command()
+@ledger_command
 @click.argument("target", type=click.Path(path_type=Path))
-@json_option
-@with_core
 def backup(core: CoherenceAdapterCore, target: Path, as_json: bool) -> None:
     """Save a live ledger, as it is at one instant, to a new file."""
     back_up(core.engine.ledger, target := target.absolute())

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from ccs_core.concurrency import awaited
-from ccs_core.diagnose.reach import reach, reaching
+from ccs_core.diagnose.reach import reach, reach_key
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Commit, Moved, Write, new_id
 from ccs_core.ledger.retention import IN_MEMORY
@@ -49,12 +49,12 @@ def sources(engine: Engine) -> Iterator[Check]:
         name, source = f"source {quote(prefix)}", reach(engine, prefix)
         if not isinstance(source, str):
             yield _source(engine.ledger, name, source)
-        elif source.startswith("it can't be opened"):
-            yield Check(
-                name, "failing", f"{source[0].upper()}{source[1:]}.", "Check its path and rights."
-            )
+            continue
+        problem = f"{source[0].upper()}{source[1:]}."
+        if source.startswith("it can't be opened"):
+            yield Check(name, "failing", problem, "Check its path and rights.")
         elif not prefix.startswith(IN_MEMORY):
-            yield Check(name, "skipped", f"{source[0].upper()}{source[1:]}.")
+            yield Check(name, "skipped", problem)
 
 
 def _source(ledger: Ledger, name: str, source: Source) -> Check:
@@ -79,7 +79,8 @@ def unfinished_writes(ledger: Ledger) -> Check:
     stuck = []
     for key in keys[:_SAMPLE]:
         with ledger.locks.hold([key]):  # A live writer holds the lock until it has finished.
-            stuck += [key] * ledger.head(key).unfinished
+            if ledger.head(key).unfinished:
+                stuck.append(key)
     if not stuck:
         return Check("unfinished writes", "ok")
     problem = f"The ledger has writes that their store lacks, such as {quote(stuck[0])}."
@@ -102,8 +103,8 @@ def freshness(engine: Engine, facts: Mapping[str, str]) -> Iterator[Check]:
 
 
 def _age(engine: Engine, key: str, enough: float) -> float | None:
-    with reaching(engine, key):
-        head, database = engine.keyspace.head(key), engine.ledger.database
+    reach_key(engine, key)
+    head, database = engine.keyspace.head(key), engine.ledger.database
     if not head.payload.exists:
         return None
     age: float = database.rows("SELECT {now}")[0][0] - head.at

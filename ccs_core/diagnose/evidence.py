@@ -4,7 +4,6 @@ from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from ccs_core.ledger.chained_texts import unpacked
-from ccs_core.ledger.database import Row
 from ccs_core.ledger.deltas import restored_size
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.records import Event, RefusedWrite
@@ -13,7 +12,7 @@ from ccs_core.views.open_refusals import LedgerPast
 from ccs_core.views.unsaved import Past
 
 SEARCHED_BYTES = 256 * 1024
-"""Larger values are left out of `Evidence.values` and `Evidence.refused`."""
+"""Larger values are not searched for a fact or a task."""
 
 _PAGE = 256
 
@@ -21,13 +20,6 @@ _PAGE = 256
 class Stored(NamedTuple):
     key: str
     version: int
-    payload: Payload
-
-
-class Refused(NamedTuple):
-    key: str
-    id: str
-    code: str
     payload: Payload
 
 
@@ -43,11 +35,8 @@ class Evidence(Past, Protocol):
     def values(self) -> Iterable[Stored]:
         """The known versions, tombstones included, in order of key and then version."""
 
-    def refused(self) -> Iterable[Refused]:
-        """The refused writes whose values are known, oldest first."""
-
     def refused_writes(self, *, skip: Container[object]) -> Iterable[RefusedWrite]:
-        """The same in full, whatever their size, but for those whose id is in `skip`."""
+        """Those whose values are known, oldest first, but for those whose id is in `skip`."""
 
     def texts(self) -> Iterable[KeptText]:
         """Oldest first."""
@@ -64,26 +53,16 @@ class LedgerEvidence(LedgerPast):
         query = """SELECT key, version, kind, data, digest, base FROM {ccs}history
             WHERE (key, version) > (?, ?) AND kind <> 'purged' AND length(data) <= ?
             ORDER BY key, version LIMIT ?"""
-        rows = self._page(query, "", 0)
-        while rows:
-            small = [row for row in rows if not row[5] or restored_size(row[3]) <= SEARCHED_BYTES]
-            rebuilt = self._ledger.versions.payloads(row[:2] for row in small if row[5])
-            for row in small:
-                payload = rebuilt.get(row[:2], PURGED) if row[5] else Payload(*row[2:5])
-                if payload != PURGED:
-                    yield Stored(row[0], row[1], payload)
-            rows = self._page(query, *rows[-1][:2])
-
-    def refused(self) -> Iterator[Refused]:
-        query = """SELECT seq, key, id, code, kind, data, digest FROM {ccs}refused
-            WHERE seq > ? AND kind <> 'purged' AND length(data) <= ? ORDER BY seq LIMIT ?"""
-        rows = self._page(query, 0)
-        while rows:
-            yield from (Refused(row[1], row[2], row[3], Payload(*row[4:])) for row in rows)
-            rows = self._page(query, rows[-1][0])
+        for rows in self._ledger.database.pages(query, ("", 0), SEARCHED_BYTES, _PAGE):
+            rebuilt = self._ledger.versions.payloads(
+                (key, version)
+                for key, version, _, data, _, base in rows
+                if base and restored_size(data) <= SEARCHED_BYTES
+            )
+            for key, version, kind, data, digest, base in rows:
+                payload = rebuilt.get((key, version)) if base else Payload(kind, data, digest)
+                if payload and payload != PURGED:
+                    yield Stored(key, version, payload)
 
     def texts(self) -> Iterable[KeptText]:
         return unpacked(self._ledger.texts.all())
-
-    def _page(self, query: str, *after: object) -> list[Row]:
-        return self._ledger.database.rows(query, *after, SEARCHED_BYTES, _PAGE)

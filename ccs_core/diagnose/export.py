@@ -258,8 +258,8 @@ class _Reader:
             )
         elif type_ == "refused":
             r = _Refusal.model_validate(fields)
-            known = (getattr(r, name) for name in KeptRefusal._fields[:-1])
-            self._refusals.append(KeptRefusal._make((*known, self._content(r))))
+            about = r.model_dump(include=set(KeptRefusal._fields) - {"content"})
+            self._refusals.append(KeptRefusal(**about, content=self._content(r)))
         elif type_ == "text":
             t = _Text.model_validate(fields)
             if not all(isinstance(message, str) for message in t.before + t.after):
@@ -317,6 +317,5 @@ def _payload(kind: str, text: object) -> Payload:
             return encode(base64.b64decode(text, validate=True), NO_LIMITS)
         return encode(text if kind == "text" else json.loads(text), NO_LIMITS)
     except ValueError:
-        raise InvalidInput(
-            f"field 'value' is not valid {kind.replace('bytes', 'base64')}."
-        ) from None
+        form = "base64" if kind == "bytes" else kind
+        raise InvalidInput(f"field 'value' is not valid {form}.") from None

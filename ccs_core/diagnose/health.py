@@ -18,7 +18,7 @@ from ccs_core.views.policy import require_one_of
 A = TypeVar("A", bound=Callable[[Alert], object])
 
 _OWN = "check "
-_GATE_HOLDS = 30.0
+_GATE_PASS_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,8 @@ class Health:
         except LedgerError as error:
             found.insert(0, Check("ledger", "failing", str(error), checks.FIX_LEDGER))
         found += [checks.own(name, check) for name, check in list(self._state.checks.items())]
-        elsewhere = {f.removeprefix(OPEN_ALERT) for f in facts if _is_open(f, facts)}
+        alerts = [name for name, value in facts.items() if name.startswith(OPEN_ALERT) and value]
+        elsewhere = {name.removeprefix(OPEN_ALERT) for name in alerts}
         unchecked = sorted({*elsewhere, *self._state.open} - {check.name for check in found})
         for check in found:
             if check.status != "skipped":
@@ -124,7 +125,7 @@ class Health:
         A pass holds for 30 seconds, so that short runs don't each pay for the checks.
         """
         require_one_of("health", mode, "warn", "raise")
-        recent = time.monotonic() - self._state.gate_passed_at < _GATE_HOLDS
+        recent = time.monotonic() - self._state.gate_passed_at < _GATE_PASS_SECONDS
         if recent and (mode == "warn" or not self._state.open):
             return
         report = self.report(counts=False)
@@ -141,9 +142,9 @@ class Health:
         yield from checks.sources(engine)
         yield checks.unfinished_writes(engine.ledger)
         yield from checks.freshness(engine, facts)
-        pulses = hooks.recent_pulses(engine.ledger, facts)
-        for name, heartbeat in sorted(pulses.heartbeats.items()):
-            if failures := pulses.failures.get(name):
+        history = hooks.recent_history(engine.ledger, facts)
+        for name, heartbeat in sorted(history.heartbeats.items()):
+            if failures := history.failures.get(name):
                 yield hooks.failing(name, failures[-1].detail["error"])
             elif heartbeat.is_dead(time.time()):
                 self._state.missed(engine.ledger, heartbeat)
@@ -152,7 +153,3 @@ class Health:
                 if mine := self._state.heartbeats.get(name):  # It may have fired elsewhere.
                     mine.silent_for, mine.due_at = heartbeat.silent_for, heartbeat.due_at
                 yield Check(hook_check(name), "ok")
-
-
-def _is_open(fact: str, facts: Mapping[str, str]) -> bool:
-    return fact.startswith(OPEN_ALERT) and bool(facts[fact])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from ccs_core.diagnose.evidence import SEARCHED_BYTES, LedgerEvidence, Refused, Stored
+from ccs_core.diagnose.evidence import SEARCHED_BYTES, LedgerEvidence, Stored
 from ccs_core.diagnose.timeline import AUTHORED, OBJECTIONS
 from ccs_core.ledger.database import Row
 from ccs_core.ledger.ledger import Ledger
@@ -77,18 +77,11 @@ class Incident:
             if (payload := self.payload(key, version)) and len(payload.data) <= SEARCHED_BYTES:
                 yield Stored(key, version, payload)
 
-    def refused(self) -> Iterator[Refused]:
-        for kept in self.refusals:
-            if (payload := kept.content.known) and len(payload.data) <= SEARCHED_BYTES:
-                yield Refused(kept.key, kept.id, kept.code, payload)
-
     def refused_writes(self, *, skip: Container[object]) -> Iterator[RefusedWrite]:
         for id_, key, op, code, writer, run, at, rested_on, current, content in self.refusals:
-            if content.known and id_ not in skip and (self.has_values or content.kind != "absent"):
-                author = Author(writer, run)
-                yield RefusedWrite(
-                    id_, key, op, code, author, at, rested_on, current, content.known
-                )
+            author, payload = Author(writer, run), content.known
+            if payload and id_ not in skip and (self.has_values or content.kind != "absent"):
+                yield RefusedWrite(id_, key, op, code, author, at, rested_on, current, payload)
 
     def steps(self, key: str, *, after: int) -> list[tuple[int, Author, bool]]:
         return [step for step in self._steps.get(key, ()) if step[0] > after]
@@ -140,7 +133,9 @@ def around(events: Sequence[Event], ledger: Ledger, *, values: bool) -> Incident
 
     columns = f"kind, digest, {'data' if values else 'NULL'}"
     rows = _version_rows(ledger, events, f"{columns}, base")
-    rebuilt = ledger.versions.payloads(row[:2] for row in rows if values and row[-1])
+    rebuilt = ledger.versions.payloads(
+        (key, version) for key, version, *_, base in rows if values and base
+    )
     versions = {}
     for key, version, *about, kind, digest, data, base in rows:
         if values and base:
@@ -148,8 +143,8 @@ def around(events: Sequence[Event], ledger: Ledger, *, values: bool) -> Incident
         kept = (key, version, *about, content(key, kind, digest, data))
         versions[key, version] = KeptVersion._make(kept)
     refusals = [
-        KeptRefusal._make((*row[:9], content(row[1], *row[9:])))
-        for row in _refusal_rows(ledger, events, columns)
+        KeptRefusal._make((id_, key, *about, content(key, kind, digest, data)))
+        for id_, key, *about, kind, digest, data in _refusal_rows(ledger, events, columns)
     ]
     named = {event.detail["text"] for event in events if values and "text" in event.detail}
     texts = [text for text in LedgerEvidence(ledger).texts() if text.id in named] if named else []
@@ -169,25 +164,27 @@ def refused_in(
     for n, event in enumerate(events):
         if event.kind in ("refusal", "failed-save"):
             failed = event.kind == "failed-save"
-            cause = (
-                event.agent,
-                event.run,
-                "source_failed" if failed else event.detail.get("code"),
-            )
+            code = "source_failed" if failed else event.detail.get("code")
+            cause = (event.agent, event.run, code)
             if its_own := waiting[(*cause, event.key, None if failed else event.version)]:
                 found[n].append(its_own.pop(_cause_among(its_own, event)))
-            refusals[cause] += [] if failed else [n]
+            if not failed:
+                refusals[cause].append(n)
     # A commit of several keys is refused in the name of one, and all of its writes are kept.
     for one in (one for rest in waiting.values() for one in reversed(rest)):
         gaps = [(abs(events[n].at - one.at), n) for n in refusals[one.writer, one.run, one.code]]
         if gaps and min(gaps)[0] < _SAME_MOMENT:
             siblings = found[min(gaps)[1]]
-            siblings += [one] * all(other.key != one.key for other in siblings)
+            if all(other.key != one.key for other in siblings):
+                siblings.append(one)
     return dict(found)
 
 
 def _cause_among(newest_first: Sequence[KeptRefusal], event: Event) -> int:
-    """The oldest write that this refusal can be about. Others were refused for a sibling's sake."""
+    """The index of the oldest write that can have caused this refusal.
+
+    The others were refused only because another key of their commit was.
+    """
     for n in reversed(range(len(newest_first))):
         one = newest_first[n]
         never_stale = one.op == "supersede" and one.rested_on is None
@@ -233,7 +230,7 @@ def _version_rows(ledger: Ledger, events: Sequence[Event], columns: str) -> list
     in_reach = {s.key: at for scope, at in searches.items() for s in ledger.statuses_under(scope)}
     queries: list[tuple[str, tuple[object, ...]]]
     queries = [(span, (key, last, key, first)) for key, first, last in spans]
-    queries += [(latest, pair) for pair in sorted(in_reach.items()) if pair[0] not in named]
+    queries += [(latest, (key, at)) for key, at in sorted(in_reach.items()) if key not in named]
     return ledger.database.read(
         lambda sql: [row for query, given in queries for row in sql.rows(query, *given)]
     )
@@ -248,6 +245,6 @@ def _refusal_rows(ledger: Ledger, events: Sequence[Event], columns: str) -> list
     among = json.dumps(sorted({event.key for event in events if event.key}))
     rows = ledger.database.rows(query, among)
     # Only those of the chosen events: the others' values were not asked for.
-    kept = [KeptRefusal._make((*row[:9], Content("purged", 0))) for row in rows]
+    kept = [KeptRefusal._make((*about, Content("purged", 0))) for *about, _, _, _ in rows]
     wanted = {one.id for writes in refused_in(refusals, kept).values() for one in writes}
-    return [row for row in rows if row[0] in wanted]
+    return [row for row, one in zip(rows, kept, strict=True) if one.id in wanted]

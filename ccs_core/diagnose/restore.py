@@ -4,7 +4,7 @@ import shlex
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
-from ccs_core.diagnose.reach import reaching
+from ccs_core.diagnose.reach import reach_key
 from ccs_core.ledger.model import Head, Write, new_id
 from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput
@@ -28,7 +28,7 @@ class Restored(NamedTuple):
     head: Head
     how: How = "written"
     over: Version | None = None
-    """What a refused write met."""
+    """The version that a refused write was merged into, or replaced."""
     aside: str | None = None
     """How to get at the replaced value, if it was past a limit and so is in no version."""
 
@@ -38,12 +38,12 @@ def old_payload(engine: Engine, key: str, version: int | None, refused: str | No
     if (version is None) == (refused is None):
         raise InvalidInput("Name either a version or a refused write.")
     if refused is not None:
-        found = engine.ledger.refusals.find(refused)
-        if found is None or found[0].key != key:
+        write = engine.ledger.refusals.write(refused)
+        if write is None or write.key != key:
             raise InvalidInput(f"{key!r} has no refused write {refused!r}.")
-        if found[1] == PURGED:
+        if write.payload == PURGED:
             raise InvalidInput(f"The value of the refused write {refused!r} was purged.")
-        return found[1]
+        return write.payload
     known = isinstance(version, int) and 0 < version < 2**63
     kept = engine.ledger.version(key, version) if version and known else None
     if kept is None or kept.payload == PURGED:
@@ -65,14 +65,14 @@ def restore(engine: Engine, key: str, version: int | None, refused: str | None) 
         )
     if not payload.kept:
         raise InvalidInput(f"That value of {key!r} was not kept, only its hash.")
-    with reaching(engine, key) as source:
-        head = engine.keyspace.head(key)
-        if not head.payload.kept:
-            restored = _restore_over_unkept(engine, source, head, payload)
-        elif write:
-            restored = _restore_refused(engine, write)
-        else:
-            restored = Restored(put_back(engine, key, payload, "restore"))
+    source = reach_key(engine, key)
+    head = engine.keyspace.head(key)
+    if not head.payload.kept:
+        restored = _restore_over_unkept(engine, source, head, payload)
+    elif write:
+        restored = _restore_refused(engine, write)
+    else:
+        restored = Restored(put_back(engine, key, payload, "restore"))
     if write:
         engine.open_refusals.settle(_RESTORER, [write.id], restored.head.version)
     return restored
@@ -84,7 +84,7 @@ def _restore_over_unkept(
     """The store has the only copy of its current value, so that is set aside first."""
     key, held, aside = head.key, head.payload, None
     if isinstance(source, Source) and payload.exists and (file := source.aside(source.item(key))):
-        aside = f"the file {file}"  # Its write sees to that.
+        aside = f"the file {file}"  # The store keeps the old file there when it writes.
     elif isinstance(held, Unkept) and (whole := encode_any(held.original, ONLY_COPY)).kept:
         copy = Write(head, whole, "write", head.version)
         (id_,) = engine.ledger.refusals.keep(_RESTORER, "set_aside", [copy])
@@ -105,17 +105,16 @@ def _restore_refused(engine: Engine, write: RefusedWrite) -> Restored:
     outcome: list[Restored] = []
 
     def derive(current: Version) -> Payload:
-        payload, how = _onto(engine, write, Head(*current))
+        payload, how = _merge_refused(engine, write, Head(*current))
         outcome.append(Restored(Head(write.key), how, current))
         return payload
 
     writer = Writer(engine, Author("restore", new_id()))
-    with reaching(engine, write.key):
-        writer.commit([writer.change(write.key, "restore", derive=derive)])
+    writer.commit([writer.change(write.key, "restore", derive=derive)])
     return outcome[-1]._replace(head=engine.ledger.head(write.key))
 
 
-def _onto(engine: Engine, write: RefusedWrite, head: Head) -> tuple[Payload, How]:
+def _merge_refused(engine: Engine, write: RefusedWrite, head: Head) -> tuple[Payload, How]:
     base, now = engine.ledger.payload(write.key, write.rested_on or 0), head.payload
     if not now.exists or base == now or Change.parse(head.version, now):
         return write.payload, "written"
@@ -126,9 +125,8 @@ def _onto(engine: Engine, write: RefusedWrite, head: Head) -> tuple[Payload, How
 
 
 def put_back(engine: Engine, key: str, payload: Payload, op: str, over: int | None = None) -> Head:
-    """Write as an operator, over version `over` or else over whatever is there."""
+    """Write over version `over`, or else over whatever is there. Call `reach` first."""
     writer = Writer(engine, Author(op, new_id()))
-    with reaching(engine, key):
-        change = writer.change(key, op, force=over is None, expected=over)
-        writer.commit([replace(change, payload=payload)])
+    change = writer.change(key, op, force=over is None, expected=over)
+    writer.commit([replace(change, payload=payload)])
     return engine.ledger.head(key)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ccs_core.diagnose.doctor import Settings, diagnose
-from ccs_core.diagnose.evidence import Evidence
-from ccs_core.diagnose.findings import Finding
+from ccs_core.diagnose.evidence import SEARCHED_BYTES, LedgerEvidence
+from ccs_core.ledger.ledger import Ledger
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.facts import Passages, lines_of, normalised
 from ccs_core.protocol.records import Event
@@ -14,13 +14,6 @@ from ccs_core.protocol.values import Payload
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import source_prefix
 from ccs_core.views.pins import PINS
-
-QUESTIONS = (
-    "Was memory healthy?",
-    "Did the write fire?",
-    "Was it retrieved?",
-    "Did it reach the prompt?",
-)
 
 Verdict = Literal["reached", "lost", "never-written", "forgotten"]
 
@@ -46,36 +39,40 @@ class Explanation:
 
 
 class _No(NamedTuple):
+    """The answer "no" to one of the questions. A "yes" is only its evidence, as text."""
+
     evidence: str
     kind: str | None
     fix: str
     verdict: Verdict = "lost"
 
 
-def why(
-    evidence: Evidence, subject: str, agent: str | None = None, settings: Settings | None = None
-) -> Explanation:
+def why(ledger: Ledger, subject: str, agent: str | None, settings: Settings) -> Explanation:
     """`subject` is a key, a wrapped store's name for an item, or words of the fact."""
     if not isinstance(subject, str) or not subject.strip():
         raise InvalidInput("Name a key, or give some words of the fact.")
-    trail = _Trail(evidence, subject, agent, diagnose(evidence, settings).findings)
+    fact = _FactHistory(ledger, subject, agent, settings)
     steps = []
-    asks = (trail.healthy, trail.written, trail.retrieved, trail.shown)
-    for question, ask in zip(QUESTIONS, asks, strict=True):
+    questions = {
+        "Was memory healthy?": fact.healthy,
+        "Did the write fire?": fact.written,
+        "Was it retrieved?": fact.retrieved,
+        "Did it reach the prompt?": fact.shown,
+    }
+    for question, ask in questions.items():
         answer = ask()
         if isinstance(answer, _No):
             steps.append(Step(question, False, answer.evidence))
-            return Explanation(answer.verdict, answer.kind, trail.key, steps, answer.fix)
+            return Explanation(answer.verdict, answer.kind, fact.key, steps, answer.fix)
         steps.append(Step(question, True, answer))
     fix = "Memory did its part. Look at the instructions, or at what else the prompt held."
-    return Explanation("reached", None, trail.key, steps, fix)
+    return Explanation("reached", None, fact.key, steps, fix)
 
 
-class _Trail:
-    def __init__(
-        self, evidence: Evidence, subject: str, agent: str | None, findings: list[Finding]
-    ) -> None:
-        self._evidence, self._agent, self._findings = evidence, agent, findings
+class _FactHistory:
+    def __init__(self, ledger: Ledger, subject: str, agent: str | None, settings: Settings) -> None:
+        evidence = self._evidence = LedgerEvidence(ledger)
+        self._agent, self._findings = agent, diagnose(evidence, settings).findings
         self._subject, self._words = subject, normalised(subject)
         self._alerts: dict[str, bool] = {}
         self._first, self._last = 1, 0
@@ -84,14 +81,13 @@ class _Trail:
         self._by_text = self.key is None
         self._refused = [
             entry
-            for entry in evidence.refused()
+            for entry in ledger.refusals.up_to_size(SEARCHED_BYTES)
             if (self._holds(entry.payload) if self._by_text else entry.key == self.key)
         ]
         self.key = self.key or self._as_text()
         self._events = [e for e in evidence.events() if self._concerns(e)] if self.key else []
-        self._writes = [e for e in self._events if e.kind in _WRITES]
         failed = {e.version for e in self._events if e.kind == "failed-save"}
-        self._writes = [e for e in self._writes if e.version not in failed]
+        self._writes = [e for e in self._events if e.kind in _WRITES and e.version not in failed]
         if not self._by_text:
             live = [e for e in self._writes if e.kind not in ("forget", "expire")]
             known = [s.version for s in evidence.values() if s.key == self.key and s.payload.exists]
@@ -99,6 +95,7 @@ class _Trail:
             ended = [e.version or 0 for e in self._writes if (e.version or 0) > self._first]
             self._last = self._first if ended else 0
         self._stored = bool(self.key and self._first)
+        self._first_write = next((e for e in self._writes if e.version == self._first), None)
 
     def _as_key(self) -> str | None:
         keys = {stored.key for stored in self._evidence.values()}
@@ -109,9 +106,8 @@ class _Trail:
                 keys.add(event.key)
         if self._subject in keys:
             return self._subject
-        named = sorted(
-            k for k in keys if k == source_prefix(k) + self._subject != PINS + self._subject
-        )
+        items = keys - {PINS + self._subject}
+        named = sorted(key for key in items if key == source_prefix(key) + self._subject)
         if len(named) > 1:
             raise InvalidInput(f"{self._subject!r} is in several stores: {', '.join(named[:8])}.")
         return named[0] if named else None
@@ -143,10 +139,8 @@ class _Trail:
 
     def _finding(self, *kinds: str) -> _No | None:
         for finding in self._findings:
-            named = (finding.key, finding.details.get("missed"))
-            if finding.kind in kinds and (
-                finding.kind == "dead-hook" or (self.key and self.key in named)
-            ):
+            about_it = self.key and self.key in (finding.key, finding.details.get("missed"))
+            if finding.kind in kinds and (about_it or finding.kind == "dead-hook"):
                 return _No(" ".join(finding.evidence), finding.kind, finding.fix)
         return None
 
@@ -179,22 +173,21 @@ class _Trail:
             return self._never_stored()
         if vanished := self._finding("lost-under-tombstone"):
             return vanished
-        write = next((e for e in self._writes if e.version == self._first), None)
+        write = self._first_write
         said = f"{quote(self.key)} got it in version {self._first}"
         said += f", by {quote(write.agent)}" if write else ""
         if not self._last:
             return f"{said}."
         end = next((e for e in self._writes if (e.version or 0) > self._last), None)
         stale = end is not None and ("stale" in end.detail or end.kind == "external")
-        causes = ["lost-update"] * stale + ["compaction-drop"]
+        causes = ["lost-update", "compaction-drop"] if stale else ["compaction-drop"]
         if cause := self._finding(*causes):
             return cause._replace(evidence=f"{said}, but it did not last. {cause.evidence}")
         fix = f"`ccs restore` writes version {self._last} again, unless it was purged."
         who = quote(end.agent) if end else "someone"
         if end and end.kind in ("forget", "expire"):
-            return _No(
-                f"{said}, and {who} forgot it in version {end.version}.", None, fix, "forgotten"
-            )
+            said += f", and {who} forgot it in version {end.version}."
+            return _No(said, None, fix, "forgotten")
         return _No(f"{said}, and {who} wrote over it.", "overwritten", fix)
 
     def _never_stored(self) -> _No:
@@ -213,7 +206,7 @@ class _Trail:
         return _No(said, None, "Give the agent a tool or a hook that saves it.", "never-written")
 
     def retrieved(self) -> str | _No:
-        write = next((e for e in self._writes if e.version == self._first), None)
+        write = self._first_write
         for read in self._by_reader("read", "search", "shown", "pin"):
             own = write and (read.agent, read.run) == (write.agent, write.run)
             early = write and read.kind == "search" and read.at < write.at

@@ -1,8 +1,8 @@
 """The little that a back end has to provide. Everything else is written once, above it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 from ccs_core.protocol.errors import LedgerError
 
@@ -49,8 +49,15 @@ class Shortcut(NamedTuple):
     parameters: Sequence[object]
 
 
+Work: TypeAlias = Callable[[Sql], T]
+"""What to do with a connection. It may be run more than once."""
+
+FastPath: TypeAlias = Callable[[], Shortcut | None] | None
+"""Builds a write's shortcut, if it has one, for a back end that can use it."""
+
+
 class Claim(Protocol):
-    """Locks that exclude other processes, until `unlock` or our death."""
+    """Locks that exclude other processes, until `unlock` or the end of this process."""
 
     def try_lock(self) -> bool:
         """Take, in order, as many more as are free. Returns whether we have them all."""
@@ -78,7 +85,7 @@ class Database(ABC):
     """A statement costs no round trip, so two small ones may beat a large one."""
 
     unsettled_seconds: float = 0
-    """For how many seconds after a commit its writer may still be asking whether it happened."""
+    """For how long after a commit its writer, having got no reply, may still be checking it."""
 
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
@@ -92,11 +99,11 @@ class Database(ABC):
         return False
 
     def commit_count(self) -> int | None:
-        """A number that everyone's every commit raises by one, if it is known without a query."""
+        """A count of all processes' commits, if it is known without a query."""
         return None
 
     @abstractmethod
-    def read(self, work: Callable[[Sql], T]) -> T:
+    def read(self, work: Work[T]) -> T:
         """Run `work`, in which each statement sees one consistent state. It may run again.
 
         Raises `LedgerError`.
@@ -106,18 +113,22 @@ class Database(ABC):
         """`read`, for one statement."""
         return self.read(lambda sql: sql.rows(statement, *parameters))
 
+    def pages(self, query: str, after: Row, *parameters: object) -> Iterator[list[Row]]:
+        """Repeat a query such as `SELECT seq, … WHERE seq > ? ORDER BY seq LIMIT 100` to its end.
+
+        Its first parameters are `after`, and then the first columns of the last row so far.
+        """
+        while rows := self.rows(query, *after, *parameters):
+            yield rows
+            after = rows[-1][: len(after)]
+
     @abstractmethod
-    def snapshot(self, work: Callable[[Sql], T]) -> T:
+    def snapshot(self, work: Work[T]) -> T:
         """Like `read`, but all its statements see the same state. For the commands that copy."""
 
     @abstractmethod
     def write(
-        self,
-        work: Callable[[Sql], T],
-        *,
-        wait: bool = True,
-        durable: bool = True,
-        shortcut: Callable[[], Shortcut | None] | None = None,
+        self, work: Work[T], *, wait: bool = True, durable: bool = True, shortcut: FastPath = None
     ) -> T:
         """Run `work` in a transaction that is durable on return, and undone if `work` raises.
 

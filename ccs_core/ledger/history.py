@@ -6,7 +6,7 @@ When a value is replaced, its row becomes a delta against the new row, which `ba
     version 8   base 9   12 bytes: "the first 1,000,009 bytes of the base"
     version 9            1,000,018 bytes
 
-So reading the current value is one step, the oldest versions can go without a thought, and an old
+So reading the current value is one step, nothing depends on the oldest versions, and an old
 one is rebuilt by walking back from the nearest whole one. Some are left whole to keep that short.
 """
 
@@ -73,7 +73,7 @@ def take_back(sql: Sql, write: Write) -> None:
 
 
 def detach(sql: Sql, key: str, going: Collection[int]) -> None:
-    """Under the key's head lock, before these versions go: let none that stays rest on them."""
+    """Re-encode the deltas whose base is about to be deleted. Needs the key's head lock."""
     query = """SELECT version, base FROM {ccs}history
         WHERE key = ? AND version < ? AND base IS NOT NULL ORDER BY version"""
     links = sql.rows(query, key, max(going, default=0))
@@ -133,8 +133,9 @@ def _backwards(sql: Sql | Database, key: str, *, before: int, after: int) -> Ite
             yield from page
             if len(page) < count:
                 return
-            largest = max(len(row[3]) for row in page)
-            below, count = page[-1][1], min(2 * count, 64, 1 + _PAGE_BYTES // (1 + largest))
+            largest = max(len(data) for _, _, _, data, *_ in page)
+            _, below, *_ = page[-1]
+            count = min(2 * count, 64, 1 + _PAGE_BYTES // (1 + largest))
 
     return _rebuilt(sql, rows())
 
@@ -143,10 +144,11 @@ def _rebuilt(sql: Sql | Database, rows: Iterable[Row]) -> Iterator[Version]:
     """Takes one key's rows, newest first."""
     base, content = None, b""
     for row in rows:
-        if row[-1] is None:
-            version = _version(row, row[3])
-        elif row[-1] == base:
-            version = _version(row, deltas.restore(row[3], content))
+        _, _, _, data, *_, its_base = row
+        if its_base is None:
+            version = _version(row, data)
+        elif its_base == base:
+            version = _version(row, deltas.restore(data, content))
         else:
             version = _walk_to(sql, row)
         if version.payload.exists:
@@ -156,12 +158,13 @@ def _rebuilt(sql: Sql | Database, rows: Iterable[Row]) -> Iterator[Version]:
 
 def _walk_to(sql: Sql | Database, wanted: Row) -> Version:
     """One statement, so that no purge or sweep can come between its rows."""
+    key, version, *_ = wanted
     base, content = None, b""
-    for row in sql.rows(_WALK, *wanted[:2], *wanted[:2]):
-        if row[4] and row[-1] in (None, base):
-            base, content = row[1], deltas.restore(row[3], content) if row[-1] else row[3]
+    for _, number, _, data, digest, *_, its_base in sql.rows(_WALK, key, version, key, version):
+        if digest and its_base in (None, base):
+            base, content = number, deltas.restore(data, content) if its_base else data
     found = _version(wanted, content)
-    return found if base == wanted[1] else found._replace(payload=PURGED)
+    return found if base == version else found._replace(payload=PURGED)
 
 
 def _version(row: Row, data: bytes) -> Version:

@@ -9,14 +9,13 @@ those come out of one small table that the whole server shares.
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from ccs_core.forks import mutex
+from ccs_core.ledger.database import T
 from ccs_core.ledger.postgres_pool import IDLE, keep_tidy
 from ccs_core.ledger.postgres_session import Session
 from ccs_core.protocol.errors import LedgerError
-
-T = TypeVar("T")
 
 _GONE = "pg_try_advisory_xact_lock_shared"
 _TAKE = f"""WITH taken AS (
@@ -37,7 +36,7 @@ class Owner:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.number = int.from_bytes(os.urandom(8), signed=True)
-        self.claims: set[Rows] = set()
+        self.claims: set[RowLocks] = set()
 
     def begin(self, timeout: float) -> None:
         """The server is to notice a silent host within half a timeout, not in two hours."""
@@ -58,7 +57,7 @@ class LockTable:
         self._owner: Owner | None = None
         self.closed = False
 
-    def join(self, claim: "Rows") -> Owner:
+    def join(self, claim: "RowLocks") -> Owner:
         with self._connecting:
             with self._mutex:
                 if owner := self._owner:
@@ -99,7 +98,7 @@ class LockTable:
         self.retire(self._owner)
 
 
-class Rows:
+class RowLocks:
     """A `Claim` on rows of the table."""
 
     def __init__(self, table: LockTable, slots: Sequence[int]) -> None:
@@ -122,7 +121,7 @@ class Rows:
             return False
         taken = set(taken)
         run = next((at for at, slot in enumerate(wanted) if slot not in taken), len(wanted))
-        if len(taken) > run:  # To keep those past a gap would be to take them out of order.
+        if len(taken) > run:  # Free those after a busy one: locks must be taken in order.
             session.change(_FREE, wanted[run:], owner.number)
         self._got += run
         return run == len(wanted)

@@ -4,14 +4,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol, TypeVar
+from typing import Protocol
 from weakref import ref
 
 from ccs_core.forks import in_forked_child, mutex
+from ccs_core.ledger.database import T
 from ccs_core.ledger.postgres_session import Session, cut_off_silent_servers
 from ccs_core.ledger.waiting import Ticket, line_for
-
-T = TypeVar("T")
 
 IDLE = 5.0
 """Seconds after which a connection that nobody has needed is closed."""
@@ -27,7 +26,7 @@ class Pool:
         self._line = line_for(object())
         self._line.width = size
         self._idle: list[Session] = []
-        """The last one used is lent first, so that those not needed grow old."""
+        """The last one used is lent first, so that spare ones stay idle and get closed."""
         self.closed = False
 
     def run(self, work: Callable[[Session], T]) -> T:
@@ -52,7 +51,7 @@ class Pool:
 
     def _give_back(self, ticket: Ticket, session: Session | None) -> None:
         if session and session.borrower is ticket:
-            ticket.served = session.is_fit()
+            ticket.served = session.is_reusable()
             if ticket.served and not self.closed:
                 session.used_at, session.borrower = time.monotonic(), None
                 self._idle.append(session)
@@ -90,42 +89,42 @@ class HasConnections(Protocol):
 
 _mutex = mutex()
 _kept: set[ref[HasConnections]] = set()
-_janitor: list[threading.Thread] = []
+_cleaner: list[threading.Thread] = []
 
 
 def keep_tidy(holder: HasConnections) -> None:
     """One thread looks after all connections, for as long as a core that has any is open."""
     with _mutex:
         _kept.add(ref(holder, _kept.discard))
-        if not (_janitor and _janitor[0].is_alive()):
-            _janitor[:] = [threading.Thread(target=_make_rounds, name="ccs-tidy", daemon=True)]
+        if not (_cleaner and _cleaner[0].is_alive()):
+            _cleaner[:] = [threading.Thread(target=_clean_up, name="ccs-tidy", daemon=True)]
             try:
-                _janitor[0].start()
+                _cleaner[0].start()
             except RuntimeError:  # The interpreter is exiting.
-                _janitor.clear()
+                _cleaner.clear()
 
 
 def _open_holders() -> list[HasConnections]:
     return [holder for known in _kept.copy() if (holder := known()) and not holder.closed]
 
 
-def _make_rounds() -> None:
-    while _one_round():
+def _clean_up() -> None:
+    while _clean_once():
         time.sleep(0.5)
 
 
-def _one_round() -> bool:
+def _clean_once() -> bool:
     cut_off_silent_servers()
     for holder in _open_holders():
         holder.tidy()
     with _mutex:
         if not _open_holders():
-            _janitor.clear()
-        return bool(_janitor)
+            _cleaner.clear()
+        return bool(_cleaner)
 
 
 @in_forked_child
 def _start_afresh() -> None:
     for holder in _open_holders():
         holder.disown()
-    _janitor.clear()
+    _cleaner.clear()

@@ -10,16 +10,14 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 from zlib import crc32
 
 import psycopg
 
 from ccs_core.forks import in_forked_child
-from ccs_core.ledger.database import Row
-
-T = TypeVar("T")
+from ccs_core.ledger.database import Row, T
 
 _DIALECT = {
     "now": "date_part('epoch', clock_timestamp())",
@@ -129,7 +127,7 @@ class Session:
         self._ask(self.connection.cursor(binary=True).executemany, statement, parameters)
 
     def _advisory(self, number: int, *, shared: bool = False) -> None:
-        function = "pg_advisory_xact_lock" + "_shared" * shared
+        function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
         self.change(f"SELECT {function}(?::int, ?::int)", crc32(self._schema.encode()) >> 1, number)
 
     def lock_heads(self, keys: Sequence[str], *, lists: bool = False) -> None:
@@ -161,7 +159,7 @@ class Session:
             "CREATE UNLOGGED TABLE {ccs}key_locks (slot BIGINT PRIMARY KEY, owner BIGINT NOT NULL)"
         )
 
-    def is_fit(self) -> bool:
+    def is_reusable(self) -> bool:
         """Whether it can serve the next caller, after ending what this one left open."""
         if self.asked_at is not None:
             return False

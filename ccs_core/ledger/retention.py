@@ -8,7 +8,7 @@ from typing import Protocol
 from ccs_core.ledger.database import Database, Sql
 from ccs_core.ledger.history import detach
 from ccs_core.ledger.model import Write
-from ccs_core.ledger.schema import SET_META
+from ccs_core.ledger.schema import SET_META, fact
 from ccs_core.ledger.waiting import jitter
 from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError
@@ -92,18 +92,18 @@ class Sweeper:
         self.retention = retention
         # A random start, so that processes that write only a few times do their share too.
         self._countdown = 1 + int(jitter(0, _WRITES_PER_SWEEP))
-        self._room = jitter(0, retention.history_bytes / 16)
+        self._bytes_until_check = jitter(0, retention.history_bytes / 16)
         """How many more bytes of history we may add before the total is looked at."""
         self._views_swept_at = 0.0
         self._long: dict[str, int] = {}
-        """Keys with a full history that were just written: the next sweep needn't come round."""
+        """Keys just written whose history is full. The next sweep trims them out of turn."""
         self.keyspace: Keyspace | None = None
 
     def wrote(self, writes: Sequence[Write], grown: int) -> None:
         for write in writes:
             if write.over.highest_version >= self.retention.versions:
                 self._long[write.key] = write.version
-        self._room -= grown
+        self._bytes_until_check -= grown
         self.tick(len(writes))
 
     def tick(self, writes: int) -> None:
@@ -112,21 +112,21 @@ class Sweeper:
             if self._countdown <= 0:
                 self._countdown = _WRITES_PER_SWEEP
                 self._sweep_some()
-            if self._room < 0:
+            if self._bytes_until_check < 0:
                 self._limit_bytes()
         except LedgerError as error:
             log.warning("Retention was put off: %s", error)
 
     def sweep(self) -> None:
         """Apply the retention to the whole ledger now."""
-        self._database.write(lambda sql: _set_cursor(sql, ""))
+        self._database.write(lambda sql: sql.change(SET_META, "swept", ""))
         while self._sweep_some():
             pass
         self._limit_bytes()
 
     def _limit_bytes(self) -> None:
         limit = self.retention.history_bytes
-        self._room = limit / 16
+        self._bytes_until_check = limit / 16
         if (self._database.rows("SELECT SUM(length(data)) FROM {ccs}history")[0][0] or 0) > limit:
             through: dict[str, int] = dict(self._database.rows(_PAST_THE_BYTES, limit))
             self._database.write(lambda sql: self._drop_versions(sql, through))
@@ -159,7 +159,7 @@ class Sweeper:
     def _sweep_next_keys(self, sql: Sql) -> tuple[bool, list[str]]:
         # The update makes sweepers take turns.
         sql.change("UPDATE {ccs}meta SET value = value WHERE name = 'swept'")
-        ((cursor,),) = sql.rows("SELECT value FROM {ccs}meta WHERE name = 'swept'")
+        cursor = fact(sql, "swept")
         now = sql.now()
         cutoff, kept = now - self.retention.days * _DAY, self.retention.versions
         rows = sql.rows(_NEXT_KEYS, kept, cutoff, cutoff, cursor, _KEYS_PER_SWEEP)
@@ -177,21 +177,18 @@ class Sweeper:
                 (SELECT session FROM {ccs}views GROUP BY session HAVING MAX(at) < ?)""",
                 cutoff,
             )
-        for table, count in (
-            ("trace", self.retention.events),
-            ("refused", self.retention.refused),
-        ):
+        for table, count in (("trace", self.retention.events), ("refused", self.retention.refused)):
             sql.change(
                 f"""DELETE FROM {{ccs}}{table}
                 WHERE seq <= (SELECT MAX(seq) - ? FROM {{ccs}}{table})""",
                 count,
             )
-            oldest = sql.rows(f"SELECT seq, at FROM {{ccs}}{table} ORDER BY seq LIMIT 1")
-            if oldest and oldest[0][1] < cutoff:
-                query = f"DELETE FROM {{ccs}}{table} WHERE seq < ? AND at < ?"
-                sql.change(query, oldest[0][0] + 8192, cutoff)
+            for seq, at in sql.rows(f"SELECT seq, at FROM {{ccs}}{table} ORDER BY seq LIMIT 1"):
+                if at < cutoff:
+                    query = f"DELETE FROM {{ccs}}{table} WHERE seq < ? AND at < ?"
+                    sql.change(query, seq + 8192, cutoff)
         sql.change("DELETE FROM {ccs}texts WHERE at < ?", cutoff)
-        _set_cursor(sql, rows[-1][0] if more else "")
+        sql.change(SET_META, "swept", rows[-1][0] if more else "")
         return more, [key for key, _, expired, *_ in rows if expired]
 
     def _drop_dead_keys(self, sql: Sql, first: str, last: str, cutoff: float) -> None:
@@ -208,10 +205,5 @@ class Sweeper:
             among = json.dumps([key for (key,) in sql.rows(dead, *parameters) if key in keys])
             sql.change("DELETE FROM {ccs}history WHERE key {among}", among)
             sql.change("DELETE FROM {ccs}heads WHERE key {among}", among)
-            known = sql.rows("SELECT value FROM {ccs}meta WHERE name = ?", DROPPED_BEFORE)
-            before = max([cutoff, *(float(value) for (value,) in known)])
+            before = max(cutoff, float(fact(sql, DROPPED_BEFORE) or cutoff))
             sql.change(SET_META, DROPPED_BEFORE, repr(before))
-
-
-def _set_cursor(sql: Sql, key: str) -> None:
-    sql.change("UPDATE {ccs}meta SET value = ? WHERE name = 'swept'", key)

@@ -6,11 +6,11 @@ nothing. Until then the ledger is read as it is, so that a look at it disturbs n
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ccs_core.ledger import schema
-from ccs_core.ledger.database import Claim, Database, Row, Shortcut, Sql, T
+from ccs_core.ledger.database import Claim, Database, FastPath, Row, Sql, T, Work
 from ccs_core.protocol.errors import LedgerError
 
 _HISTORY = "{ccs}history"
@@ -25,7 +25,7 @@ def upgrade(sql: Sql) -> None:
         sql.change(schema.SET_META, "format", "2")
 
 
-class _Needed(Exception):
+class _UpgradeNeeded(Exception):
     pass
 
 
@@ -45,16 +45,16 @@ class _OldTables:
 
     def change(self, statement: str, *parameters: object) -> int:
         if _HISTORY in statement:
-            raise _Needed
+            raise _UpgradeNeeded
         return self._sql.change(statement, *parameters)
 
     def each(self, statement: str, parameters: Iterable[Sequence[object]]) -> None:
         if _HISTORY in statement:
-            raise _Needed
+            raise _UpgradeNeeded
         self._sql.each(statement, parameters)
 
 
-def _in_either_format(work: Callable[[Sql], T]) -> Callable[[Sql], T]:
+def _in_either_format(work: Work[T]) -> Work[T]:
     return lambda sql: work(sql if sql.has_table("history") else _OldTables(sql))
 
 
@@ -64,14 +64,12 @@ class Upgrading(Database):
     def __init__(self, database: Database) -> None:
         super().__init__(database.timeout)
         self._database = database
-        self.url, self.is_local, self.unsettled_seconds = (
-            database.url,
-            database.is_local,
-            database.unsettled_seconds,
-        )
+        self.url = database.url
+        self.is_local = database.is_local
+        self.unsettled_seconds = database.unsettled_seconds
         self._done = False
 
-    def read(self, work: Callable[[Sql], T]) -> T:
+    def read(self, work: Work[T]) -> T:
         if not self._done:
             try:
                 return self._database.read(lambda sql: work(_OldTables(sql)))
@@ -80,21 +78,16 @@ class Upgrading(Database):
                     raise
         return self._database.read(work)
 
-    def snapshot(self, work: Callable[[Sql], T]) -> T:
+    def snapshot(self, work: Work[T]) -> T:
         return self._database.snapshot(_in_either_format(work))
 
     def write(
-        self,
-        work: Callable[[Sql], T],
-        *,
-        wait: bool = True,
-        durable: bool = True,
-        shortcut: Callable[[], Shortcut | None] | None = None,
+        self, work: Work[T], *, wait: bool = True, durable: bool = True, shortcut: FastPath = None
     ) -> T:
         if not self._done:
             try:
                 return self._database.write(_in_either_format(work), wait=wait, durable=durable)
-            except _Needed:
+            except _UpgradeNeeded:
                 self._upgrade()
             except LedgerError as error:
                 if type(error) is not LedgerError or not self._done_by_a_peer():

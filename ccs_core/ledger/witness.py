@@ -9,6 +9,7 @@ inside each commit, before we take a newer one as the witness, and now and then 
 import time
 from typing import TypeAlias
 
+from ccs_core.ledger import schema
 from ccs_core.ledger.database import LedgerLost, Sql
 from ccs_core.ledger.retention import DROPPED_BEFORE, IN_MEMORY
 
@@ -27,19 +28,19 @@ class Witness:
         self._url = url
         self.newest: Sighting | None = None
         self._looked_at = time.monotonic()
-        self.lost = self.doubts = False
+        self.lost = self.needs_check = False
         self.sure_at: int | None = None
         """The database's `commit_count` after our last commit. Until it moves, nothing is lost."""
 
     def saw(self, sql: Sql, key: str, version: int, at: float | None) -> None:
         """After a read."""
-        newest = self.newest
-        if at is not None and (newest is None or at > newest[2]):
+        newest_key, _, newest_at = self.newest or (None, None, None)
+        if at is not None and (newest_at is None or at > newest_at):
             self.check(sql)
             self.newest = key, version, at
         elif (
-            self.doubts
-            or (newest and key == newest[0] and at != newest[2])
+            self.needs_check
+            or (key == newest_key and at != newest_at)
             or time.monotonic() - self._looked_at > _LOOK_EVERY
         ):
             self.check(sql)
@@ -51,31 +52,31 @@ class Witness:
             self.newest = sighting
 
     def check(self, sql: Sql, *, writing: bool = False) -> None:
-        """A reader may only have met a replica that lags, so its finding is not final."""
+        """Raises `LedgerLost`. Only a write is sure of that: a read may hit a lagging replica."""
         if (newest := self.newest) and not self.lost:
             key, version, at = newest
             if found := sql.rows(_AT, key, version):
                 self.lost = self.lost or found[0][0] != at
-            elif not self._went_by_our_rules(sql, newest):
+            elif not self._was_removed_by_us(sql, newest):
                 self.lost = self.lost or writing
                 raise self._error()
         if self.lost:
             raise self._error()
-        self.doubts, self._looked_at = False, time.monotonic()
+        self.needs_check, self._looked_at = False, time.monotonic()
 
-    def _went_by_our_rules(self, sql: Sql, gone: Sighting) -> bool:
-        """By retention, or taken back. Then its key's current version stands in for it."""
+    def _was_removed_by_us(self, sql: Sql, gone: Sighting) -> bool:
+        """Whether retention or an abort removed it. Its key's current version then replaces it."""
         key, version, at = gone
         query = "SELECT h.top, h.version, v.at FROM {ccs}heads h {with_version} WHERE h.key = ?"
         top, current, current_at = next(iter(sql.rows(query, key)), (0, 0, None))
         if top < version:
-            rows = sql.rows("SELECT value FROM {ccs}meta WHERE name = ?", DROPPED_BEFORE)
-            if not (key.startswith(IN_MEMORY) and rows and float(rows[0][0]) > at):
+            dropped_before = schema.fact(sql, DROPPED_BEFORE)
+            if not (key.startswith(IN_MEMORY) and dropped_before and float(dropped_before) > at):
                 return False
         if self.newest is gone:
             self.newest = None if current_at is None else (key, current, current_at)
         return True
 
     def _error(self) -> LedgerLost:
-        self.doubts, self.sure_at = True, None
+        self.needs_check, self.sure_at = True, None
         return LedgerLost.that(self._url, "was put back to an earlier state")

@@ -16,13 +16,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ccs_core.protocol.diff import Hunk, TooCostly, check_lines, hunks
-from ccs_core.protocol.statements import CLAUSE_END, is_stamp, shape_of
+from ccs_core.protocol.statements import BEFORE_CLAUSE_END, is_stamp, shape_of
 from ccs_core.protocol.values import canonical
 
 _MISSING: Any = object()
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _WORD = re.compile(r"\w+")
-_BEFORE_CLAUSE_END = re.compile(rf"(?=\n|{CLAUSE_END})")
 
 
 class Unmergeable(Exception):
@@ -108,7 +107,7 @@ def _merge_text(base: str, theirs: str, mine: str, close: bool) -> str:
 
 def _merge_clauses(sides: Sequence[str]) -> str:
     """Each piece starts with the mark before it: "a, b." is "a", ", b" and "."."""
-    merged = "".join(_merge_lines([_BEFORE_CLAUSE_END.split(side) for side in sides], True))
+    merged = "".join(_merge_lines([BEFORE_CLAUSE_END.split(side) for side in sides], True))
     for junction in set(re.findall(r"[.!?;,]{2}", merged)):
         if not any(junction in side for side in sides):
             raise Unmergeable
@@ -122,7 +121,7 @@ def _merge_lines(sides: Sequence[Sequence[str]], close: bool) -> list[str]:
         raise Unmergeable
     merged: list[str] = []
     last = None
-    for edit in sorted(their_edits + my_edits, key=lambda edit: edit[:2]):
+    for edit in sorted(their_edits + my_edits, key=lambda edit: (edit.start, edit.end)):
         if last is not None and edit.start <= last.end and not _separate(last, edit, close):
             raise Unmergeable
         merged += base[last.end if last else 0 : edit.start]
@@ -133,7 +132,8 @@ def _merge_lines(sides: Sequence[Sequence[str]], close: bool) -> list[str]:
 
 def _separate(first: _Edit, second: _Edit, close: bool) -> bool:
     """Whether two edits that meet are still about different things."""
-    shared = {line for line in {*first.lines} & {*second.lines} if line.strip().strip("." * close)}
+    filler = "." if close else ""
+    shared = {line for line in {*first.lines} & {*second.lines} if line.strip().strip(filler)}
     both_add = first.start == first.end == second.start == second.end
     if first.lines == second.lines != []:
         return False
@@ -147,7 +147,7 @@ def _separate(first: _Edit, second: _Edit, close: bool) -> bool:
 
 
 def _shifts(base: Sequence[str], edits: Sequence[_Edit], others: Sequence[_Edit]) -> bool:
-    """Whether a diff may have mistaken counters for one another, while the other side moved one.
+    """Whether the diff may have mixed up counters, one of which the other side changed.
 
     [1, 2, 3] → [2, 3, 4] reads as "drop 1, add 4", but it may be three increments.
     """

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ccs_core.protocol.changes import Lack
 from ccs_core.protocol.diff import TooCostly, hunks
-from ccs_core.protocol.statements import CLAUSE_END, is_stamp
+from ccs_core.protocol.statements import BEFORE_CLAUSE_END, is_stamp
 from ccs_core.protocol.wording import DATA, quote
 
 WHOLE = 2000
@@ -23,7 +23,6 @@ WRITE_TOOL = "memory_write"
 _EDITS = 4
 _NAMED = 3
 _FIELDS = 200
-_PIECE_START = re.compile(rf"(?=\n|{CLAUSE_END})")
 _ABSENT: Any = object()
 
 
@@ -37,7 +36,7 @@ class Sides(NamedTuple):
 
 def instruction(sides: Sides, tool: str, arguments: Mapping[str, Any]) -> str | None:
     """What to do, and then the data for it on a line of its own. None if that is too long."""
-    argument, part = _carrier(sides, arguments) or (None, sides)
+    argument, part = _argument_with_change(sides, arguments) or (None, sides)
     value = _quoted(part.merged)
     if len(value) <= WHOLE:
         how = f"call {tool} again with this as {quote(argument)}" if argument else "write this"
@@ -64,7 +63,7 @@ def for_ready_made(sides: Sides, key: str, writer: str | None) -> str | None:
     return None
 
 
-def _carrier(sides: Sides, arguments: Mapping[str, Any]) -> tuple[str, Sides] | None:
+def _argument_with_change(sides: Sides, arguments: Mapping[str, Any]) -> tuple[str, Sides] | None:
     """The tool's argument that holds all of the change, and that part of each value.
 
     A file tool that stores {"content": ..., "modified_at": ...} is to be given only the content.
@@ -118,7 +117,7 @@ def _text(value: object) -> str:
 
 def _edits(text: str, wanted: str, **arguments: str) -> list[str]:
     """Replacements that turn `text` into `wanted`, each of a piece that stands there just once."""
-    old, new = _PIECE_START.split(text), _PIECE_START.split(wanted)
+    old, new = BEFORE_CLAUSE_END.split(text), BEFORE_CLAUSE_END.split(wanted)
     try:
         changes = hunks(old, new)
     except TooCostly:
@@ -127,14 +126,14 @@ def _edits(text: str, wanted: str, **arguments: str) -> list[str]:
     for start, end, low, high in reversed(changes) if len(changes) <= _EDITS else ():
         put = new[low:high]
         left, right = start, end
-        while not _is_anchor("".join(old[left:right]), text):
+        while not _is_unique("".join(old[left:right]), text):
             if right - left > end - start + 16 or (left, right) == (0, len(old)):
                 return []
             left, right = (left - 1, right) if left else (left, right + 1)
         before = "".join(old[left:right])
         after = "".join([*old[left:start], *put, *old[end:right]])
         lead = len(before) - len(before.lstrip("\n.!?;, "))
-        if after.startswith(before[:lead]) and _is_anchor(before[lead:], text):
+        if after.startswith(before[:lead]) and _is_unique(before[lead:], text):
             before, after = before[lead:], after[lead:]
         edits.append(_quoted({**arguments, "old": before, "new": after}))
         old[start:end] = put
@@ -142,7 +141,7 @@ def _edits(text: str, wanted: str, **arguments: str) -> list[str]:
     return edits if sum(map(len, edits)) <= WHOLE else []
 
 
-def _is_anchor(piece: str, text: str) -> bool:
+def _is_unique(piece: str, text: str) -> bool:
     first = text.find(piece)
     return bool(re.search(r"\w", piece)) and text.find(piece, first + 1) < 0
 
@@ -153,7 +152,6 @@ def named(lack: Lack) -> str:
     for verb, statements in (("drops", lack.missing), ("brings back", lack.back)):
         if statements:
             more = f" and {len(statements) - _NAMED} more" if len(statements) > _NAMED else ""
-            parts.append(
-                f"{verb} {', '.join(quote(str(one)) for one in statements[:_NAMED])}{more}"
-            )
+            first = ", ".join(quote(str(one)) for one in statements[:_NAMED])
+            parts.append(f"{verb} {first}{more}")
     return " and ".join(parts)

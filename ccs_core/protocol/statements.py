@@ -15,6 +15,9 @@ from typing import Any, NamedTuple
 from ccs_core.protocol.values import Payload, canonical
 
 CLAUSE_END = r"[.!?;,](?=\s|$)|[\u3002\uff01\uff1f\uff1b\uff0c]"
+BEFORE_CLAUSE_END = re.compile(rf"(?=\n|{CLAUSE_END})")
+"""Splits text into pieces that each start with the line break or the mark before them."""
+
 ITEM = "\0item"
 """In a path, stands for any place in a list."""
 MAX_STATEMENTS = 500_000
@@ -51,7 +54,7 @@ def shape_of(text: str) -> str:
 
 
 def is_stamp(field: str, value: object) -> bool:
-    """A field such as `updated_at`, which every writer sets and none means anything by."""
+    """A field such as `updated_at`, which every writer sets, so that it is nobody's change."""
     if isinstance(value, str):
         return bool(_STAMP.match(value) and _STAMP_NAME.fullmatch(field))
     return isinstance(value, int | float) and value > 1e9 and bool(_STAMP_NAME.fullmatch(field))

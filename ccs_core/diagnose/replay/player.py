@@ -56,14 +56,12 @@ def _check(incident: Incident, live: Mapping[str, Any]) -> None:
         raise InvalidInput("This cut point needs values. Export the incident with --values.")
     # A test whose live part never ran would pass on any code.
     kinds = {event.kind for event in incident.trace}
-    texts = {text.id for text in incident.kept_texts}
+    compacted = {event.detail.get("text") for event in incident.trace if event.kind == "compaction"}
     reached = {
         "key": kinds & {"read", *AUTHORED},
         "policy": kinds & {"refusal", *AUTHORED},
         "retrieval": "search" in kinds,
-        "compaction": any(
-            e.kind == "compaction" and e.detail.get("text") in texts for e in incident.trace
-        ),
+        "compaction": any(text.id in compacted for text in incident.kept_texts),
     }
     if unused := [name for name in live if not reached.get(name, True)]:
         raise InvalidInput(f"The export has nothing for {unused[0]}= to run on.")
@@ -78,10 +76,12 @@ class _Player:
         self._trace: list[Event] = []
         self._problems: list[str] = []
         self._texts = {text.id: text for text in replayed.incident.kept_texts}
-        self._found: dict[Author, tuple[set[str], list[Head]]] = {}
-        """Until its next model call: the hits that a search had, and those that it has now."""
+        self._recorded_hits: defaultdict[Author, set[str]] = defaultdict(set)
+        self._live_hits: defaultdict[Author, list[Head]] = defaultdict(list)
+        """Until an agent's next model call: what its searches found then, and find now."""
         self._last_read: dict[tuple[str, str, str | None], Head] = {}
         self._undo: dict[tuple[str | None, int | None], tuple[int, Head]] = {}
+        """For each commit: its key's recorded version, and its head here, from just before."""
 
     def play(self, events: Sequence[Event]) -> Replay:
         replayed, runs = self._replayed, set()
@@ -117,7 +117,7 @@ class _Player:
         elif event.kind == "read":
             self._read(event)
         elif event.kind == "refusal" and self._can_be_judged(event, index):
-            self._settle([event], *self._writes.refused(event, index), "rerun")
+            self._note_commit([event], *self._writes.refused(event, index), "rerun")
         elif event.kind == "failed-save":
             self._take_back(event)
         elif event.kind == "search" and "retrieval" in self._live:
@@ -141,15 +141,14 @@ class _Player:
 
     def _note(self, recorded: Event, now: Event, how: str) -> None:
         self._trace.append(now)
-        outcome = _words(now) + (f", at {now.key}" if now.key != recorded.key else "")
-        self._steps.append(
-            Step(recorded.agent, recorded.kind, recorded.key, outcome, _words(recorded), how)
-        )
+        outcome = _outcome(now) + (f", at {now.key}" if now.key != recorded.key else "")
+        step = Step(recorded.agent, recorded.kind, recorded.key, outcome, _outcome(recorded), how)
+        self._steps.append(step)
 
     def _read(self, event: Event) -> None:
         replayed, key, version = self._replayed, event.key or "", event.version or 0
         live = self._key(event, key)
-        head = replayed.head(live)
+        head = replayed.ledger.head(live)
         if live == key and version < replayed.newest.get(key, 0):  # From a snapshot, or in a race.
             then = replayed.heads.get((key, version), Head(key))
             head = then if then.key == key else head
@@ -157,12 +156,11 @@ class _Player:
         payload = observe(View(Writer(replayed.core.engine, _author(event), view)), head)
         replayed.seen[event.agent, event.run, key, version] = (live, view.caller_saw(live))
         self._last_read[event.agent, event.run, key] = head
-        if key not in self._found.get(_author(event), ((),))[0]:
+        if key not in self._recorded_hits[_author(event)]:
             detail = {name: value for name, value in event.detail.items() if name != "miss"}
             detail |= {} if payload.exists else {"miss": True}
-            self._note(
-                event, event._replace(key=live, version=head.version, detail=detail), "rerun"
-            )
+            rerun = event._replace(key=live, version=head.version, detail=detail)
+            self._note(event, rerun, "rerun")
 
     def _can_be_judged(self, event: Event, index: int) -> bool:
         kept = any(one.key == event.key for one in self._replayed.refused.get(index, ()))
@@ -173,12 +171,12 @@ class _Player:
     def _commit(self, group: list[Event]) -> None:
         for event in group:
             key = event.key or ""
-            before = (self._replayed.newest.get(key, 0), self._replayed.head(key))
+            before = (self._replayed.newest.get(key, 0), self._replayed.ledger.head(key))
             self._undo[key, event.version] = before
         attempts, conflict, judged = self._writes.accepted(group)
-        self._settle(group, attempts, conflict, "rerun" if judged else "recorded")
+        self._note_commit(group, attempts, conflict, "rerun" if judged else "recorded")
 
-    def _settle(
+    def _note_commit(
         self, group: list[Event], attempts: list[Attempt], conflict: Conflict | None, how: str
     ) -> None:
         """Note what the protocol made of a commit, in the words of its own trace."""
@@ -195,17 +193,18 @@ class _Player:
         for attempt in attempts:
             self._note(attempt.event._replace(key=attempt.key), made[attempt.change.key], how)
         if not attempts:
-            self._steps.append(Step(first.agent, first.kind, first.key, "", _words(first), how))
+            self._steps.append(Step(first.agent, first.kind, first.key, "", _outcome(first), how))
 
     def _take_back(self, event: Event) -> None:
         replayed, key = self._replayed, event.key or ""
-        undo, head = self._undo.pop((key, event.version), None), replayed.head(key)
-        if undo and replayed.newest.get(key) == event.version and head.version != undo[1].version:
-            write = Write(undo[1]._replace(highest_version=head.version - 1), head.payload, "write")
+        head = replayed.ledger.head(key)
+        recorded, old = self._undo.pop((key, event.version), (0, head))
+        if replayed.newest.get(key) == event.version and head.version != old.version:
+            write = Write(old._replace(highest_version=head.version - 1), head.payload, "write")
             replayed.ledger.refusals.keep(_author(event), "source_failed", [write])
             replayed.ledger.applies.abort([write])
-            replayed.ledger.applies.mark([undo[1]])
-            replayed.newest[key] = undo[0]
+            replayed.ledger.applies.mark([old])
+            replayed.newest[key] = recorded
         self._note(event, event, "recorded")
 
     def _search(self, event: Event) -> None:
@@ -217,14 +216,14 @@ class _Player:
         if not all(getattr(record, "key", None) in heads for record in chosen):
             raise InvalidInput("retrieval= must return some of the records that it was given.")
         hits = [heads[record.key] for record in chosen]
-        had, has = self._found.get(_author(event), (set(), []))
-        self._found[_author(event)] = (had | set(event.detail.get("hits", ())), has + hits)
+        self._recorded_hits[_author(event)].update(event.detail.get("hits", ()))
+        self._live_hits[_author(event)] += hits
         detail = {**event.detail, "found": len(hits), "hits": [head.key for head in hits]}
         self._note(event, event._replace(detail=detail), "live")
-        self._trace += [Event(event.at, "read", *_author(event), *h[:2], None, {}) for h in hits]
+        self._trace += [Event(event.at, "read", *_author(event), h.key, h.version) for h in hits]
 
     def _show(self, event: Event) -> None:
-        if event.key in self._found.get(_author(event), ((),))[0]:
+        if event.key in self._recorded_hits[_author(event)]:
             return
         head = self._last_read.get((event.agent, event.run, event.key))
         moved = head is not None and head.key != event.key
@@ -232,7 +231,8 @@ class _Player:
 
     def _show_hits(self, call: Event) -> None:
         shown = call._replace(kind="shown", detail={"via": "injected", "reached": True})
-        self._trace += [_shown(shown, head) for head in self._found.pop(_author(call), (0, []))[1]]
+        self._recorded_hits.pop(_author(call), None)
+        self._trace += [_shown(shown, head) for head in self._live_hits.pop(_author(call), [])]
 
     def _compact(self, event: Event) -> None:
         text = self._texts.get(event.detail.get("text") or "")
@@ -249,10 +249,12 @@ class _Player:
     def _check_health(self) -> None:
         if "health" in self._live:
             try:
-                problem = "The check failed." * (self._live["health"](self._replayed.core) is False)
+                failed = self._live["health"](self._replayed.core) is False
+                problem = "The check failed." if failed else ""
             except Exception as error:
                 problem = f"{type(error).__name__}: {error}"
-            self._problems += [problem] * bool(problem)
+            if problem:
+                self._problems.append(problem)
             self._steps.append(Step("", "health", None, problem, "", "live"))
 
     def _result(self) -> Replay:
@@ -267,13 +269,10 @@ class _Player:
         ]
         ending = replace(ending, refusals=refusals, kept_texts=list(self._texts.values()))
         known = {h.key for h in replayed.heads.values()} | {key for key, _ in ending.versions}
-        keys = sorted(known) if has_values else []
-        values = {
-            k: h.payload.plain() for k, h in replayed.ledger.heads(keys).items() if h.payload.exists
-        }
-        return Replay(
-            self._steps, diagnose(ending).findings, values, _prompts(self._trace), self._problems
-        )
+        heads = replayed.ledger.heads(sorted(known) if has_values else [])
+        values = {key: head.payload.plain() for key, head in heads.items() if head.payload.exists}
+        findings = diagnose(ending).findings
+        return Replay(self._steps, findings, values, _prompts(self._trace), self._problems)
 
 
 def _author(event: Event) -> Author:
@@ -298,7 +297,7 @@ def _prompts(trace: Sequence[Event]) -> dict[str, list[list[str]]]:
     return dict(prompts)
 
 
-def _words(event: Event) -> str:
+def _outcome(event: Event) -> str:
     """How an event ended, in the terms on which a replay must agree with the record."""
     if event.kind == "refusal":
         return f"refused ({event.detail.get('code')})"

@@ -1,4 +1,4 @@
-"""A private ledger in memory, and how its versions answer to the recorded ones."""
+"""A private ledger in memory, and which of its versions stands for each recorded one."""
 
 import json
 from bisect import bisect_right
@@ -66,9 +66,8 @@ class ReplayLedger:
     def catch_up(self, key: str, version: int) -> None:
         """Put in the versions, up to this one, whose commits are not among the events."""
         given = self._given.get(key, [])
-        for number in given[
-            bisect_right(given, self.newest.get(key, 0)) : bisect_right(given, version)
-        ]:
+        start = bisect_right(given, self.newest.get(key, 0))
+        for number in given[start : bisect_right(given, version)]:
             kept = self.incident.versions.get((key, number))
             self.put(Author(kept.writer if kept else "unknown", ""), key, number, key)
 
@@ -76,25 +75,22 @@ class ReplayLedger:
         """Commit a recorded version without judging it."""
         self.skip_to(live_key, version)
         payload, standing = self.payload(key, version), self.standing(key, version)
-        write = Write(self.head(live_key), payload, "given", standing=standing)
+        write = Write(self.ledger.head(live_key), payload, "given", standing=standing)
         return self.reached(key, version, self.ledger.commit(Commit(author, [write]))[live_key])
 
     def reached(self, key: str, version: int, head: Head) -> Head:
         self.heads[key, version], self.newest[key] = head, version
         return head
 
-    def head(self, key: str) -> Head:
-        return self.ledger.head(key)
-
     def latest(self, count: int) -> list[Event]:
         """The events of the commit that was just made."""
         query = f"SELECT {EVENT_COLUMNS} FROM {{ccs}}trace ORDER BY seq DESC LIMIT ?"
         rows = self.ledger.database.rows(query, count)
-        return [Event._make((*row[:-1], json.loads(row[-1] or "{}"))) for row in rows]
+        return [Event._make((*fields, json.loads(detail or "{}"))) for *fields, detail in rows]
 
     def skip_to(self, key: str, version: int) -> None:
         """Spend the numbers below a version, so that the numbers here are the recorded ones."""
-        if self.head(key).highest_version < version - 1:
+        if self.ledger.head(key).highest_version < version - 1:
             query = """INSERT INTO {ccs}heads (key, top) VALUES (?, ?)
                 ON CONFLICT (key) DO UPDATE SET top = excluded.top"""
             self.ledger.database.write(lambda sql: sql.change(query, key, version - 1))

@@ -37,8 +37,8 @@ class Attempt(NamedTuple):
     change: Change
 
 
-class _Quiet(Writer):
-    """A refusal in a replay is no news for the user's log."""
+class _UnloggedWriter(Writer):
+    """Keeps a replay's refusals out of the user's log."""
 
     def refuse(self, conflict: Conflict, writes: Sequence[Any] = (), repair: Any = None) -> Any:
         if writes:
@@ -69,7 +69,8 @@ class Writes:
         judged = not merged and not any(a.change.op == "unjudged" for a in attempts)
         conflict = self._commit(attempts, settings, Conditions())
         for event, key, _, change in attempts:
-            self._replayed.reached(key, event.version or 0, self._replayed.head(change.key))
+            head = self._replayed.ledger.head(change.key)
+            self._replayed.reached(key, event.version or 0, head)
         return attempts, conflict, judged
 
     def refused(self, event: Event, index: int) -> tuple[list[Attempt], Conflict | None]:
@@ -108,12 +109,12 @@ class Writes:
             derive = partial(_rebased, op, replayed.payload(key, before), payload)
             change = replace(change, derive=derive)
         elif unexplained and basis and op != SUPERSEDE:
-            change = self._excused(event, change, basis, before)
+            change = self._not_stale(event, change, basis, before)
         if live == key and not event.detail.get("unchanged"):
             replayed.skip_to(live, version)
         return Attempt(event, key, event.rested_on, change)
 
-    def _excused(self, event: Event, change: Change, basis: Seen, before: int) -> Change:
+    def _not_stale(self, event: Event, change: Change, basis: Seen, before: int) -> Change:
         """The two ways in which a write that names an old version is not stale."""
         replayed, key = self._replayed, event.key or ""
         peeked = replayed.seen.get((event.agent, event.run, key, before))
@@ -122,9 +123,8 @@ class Writes:
         if not peeked:
             return change
         if not all(replayed.content(key, v or 0).known for v in (event.rested_on, before)):
-            return replace(
-                change, op="unjudged", caller_saw=peeked[1]
-            )  # A peek is judged by content.
+            # A peek is judged by content, and the export doesn't have it.
+            return replace(change, op="unjudged", caller_saw=peeked[1])
         steps = [(one.version, one.writer) for one in _back_to(replayed, change.key, basis.version)]
         own = tuple(
             (earlier, later)
@@ -138,15 +138,14 @@ class Writes:
     ) -> Conflict | None:
         replayed, engine = self._replayed, self._replayed.core.engine
         policy = replace(engine.policy, **(recorded if self._policy is None else self._policy))
-        view = Observations(
-            {a.change.key: a.change.caller_saw for a in attempts if a.change.caller_saw}
-        )
+        changes = [attempt.change for attempt in attempts]
+        view = Observations({one.key: one.caller_saw for one in changes if one.caller_saw})
         first = attempts[0].event if attempts else None
         author = Author(first.agent, first.run) if first else Author("", "")
-        writer = _Quiet(replace(engine, policy=policy), author, view)
+        writer = _UnloggedWriter(replace(engine, policy=policy), author, view)
         conflict = None
         try:
-            writer.commit(list({a.change.key: a.change for a in attempts}.values()), conditions)
+            writer.commit(list({one.key: one for one in changes}.values()), conditions)
         except Conflict as error:
             conflict = error
         for event, key, rested_on, change in attempts:

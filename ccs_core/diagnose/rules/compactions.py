@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
+from ccs_core.diagnose.rules.rule import SHOWN, Rule, excerpts, on, origin
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.facts import Passages, dropped_facts, lines_of, normalised
+from ccs_core.protocol.facts import Passages, dropped_facts, normalised
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import NOTICE, REFUSED, clip, quote
+from ccs_core.protocol.wording import NOTICE, REFUSED, quote
 
 _OUR_WORDS = (NOTICE, REFUSED, "Not run:", "Not read:", 'Saved "')
 _PIN = "Pin what must stay with core.pin(key), or have the summary keep it."
@@ -17,8 +16,7 @@ _SAID = ("content", "text", "output")
 
 
 class Compactions(Rule):
-    def __init__(self, evidence: Evidence, settings: Settings) -> None:
-        super().__init__(evidence, settings)
+    def start(self) -> None:
         self._versions: dict[str | None, int | None] = {}
         self._rewriters: dict[str | None, str] = {}
         """Key → the run that last changed a value that it had."""
@@ -27,18 +25,7 @@ class Compactions(Rule):
         self._rewrites: list[Event] = []
         self._replaced: list[Event] = []
 
-    def handlers(self) -> Handlers:
-        return {
-            "write": self._on_write,
-            "forget": self._on_write,
-            "expire": self._on_write,
-            "external": self._on_write,
-            "left-prompt": self._on_left,
-            "compaction": self._on_compaction,
-            "consolidation": self._on_consolidation,
-            "pin": self._on_pin,
-        }
-
+    @on("write", "forget", "expire", "external")
     def _on_write(self, event: Event) -> None:
         key, detail = event.key, event.detail
         historical = detail.get("role") == "historical"
@@ -48,21 +35,25 @@ class Compactions(Rule):
         if detail.get("op") == "replace":
             self._replaced.append(event)
 
+    @on("left-prompt")
     def _on_left(self, event: Event) -> None:
         current = self._versions.get(event.key, event.version)
         if event.detail.get("compacted") and current != event.version:
             self._outdated.setdefault((event.agent, event.run), []).append(event)
 
+    @on("compaction")
     def _on_compaction(self, event: Event) -> None:
         outdated = self._outdated.pop((event.agent, event.run), [])
         if "text" in event.detail and event.at >= self.settings.since:
             self._kept[event.detail["text"]] = event, outdated
 
+    @on("consolidation")
     def _on_consolidation(self, event: Event) -> None:
         version = self._versions.get(event.key)
         if version and self._rewriters.pop(event.key, None) == event.run:
             self._rewrites.append(event._replace(version=version, rested_on=version - 1))
 
+    @on("pin")
     def _on_pin(self, event: Event) -> None:
         if not event.detail.get("restored"):
             finding = Finding(
@@ -71,9 +62,7 @@ class Compactions(Rule):
                 summary=f"The pin {quote(event.key)} was dropped, and did not fit the budget.",
                 evidence=(f"{quote(event.agent)} was called without it.",),
                 fix="Shorten it, unpin others, or raise pin_tokens= in coherent(...).",
-                at=event.at,
-                key=event.key,
-                agent=event.agent,
+                **origin(event, event.key),
             )
             self.report(finding, "pin", event.key)
 
@@ -108,8 +97,7 @@ class Compactions(Rule):
         return list(map(str, facts))
 
     def _text(self, key: str | None, version: int | None) -> str:
-        payload = self.evidence.payload(key or "", version or 0)
-        return "\n".join(lines_of(payload)) if payload else ""
+        return "\n".join(self.lines(key, version))
 
     def _session_around(self, key: str, version: int) -> tuple[str, str] | None:
         """What a chat session said before and after it was replaced, if both can be read."""
@@ -138,20 +126,19 @@ class Compactions(Rule):
         if not facts:
             return
         left = Passages(after)
-        reasons = sum(map(left.lack_only_the_reason, facts[:SHOWN]))
         what = "A background rewrite" if event.kind == "consolidation" else "A compaction"
-        said = f"{what} dropped {len(facts)} fact{'s' * (len(facts) != 1)}."
+        said = f"{what} dropped {len(facts)} {'fact' if len(facts) == 1 else 'facts'}."
+        if any(map(left.lack_only_the_reason, facts[:SHOWN])):
+            said += " A decision was kept without its reason."
         finding = Finding(
             kind="compaction-drop",
             component="memory" if event.key else "harness",
             summary=f"Facts were in {where} before it was shortened, and gone after.",
-            evidence=(said + " A decision was kept without its reason." * bool(reasons),),
+            evidence=(said,),
             fix=fix,
-            at=event.at,
-            key=event.key,
-            agent=event.agent,
             count=len(facts),
-            quotes=tuple(clip(fact, 200) for fact in facts[:SHOWN]),
+            quotes=excerpts(facts),
+            **origin(event, event.key),
         )
         self.report(finding, where)
 

@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
-from ccs_core.protocol.facts import lines_of, normalised
+from ccs_core.diagnose.rules.rule import Rule, excerpts, on, origin
+from ccs_core.protocol.facts import normalised
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import clip, quote
+from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import source_prefix
 
 _OPEN_PROMPTS = 10_000
@@ -30,23 +29,11 @@ class _Prompt:
 
 
 class Prompts(Rule):
-    def __init__(self, evidence: Evidence, settings: Settings) -> None:
-        super().__init__(evidence, settings)
+    def start(self) -> None:
         self._prompts: dict[tuple[str, str], _Prompt] = {}
         self._existing: set[str] = set()
         self._replaced_by: dict[str, str] = {}
         self._outdated_lines = lru_cache(maxsize=1024)(self._lines_only_in)
-
-    def handlers(self) -> Handlers:
-        return {
-            "shown": self._on_shown,
-            "left-prompt": self._on_left,
-            "notice": self._on_told,
-            "refusal": self._on_told,
-            "would-notify": self._on_told,
-            "model-call": self._on_model_call,
-            **dict.fromkeys(("write", "forget", "expire", "adopt"), self._on_write),
-        }
 
     def _prompt(self, event: Event) -> _Prompt:
         prompt = self._prompts.get((event.agent, event.run))
@@ -56,6 +43,7 @@ class Prompts(Rule):
             prompt = self._prompts[event.agent, event.run] = _Prompt()
         return prompt
 
+    @on("write", "forget", "expire", "adopt")
     def _on_write(self, event: Event) -> None:
         key = event.key or ""
         if self.settings.expected:
@@ -69,11 +57,13 @@ class Prompts(Rule):
         if prompt and key in prompt.held:
             prompt.told[key] = True  # It knows what it wrote.
 
+    @on("notice", "refusal", "would-notify")
     def _on_told(self, event: Event) -> None:
         prompt = self._prompts.get((event.agent, event.run))
         if prompt and event.key in prompt.held:
             prompt.told[event.key] = event.kind != "would-notify"
 
+    @on("left-prompt")
     def _on_left(self, event: Event) -> None:
         prompt, key = self._prompts.get((event.agent, event.run)), event.key or ""
         if prompt and key in prompt.held and prompt.held[key].version == event.version:
@@ -81,6 +71,7 @@ class Prompts(Rule):
             prompt.told.pop(key, None)
             prompt.changed |= prompt.injected.pop(key, None) is not None
 
+    @on("shown")
     def _on_shown(self, event: Event) -> None:
         if not event.detail.get("reached"):
             return
@@ -89,12 +80,8 @@ class Prompts(Rule):
         # A later tool result plainly follows an earlier one, unless a notice was withheld.
         unmarked = told is False or (told is None and key in prompt.injected)
         moved = old is not None and old.version != event.version
-        if (
-            old
-            and moved
-            and unmarked
-            and (lines := self._outdated_lines(key, old.version, event.version))
-        ):
+        is_ghost = moved and unmarked
+        if old and is_ghost and (lines := self._outdated_lines(key, old.version, event.version)):
             what = f"versions {old.version} and {event.version} of {quote(key)}"
             self._report_ghost(event, key, what, lines)
         prompt.held[key] = event
@@ -121,20 +108,16 @@ class Prompts(Rule):
 
     def _judge_pair(self, event: Event, past: Event, current: Event) -> None:
         if current.detail.get("role") != "transition":  # That one says itself what has changed.
-            lines = self._lines(past.key or "", past.version)
-            now = normalised("\n".join(self._lines(current.key or "", current.version)))
+            lines = self.lines(past.key, past.version)
+            now = normalised("\n".join(self.lines(current.key, current.version)))
             if not lines or (lines := [line for line in lines if normalised(line) not in now]):
                 what = f"{quote(past.key)} and {quote(current.key)}, which supersedes it,"
                 self._report_ghost(event, past.key or "", what, lines)
 
-    def _lines(self, key: str, version: int | None) -> list[str]:
-        payload = self.evidence.payload(key, version or 0)
-        return lines_of(payload) if payload else []
-
     def _lines_only_in(self, key: str, old: int | None, new: int | None) -> list[str]:
-        now = normalised("\n".join(self._lines(key, new)))
+        now = normalised("\n".join(self.lines(key, new)))
         return [
-            line for line in self._lines(key, old) if now.strip() and normalised(line) not in now
+            line for line in self.lines(key, old) if now.strip() and normalised(line) not in now
         ]
 
     def _report_ghost(self, event: Event, key: str, what: str, lines: list[str]) -> None:
@@ -145,13 +128,12 @@ class Prompts(Rule):
             evidence=(f"{quote(event.agent)} was shown {what} with nothing to mark the old one.",),
             fix='Leave records whose role is "historical" out of what you retrieve, and replace '
             "injected memory when it changes. With observe_only off, the agent gets a notice.",
-            at=event.at,
-            key=key,
-            agent=event.agent,
-            quotes=tuple(clip(line, 200) for line in lines[:SHOWN]),
+            quotes=excerpts(lines),
+            **origin(event, key),
         )
         self.report(finding, key)
 
+    @on("model-call")
     def _on_model_call(self, event: Event) -> None:
         patterns = self.settings.expected.get(event.agent)
         prompt = self._prompt(event) if patterns else self._prompts.get((event.agent, event.run))

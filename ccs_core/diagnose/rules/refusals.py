@@ -1,21 +1,17 @@
 """Refusals that ended in a loss: the refused change never reached memory."""
 
-from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
+from ccs_core.diagnose.rules.rule import Rule, excerpts, on
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import clip, quote
+from ccs_core.protocol.wording import quote
 from ccs_core.views.unsaved import SETTLED, change_of, unsaved, way_back
 
 
 class Refusals(Rule):
-    def __init__(self, evidence: Evidence, settings: Settings) -> None:
-        super().__init__(evidence, settings)
+    def start(self) -> None:
         self._settled: set[object] = set()
 
-    def handlers(self) -> Handlers:
-        return {SETTLED: self._note}
-
+    @on(SETTLED)
     def _note(self, event: Event) -> None:
         self._settled.add(event.detail.get("refusal"))
 
@@ -38,7 +34,7 @@ class Refusals(Rule):
                 at=write.at,
                 key=write.key,
                 agent=write.author.name,
-                quotes=tuple(clip(str(one), 200) for one in missing[:SHOWN]),
+                quotes=excerpts(missing),
                 details={"refusal": write.id},
             )
             self.report(finding, write.id)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import Handlers, Rule, Settings
+from ccs_core.diagnose.rules.rule import Handlers, Rule, excerpts, on, origin
 from ccs_core.protocol.facts import lines_in, stems
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.values import Payload
-from ccs_core.protocol.wording import clip, quote
+from ccs_core.protocol.wording import quote
 
 _DONE = "done|completed|finished"
 _OPEN = "to ?do|pending|planned|proposed|proposal|next(?: step)?"
@@ -26,6 +26,7 @@ _IS_OPEN = re.compile(f"open|{_OPEN}", re.I)
 _HINT = re.compile(rf"\[[x ]\]|{_DONE}|{_OPEN}|open".encode())
 _TITLES = ("task", "title", "name", "description", "content")
 _PER_TOOL = 256
+_CHECK_FIRST = "Tell the agent to check what is done before it acts, or make the tool idempotent."
 
 Task = frozenset[str]
 Tasks = dict[Task, str]
@@ -43,31 +44,21 @@ class _Record(NamedTuple):
 
 
 class Work(Rule):
-    def __init__(self, evidence: Evidence, settings: Settings) -> None:
-        super().__init__(evidence, settings)
-        self._marks = _marks(evidence)
+    def start(self) -> None:
+        self._marks = _marks(self.evidence)
         self._keys = {key for (key, _), marks in self._marks.items() if marks.done}
         self._done: dict[Task, _Record] = {}
         self._by_stem: dict[str, dict[Task, None]] = {}
         self._consulted: dict[tuple[str, str, str], int] = {}
         self._reached: dict[tuple[str, str, str], int] = {}
         self._turn_began: dict[tuple[str, str], float] = {}
-        self._arguments = {
-            t.id: t.before[0] for t in evidence.texts() if self._keys and not t.after and t.before
-        }
+        texts = self.evidence.texts() if self._keys else ()
+        self._arguments = {t.id: t.before[0] for t in texts if t.before and not t.after}
 
     def handlers(self) -> Handlers:
-        if not self._keys:
-            return {}
-        return {
-            **dict.fromkeys(("write", "forget", "expire", "adopt", "external"), self._on_write),
-            "read": self._on_read,
-            "shown": self._on_read,
-            "left-prompt": self._on_left,
-            "model-call": self._on_model_call,
-            "tool-call": self._on_tool_call,
-        }
+        return super().handlers() if self._keys else {}
 
+    @on("read", "shown")
     def _on_read(self, event: Event) -> None:
         if event.key in self._keys:
             who = (event.agent, event.run, event.key)
@@ -75,13 +66,16 @@ class Work(Rule):
             if event.detail.get("reached"):
                 self._reached[who] = event.version or 0
 
+    @on("left-prompt")
     def _on_left(self, event: Event) -> None:
         if self._reached.get(who := (event.agent, event.run, event.key or "")) == event.version:
             del self._reached[who]
 
+    @on("model-call")
     def _on_model_call(self, event: Event) -> None:
         self._turn_began[event.agent, event.run] = event.at
 
+    @on("write", "forget", "expire", "adopt", "external")
     def _on_write(self, event: Event) -> None:
         marks = self._marks.get((event.key or "", event.version or 0))
         if marks is None or "unchanged" in event.detail:
@@ -100,6 +94,7 @@ class Work(Rule):
             for stem in task if self._arguments else ():
                 self._by_stem.setdefault(stem, {})[task] = None
 
+    @on("tool-call")
     def _on_tool_call(self, event: Event) -> None:
         detail = event.detail
         tool = _name_stems(str(detail.get("tool")))
@@ -111,14 +106,9 @@ class Work(Rule):
         if arguments is None:
             tasks = [tool]
         else:
-            given = _argument_stems(arguments)
-            rarest = min(
-                (self._by_stem.get(stem, {}) for stem in tool | given), key=len, default={}
-            )
-            tasks = [
-                tool | given,
-                *(t for t in list(rarest)[-_PER_TOOL:] if _covers(t, tool, given)),
-            ]
+            called = tool | _argument_stems(arguments)
+            rarest = min((self._by_stem.get(stem, {}) for stem in called), key=len, default={})
+            tasks = [called, *(task for task in list(rarest)[-_PER_TOOL:] if _covers(task, called))]
         for record in filter(None, map(self._done.get, dict.fromkeys(tasks))):
             began = self._turn_began.get((event.agent, event.run), event.at)
             if record.event.at < began:  # Otherwise the record may be of this very call.
@@ -131,9 +121,7 @@ class Work(Rule):
         reached = self._reached.get(who, 0) >= version
         if reached or own:
             said = "It had written that itself." if own else "The record was in its prompt."
-            fix = (
-                "Tell the agent to check what is done before it acts, or make the tool idempotent."
-            )
+            fix = _CHECK_FIRST
         elif consulted:
             said = "The record was consulted, but was not in the prompt."
             fix = f"Pass on what is read, or pin it: core.pin({quote(key)})."
@@ -146,11 +134,9 @@ class Work(Rule):
             summary=f"{quote(event.agent)} repeated work that {quote(key)} records as done.",
             evidence=(f"Version {version} marks it done, and {quote(event.agent)} {how}. {said}",),
             fix=fix,
-            at=event.at,
-            key=key,
-            agent=event.agent,
-            quotes=tuple(clip(line, 200) for line in dict.fromkeys((record.text, text)) if line),
+            quotes=excerpts([line for line in dict.fromkeys((record.text, text)) if line]),
             details={"consulted": consulted, "reached_prompt": reached},
+            **origin(event, key),
         )
         self.report(finding, key, event.agent, said)
 
@@ -159,8 +145,9 @@ def _others(record: _Record, event: Event) -> bool:
     return (record.event.agent, record.event.run) != (event.agent, event.run)
 
 
-def _covers(task: Task, tool: Task, given: Task) -> bool:
-    return tool | given <= task and len(task) <= len(tool | given) + 1
+def _covers(task: Task, called: Task) -> bool:
+    """Whether the task has all the words of a tool call, and at most one more."""
+    return called <= task and len(task) <= len(called) + 1
 
 
 @lru_cache(maxsize=1024)

@@ -2,19 +2,20 @@
 
 import shlex
 from collections import Counter
+from typing import NamedTuple
 
 from ccs_core.diagnose.events import Component
-from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Handlers, Rule, Settings
+from ccs_core.diagnose.rules.rule import Rule, excerpts, on, origin
 from ccs_core.protocol.diff import render
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import clip, quote
+from ccs_core.protocol.wording import quote
 
 _ENFORCE = "Turn observe_only off: the guard then refuses this, and has the agent read again."
 _UNFORCE = "Drop force=True, or use update(), append() or edit(), which build on the current value."
 _WRAP = "Have whatever wrote there go through the wrapped store, or read again before it writes."
 
+_RESTORE = "`ccs refused` lists it, and `ccs restore` writes it again."
 _AT_FAULT: dict[str, Component] = {
     "external": "environment",
     "overwrote": "tool",
@@ -23,43 +24,37 @@ _AT_FAULT: dict[str, Component] = {
 _COMPARED_PER_KEY = 100
 
 
+class _Version(NamedTuple):
+    number: int = 0
+    writer: str = ""
+    exists: bool = False
+
+
+_UNWRITTEN = _Version()
+
+
 class Writes(Rule):
-    def __init__(self, evidence: Evidence, settings: Settings) -> None:
-        super().__init__(evidence, settings)
-        self._latest: dict[str, tuple[int, str, bool, int, bool]] = {}
-        """Key → version, writer, whether it exists; and the version before, and whether it did."""
+    def start(self) -> None:
+        self._latest: dict[str, _Version] = {}
+        self._previous: dict[str, _Version] = {}
         self._overwrites: list[tuple[Event, int, int, str]] = []
         self._failures: dict[str, list[Event]] = {}
         self._saved_later: set[str] = set()
         self._vanished: dict[str, Event] = {}
 
-    def handlers(self) -> Handlers:
-        return {
-            "write": self._write,
-            "forget": self._write,
-            "adopt": self._note,
-            "expire": self._note,
-            "external": self._external,
-            "overwrote": self._overwrote,
-            "overrode": self._overwrote,
-            "would-refuse": self._would_refuse,
-            "failed-save": self._failed_save,
-            "lost-under-tombstone": self._lost_under_tombstone,
-            "over-broad-forget": self._over_broad_forget,
-            "audit": self._audit,
-        }
-
+    @on("adopt", "expire")
     def _note(self, event: Event) -> None:
         key, version = event.key or "", event.version or 0
-        last = self._latest.get(key, (0, "", False, 0, False))
-        if version != last[0]:
+        last = self._latest.get(key, _UNWRITTEN)
+        if version != last.number:
             exists = event.kind not in ("forget", "expire")
-            self._latest[key] = (version, event.agent, exists, last[0], last[2])
+            self._previous[key], self._latest[key] = last, _Version(version, event.agent, exists)
 
     def _writer_of(self, key: str, version: int) -> str:
         last = self._latest.get(key)
-        return quote(last[1]) if last and last[0] == version else "a peer"
+        return quote(last.writer) if last and last.number == version else "a peer"
 
+    @on("write", "forget")
     def _write(self, event: Event) -> None:
         key = event.key or ""
         if "stale" in event.detail:
@@ -73,7 +68,7 @@ class Writes(Rule):
 
     def _stale(self, event: Event, key: str, over: int) -> None:
         peer, last = self._writer_of(key, over), self._latest.get(key)
-        forgotten = last is not None and last[0] == over and not last[2]
+        forgotten = last is not None and last.number == over and not last.exists
         forced = bool(event.detail.get("forced"))
         seen = "without a read" if event.rested_on is None else f"from version {event.rested_on}"
         self._report_stale(
@@ -86,6 +81,7 @@ class Writes(Rule):
         if not forgotten:
             self._overwrites.append((event, event.rested_on or 0, over, peer))
 
+    @on("would-refuse")
     def _would_refuse(self, event: Event) -> None:
         seen = "without a read" if event.rested_on is None else f"on version {event.rested_on}"
         now = "" if event.version is None else f", when it was at version {event.version}"
@@ -99,40 +95,44 @@ class Writes(Rule):
             summary=f"A write or an action rested on an old value of {quote(event.key)}.",
             evidence=(said,),
             fix=fix,
-            at=event.at,
-            key=event.key,
-            agent=event.agent,
+            **origin(event, event.key),
         )
         self.report(finding, event.key, fix)
 
+    @on("overwrote", "overrode")
     def _overwrote(self, event: Event) -> None:
         lost = event.version or 0
         peer = self._writer_of(event.key or "", lost)
         self._overwrites.append((event, event.rested_on or 0, lost, peer))
 
+    @on("external")
     def _external(self, event: Event) -> None:
         """An outside edit is no loss, unless it puts back what was there before our last write."""
-        key, last = event.key or "", self._latest.get(event.key or "")
+        key = event.key or ""
+        before, ours = self._previous.get(key, _UNWRITTEN), self._latest.get(key, _UNWRITTEN)
         self._note(event)
-        if last is None or last[1] == event.agent or not last[2] or "op" in event.detail:
+        if ours.writer == event.agent or not ours.exists or "op" in event.detail:
             return
-        ours, writer, _, before, existed = last
         found = self.evidence.payload(key, event.version or 0)
         if found is not None and not found.exists:
-            if before and not existed:
+            if before.number and not before.exists:
                 self._vanished[key] = event
             return
-        base, mine, theirs = (self._lines(key, v) for v in (before, ours, event.version or 0))
+        versions = (before.number, ours.number, event.version or 0)
+        base, mine, theirs = (self._line_counts(key, version) for version in versions)
         if base and mine and theirs and base <= theirs and mine - base and not mine - base & theirs:
-            self._overwrites.append((event, before, ours, quote(writer)))
+            self._overwrites.append((event, before.number, ours.number, quote(ours.writer)))
 
+    @on("failed-save")
     def _failed_save(self, event: Event) -> None:
         self._failures.setdefault(event.key or "", []).append(event)
         self._saved_later.discard(event.key or "")
 
+    @on("lost-under-tombstone")
     def _lost_under_tombstone(self, event: Event) -> None:
         self._vanished[event.key or ""] = event
 
+    @on("audit")
     def _audit(self, event: Event) -> None:
         what = event.detail.get("finding")
         if event.detail.get("repaired"):
@@ -143,6 +143,7 @@ class Writes(Rule):
             said = f"An audit found a forgotten value of {quote(event.key)} back in its store."
             self._report_stale(event, said, _WRAP)
 
+    @on("over-broad-forget")
     def _over_broad_forget(self, event: Event) -> None:
         excess = event.detail.get("excess")
         finding = Finding(
@@ -151,19 +152,16 @@ class Writes(Rule):
             summary="A forget removed records that it did not ask for.",
             evidence=(f"Forget {event.version} by {quote(event.agent)} took {excess} too many.",),
             fix=f"undo_forget(memory, {event.version}, excess_only=True) brings them back.",
-            at=event.at,
-            key=event.key,
-            agent=event.agent,
+            **origin(event, event.key),
         )
         self.report(finding, event.key, event.version)
 
     def conclude(self) -> None:
         compared: Counter[str | None] = Counter()
-        for overwrite in reversed(self._overwrites):
-            compared[overwrite[0].key] += 1
-            if compared[overwrite[0].key] > _COMPARED_PER_KEY:
-                continue
-            self._judge_overwrite(*overwrite)
+        for event, base, lost, peer in reversed(self._overwrites):
+            compared[event.key] += 1
+            if compared[event.key] <= _COMPARED_PER_KEY:
+                self._judge_overwrite(event, base, lost, peer)
         for key, event in self._vanished.items():
             self._report_vanished(key, event)
         for key, events in self._failures.items():
@@ -172,9 +170,9 @@ class Writes(Rule):
 
     def _judge_overwrite(self, event: Event, base: int, lost: int, peer: str) -> None:
         key = event.key or ""
-        latest = max(self._latest.get(key, (0,))[0], event.version or 0)
+        latest = max(self._latest.get(key, _UNWRITTEN).number, event.version or 0)
         after = latest if event.kind in ("overwrote", "overrode") else event.version or 0
-        was, theirs, mine, now = (self._lines(key, v) for v in (base, lost, after, latest))
+        was, theirs, mine, now = (self._line_counts(key, v) for v in (base, lost, after, latest))
         gone: list[str] = []
         if was is None or theirs is None or mine is None or now is None:
             how = "The values are not at hand, so they were not compared."
@@ -186,7 +184,8 @@ class Writes(Rule):
             how = "What it removed is back."
         else:
             return
-        name = shlex.quote(key)
+        command = f"ccs diff {shlex.quote(key)} {base} {lost}"
+        fix = f"The change is in the history: see `{command}`, and apply it again."
         knew = "had been told of it" if event.kind == "overrode" else "had not seen it"
         finding = Finding(
             kind="lost-update",
@@ -196,13 +195,10 @@ class Writes(Rule):
                 f"Version {lost}, by {peer}, was overwritten by {quote(event.agent)}, who had "
                 f"started from version {base}. {how}",
             ),
-            fix=f"The change is in the history: see `ccs diff {name} {base} {lost}`, and apply it "
-            "again." + f" {_WRAP}" * (event.kind == "external"),
-            at=event.at,
-            key=key,
-            agent=event.agent,
-            quotes=tuple(clip(line, 200) for line in gone[:SHOWN]),
+            fix=f"{fix} {_WRAP}" if event.kind == "external" else fix,
+            quotes=excerpts(gone),
             details={"lost_version": lost},
+            **origin(event, key),
         )
         self.report(finding, key)
 
@@ -215,34 +211,26 @@ class Writes(Rule):
             evidence=(f"Version {version} followed a forget, and the store did not keep it.",),
             fix="`ccs audit --repair` puts it back. To replace a value, write over it or use "
             "safe_forget_then_write(), so that no late delete can land on the new one.",
-            at=event.at,
-            key=key,
-            agent=event.agent,
+            **origin(event, key),
         )
         self.report(finding, key)
 
     def _report_failure(self, key: str, event: Event) -> None:
         error = f" ({event.detail['error']})" if "error" in event.detail else ""
-        later = " A later write of the key was saved." * (key in self._saved_later)
+        way_back = _RESTORE if event.version else "retry_saves(memory) saves it again."
+        later = " A later write of the key was saved." if key in self._saved_later else ""
         finding = Finding(
             kind="failed-save",
             component="environment",
             summary=f"The store failed to save {quote(key)}.",
             evidence=(f"A save by {quote(event.agent)} failed{error}.{later}",),
-            fix="Repair the store or its embedder. The value is kept: "
-            + (
-                "`ccs refused` lists it, and `ccs restore` writes it again."
-                if event.version
-                else "retry_saves(memory) saves it again."
-            ),
-            at=event.at,
-            key=key,
-            agent=event.agent,
+            fix=f"Repair the store or its embedder. The value is kept: {way_back}",
             details={"saved_later": bool(later)},
+            **origin(event, key),
         )
         self.report(finding, key)
 
-    def _lines(self, key: str, version: int) -> Counter[str] | None:
+    def _line_counts(self, key: str, version: int) -> Counter[str] | None:
         payload = self.evidence.payload(key, version)
         if payload is None:
             return None
