@@ -12,7 +12,7 @@ from ccs_core.cli.opening import find_key, ledger_command
 from ccs_core.cli.output import say, say_json, say_json_reversed, say_table, when
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose import restore as restoring
-from ccs_core.diagnose.reach import reach_key
+from ccs_core.diagnose.reach import reaching
 from ccs_core.protocol import diff as diffs
 from ccs_core.protocol.records import Record
 from ccs_core.protocol.values import ABSENT
@@ -31,8 +31,8 @@ def _preview(value: object, *, purged: bool, exists: bool) -> str:
 
 def _current_version(core: CoherenceAdapterCore, key: str) -> int:
     """After looking in the key's store, if it has one within reach, for an outside edit."""
-    reach_key(core.engine, key)
-    return core.engine.keyspace.head(key).version
+    with reaching(core.engine, key):
+        return core.engine.keyspace.head(key).version
 
 
 def _newest_first(core: CoherenceAdapterCore, key: str) -> Iterator[Record]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from ccs_core.concurrency import awaited
-from ccs_core.diagnose.reach import reach, reach_key
+from ccs_core.diagnose.reach import reach, reaching
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Commit, Moved, Write, new_id
 from ccs_core.ledger.retention import IN_MEMORY
@@ -103,8 +103,8 @@ def freshness(engine: Engine, facts: Mapping[str, str]) -> Iterator[Check]:
 
 
 def _age(engine: Engine, key: str, enough: float) -> float | None:
-    reach_key(engine, key)
-    head, database = engine.keyspace.head(key), engine.ledger.database
+    with reaching(engine, key):
+        head, database = engine.keyspace.head(key), engine.ledger.database
     if not head.payload.exists:
         return None
     age: float = database.rows("SELECT {now}")[0][0] - head.at

@@ -1,5 +1,8 @@
 """Opening a store that this process has not wrapped, from its address in the ledger."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ccs_core.sources.addresses import present_address, recorded_address
 from ccs_core.sources.source import Source, source_prefix
 from ccs_core.views.engine import Engine
@@ -26,7 +29,8 @@ def reach(engine: Engine, prefix: str) -> Source | str:
     return f"no installed package opens a store of kind {where['address']['kind']!r}"
 
 
-def reach_key(engine: Engine, key: str) -> Source | str | None:
-    """`reach`, for the source that this key is in. None if it is in none."""
-    prefix = source_prefix(key)
-    return reach(engine, prefix) if prefix else None
+@contextmanager
+def reaching(engine: Engine, key: str) -> Iterator[Source | str | None]:
+    """Keep the key's source attached meanwhile, if it has one within reach."""
+    source = reach(engine, prefix) if (prefix := source_prefix(key)) else None
+    yield source

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
-from ccs_core.diagnose.reach import reach_key
+from ccs_core.diagnose.reach import reaching
 from ccs_core.ledger.model import Head, Write, new_id
 from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput
@@ -65,14 +65,14 @@ def restore(engine: Engine, key: str, version: int | None, refused: str | None) 
         )
     if not payload.kept:
         raise InvalidInput(f"That value of {key!r} was not kept, only its hash.")
-    source = reach_key(engine, key)
-    head = engine.keyspace.head(key)
-    if not head.payload.kept:
-        restored = _restore_over_unkept(engine, source, head, payload)
-    elif write:
-        restored = _restore_refused(engine, write)
-    else:
-        restored = Restored(put_back(engine, key, payload, "restore"))
+    with reaching(engine, key) as source:
+        head = engine.keyspace.head(key)
+        if not head.payload.kept:
+            restored = _restore_over_unkept(engine, source, head, payload)
+        elif write:
+            restored = _restore_refused(engine, write)
+        else:
+            restored = Restored(put_back(engine, key, payload, "restore"))
     if write:
         engine.open_refusals.settle(_RESTORER, [write.id], restored.head.version)
     return restored
@@ -110,7 +110,8 @@ def _restore_refused(engine: Engine, write: RefusedWrite) -> Restored:
         return payload
 
     writer = Writer(engine, Author("restore", new_id()))
-    writer.commit([writer.change(write.key, "restore", derive=derive)])
+    with reaching(engine, write.key):
+        writer.commit([writer.change(write.key, "restore", derive=derive)])
     return outcome[-1]._replace(head=engine.ledger.head(write.key))
 
 
@@ -125,8 +126,9 @@ def _merge_refused(engine: Engine, write: RefusedWrite, head: Head) -> tuple[Pay
 
 
 def put_back(engine: Engine, key: str, payload: Payload, op: str, over: int | None = None) -> Head:
-    """Write over version `over`, or else over whatever is there. Call `reach` first."""
+    """Write as an operator, over version `over` or else over whatever is there."""
     writer = Writer(engine, Author(op, new_id()))
-    change = writer.change(key, op, force=over is None, expected=over)
-    writer.commit([replace(change, payload=payload)])
+    with reaching(engine, key):
+        change = writer.change(key, op, force=over is None, expected=over)
+        writer.commit([replace(change, payload=payload)])
     return engine.ledger.head(key)
