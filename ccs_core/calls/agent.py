@@ -83,9 +83,8 @@ class GuardedAgent(AgentState):
         else:
             restored = self._restore_pins(shift, lasting)
             eager = engine.policy.strategy == "eager"
-            seen = (
-                [(part.engine, part.shown.copy()) for part in turns] if eager or paragraphs else []
-            )
+            needed = turns if eager or paragraphs else []
+            seen = [(part.engine, part.shown.copy()) for part in needed]
             paragraphs += build_notice(turns, self.author, eager=eager, lasting=lasting)
             self.notice = [*(paragraph_of(text, engine, seen) for text in paragraphs), *restored]
             for part in turns:

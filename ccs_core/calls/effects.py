@@ -37,9 +37,8 @@ def check_current(view: View, keys: Sequence[str] | None) -> None:
         seen = observations.decided_on(key)
         if seen is None:
             label = quote(engine.keyspace.label(key))
-            writer.refuse_or_trace(
-                StaleView(f"{NOT_RUN} read {label} first, then decide.", key=key)
-            )
+            unread = StaleView(f"{NOT_RUN} read {label} first, then decide.", key=key)
+            writer.refuse_or_trace(unread)
         elif seen.version != head.version:
             writer.refuse_or_trace(stale(engine, seen.version, head, lead=NOT_RUN, advice=_ADVICE))
 

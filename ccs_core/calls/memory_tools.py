@@ -271,11 +271,11 @@ def _as_diff(title: str, before: Payload | None, after: Payload) -> str:
 
 def as_line(content: str, *, ended: bool) -> str:
     """What to add to a text whose last line is `ended`, or not, for `content` to be a new line."""
-    return "\n" * (not ended) + content.removesuffix("\n") + "\n"
+    return ("" if ended else "\n") + content.removesuffix("\n") + "\n"
 
 
 def listing(keys: Sequence[str]) -> str:
-    more = [f"… and {len(keys) - _LISTED:,} more; narrow the prefix."] * (len(keys) > _LISTED)
+    more = [f"… and {len(keys) - _LISTED:,} more; narrow the prefix."] if keys[_LISTED:] else []
     return "\n".join([json.dumps(key, ensure_ascii=False) for key in keys[:_LISTED]] + more)
 
 

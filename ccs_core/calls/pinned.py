@@ -72,9 +72,8 @@ class Pinned:
                 self.sent(pin)
             else:
                 left_out.append(quote(engine.keyspace.label(head.key)))
-            engine.ledger.trace.add(
-                event("pin", self._author, head.key, head.version, None, restored=fits)
-            )
+            traced = event("pin", self._author, head.key, head.version, restored=fits)
+            engine.ledger.trace.add(traced)
         reminder = f"{NOTICE} Pinned, and no longer in this chat: {', '.join(left_out[:_NAMED])}."
         if left_out and tokens_in(reminder) <= room and not _holder_of(reminder, chat):
             paragraphs.append(Paragraph(reminder, {}))

@@ -108,30 +108,16 @@ class ToolCall:
         return list(self._forks.values())
 
     def view_on(self, engine: Engine) -> View:
+        ledger = engine.ledger.instance
         with self._mutex:
-            if engine.ledger.instance not in self._forks:
+            if ledger not in self._forks:
                 turns = self.agent.turns_on(engine)
-                self._forks[engine.ledger.instance] = (
-                    turns,
-                    Fork(turns.starting_point(), turns.lost),
-                )
-            turns, fork = self._forks[engine.ledger.instance]
-        report, on_read = (
-            partial(f, engine.ledger.instance) for f in (self._on_write, self._on_read)
-        )
+                self._forks[ledger] = turns, Fork(turns.starting_point(), turns.lost)
+            turns, fork = self._forks[ledger]
+        report, on_read = partial(self._on_write, ledger), partial(self._on_read, ledger)
         agent, tool = self.agent, None if self._silent else self
-        return View(
-            Writer(
-                engine,
-                agent.author,
-                fork,
-                turns.fences,
-                report,
-                on_read,
-                agent.on_stale_write,
-                tool,
-            )
-        )
+        choice = agent.on_stale_write
+        return View(Writer(engine, agent.author, fork, turns.fences, report, on_read, choice, tool))
 
     def remark(self, words: str) -> None:
         self.agent.remarks.add(self, words)

@@ -18,7 +18,7 @@ earned it:
 3. The ledger's trace shows that the guard was live in the wrapped run.
 """
 
-from ccs_core.conformance.driver import Driver, Memory, NotApplicable, Role
+from ccs_core.conformance.driver import Driver, Memory, NotApplicable, Role, TextMemory
 from ccs_core.conformance.model import Call, Message, Prompt, ScriptedModel
 from ccs_core.conformance.runner import check
 
@@ -31,5 +31,6 @@ __all__ = [
     "Prompt",
     "Role",
     "ScriptedModel",
+    "TextMemory",
     "check",
 ]

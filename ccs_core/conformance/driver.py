@@ -86,6 +86,56 @@ class Memory(ABC):
         raise NotApplicable("there is no storage outside the ledger")
 
 
+class TextMemory(Memory):
+    """A memory that a tool can `get` and `put` texts in. The model's tools follow from those."""
+
+    def __init__(self) -> None:
+        self._changes: list[Callable[[str], str]] = []
+
+    @abstractmethod
+    def get(self, key: str) -> str | None:
+        """As the running tool."""
+
+    @abstractmethod
+    def put(self, key: str, text: str) -> None:
+        """As the running tool."""
+
+    def tools(self) -> list[Callable[..., str]]:
+        def read_note(key: str) -> str:
+            """Read a note."""
+            return self.get(key) or "(nothing)"
+
+        def write_note(key: str, text: str) -> str:
+            """Replace a note."""
+            self.put(key, text)
+            return "Saved."
+
+        def save_note(key: str, text: str) -> str:
+            """Replace a note, and say whether it is new."""
+            existed = self.get(key) is not None
+            self.put(key, text)
+            return "Saved." if existed else "Created."
+
+        def change_note(key: str, change: str) -> str:
+            """Apply a prepared change to a note."""
+            return write_note(key, self._changes[int(change)](self.get(key) or ""))
+
+        return [read_note, write_note, save_note, change_note]
+
+    def read(self, key: str) -> list[Call]:
+        return [Call("read_note", {"key": key})]
+
+    def write(self, key: str, text: str) -> Call:
+        return Call("write_note", {"key": key, "text": text})
+
+    def peek_and_write(self, key: str, text: str) -> Call:
+        return Call("save_note", {"key": key, "text": text})
+
+    def change(self, key: str, how: Callable[[str], str]) -> Call:
+        self._changes.append(how)
+        return Call("change_note", {"key": key, "change": str(self._changes.index(how))})
+
+
 class Driver(ABC):
     """One instance serves one run of one scenario. Its methods are called from any thread."""
 

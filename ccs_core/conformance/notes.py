@@ -11,14 +11,12 @@ from typing import Any, Self
 from urllib.parse import quote
 
 from ccs_core import MISSING, CoherenceAdapterCore, guard_store
-from ccs_core.conformance.driver import Memory
+from ccs_core.conformance.driver import TextMemory
 from ccs_core.conformance.model import Call
 from ccs_core.forks import mutex
 from ccs_core.protocol.errors import Conflict, InvalidInput
 from ccs_core.protocol.records import Record
 from ccs_core.stores.tools import StoreTools
-
-NOTHING = "(nothing)"
 
 
 class PlainStore:
@@ -63,7 +61,7 @@ class PlainStore:
     snapshot = lease = transaction
 
 
-class Notes(Memory):
+class Notes(TextMemory):
     """Wrapped, these tools work on `core.current()`."""
 
     def __init__(
@@ -78,7 +76,7 @@ class Notes(Memory):
         self._core = core
         self._ask = ask
         self.plain = PlainStore(folder / "notes")
-        self._changes: list[Callable[[str], str]] = []
+        super().__init__()
         self._background: list[Callable[[], None]] = []
 
     def current(self) -> Any:
@@ -93,31 +91,17 @@ class Notes(Memory):
         """What code outside the agents works on."""
         return self._core.agent("application") if self._core else self.plain
 
+    def get(self, key: str) -> str | None:
+        text: str | None = self.current().read(key).value
+        return text
+
+    def put(self, key: str, text: str) -> None:
+        self.current().write(key, text)
+
     def tools(self) -> list[Callable[..., str]]:
-        def read_note(key: str) -> str:
-            """Read a note."""
-            return str(self.current().read(key).value or NOTHING)
-
-        def write_note(key: str, text: str) -> str:
-            """Replace a note."""
-            self.current().write(key, text)
-            return "Saved."
-
         def append_note(key: str, text: str) -> str:
             """Add to a note."""
             self.current().append(key, text)
-            return "Saved."
-
-        def save_note(key: str, text: str) -> str:
-            """Replace a note, and say whether it is new."""
-            existed = self.current().read(key).exists
-            self.current().write(key, text)
-            return "Saved." if existed else "Created."
-
-        def change_note(key: str, change: str) -> str:
-            """Apply a prepared change to a note."""
-            text = self.current().read(key).value or ""
-            self.current().write(key, self._changes[int(change)](text))
             return "Saved."
 
         def tidy_note(key: str, change: str) -> str:
@@ -131,23 +115,10 @@ class Notes(Memory):
             self._background.append(tidy)
             return "Started."
 
-        return [read_note, write_note, append_note, save_note, change_note, tidy_note]
-
-    def read(self, key: str) -> list[Call]:
-        return [Call("read_note", {"key": key})]
-
-    def write(self, key: str, text: str) -> Call:
-        return Call("write_note", {"key": key, "text": text})
+        return [*super().tools(), append_note, tidy_note]
 
     def append(self, key: str, line: str) -> Call:
         return Call("append_note", {"key": key, "text": f"\n{line}"})
-
-    def peek_and_write(self, key: str, text: str) -> Call:
-        return Call("save_note", {"key": key, "text": text})
-
-    def change(self, key: str, how: Callable[[str], str]) -> Call:
-        self._changes.append(how)
-        return Call("change_note", {"key": key, "change": str(self._changes.index(how))})
 
     def consolidate(self, key: str, rewrite: Callable[[str], str]) -> None:
         self._ask(self.change(key, rewrite)._replace(tool="tidy_note"))

@@ -23,9 +23,8 @@ class FileSnapshot(Cut):
             keys |= created
             heads = files.engine.keyspace.heads(keys)
         self._view = view
-        super().__init__(
-            writer_of(view), heads, None if prefix is None else files.folder.key(prefix)
-        )
+        prefix = None if prefix is None else files.folder.key(prefix)
+        super().__init__(writer_of(view), heads, prefix)
         self._files = files
 
     def read(self, path: AnyPath) -> str:

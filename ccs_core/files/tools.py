@@ -69,9 +69,8 @@ class FileTools(DeclaredTools):
         if use == "read":
             return None
         op, content = _proposal(use, call.arguments, {name for _, name in self.uses[call.name]})
-        merges = check_write(
-            writer, head, writer.change(head.key, op, content, force=use == "edit")
-        )
+        change = writer.change(head.key, op, content, force=use == "edit")
+        merges = check_write(writer, head, change)
 
         def record(failed: bool) -> None:
             now, found = writer.engine.ledger.head(head.key), writer.engine.keyspace.load(head.key)

@@ -156,7 +156,8 @@ class Watcher:
                 if head.version > before and head.writer == EXTERNAL.name:
                     name = self._files.name(key) if self._files else key
                     # What the first look finds for the first time was not changed, only met.
-                    changes += [replace(head.record(), key=name)] * bool(before or self._started)
+                    if before or self._started:
+                        changes.append(replace(head.record(), key=name))
         for change in changes if self._on_change else ():
             with self._surviving("on_change"):
                 self._on_change(change)  # type: ignore[misc]

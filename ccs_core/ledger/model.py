@@ -3,10 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from ccs_core.protocol.errors import Conflict
 from ccs_core.protocol.records import CURRENT, Author, Event, Record, Standing, Version
 from ccs_core.protocol.values import ABSENT, Payload
+
+C = TypeVar("C", bound=Conflict)
 
 
 def new_id() -> str:
@@ -41,6 +44,12 @@ class Head(NamedTuple):
     @property
     def current(self) -> Version:
         return Version(self.key, self.version, self.payload, self.writer, self.at, self.standing)
+
+    def conflict(self, kind: type[C], message: str, seen: int | None = None, **more: Any) -> C:
+        """The refusal of a write that met this head. Its writer had seen version `seen`."""
+        about: dict[str, Any]
+        about = {"key": self.key, "current_version": self.version, "writer": self.writer}
+        return kind(message, seen_version=seen, **about | more)
 
     def record(self) -> Record:
         return self.current.record()

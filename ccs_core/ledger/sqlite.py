@@ -9,15 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from weakref import WeakSet
 
-from ccs_core.ledger.database import (
-    Claim,
-    Database,
-    FastPath,
-    LedgerLost,
-    Row,
-    T,
-    Work,
-)
+from ccs_core.ledger.database import Claim, Database, FastPath, LedgerLost, Row, T, Work
 from ccs_core.ledger.file_locks import ByteLocks, LockFile, lock_file
 from ccs_core.ledger.sqlite_file import Busy, Displaced, LogMoved, ledger_file
 from ccs_core.ledger.waiting import Ticket, line_for, tries

@@ -14,13 +14,7 @@ from typing import NamedTuple
 from ccs_core.ledger.facts import fact, swap_fact
 from ccs_core.ledger.file_locks import identity
 from ccs_core.ledger.ledger import Ledger
-from ccs_core.ledger.marker_file import (
-    Marker,
-    inode_of,
-    others_marker,
-    path_between,
-    same_file,
-)
+from ccs_core.ledger.marker_file import Marker, inode_of, others_marker, path_between, same_file
 from ccs_core.ledger.urls import sqlite_path
 from ccs_core.sources import addresses
 

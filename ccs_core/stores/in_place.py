@@ -28,9 +28,8 @@ def check_write(writer: Writer, head: Head, change: Change) -> bool:
     if conflict := verdict.conflict or verdict.unenforced_conflict:
         seen = change.caller_saw.version if change.caller_saw else None
         rested_on = seen if verdict.rested_on is None else verdict.rested_on
-        writer.refuse_or_trace(
-            conflict, [Write(head, change.payload, change.op, rested_on)], verdict.repair
-        )
+        kept = Write(head, change.payload, change.op, rested_on)
+        writer.refuse_or_trace(conflict, [kept], verdict.repair)
     return verdict.merged
 
 
@@ -94,10 +93,8 @@ def record_write(writer: Writer, head: Head, payload: Payload, *, whole: bool) -
     seen = writer.observations.caller_saw(head.key)
     repairs = seen and seen.repair and seen.repair.over == head.version
     rested_on = (seen.version if seen else None) if whole and not repairs else head.version
-    op = "write" if whole else "edit"
-    write = Write(
-        head, payload, op if payload.exists else "forget", rested_on, source_digest=payload.digest
-    )
+    op = ("write" if whole else "edit") if payload.exists else "forget"
+    write = Write(head, payload, op, rested_on, source_digest=payload.digest)
     if write.changes:
         kind = "write" if payload.exists else "forget"
         blind = {"blind": True} if rested_on is None else {}

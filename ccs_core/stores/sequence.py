@@ -220,14 +220,9 @@ class OpenSequence(SequenceLog):
         head, seen = self._head, reader.seen.version if reader.seen else None
         verb = "cleared" if self.cleared_since(reader) else "changed"
         what = "has not been read" if seen is None else f"was {verb} after you saw version {seen}"
-        conflict = StaleView(
-            f"{wording.REFUSED} {wording.quote(self._label)} {what}; it is now version "
-            f"{head.version}, by {wording.quote(head.writer)}. {advice}",
-            key=self._key,
-            seen_version=seen,
-            current_version=head.version,
-            writer=head.writer,
-        )
+        now = f"it is now version {head.version}, by {wording.quote(head.writer)}"
+        message = f"{wording.REFUSED} {wording.quote(self._label)} {what}; {now}. {advice}"
+        conflict = head.conflict(StaleView, message, seen)
         kept = Write(head, _held_back(items), op, seen)
         Writer(self._engine, reader.author).refuse_or_trace(conflict, [kept])
 

@@ -71,9 +71,8 @@ class SequenceLog:
 
     def _next(self, op: str, items: list[Any], after: Shape, lifts: Clear | None = None) -> Change:
         clears = self._last.without_clear(lifts) if lifts else self._last.clears
-        return Change(
-            op, items, self._last.after, after, self._head.highest_version + 1, clears, lifts
-        )
+        version = self._head.highest_version + 1
+        return Change(op, items, self._last.after, after, version, clears, lifts)
 
     def _clearing(self, informed: bool, *, outside: bool = False) -> Change:
         change = self._next("clear", [], Shape.of([]))

@@ -9,7 +9,7 @@ judged by what it left in the store. Ana read "milk", and Bob made it "milk, egg
 """
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -76,28 +76,14 @@ class StoreTools(DeclaredTools):
         self.engine.keyspace.share(self._source)
         arguments, keys = self._arguments(call), {}
         for use, declared in self.uses[call.name]:
-            offered = (
-                {_RUN: call.run, **dict.fromkeys(_ALL, arguments)} if callable(declared) else {}
-            )
-            offered |= {
-                name: value
-                for name, value in arguments.items()
-                if value is not None or callable(declared)
-            }
-            if absent := set(self._takes(declared)) - offered.keys():
-                if use == "read":  # As in a tool that lists all items unless it is given one.
-                    continue
-                raise InvalidInput(f"give the argument {quote(min(absent))}.")
             if callable(declared):
-                parameters = inspect.signature(declared).parameters
-                takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-                given = {name: offered[name] for name in parameters.keys() & offered}
-                named = declared(**(arguments | given if takes_all else given))
+                named = _called(declared, call, arguments)
             elif declared.startswith(self.prefix):
                 keys[declared] = use
                 continue
-            else:
-                named = arguments[declared]
+            # A tool that reads may list all items unless it is given one.
+            elif (named := arguments.get(declared)) is None and use != "read":
+                raise InvalidInput(f"give the argument {quote(declared)}.")
             items = named if isinstance(named, list) else [named]
             keys |= {self._source.key(name_of(item)): use for item in items if item is not None}
         return keys
@@ -141,3 +127,12 @@ class StoreTools(DeclaredTools):
             end_trial(writer, head, found, failed=failed)
         else:
             record_write(writer, now, found, whole=use == "write" and by_itself and not failed)
+
+
+def _called(function: Callable[..., Any], call: Tool, arguments: dict[str, Any]) -> Any:
+    """What a function that names an item returns, given those of the arguments that it takes."""
+    offered = {_RUN: call.run, **dict.fromkeys(_ALL, arguments), **arguments}
+    parameters = inspect.signature(function).parameters
+    given = {name: offered[name] for name in parameters.keys() & offered}
+    takes_all = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    return function(**arguments | given if takes_all else given)

@@ -129,4 +129,4 @@ class HealthState:
     def _record(self, ledger: Ledger, name: str) -> None:
         if "ledger" not in self.open and "probe" not in self.open:
             with suppress(LedgerError):
-                ledger.set_fact(OPEN_ALERT + name, "open" * (name in self.open))
+                ledger.set_fact(OPEN_ALERT + name, "open" if name in self.open else "")

@@ -70,21 +70,16 @@ def _judge(engine: Engine, change: Change, head: Head) -> Verdict:
 
 
 def fenced(engine: Engine, head: Head, why: str) -> Conflict:
-    message = f"{REFUSED} {quote(engine.keyspace.label(head.key))} {why}"
-    return Fenced(message, key=head.key, current_version=head.version, writer=head.writer)
+    return head.conflict(Fenced, f"{REFUSED} {quote(engine.keyspace.label(head.key))} {why}")
 
 
 def _lease_conflict(engine: Engine, change: Change, head: Head) -> Conflict:
     if change.lease is not None:
         why = "is no longer leased to you. Release the lease or take a new one, then read it again."
         return fenced(engine, head, why)
-    return LeaseUnavailable(
-        f"{REFUSED} {quote(engine.keyspace.label(head.key))} is leased to "
-        f"{quote(head.lease_holder)}. Try again later, and read it again first.",
-        key=head.key,
-        current_version=head.version,
-        writer=head.lease_holder,
-    )
+    label, holder = quote(engine.keyspace.label(head.key)), quote(head.lease_holder)
+    message = f"{REFUSED} {label} is leased to {holder}. Try again later, and read it again first."
+    return head.conflict(LeaseUnavailable, message, writer=head.lease_holder)
 
 
 def _version_conflict(engine: Engine, expected: int, head: Head, mine: Payload) -> Conflict:
@@ -94,14 +89,9 @@ def _version_conflict(engine: Engine, expected: int, head: Head, mine: Payload) 
         repair = repair_of(engine, base_of(engine, head.key, Seen(expected)), head, mine)
         merged = repair.value() if repair else None
         return stale(engine, expected, head, error=VersionConflict, merged=merged)
-    return VersionConflict(
-        f"{REFUSED} {quote(engine.keyspace.label(head.key))} is at version {head.version}, "
-        f"not {expected}. {advice_for(engine, head.key)}",
-        key=head.key,
-        seen_version=expected,
-        current_version=head.version,
-        writer=head.writer,
-    )
+    label, advice = quote(engine.keyspace.label(head.key)), advice_for(engine, head.key)
+    message = f"{REFUSED} {label} is at version {head.version}, not {expected}. {advice}"
+    return head.conflict(VersionConflict, message, expected)
 
 
 def _lost(engine: Engine, change: Change, head: Head) -> Conflict | None:

@@ -69,16 +69,13 @@ class LostView:
         last = self._last_heard(head)
         self._unheard[head.key] = _Refused(head.version, mine.digest, last.times + 1 if last else 1)
         content = diff(ABSENT, head.payload).text
-        return StaleView(
+        message = (
             f"{wording.REFUSED} {wording.quote(label)} exists (version {head.version}, by "
             f"{wording.quote(head.writer)}), and may have changed since this chat saw it. {advice}"
             + (f" {wording.NO_READ_TOOL}" if last else "")
-            + (wording.quoted_block("What it holds now", content) if content else ""),
-            key=head.key,
-            current_version=head.version,
-            writer=head.writer,
-            diff=content,
+            + (wording.quoted_block("What it holds now", content) if content else "")
         )
+        return head.conflict(StaleView, message, diff=content)
 
     def _last_heard(self, head: Head) -> _Refused | None:
         last = self._heard.get(head.key)

@@ -36,15 +36,8 @@ def stale(
             advice = f"Do not bring back what it held. {advice}"
     told = f"{lead}{moved}" if lead.endswith("\n") else f"{lead} {moved}"
     shown = changes and wording.quoted_block("What changed", changes)
-    return error(
-        words or f"{told} {advice}".rstrip() + shown,
-        key=head.key,
-        seen_version=seen,
-        current_version=head.version,
-        writer=head.writer,
-        diff=changes,
-        merged=merged,
-    )
+    message = words or f"{told} {advice}".rstrip() + shown
+    return head.conflict(error, message, seen, diff=changes, merged=merged)
 
 
 def advice_for(engine: Engine, key: str) -> str:
@@ -71,10 +64,6 @@ def blind_conflict(engine: Engine, head: Head) -> Conflict | None:
     choice = engine.policy.on_blind_write or (source.on_blind_write if source else "allow")
     if choice == "allow" or not head.payload.exists:
         return None
-    return StaleView(
-        f"{REFUSED} {quote(engine.keyspace.label(head.key))} exists (version {head.version}, by "
-        f"{quote(head.writer)}) and you have not read it. {advice_for(engine, head.key)}",
-        key=head.key,
-        current_version=head.version,
-        writer=head.writer,
-    )
+    label, advice = quote(engine.keyspace.label(head.key)), advice_for(engine, head.key)
+    found = f"{label} exists (version {head.version}, by {quote(head.writer)})"
+    return head.conflict(StaleView, f"{REFUSED} {found} and you have not read it. {advice}")

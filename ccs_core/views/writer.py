@@ -88,13 +88,10 @@ class Writer:
         keys = [self.observe(head).key for head in hits]
         if scope is not None:
             self.trace("search", scope, found=len(keys), hits=keys[:TRACED_HITS])
-        known = (
-            {key for key in self.observations.all() if key.startswith(complete)}
-            if complete
-            else set()
-        )
-        if unlisted := known.difference(keys):
-            for head in self.engine.keyspace.heads(unlisted).values():
+        if complete:
+            known = {key for key in self.observations.all() if key.startswith(complete)}
+            unlisted = known.difference(keys)
+            for head in self.engine.keyspace.heads(unlisted).values() if unlisted else ():
                 if not head.payload.exists:
                     self.observe(head)
 
@@ -344,9 +341,8 @@ def _event(author: Author, change: Change, verdict: Verdict, write: Write) -> Ev
         detail["blind"] = True
     if change.force:
         detail["forced"] = True
-    if verdict.unenforced_conflict or (
-        change.force and write.rested_on not in (None, write.over.version)
-    ):
+    forced_over = change.force and write.rested_on not in (None, write.over.version)
+    if verdict.unenforced_conflict or forced_over:
         detail |= {"stale": True, "over": write.over.version}
     if verdict.merged:
         detail["merged"] = True

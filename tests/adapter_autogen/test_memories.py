@@ -11,12 +11,7 @@ from pathlib import Path
 
 import pytest
 from autogen_core import Image
-from autogen_core.memory import (
-    ListMemory,
-    MemoryContent,
-    MemoryQueryResult,
-    UpdateContextResult,
-)
+from autogen_core.memory import ListMemory, MemoryContent, MemoryQueryResult, UpdateContextResult
 from autogen_core.model_context import TokenLimitedChatCompletionContext
 from autogen_core.models import UserMessage
 from autogen_ext.models.replay import ReplayChatCompletionClient

@@ -12,13 +12,7 @@ from langgraph.store.base import GetOp, InvalidNamespaceError, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
 from ccs_adapters.langgraph import CCSStore, outside, seams
-from ccs_core import (
-    CoherenceAdapterCore,
-    Conflict,
-    InvalidInput,
-    LimitExceeded,
-    StaleView,
-)
+from ccs_core import CoherenceAdapterCore, Conflict, InvalidInput, LimitExceeded, StaleView
 from tests.adapter_langgraph.operations import content, nested_filters, operations
 from tests.adapter_langgraph.support import (
     KEY,

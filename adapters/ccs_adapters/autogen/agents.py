@@ -45,11 +45,8 @@ class AgentPatch(seams.Patch):
         self._rescan = rescan
         self.guarded = guard.agent(agent.name, session=session)
         self._save, self._load, self._reset = agent.save_state, agent.load_state, agent.on_reset
-        methods: dict[str, Callable[..., Any]] = {
-            "save_state": self.save_state,
-            "load_state": self.load_state,
-            "on_reset": self.on_reset,
-        }
+        names = ("save_state", "load_state", "on_reset")
+        methods = {name: getattr(self, name) for name in names}
         self.install(agent, methods)
         self._drop_snapshots()
 

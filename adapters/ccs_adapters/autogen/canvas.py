@@ -30,6 +30,7 @@ from ccs_core import (
 from ccs_core.kit import (
     REFUSED,
     Change,
+    Head,
     Seen,
     Source,
     StalePolicy,
@@ -165,10 +166,8 @@ class GuardedCanvas(seams.Patch):
         hunks = patches.parse(patch, one_file=not observing)
 
         def patched(current: Version) -> str:
-            text, up_to_date = (
-                current.payload.value(),
-                seen is None or seen.version == current.version,
-            )
+            text = current.payload.value()
+            up_to_date = seen is None or seen.version == current.version
             problem = f"was forgotten by {quote(current.writer)}. Do not bring it back"
             if text is None and (up_to_date or observing):
                 raise _no_such_file(filename)
@@ -180,13 +179,8 @@ class GuardedCanvas(seams.Patch):
                     problem = "has the patch's lines in another place"
             except patches.Misfit as misfit:
                 problem = str(misfit)
-            mismatch = EditMismatch(
-                f"{REFUSED} {quote(filename)} {problem}. Patch what is on the canvas now.",
-                key=key,
-                seen_version=seen.version if seen else None,
-                current_version=current.version,
-                writer=current.writer,
-            )
+            message = f"{REFUSED} {quote(filename)} {problem}. Patch what is on the canvas now."
+            mismatch = Head(*current).conflict(EditMismatch, message, seen and seen.version)
             writer.refuse_while_deriving(mismatch)
             return patches.apply_by_numbers(text, hunks)
 

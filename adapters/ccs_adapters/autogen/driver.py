@@ -25,7 +25,16 @@ from autogen_ext.memory.canvas import TextCanvas, TextCanvasMemory
 from autogen_ext.models.replay import ReplayChatCompletionClient
 
 from ccs_adapters.autogen import coherent
-from ccs_core.conformance import Call, Driver, Memory, Message, Prompt, Role, ScriptedModel
+from ccs_core.conformance import (
+    Call,
+    Driver,
+    Memory,
+    Message,
+    Prompt,
+    Role,
+    ScriptedModel,
+    TextMemory,
+)
 from ccs_core.kit import new_id
 
 T = TypeVar("T", AssistantAgent, GraphFlow, TextCanvasMemory, ListMemory)
@@ -93,28 +102,22 @@ class _Storage(TextCanvas):
         super().add_or_update_file(filename, new_content)
 
 
-class _Canvas(Memory):
+class _Canvas(TextMemory):
     def __init__(self, wrap: Callable[[TextCanvasMemory], TextCanvasMemory]) -> None:
         self._storage = _Storage()
         self.memory = wrap(TextCanvasMemory(self._storage))
-        self._changes: list[Callable[[str], str]] = []
+        super().__init__()
+
+    def get(self, key: str) -> str | None:
+        return self.memory.canvas.get_latest_content(key) or None
+
+    def put(self, key: str, text: str) -> None:
+        self.memory.canvas.add_or_update_file(key, text)
+
+    seed = put
 
     def tools(self) -> list[Any]:
-        canvas = self.memory.canvas
-
-        def save_file(filename: str, text: str) -> str:
-            """Replace a file, and say whether it is new."""
-            existed = canvas.get_latest_content(filename)
-            canvas.add_or_update_file(filename, text)
-            return "Saved." if existed else "Created."
-
-        def change_file(filename: str, change: int) -> str:
-            """Apply a prepared change to a file."""
-            text = canvas.get_latest_content(filename)
-            canvas.add_or_update_file(filename, self._changes[change](text))
-            return "Saved."
-
-        return [self.memory.get_update_file_tool(), save_file, change_file]
+        return [self.memory.get_update_file_tool(), *super().tools()]
 
     def read(self, key: str) -> list[Call]:
         return []
@@ -126,16 +129,6 @@ class _Canvas(Memory):
 
     def write(self, key: str, text: str) -> Call:
         return Call("update_file", {"filename": key, "new_content": text})
-
-    def peek_and_write(self, key: str, text: str) -> Call:
-        return Call("save_file", {"filename": key, "text": text})
-
-    def change(self, key: str, how: Callable[[str], str]) -> Call:
-        self._changes.append(how)
-        return Call("change_file", {"filename": key, "change": self._changes.index(how)})
-
-    def seed(self, key: str, text: str) -> None:
-        self.memory.canvas.add_or_update_file(key, text)
 
     def forget(self, key: str) -> None:
         asyncio.run(self.memory.clear())

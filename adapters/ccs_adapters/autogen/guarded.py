@@ -167,10 +167,8 @@ class GuardedMemory(seams.Patch, ABC):
             seams.drop(context, self._left[context][1])
         kept = list(await context.get_messages())
         result = await self._write_to(context)
-        self._left[context] = (
-            MemorySnapshot(),
-            [m for m in await context.get_messages() if m not in kept],
-        )
+        added = [message for message in await context.get_messages() if message not in kept]
+        self._left[context] = MemorySnapshot(), added
         return result
 
     async def _write_to(self, context: ChatCompletionContext) -> UpdateContextResult:

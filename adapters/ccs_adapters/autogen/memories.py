@@ -74,9 +74,8 @@ class GuardedEntries(GuardedMemory):
             writer.found(self._source.prefix, [head] if found.results else [])
             if agent := _calling_agent():
                 shown = self._shown.setdefault(agent, {})
-                shown.setdefault(head.version, set()).update(
-                    filter(None, map(words, found.results))
-                )
+                texts = filter(None, map(words, found.results))
+                shown.setdefault(head.version, set()).update(texts)
                 for version in sorted(shown)[:-_LOOKS_KEPT]:
                     shown.pop(version, None)
 
@@ -241,9 +240,8 @@ class GuardedEntries(GuardedMemory):
     ) -> Head:
         """A tool clears a memory that has changed since its model saw it. See `edits`."""
         held, own = self._source.held(), self._own_versions()
-        looked = edit.listed == held or (
-            change.caller_saw and change.caller_saw.version == head.version
-        )
+        saw = change.caller_saw
+        looked = edit.listed == held or (saw and saw.version == head.version)
         only_own = all(version in own for version in range(model_saw + 1, head.version + 1))
         if writer.engine.policy.observe_only or not (looked or only_own):
             return writer.commit([change])[self._key]

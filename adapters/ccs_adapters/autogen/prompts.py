@@ -60,6 +60,8 @@ class Prompts(ChatCompletionContext):
         self.scatter_system_messages = True
         self.distrust_snapshots = False
         """Take them again even if no version that we know of has moved."""
+        self.refused_keys: set[str] = set()
+        """Those over which the last round's results hold a refusal, which tells of the change."""
         self._agent = agent
         self._context = context
         self._sent = sent
@@ -163,8 +165,8 @@ class Prompts(ChatCompletionContext):
         if (old := sent.latest.get(at, MemorySnapshot())) is new:
             return
         added = await look.memory.news(old, new, sent.messages(at))
-        # Its own rewrite is no news to a model. A peer's must come last, after all that it wrote.
-        is_news = added is not None or self._changed_by_peer(old, look.heads or {})
+        # A peer's rewrite must come last, after all that the model wrote, unless a refusal does.
+        is_news = added is not None or self._has_untold_change(old, look.heads or {})
         after_result = bool(chat) and isinstance(chat[-1], FunctionExecutionResultMessage)
         as_plain = first_call and self.scatter_system_messages
         inside = after_result and not as_plain and is_news and is_text(new.messages)
@@ -177,9 +179,10 @@ class Prompts(ChatCompletionContext):
             self._place(at, added, chat if first_call else self._conversation, chat)
         sent.latest[at] = new
 
-    def _changed_by_peer(self, old: MemorySnapshot, heads: Heads) -> bool:
+    def _has_untold_change(self, old: MemorySnapshot, heads: Heads) -> bool:
         moved = [head for key, head in heads.items() if head.version != old.versions.get(key, 0)]
-        return {head.writer for head in moved} != {self._agent.author.name}
+        untold = {head.writer for head in moved if head.key not in self.refused_keys}
+        return not moved or bool(untold - {self._agent.author.name})
 
     def _place(
         self,

@@ -31,6 +31,7 @@ class Turn:
         self._calls = Calls()
         self._recovering = False
         self._refused = False
+        self._refused_keys: set[str] = set()
         self._progressed = False
 
     def workbenches(self, workbenches: Sequence[Workbench]) -> list[Workbench]:
@@ -44,6 +45,8 @@ class Turn:
         # A tool in another process, such as an MCP server's, can only refuse in words.
         if call.refusal or (result.is_error and REFUSED in result.to_text()):
             self._refused = True
+            seen = (item for _, fork in call.forks() for item in fork.outcome().items())
+            self._refused_keys.update(key for key, its in seen if its.refused)
         elif self._recovering and not result.is_error:
             unread = (fork.outcome(delivered=False) for _, fork in call.forks())
             self._progressed |= call.name in self.agent.effects or any(unread)
@@ -51,6 +54,7 @@ class Turn:
     def end_round(self) -> None:
         self._recovering = self._refused or (self._recovering and not self._progressed)
         self.prompts.distrust_snapshots = self._refused
+        self.prompts.refused_keys, self._refused_keys = self._refused_keys, set()
         self._refused = self._progressed = False
         if self._recovering and not self.agent.engine.policy.observe_only:
             self._rounds.add_one()

@@ -130,10 +130,8 @@ def _check(part: object, guard: Guard) -> None:
             raise InvalidInput(f"effects= can't stop {min(gated)!r}, which is a handoff.")
     if isinstance(patch := seams.patch_on(part), AgentPatch):
         first = patch.guard
-        other_ledger = (
-            guard.given_core
-            and guard.core.engine.ledger.instance != first.core.engine.ledger.instance
-        )
+        ledgers = {one.core.engine.ledger.instance for one in (guard, first)}
+        other_ledger = guard.given_core and len(ledgers) > 1
         if other_ledger or guard.session not in (None, first.session):
             raise InvalidInput(
                 f"{patch.guarded.author.name!r} is already wrapped, with another core or session."

@@ -46,9 +46,8 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
     earlier = runs.own_guard(target)
     guard = earlier if earlier and not options else Guard(**options)
     if options:  # A flow builds its crews as it runs, and a memory doesn't know its agents.
-        tool_calls.check_declared(
-            guard, target, complete=not (is_memory or isinstance(target, Flow))
-        )
+        has_its_tools = not (is_memory or isinstance(target, Flow))
+        tool_calls.check_declared(guard, target, complete=has_its_tools)
     for memory in memories:
         require_same_ledger(memory, guard)
         if (store := store_of(memory)) and name not in (None, store.records.name):

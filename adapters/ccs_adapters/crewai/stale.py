@@ -215,15 +215,8 @@ class StaleRecall:
         else:
             current = wording.clip(missed.current, repair_wording.WHOLE)
             said += f" {records.advice}{wording.quoted_block('What it says now', current)}"
-        conflict = StaleView(
-            f"{wording.REFUSED} {said}",
-            key=head.key,
-            seen_version=seen,
-            current_version=head.version,
-            writer=head.writer,
-            diff=missed.conflict.diff,
-            merged=repair,
-        )
+        message, diff = f"{wording.REFUSED} {said}", missed.conflict.diff
+        conflict = head.conflict(StaleView, message, seen, diff=diff, merged=repair)
         told = Repair("", seen, head.version, bool(repair), missed.warned)
         return Refusal(conflict, head, fact != missed.base, told if self.has_model else None)
 

@@ -164,10 +164,9 @@ def _new_store(storage: Any, guard: Guard, name: str | None, embed: Embed) -> St
     if twin and not path:
         name, backend = name or twin.name, twin.backend
     remote = seams.is_remote(storage) and core.engine.ledger.database.is_local
-    given, server = core if twin else guard.given_core, "A LanceDB in an object store"
-    core, name = claim_storage(
-        "crewai", given, name=name, path=path, server=server if remote else None
-    )
+    given = core if twin else guard.given_core
+    server = "A LanceDB in an object store" if remote else None
+    core, name = claim_storage("crewai", given, name=name, path=path, server=server)
     records = Records(name, core, backend, embed)
     store = Store(guard, core.engine.attach(records), backend, embed, core.agent("application"))
     warn_of_a_rival(name, core, store.records)

@@ -41,13 +41,10 @@ def check_declared(guard: Guard, target: Any, *, complete: bool) -> None:
     """An agent's MCP servers and apps give their tools only when it runs."""
     owners = [*seams.members(target), *target.tasks] if isinstance(target, Crew) else [target]
     spelled = {_sanitized(name): name for tools in guard.stores for name in tools.uses}
+    tools = (tool for owner in owners for tool in getattr(owner, "tools", None) or ())
     named = (
-        (
-            spelled.get(_sanitized(name), name),
-            tool.args_schema.model_json_schema().get("properties"),
-        )
-        for owner in owners
-        for tool in getattr(owner, "tools", None) or ()
+        (spelled.get(_sanitized(name), name), tool.args_schema.model_json_schema()["properties"])
+        for tool in tools
         for name in filter(None, (tool.name, seams.name_on_server(tool)))
     )
     remote = any(getattr(owner, kind, None) for owner in owners for kind in ("mcps", "apps"))
@@ -56,9 +53,8 @@ def check_declared(guard: Guard, target: Any, *, complete: bool) -> None:
 
 @contextmanager
 def _tool_call(run: AgentRun, name: str, tool: Any, arguments: Any) -> Iterator[ToolCall]:
-    call = run.agent.tool_call(
-        _declared_name(run, name, tool), None, arguments, run=run.kickoff.inputs
-    )
+    name = _declared_name(run, name, tool)
+    call = run.agent.tool_call(name, None, arguments, run=run.kickoff.inputs)
     try:
         yield call
     finally:

@@ -63,13 +63,9 @@ class RunCache:
                     graph.run.history_on(engines[ledger]).record(task.position, seen)
             elif not task.position.cached:
                 task.position.cached = True
-                self._missed[key] = (
-                    task,
-                    {
-                        engine: graph.run.history_on(engine).all_inherited(task.position)
-                        for engine in engines.values()
-                    },
-                )
+                histories = {engine: graph.run.history_on(engine) for engine in engines.values()}
+                inherited = {e: its.all_inherited(task.position) for e, its in histories.items()}
+                self._missed[key] = task, inherited
         return hits
 
     def _with_reads(self, pairs: Pairs) -> Pairs:

@@ -200,11 +200,8 @@ class Call(ToolCall):
         return {key: seen for key, seen in outcome.items() if key not in self.withheld}
 
     def own_reads(self, engine: Engine) -> dict[str, Seen]:
-        forks = (
-            fork
-            for turns, fork in self.forks()
-            if turns.engine.ledger.instance == engine.ledger.instance
-        )
+        ledger = engine.ledger.instance
+        forks = (fork for turns, fork in self.forks() if turns.engine.ledger.instance == ledger)
         return {k: seen for fork in forks for k, seen in fork.outcome().items() if seen.looked}
 
     def _fork(self, turns: Turns) -> Fork:

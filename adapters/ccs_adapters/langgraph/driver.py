@@ -25,7 +25,7 @@ from ccs_adapters.langgraph import CCSStore, coherent
 from ccs_adapters.langgraph.names import Namespace, item_name
 from ccs_core import Conflict
 from ccs_core.calls import GuardOptions
-from ccs_core.conformance import Call, Driver, Memory, Message, Role
+from ccs_core.conformance import Call, Driver, Memory, Message, Role, TextMemory
 
 T = TypeVar("T")
 
@@ -155,51 +155,21 @@ class _Tidying(TypedDict, total=False):
     text: str
 
 
-class StoreMemory(Memory):
+class StoreMemory(TextMemory):
     def __init__(self, store: BaseStore, plain: FolderStore, options: GuardOptions | None) -> None:
         self.store = store
         self._plain = plain
         self._options = options
-        self._changes: list[Callable[[str], str]] = []
+        super().__init__()
 
-    def tools(self) -> list[Callable[..., str]]:
-        def get_memory(key: str) -> str:
-            """Read a memory."""
-            return _text(get_store(), key) or "(nothing)"
+    def get(self, key: str) -> str | None:
+        return _text(get_store(), key)
 
-        def put_memory(key: str, text: str) -> str:
-            """Replace a memory."""
-            _put(get_store(), key, text)
-            return "Saved."
-
-        def save_memory(key: str, text: str) -> str:
-            """Replace a memory, and say whether it is new."""
-            existed = _text(get_store(), key) is not None
-            _put(get_store(), key, text)
-            return "Saved." if existed else "Created."
-
-        def change_memory(key: str, change: str) -> str:
-            """Apply a prepared change to a memory."""
-            _put(get_store(), key, self._changes[int(change)](_text(get_store(), key) or ""))
-            return "Saved."
-
-        return [get_memory, put_memory, save_memory, change_memory]
-
-    def read(self, key: str) -> list[Call]:
-        return [Call("get_memory", {"key": key})]
-
-    def write(self, key: str, text: str) -> Call:
-        return Call("put_memory", {"key": key, "text": text})
+    def put(self, key: str, text: str) -> None:
+        _put(get_store(), key, text)
 
     def append(self, key: str, line: str) -> Call:
         return self.change(key, lambda text: f"{text}\n{line}")
-
-    def peek_and_write(self, key: str, text: str) -> Call:
-        return Call("save_memory", {"key": key, "text": text})
-
-    def change(self, key: str, how: Callable[[str], str]) -> Call:
-        self._changes.append(how)
-        return Call("change_memory", {"key": key, "change": str(self._changes.index(how))})
 
     def consolidate(self, key: str, rewrite: Callable[[str], str]) -> None:
         builder = StateGraph(_Tidying)

@@ -209,9 +209,8 @@ class History:
             return None
         with self._mutex:
             last = self._before_the_run(source, key)
-        return (
-            last.seen if last and last.seen.wrote and last.seen.version > first.version else first
-        )
+        wrote_since = last and last.seen.wrote and last.seen.version > first.version
+        return last.seen if last and wrote_since else first
 
     def _load(self, name: str) -> dict[str, Seen]:
         """As it was when the run began: what the run adds is in its marks, with positions."""

@@ -87,11 +87,8 @@ class NodeObservations(Observations):
         self, key: str, previous: int, version: int, *, whole: bool, draft: Payload | None = None
     ) -> None:
         super().wrote(key, previous, version, whole=whole, draft=draft)
-        if (
-            self._model
-            and (repair := self._history.repair(self._model, key))
-            and version > repair.over
-        ):
+        repair = self._history.repair(self._model, key) if self._model else None
+        if self._model and repair and version > repair.over:
             self._history.keep_repair(self._model, key, None)
         if self._tool:
             self._tool.wrote(key, previous, version, whole=whole, draft=draft)

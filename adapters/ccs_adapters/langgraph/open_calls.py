@@ -60,9 +60,7 @@ class OpenCalls:
         if not (self._conflicts or self._remarks or made):
             return
         ids = {call["id"] for call in self.calls}
-        answers = [
-            message for message in tool_messages(find_writes()) if message.tool_call_id in ids
-        ]
+        answers = [one for one in tool_messages(find_writes()) if one.tool_call_id in ids]
         for answer in answers:
             if call := made.get(answer.tool_call_id):
                 _add(answer, answers, [call.refusal], [call.take_remarks()])

@@ -181,9 +181,8 @@ class Task:
 
     def end(self) -> None:
         if self.open_calls:
-            self.open_calls.add_our_words(
-                self.calls, partial(self.graph.loop.writes_of, self.position.id)
-            )
+            find_writes = partial(self.graph.loop.writes_of, self.position.id)
+            self.open_calls.add_our_words(self.calls, find_writes)
         if self.position.replays:
             self.position.replays.settle()
 

@@ -243,9 +243,8 @@ class GuardedSession:
         return result
 
     async def _pop(self, visit: Visit, /, *more: Any, **named: Any) -> Any:
-        return await self._pop_by(
-            visit, partial(self._plain.call, "pop_item", visit, *more, **named)
-        )
+        plainly = partial(self._plain.call, "pop_item", visit, *more, **named)
+        return await self._pop_by(visit, plainly)
 
     async def _pop_by(self, visit: Visit, pop: seams.Method) -> Any:
         if visit.locked:
