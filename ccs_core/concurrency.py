@@ -67,6 +67,21 @@ class Uncopied:
         return self
 
 
+class Scoped:
+    """For `with` and `async with` alike. A subclass has only to define `__exit__`."""
+
+    __exit__: Callable[..., None]
+
+    def __enter__(self) -> Self:
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: Any) -> None:
+        await offload(self.__exit__, *error)
+
+
 class PerCaller(Generic[T]):
     """A mapping in which a thread or task finds its own entry first, and else the shared one."""
 

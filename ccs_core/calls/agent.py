@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 from ccs_core.calls.agent_state import AgentState
@@ -134,12 +134,11 @@ class GuardedAgent(AgentState):
     ) -> str | None:
         prompt, history = list(prompt), list(history)
         has_io = self.saved or self._turns or self._gate or not self.engine.pins.known_empty
+        run = partial(self.before_model_call, prompt, lasting=lasting, history=history, fresh=fresh)
         # The first compaction asks the ledger for pins, whatever the cache says.
         if has_io or (not self._pinned.has_compacted and self._chat.may_drop(prompt, history)):
-            return await offload(
-                self.before_model_call, prompt, lasting=lasting, history=history, fresh=fresh
-            )
-        return self.before_model_call(prompt, lasting=lasting, history=history, fresh=fresh)
+            return await offload(run)
+        return run()
 
     def _ask_to_read_again(self, dropped: Iterable[tuple[str, int, bool]]) -> list[str]:
         labels = (self.engine.keyspace.label(key) for key, _, relied_on in dropped if relied_on)

@@ -23,7 +23,7 @@ from ccs_core.protocol.values import RESERVED, Payload, check_key, encode
 from ccs_core.protocol.wording import quote, quoted_block
 from ccs_core.views.answers import is_offered
 from ccs_core.views.current import acting
-from ccs_core.views.view import View, observe, writer_of
+from ccs_core.views.view import View, writer_of
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -68,9 +68,8 @@ def memory_tools(
     Without `core`, they use that of the adapter that calls them. If `prefix` is a function, it is
     asked at each call, and the model's keys are put under what it returns.
     """
-    if not (isinstance(prefix, str) or callable(prefix)) or not isinstance(
-        core, CoherenceAdapterCore | None
-    ):
+    is_prefix = isinstance(prefix, str) or callable(prefix)
+    if not (is_prefix and isinstance(core, CoherenceAdapterCore | None)):
         raise InvalidInput("memory_tools takes a core, and prefix= as text or a function.")
     if callable(prefix):
         return [_tool(_under_the_runs(core, prefix, name), "") for name in BASIC_TOOLS]
@@ -139,7 +138,7 @@ class Tools:
         if not _is_historical(head):
             return self._show(view, head, key)
         if current := self._successor(view, head):
-            observe(view, head)
+            writer_of(view).observe(head)
             shown = self._show(view, current, current.key)
             return f"{quote(key)} is superseded. The current record is {shown}"
         return f"{quote(key)} is historical: it no longer holds.\n{self._show(view, head, key)}"
@@ -157,7 +156,7 @@ class Tools:
 
     def _show(self, view: View, head: Head, label: str) -> str:
         engine, key = writer_of(view).engine, head.key
-        observe(view, head)
+        writer_of(view).observe(head)
         if not head.payload.exists:
             return f"{quote(label)} does not exist."
         title, call = quote(label), acting.get()
@@ -182,9 +181,8 @@ class Tools:
                 answer, answers = answer if is_new(answer) else "", (*held.answers, answer)
             if not answer or len(answer) >= len(full):
                 answer, answers = full, (full,)
-        call.agent.context.sent(
-            engine.ledger.instance, key, Held(head.version, answers, answer != full)
-        )
+        sent = Held(head.version, answers, answer != full)
+        call.agent.context.sent(engine.ledger.instance, key, sent)
         return answer
 
     def write(self, key: str, content: str) -> str:

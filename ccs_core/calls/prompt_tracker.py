@@ -54,9 +54,8 @@ class PromptTracker:
     def begin_with(self, turns: Turns) -> None:
         """What a resumed view had seen reached the prompts of an earlier run."""
         ledger = turns.engine.ledger
-        self._versions.update(
-            {(ledger.instance, k): seen.version for k, seen in turns.shown.items()}
-        )
+        versions = {(ledger.instance, key): seen.version for key, seen in turns.shown.items()}
+        self._versions.update(versions)
 
     def catch_up(self, turns: Turns) -> None:
         """Expect whatever else the view has gained, for adapters that join reads themselves."""

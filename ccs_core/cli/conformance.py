@@ -9,11 +9,11 @@ from pathlib import Path
 
 import click
 
+from ccs_core import InvalidInput, MissingDependency
 from ccs_core.cli.output import json_option, say, say_json
 from ccs_core.conformance import Driver, matrix, runner
 from ccs_core.conformance.scenarios import SCENARIOS, together
 from ccs_core.ledger.urls import scratch_url
-from ccs_core.protocol.errors import InvalidInput, MissingDependency
 
 _NAMES = [*SCENARIOS, together.NAME]
 

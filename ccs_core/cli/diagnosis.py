@@ -12,14 +12,13 @@ from typing import Any
 
 import click
 
+from ccs_core import CoherenceAdapterCore, InvalidInput, LedgerError
 from ccs_core.cli.opening import ledger_command, open_core, url_option
 from ccs_core.cli.output import json_option, say, say_json, say_table, when
-from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose.checks import FIX_LEDGER
 from ccs_core.diagnose.findings import Diagnosis
 from ccs_core.diagnose.health import HealthReport
 from ccs_core.diagnose.why import Explanation
-from ccs_core.protocol.errors import InvalidInput, LedgerError
 from ccs_core.views.health_state import Check
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}

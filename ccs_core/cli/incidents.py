@@ -10,9 +10,9 @@ from typing import Any
 
 import click
 
+from ccs_core import CoherenceAdapterCore, InvalidInput
 from ccs_core.cli.opening import open_core, url_option, with_core
 from ccs_core.cli.output import json_option, say, say_json
-from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose import export as exports
 from ccs_core.diagnose.doctor import diagnose
 from ccs_core.diagnose.evidence import Evidence, LedgerEvidence
@@ -20,7 +20,6 @@ from ccs_core.diagnose.incident import Incident, capture
 from ccs_core.diagnose.replay import replay as run_again
 from ccs_core.diagnose.report.clashes import Values
 from ccs_core.ledger.ledger import Ledger
-from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.values import PURGED, Payload
 from ccs_core.protocol.wording import quote
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import click
 
+from ccs_core import CoherenceAdapterCore
 from ccs_core.calls.turns import PENDING
 from ccs_core.cli.opening import ledger_command, open_core
 from ccs_core.cli.output import json_option, say, say_json, say_table, when
-from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose.audit import Audit
 from ccs_core.ledger.copy import back_up, copy_ledger
 

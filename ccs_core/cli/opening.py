@@ -6,11 +6,10 @@ from typing import Any
 
 import click
 
+from ccs_core import CoherenceAdapterCore, InvalidInput
 from ccs_core.cli.output import json_option
-from ccs_core.core import CoherenceAdapterCore
 from ccs_core.ledger.retention import KEEP_ALL
 from ccs_core.ledger.urls import default_url, named_url, open_ledger
-from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.values import check_key
 from ccs_core.sources.source import OWN_STORE
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from ccs_core.protocol.errors import CoherenceError
+from ccs_core import CoherenceError
 
 _SPOOLED_BYTES = 8_000_000
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

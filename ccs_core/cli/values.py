@@ -8,13 +8,12 @@ from typing import Any
 
 import click
 
+from ccs_core import CoherenceAdapterCore, Record
 from ccs_core.cli.opening import find_key, ledger_command
 from ccs_core.cli.output import say, say_json, say_json_reversed, say_table, when
-from ccs_core.core import CoherenceAdapterCore
 from ccs_core.diagnose import restore as restoring
 from ccs_core.diagnose.reach import reaching
 from ccs_core.protocol import diff as diffs
-from ccs_core.protocol.records import Record
 from ccs_core.protocol.values import ABSENT
 from ccs_core.protocol.wording import clip
 

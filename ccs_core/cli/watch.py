@@ -7,11 +7,8 @@ from pathlib import Path
 
 import click
 
+from ccs_core import CoherenceAdapterCore, CoherentVolume, Record, Watcher
 from ccs_core.cli.output import json_option, say, when
-from ccs_core.core import CoherenceAdapterCore
-from ccs_core.files.volume import CoherentVolume
-from ccs_core.files.watcher import Watcher
-from ccs_core.protocol.records import Record
 
 
 @click.command()

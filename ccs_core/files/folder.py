@@ -7,15 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ccs_core.files import text
-from ccs_core.files.disk import (
-    aside_path,
-    read_file,
-    remove_drafts,
-    remove_file,
-    replace_file,
-    set_aside,
-)
+from ccs_core.files import disk, text
 from ccs_core.files.paths import Root
 from ccs_core.ledger import FOLDER
 from ccs_core.ledger.model import Moved
@@ -82,27 +74,29 @@ class Folder(Source):
     def store(self, item: str, value: Any, given: object = None) -> None:
         path = self._path(item)
         try:
-            old, too_large = read_file(path, self._limits), False
+            old, too_large = disk.read_file(path, self._limits), False
         except LimitExceeded:  # Only a restore gets this far, since `encode` refuses.
             old, too_large = None, True
 
         def last_check() -> None:
             self._check_untouched(item)
             if too_large:
-                log.warning("%r had outgrown the ledger. It is kept as %s.", item, set_aside(path))
+                log.warning(
+                    "%r had outgrown the ledger. It is kept as %s.", item, disk.set_aside(path)
+                )
 
-        replace_file(path, text.rendered(text.normalised(item, value), old, given), last_check)
+        disk.replace_file(path, text.rendered(text.normalised(item, value), old, given), last_check)
 
     def aside(self, item: str) -> Path:
-        return aside_path(self._path(item))
+        return disk.aside_path(self._path(item))
 
     def tidy(self, item: str) -> None:
         with suppress(OSError, InvalidInput):
-            remove_drafts(self._path(item))
+            disk.remove_drafts(self._path(item))
 
     def remove(self, item: str) -> None:
         self._check_untouched(item)
-        remove_file(self._path(item))
+        disk.remove_file(self._path(item))
 
     def items(self, prefix: str) -> list[str]:
         start = prefix.rpartition("/")[0]
@@ -118,7 +112,7 @@ class Folder(Source):
 
     def _raw(self, item: str) -> bytes | None:
         path = self.root.file(item)
-        return read_file(path, self._limits) if path else None
+        return disk.read_file(path, self._limits) if path else None
 
     def _path(self, item: str) -> Path:
         path = self.root.file(item)

@@ -28,7 +28,7 @@ from ccs_core.sources import addresses
 from ccs_core.sources.source import MISSING
 from ccs_core.stores.marker import claim
 from ccs_core.views.policy import OnStale, Policy, StalePolicy
-from ccs_core.views.view import View, observe
+from ccs_core.views.view import View, writer_of
 
 _NO_LIMITS = Limits(value_bytes=10**14)
 """An unmanaged file never enters the ledger."""
@@ -162,7 +162,7 @@ class ManagedFiles:
 
     def _count(self, view: View | None, head: Head) -> None:
         if view is not None:
-            observe(view, head)
+            writer_of(view).observe(head)
         if not head.payload.exists:
             error = MissingFile(errno.ENOENT, os.strerror(errno.ENOENT), str(self.path(head.key)))
             error.key = head.key

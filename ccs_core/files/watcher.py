@@ -130,10 +130,8 @@ class Watcher:
         keys: set[str] = set()
         for source in list(self._engine.keyspace.sources.values()):
             with self._surviving(source.name):
-                keys |= {
-                    *map(source.key, source.items("")),
-                    *self._engine.ledger.keys(source.prefix),
-                }
+                keys.update(map(source.key, source.items("")))
+                keys.update(self._engine.ledger.keys(source.prefix))
         return keys
 
     def _check(self, keys: Iterable[str]) -> list[Record]:

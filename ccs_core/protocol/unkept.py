@@ -13,23 +13,14 @@ from copy import deepcopy
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn, Self
 
+from ccs_core.protocol import values
 from ccs_core.protocol.errors import InvalidInput, LimitExceeded
-from ccs_core.protocol.values import (
-    UNKEPT,
-    USE_JSON,
-    Limits,
-    Payload,
-    canonical,
-    digest_of,
-    encode,
-    utf8,
-)
 
-ONLY_COPY = Limits(value_bytes=2**29)
+ONLY_COPY = values.Limits(value_bytes=2**29)
 """For a value that is in no store, and that the ledger must keep if it can."""
 
 
-class Unkept(Payload):
+class Unkept(values.Payload):
     """Compares and is stored as its three fields. Only this process has the value itself."""
 
     original: Any
@@ -53,8 +44,12 @@ class Unkept(Payload):
 
     @classmethod
     def of(cls, original: object, digest: str, why: InvalidInput | str) -> Self:
-        reason = str(why).removesuffix(USE_JSON).rstrip()[:400]
-        payload = cls(UNKEPT, utf8(canonical({"not kept": reason, "hash": digest[:8]})), digest)
+        reason = str(why).removesuffix(values.USE_JSON).rstrip()[:400]
+        payload = cls(
+            values.UNKEPT,
+            values.utf8(values.canonical({"not kept": reason, "hash": digest[:8]})),
+            digest,
+        )
         payload.original = original
         return payload
 
@@ -65,7 +60,7 @@ class Unkept(Payload):
             return self.original
 
 
-class Unread(Payload):
+class Unread(values.Payload):
     """A file too large to load. It has a version and can be deleted, but asking for it raises."""
 
     @classmethod
@@ -76,10 +71,10 @@ class Unread(Payload):
         raise LimitExceeded(super().plain()["not kept"])
 
 
-def encode_any(value: object, limits: Limits) -> Payload:
+def encode_any(value: object, limits: values.Limits) -> values.Payload:
     """Like `encode`, but a value that it would reject is hashed."""
     try:
-        return encode(value, limits)
+        return values.encode(value, limits)
     except LimitExceeded as why:
         return Unkept.of(value, _usual_digest(value) or _fingerprint(value), why)
     except InvalidInput as why:
@@ -89,11 +84,11 @@ def encode_any(value: object, limits: Limits) -> Payload:
 def _usual_digest(value: object) -> str | None:
     """What `encode` gives under wider limits, so that processes whose limits differ agree."""
     if isinstance(value, str):
-        return digest_of("text", utf8(value))
+        return values.digest_of("text", values.utf8(value))
     if isinstance(value, bytes | bytearray | memoryview):
-        return digest_of("bytes", bytes(value))
+        return values.digest_of("bytes", bytes(value))
     with suppress(TypeError, ValueError, RecursionError):
-        return digest_of("json", utf8(canonical(value)))
+        return values.digest_of("json", values.utf8(values.canonical(value)))
     return None
 
 
@@ -128,11 +123,11 @@ def _fingerprint(value: object) -> str:
 def _split(value: Any) -> tuple[bytes, list[object]]:
     """An object's own bytes, and the objects in it. A custom one is taken apart as pickle would."""
     kind = type(value)
-    label = utf8(f"{kind.__qualname__}\0")
+    label = values.utf8(f"{kind.__qualname__}\0")
     if kind in (bytes, bytearray, memoryview):
         return label + bytes(value), []
     if value is None or kind in (str, bool, int, float):
-        return label + utf8(hex(value) if kind is int else str(value)), []
+        return label + values.utf8(hex(value) if kind is int else str(value)), []
     if kind in (list, tuple):
         return b"list\0", list(value)
     if kind is dict:
@@ -140,11 +135,11 @@ def _split(value: Any) -> tuple[bytes, list[object]]:
     if isinstance(value, set | frozenset):
         return label, list(value)
     if isinstance(value, type | FunctionType | ModuleType):
-        return label + utf8(value.__name__), []
+        return label + values.utf8(value.__name__), []
     try:
         reduced = value.__reduce_ex__(4)
         if isinstance(reduced, str):
-            return label + utf8(reduced), []
+            return label + values.utf8(reduced), []
         return label, [*reduced[1:3], *(list(items or ()) for items in reduced[3:5])]
     except Exception:  # It shows nothing of its state, so it goes by its type.
         return label, []

@@ -12,16 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ccs_core.core import CoherenceAdapterCore, default_core, open_alike
+from ccs_core.ledger import marker_file
 from ccs_core.ledger.facts import fact
-from ccs_core.ledger.marker_file import (
-    Marker,
-    id_at,
-    inode_of,
-    read_marker,
-    same_ledger,
-    short_hash,
-    swap_marker,
-)
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.urls import default_url, named_url, sqlite_path
 from ccs_core.log import warn_once
@@ -66,7 +58,7 @@ class _Claimant(NamedTuple):
 
     def attempt(self) -> Claim | None:
         """None if another process wrote the marker meanwhile. Then its marker counts."""
-        place, found = self.place, read_marker(self.place)
+        place, found = self.place, marker_file.read_marker(self.place)
         if found is None:
             own = self._own_core()
             known = name_at(own.engine.ledger, place, self.kind)
@@ -85,7 +77,9 @@ class _Claimant(NamedTuple):
         if url and found.ledger not in (ledger.id, fact(ledger.database, "copied-from")):
             if originals:
                 return self._start_afresh(found)
-            if not same_ledger(url, core.url):  # Or else the ledger was made anew at its address.
+            if not marker_file.same_ledger(
+                url, core.url
+            ):  # Or else the ledger was made anew at its address.
                 raise InvalidInput(
                     f"This store is guarded by the ledger {url}, not by {core.url}. Two ledgers "
                     "would miss each other's writes. Use that one, or stop all its users and "
@@ -106,11 +100,11 @@ class _Claimant(NamedTuple):
         return self.given or default_core(named_url(None) or default_url(self.root))
 
     def _follow(self, url: str | None) -> CoherenceAdapterCore:
-        if url is None or (self.given and same_ledger(url, self.given.url)):
+        if url is None or (self.given and marker_file.same_ledger(url, self.given.url)):
             return self._own_core()
         return open_alike(self.given, url) if self.given else default_core(url)
 
-    def _successor(self, found: Marker) -> str | None:
+    def _successor(self, found: marker_file.Marker) -> str | None:
         """For a marker whose ledger is gone: a new one in its place, unless that is a stranger's.
 
         It is if the store has moved away, or if the ledger has, and is now this process's own.
@@ -120,34 +114,40 @@ class _Claimant(NamedTuple):
         if not (stayed and file and file.exists()):
             return None
         own = self.given.url if self.given else default_url(self.root)
-        return None if id_at(own) == found.ledger else found.url
+        return None if marker_file.id_at(own) == found.ledger else found.url
 
-    def _is_on_a_copy(self, core: CoherenceAdapterCore, found: Marker, url: str) -> bool:
+    def _is_on_a_copy(
+        self, core: CoherenceAdapterCore, found: marker_file.Marker, url: str
+    ) -> bool:
         """Whether the core's ledger is a copy of the one at `url`, made without the store."""
         first, second = sqlite_path(url), sqlite_path(core.url)
         if not (first and second) or core.engine.ledger.id != found.ledger:
             return False
-        if same_ledger(url, core.url):
+        if marker_file.same_ledger(url, core.url):
             return False
         # An old marker doesn't say where its ledger was from here. The nearer one came with it.
         nearness = [len(os.path.commonpath([self.place, file])) for file in (first, second)]
         return found.relative is not None or nearness[0] >= nearness[1]
 
-    def _start_afresh(self, found: Marker) -> Claim | None:
+    def _start_afresh(self, found: marker_file.Marker) -> Claim | None:
         """For a copy. Each process works out the same name, even if it can't write the marker."""
-        digest = short_hash(f"{found.name} {self.place} {inode_of(self.place)}")
+        digest = marker_file.short_hash(
+            f"{found.name} {self.place} {marker_file.inode_of(self.place)}"
+        )
         return self._write(found, self._own_core(), f"{self.kind}-{digest}")
 
-    def _write(self, found: Marker | None, core: CoherenceAdapterCore, name: str) -> Claim | None:
+    def _write(
+        self, found: marker_file.Marker | None, core: CoherenceAdapterCore, name: str
+    ) -> Claim | None:
         place, ledger = self.place, core.engine.ledger
         if core.url == "memory://":  # No other process could follow a marker to it.
             return Claim(core, f"{self.kind}:{place}")
         try:
             place.parent.mkdir(parents=True, exist_ok=True)
-            marker = Marker.new(place, name, ledger)
+            marker = marker_file.Marker.new(place, name, ledger)
             if found and found.ledger == ledger.id and marker.relative is None:
                 marker = marker._replace(url=found.url)  # A server has many addresses.
-            if marker != found and not swap_marker(place, found, marker):
+            if marker != found and not marker_file.swap_marker(place, found, marker):
                 return None
         except OSError as error:
             if not found or (found.name == name and found.ledger != ledger.id):

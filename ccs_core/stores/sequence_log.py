@@ -14,16 +14,8 @@ from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import Commit, Head, Moved, Write
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
+from ccs_core.protocol import item_changes
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.item_changes import (
-    NO_CHANGE,
-    TAIL,
-    Change,
-    Clear,
-    Reader,
-    Shape,
-    item_digest,
-)
 from ccs_core.protocol.records import EXTERNAL, Author
 from ccs_core.protocol.seen import after_write
 from ccs_core.protocol.values import Limits, Payload, encode
@@ -48,10 +40,10 @@ class ItemStore(Protocol):
         """
 
 
-def changes_of(ledger: Ledger, key: str, *, after: int = 0) -> Iterator[Change]:
+def changes_of(ledger: Ledger, key: str, *, after: int = 0) -> Iterator[item_changes.Change]:
     """Newest first, and fetched only as far as they are used."""
     versions = ledger.newest_first(key, after=after)
-    return filter(None, (Change.parse(one.version, one.payload) for one in versions))
+    return filter(None, (item_changes.Change.parse(one.version, one.payload) for one in versions))
 
 
 class SequenceLog:
@@ -69,20 +61,26 @@ class SequenceLog:
         if not self._tail_matches():
             self._load()
 
-    def _next(self, op: str, items: list[Any], after: Shape, lifts: Clear | None = None) -> Change:
+    def _next(
+        self,
+        op: str,
+        items: list[Any],
+        after: item_changes.Shape,
+        lifts: item_changes.Clear | None = None,
+    ) -> item_changes.Change:
         clears = self._last.without_clear(lifts) if lifts else self._last.clears
         version = self._head.highest_version + 1
-        return Change(op, items, self._last.after, after, version, clears, lifts)
+        return item_changes.Change(op, items, self._last.after, after, version, clears, lifts)
 
-    def _clearing(self, informed: bool, *, outside: bool = False) -> Change:
-        change = self._next("clear", [], Shape.of([]))
-        clear = Clear(change.version, change.version, time.time(), informed, outside)
+    def _clearing(self, informed: bool, *, outside: bool = False) -> item_changes.Change:
+        change = self._next("clear", [], item_changes.Shape.of([]))
+        clear = item_changes.Clear(change.version, change.version, time.time(), informed, outside)
         return change._replace(clears=change.with_clear(clear))
 
     def _write(
         self,
-        reader: Reader,
-        change: Change,
+        reader: item_changes.Reader,
+        change: item_changes.Change,
         apply: Callable[[], Any],
         old: list[Any] | None = None,
         *,
@@ -108,12 +106,14 @@ class SequenceLog:
         current = write is None or mark_applied(self._ledger, [self._head])
         if current and change.items and change.op != "pop" and not self._tail_matches():
             # Some stores add ids or drop fields. That is no peer's doing, but an extra item is.
-            found = Shape.of(self._store.load())
+            found = item_changes.Shape.of(self._store.load())
             if found.length <= change.after.length:
                 self._commit(reader, self._next("adopt", [], found), applied=True)
         return result
 
-    def _commit(self, reader: Reader, change: Change, *, applied: bool) -> Write:
+    def _commit(
+        self, reader: item_changes.Reader, change: item_changes.Change, *, applied: bool
+    ) -> Write:
         over, seen, op = self._head, reader.seen, change.op
         try:
             payload = encode(change.value(), self._engine.policy.limits)
@@ -166,10 +166,12 @@ class SequenceLog:
         op, items = change.op, change.items
         start = change.before.length if op == "append" else 0
         landed = found[start : start + len(items)]
-        on_base = op == "replace" or (op == "append" and Shape.of(found[:start]) == change.before)
-        if Shape.of(found) == change.after or (on_base and items and landed == items):
+        on_base = op == "replace" or (
+            op == "append" and item_changes.Shape.of(found[:start]) == change.before
+        )
+        if item_changes.Shape.of(found) == change.after or (on_base and items and landed == items):
             pass
-        elif Shape.of(found) == change.before and op != "append":
+        elif item_changes.Shape.of(found) == change.before and op != "append":
             {"pop": self._store.pop, "clear": self._store.clear}.get(op, lambda: self._put(items))()
         elif on_base and found[start:] == items[: len(landed)]:
             self._store.add(items[len(landed) :])
@@ -184,7 +186,7 @@ class SequenceLog:
         elif op == "clear" and self._engine.policy.purge_on_forget:
             self._ledger.purge({self._key: self._head.version})
 
-    def _purge_popped(self, pop: Change) -> None:
+    def _purge_popped(self, pop: item_changes.Change) -> None:
         """Under `purge_on_forget`, erase each version that has the item, whatever else it has.
 
         A store may add an id to an item, so the change that put it in its place counts too.
@@ -196,27 +198,27 @@ class SequenceLog:
         for change in earlier:
             at = place - (change.after.length - len(change.items))
             if change.op in ("append", "replace") and 0 <= at < len(change.items):
-                digests.add(item_digest(change.items[at]))
+                digests.add(item_changes.item_digest(change.items[at]))
                 break
             if change.after.length <= place:
                 break
         for _, version, payload, *_ in self._ledger.newest_first(self._key):
             found = _items_in(payload) if version < self._head.version else []
-            if not digests.isdisjoint(map(item_digest, found)):
+            if not digests.isdisjoint(map(item_changes.item_digest, found)):
                 versions.append(version)
         self._ledger.purge_versions(self._key, versions)
 
     def _obey_operator(self) -> None:
         """The key was written directly. A forget clears the list; restored items are appended."""
-        operator, cleared = Reader(Author(self._head.writer or "", "")), False
+        operator, cleared = item_changes.Reader(Author(self._head.writer or "", "")), False
         items: list[Any] = []
         for _, version, payload, *_ in self._ledger.newest_first(self._key):
-            if change := Change.parse(version, payload):
+            if change := item_changes.Change.parse(version, payload):
                 self._last = change
                 break
             cleared = cleared or not payload.exists
             items = items if cleared else _items_in(payload) + items
-        self._last = self._last._replace(after=Shape.of(self._store.load()))
+        self._last = self._last._replace(after=item_changes.Shape.of(self._store.load()))
         if cleared:
             self._write(operator, self._clearing(informed=False), self._store.clear)
         change = self._next("append", items, self._last.after.plus(items))
@@ -225,29 +227,34 @@ class SequenceLog:
     def _load(self) -> list[Any]:
         """The whole list. If it isn't what the ledger expects, that becomes a version."""
         found, known = self._store.load(), self._last.after
-        if (shape := Shape.of(found)) != known:
+        if (shape := item_changes.Shape.of(found)) != known:
             added = found[known.length :]
             if not found:
                 change = self._clearing(informed=True, outside=True)
             elif self._head.version == 0:
                 change = self._next("adopt", [], shape)
-            elif Shape.of(found[: known.length]) == known:
+            elif item_changes.Shape.of(found[: known.length]) == known:
                 lifts = self._last.lifted_by(added, self._last.outside_clear, time.time())
                 change = self._next("append", added[-CHANGES_TOLD:], shape, lifts)
             else:
                 change = self._next("external", [], shape)
-            self._commit(Reader(EXTERNAL), change, applied=True)
+            self._commit(item_changes.Reader(EXTERNAL), change, applied=True)
         return found
 
     def _tail_matches(self) -> bool:
-        return Shape.of(self._store.load(TAIL)).tail == self._last.after.tail
+        return (
+            item_changes.Shape.of(self._store.load(item_changes.TAIL)).tail == self._last.after.tail
+        )
 
     def _put(self, items: list[Any]) -> None:
         self._store.clear()
         self._store.add(items)
 
     def _move_to(self, head: Head) -> None:
-        self._head, self._last = head, Change.parse(head.version, head.payload) or NO_CHANGE
+        self._head, self._last = (
+            head,
+            item_changes.Change.parse(head.version, head.payload) or item_changes.NO_CHANGE,
+        )
 
 
 def _items_in(payload: Payload) -> list[Any]:

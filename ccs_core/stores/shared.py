@@ -68,9 +68,8 @@ def postgres_url(settings: Mapping[str, object], schema: str, *, secrets: bool =
             query["options"] = " ".join(others)
     if schema != "ccs":
         query["schema"] = schema
-    user, password, database = (
-        quote(given.get(name, ""), safe="") for name in ("user", "password", "dbname")
-    )
+    names = ("user", "password", "dbname")
+    user, password, database = (quote(given.get(name, ""), safe="") for name in names)
     server = f"{user}:{password}@" if password else f"{user}@" if user else ""
     if (host := query.get("host")) and quote(host, safe="") == host:  # Not a socket or a list.
         server += ":".join(query.pop(name) for name in ("host", "port") if name in query)

@@ -4,14 +4,7 @@ Most processes never meet a stale write, so the code that merges is imported onl
 """
 
 from ccs_core.ledger.model import Head
-from ccs_core.protocol.errors import (
-    Conflict,
-    EditMismatch,
-    Fenced,
-    LeaseUnavailable,
-    StaleView,
-    VersionConflict,
-)
+from ccs_core.protocol import errors
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.values import Payload
 from ccs_core.protocol.wording import REFUSED, quote
@@ -22,7 +15,7 @@ from ccs_core.views.stale import advice_for, base_of, blind_conflict, stale
 
 def judge(engine: Engine, change: Change, head: Head) -> Verdict:
     verdict = _judge(engine, change, head)
-    if engine.policy.observe_only and isinstance(verdict.conflict, StaleView):
+    if engine.policy.observe_only and isinstance(verdict.conflict, errors.StaleView):
         return Verdict(verdict.payload, unenforced_conflict=verdict.conflict)
     return verdict
 
@@ -33,7 +26,7 @@ def _judge(engine: Engine, change: Change, head: Head) -> Verdict:
         try:
             made = change.derive(head.current)
             payload = made if isinstance(made, Payload) else engine.keyspace.encode(head.key, made)
-        except EditMismatch as mismatch:
+        except errors.EditMismatch as mismatch:
             return Verdict(payload, mismatch)
     if change.lease != head.lease:
         return Verdict(payload, _lease_conflict(engine, change, head))
@@ -69,32 +62,32 @@ def _judge(engine: Engine, change: Change, head: Head) -> Verdict:
     return Verdict(payload)
 
 
-def fenced(engine: Engine, head: Head, why: str) -> Conflict:
-    return head.conflict(Fenced, f"{REFUSED} {quote(engine.keyspace.label(head.key))} {why}")
+def fenced(engine: Engine, head: Head, why: str) -> errors.Conflict:
+    return head.conflict(errors.Fenced, f"{REFUSED} {quote(engine.keyspace.label(head.key))} {why}")
 
 
-def _lease_conflict(engine: Engine, change: Change, head: Head) -> Conflict:
+def _lease_conflict(engine: Engine, change: Change, head: Head) -> errors.Conflict:
     if change.lease is not None:
         why = "is no longer leased to you. Release the lease or take a new one, then read it again."
         return fenced(engine, head, why)
     label, holder = quote(engine.keyspace.label(head.key)), quote(head.lease_holder)
     message = f"{REFUSED} {label} is leased to {holder}. Try again later, and read it again first."
-    return head.conflict(LeaseUnavailable, message, writer=head.lease_holder)
+    return head.conflict(errors.LeaseUnavailable, message, writer=head.lease_holder)
 
 
-def _version_conflict(engine: Engine, expected: int, head: Head, mine: Payload) -> Conflict:
+def _version_conflict(engine: Engine, expected: int, head: Head, mine: Payload) -> errors.Conflict:
     if expected < head.version:
         from ccs_core.views.repairs import repair_of
 
         repair = repair_of(engine, base_of(engine, head.key, Seen(expected)), head, mine)
         merged = repair.value() if repair else None
-        return stale(engine, expected, head, error=VersionConflict, merged=merged)
+        return stale(engine, expected, head, error=errors.VersionConflict, merged=merged)
     label, advice = quote(engine.keyspace.label(head.key)), advice_for(engine, head.key)
     message = f"{REFUSED} {label} is at version {head.version}, not {expected}. {advice}"
-    return head.conflict(VersionConflict, message, expected)
+    return head.conflict(errors.VersionConflict, message, expected)
 
 
-def _lost(engine: Engine, change: Change, head: Head) -> Conflict | None:
+def _lost(engine: Engine, change: Change, head: Head) -> errors.Conflict | None:
     lost, mine = change.lost, change.payload
     if lost is None or lost.allows(head, mine, peeked=change.caller_saw is not None):
         return None

@@ -109,9 +109,8 @@ def _overrides_knowingly(engine: Engine, change: Change, model: Seen, head: Head
         return False
     if change.asked.tool is None:
         now, written = (Counter(s.path for s in clauses(p)) for p in (head.payload, change.payload))
-        return all(
-            path and ITEM not in path and now[path] == written[path] == 1 for path, _ in missing
-        )
+        paths = [path for path, _ in missing]
+        return all(p and ITEM not in p and now[p] == written[p] == 1 for p in paths)
     return bool(model.repair and model.repair.over == head.version and not model.repair.offered)
 
 

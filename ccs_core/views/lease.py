@@ -2,9 +2,9 @@
 
 from collections.abc import Coroutine, Generator, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
-from ccs_core.concurrency import PerCaller, if_cancelled, offload, twin
+from ccs_core.concurrency import PerCaller, Scoped, if_cancelled, twin
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.errors import Fenced, LeaseUnavailable
@@ -38,7 +38,7 @@ class Fences:
             lease._give_up()
 
 
-class Lease:
+class Lease(Scoped):
     """The sole right to write one key, until it is released or its TTL runs out."""
 
     def __init__(
@@ -89,17 +89,8 @@ class Lease:
     arenew = twin(renew)
     arelease = twin(release)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.release()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await offload(self.release)
 
 
 class Opening(Generic[T]):

@@ -112,9 +112,8 @@ class Observations:
             for key, seen in changes.items():
                 old = shared.get(key)
                 if old is None or (seen.version >= old.version and seen != old):
-                    newer[key] = (
-                        seen._replace(told=old.told) if old and old.told > seen.told else seen
-                    )
+                    told = max(seen.told, old.told if old else 0)
+                    newer[key] = seen if told == seen.told else seen._replace(told=told)
             try:
                 if self._save:
                     self._save(newer)
@@ -182,9 +181,8 @@ class Fork(Observations):
                 seen = Seen(self._read[key])
             if seen and repair and seen.version not in (repair.since, repair.over):
                 repair = None  # It is about the tool's own peek, which the model never saw.
-            self._model[key] = seen and seen._replace(
-                refused=True, told=current, repair=repair or seen.repair
-            )
+            repair = repair or (seen.repair if seen else None)
+            self._model[key] = seen and seen._replace(refused=True, told=current, repair=repair)
             self._touched.add(key)
 
     def outcome(self, *, delivered: bool = True) -> dict[str, Seen]:

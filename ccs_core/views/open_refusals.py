@@ -21,6 +21,8 @@ _KEYS = 4096
 _WRITES = 8
 """A refusal is given up on once its writer has written the key so often without settling it."""
 
+How = Literal["repaired", "overridden"]
+
 
 class Ending(NamedTuple):
     """What a write did about its writer's earlier refusals."""
@@ -138,8 +140,9 @@ class OpenRefusals:
                 left = unsaved(self._past, filter(None, map(self._ledger.refusals.write, ids)))
             except LedgerError as error:
                 failure = error
+                key = place[1]
                 log.warning(
-                    "There is no telling whether %r's refused write was saved: %s", place[1], error
+                    "There is no telling whether %r's refused write was saved: %s", key, error
                 )
                 continue
             for kept in left:
@@ -148,11 +151,5 @@ class OpenRefusals:
                     *(kept.author.name, kept.key, way_back(kept)),
                 )
 
-    def _trace(
-        self,
-        author: Author,
-        kept: RefusedWrite,
-        version: int | None,
-        how: Literal["repaired", "overridden"],
-    ) -> None:
+    def _trace(self, author: Author, kept: RefusedWrite, version: int | None, how: How) -> None:
         self._ledger.trace.add(event(SETTLED, author, kept.key, version, refusal=kept.id, how=how))

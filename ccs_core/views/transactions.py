@@ -1,10 +1,9 @@
 """Reading and writing several keys as one: snapshots and transactions."""
 
 from collections.abc import Mapping
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
-from ccs_core.concurrency import offload, twin
+from ccs_core.concurrency import Scoped, twin
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.prefixes import listed
 from ccs_core.protocol.errors import InvalidInput
@@ -26,7 +25,7 @@ def _unless_forgotten(writer: Writer, head: Head) -> Head:
     return head
 
 
-class Cut:
+class Cut(Scoped):
     """Heads as they all were at one instant, less what the view has since seen forgotten."""
 
     def __init__(self, writer: Writer, heads: Mapping[str, Head], prefix: str | None) -> None:
@@ -44,16 +43,7 @@ class Cut:
         found = (key for key in self._heads if key.startswith(prefix))
         return sorted(key for key in found if self._head(key, key).payload.exists)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
-        """Nothing is held but memory."""
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
         """Nothing is held but memory."""
 
 
@@ -72,7 +62,7 @@ class Snapshot(Cut):
     akeys = twin(keys)
 
 
-class Transaction:
+class Transaction(Scoped):
     """Writes wait until the block ends, and commit together if nothing that was read has moved."""
 
     def __init__(self, writer: Writer) -> None:
@@ -129,18 +119,9 @@ class Transaction:
     awrite = twin(write)
     aforget = twin(forget)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, failure: type | None, _error: object, _trace: TracebackType | None) -> None:
+    def __exit__(self, failure: type | None, *_: object) -> None:
         self._ended = True
         if failure is None:
             reads = {key: head.version for key, head in self._heads.items()}
             conditions = Conditions(reads, self._listings, self._reacquired)
             self._writer.commit(list(self._changes.values()), conditions)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *error: Any) -> None:
-        await offload(self.__exit__, *error)

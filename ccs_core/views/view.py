@@ -6,16 +6,9 @@ from typing import Any, get_args
 
 from ccs_core.concurrency import awaited, offload, twin
 from ccs_core.ledger.model import Head
-from ccs_core.protocol import edits, seen
-from ccs_core.protocol.errors import (
-    Fenced,
-    ForgetWriteOrderViolation,
-    InvalidInput,
-    LostWriteUnderTombstone,
-    VersionConflict,
-)
+from ccs_core.protocol import edits, errors, seen
 from ccs_core.protocol.records import CURRENT, Notice, Record, Role, Standing, State, Version
-from ccs_core.protocol.values import Payload, check_key, encode, past_limit
+from ccs_core.protocol.values import check_key, encode, past_limit
 from ccs_core.sources.source import MISSING
 from ccs_core.views.change import SUPERSEDE
 from ccs_core.views.lease import Lease, Opening
@@ -49,7 +42,7 @@ class View:
             _check_version("at_least", at_least)
         head = self._engine.keyspace.head(key)
         if head.version < at_least:
-            raise VersionConflict(
+            raise errors.VersionConflict(
                 f"{key!r} is at version {head.version} in {self._engine.ledger.url}, not yet "
                 f"{at_least}. Is that a replica, or another ledger?",
                 key=key,
@@ -142,17 +135,19 @@ class View:
     def safe_forget_then_write(self, key: str, value: Any, lease: Lease | None) -> Record:
         """Replace a value in one commit, with no absence in between for a write to be lost in."""
         if not isinstance(lease, Lease) or self._writer.fences.lease_on(key) is not lease:
-            raise ForgetWriteOrderViolation(f"Replacing {key!r} needs this view's lease on it.")
+            raise errors.ForgetWriteOrderViolation(
+                f"Replacing {key!r} needs this view's lease on it."
+            )
         keyspace = self._engine.keyspace
         try:
             record = self._change(key, "replace", value)
-        except Fenced as lost:
+        except errors.Fenced as lost:
             raise _LeaseLost(str(lost), key=key, current_version=lost.current_version) from None
         if keyspace.source_of(key) and not keyspace.load(key).exists:
             # Leave the write unfinished, so that the absence isn't taken for an outside forget.
             self._engine.ledger.applies.mark([Head(key, record.version)])
             self._writer.trace("lost-under-tombstone", key, record.version)
-            raise LostWriteUnderTombstone(
+            raise errors.LostWriteUnderTombstone(
                 f"The store acknowledged {key!r} yet shows it absent. The ledger keeps the value "
                 f"as version {record.version}, and applies it again at the next access."
             )
@@ -165,7 +160,7 @@ class View:
             check_key(prefix, limits, prefix=True)
             return Snapshot(self._writer, self._engine.keyspace.heads_under(prefix), prefix)
         if prefix is not None or keys is None or isinstance(keys, str):
-            raise InvalidInput("A snapshot takes either a list of keys or prefix=.")
+            raise errors.InvalidInput("A snapshot takes either a list of keys or prefix=.")
         keys = list(keys)
         for key in keys:
             check_key(key, limits)
@@ -212,13 +207,8 @@ class View:
         return self._writer.commit([self._writer.change(key, op, value, **details)])[key].record()
 
 
-class _LeaseLost(Fenced, ForgetWriteOrderViolation):
+class _LeaseLost(errors.Fenced, errors.ForgetWriteOrderViolation):
     """A lease that ran out is both a fence and, for `safe_forget_then_write`, no lease."""
-
-
-def observe(view: View, head: Head) -> Payload:
-    """Count a head as read. Adapters call it for those they fetch, such as search hits."""
-    return view._writer.observe(head).payload
 
 
 def trace_search(view: View, scope: str, hits: Collection[str]) -> None:
@@ -249,4 +239,4 @@ def pending_notices(writer: Writer, observed: Mapping[str, seen.Seen]) -> list[N
 
 def _check_version(name: str, version: object) -> None:
     if isinstance(version, bool) or not isinstance(version, int) or not 0 <= version < 2**63:
-        raise InvalidInput(f"{name} must be a version number (0, 1, 2, …), not {version!r}.")
+        raise errors.InvalidInput(f"{name} must be a version number (0, 1, 2, …), not {version!r}.")

@@ -9,13 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from ccs_core.ledger.model import NOTHING, Commit, Head, Moved, Write
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
-from ccs_core.protocol.errors import (
-    Conflict,
-    LedgerError,
-    OutcomeUnknown,
-    StaleView,
-    VersionConflict,
-)
+from ccs_core.protocol import errors
 from ccs_core.protocol.records import CURRENT, Author, Event, Standing, Version
 from ccs_core.protocol.seen import Repair, Seen
 from ccs_core.protocol.values import ABSENT, check_key, past_limit, require_positive
@@ -59,7 +53,7 @@ class Writer:
     author: Author
     observations: Observations = field(default_factory=Observations)
     fences: Fences = field(default_factory=Fences)
-    report: Callable[[str, Conflict | None], None] | None = None
+    report: Callable[[str, errors.Conflict | None], None] | None = None
     """Hears how each key's write ended, even if the caller swallows the error."""
     on_read: Callable[[Head], None] | None = None
     on_stale_write: StalePolicy | None = None
@@ -135,7 +129,7 @@ class Writer:
             change.asked = Asked(self.tool, rereads, self.author)
         return change
 
-    def conflict_of(self, change: Change, head: Head) -> Conflict | None:
+    def conflict_of(self, change: Change, head: Head) -> errors.Conflict | None:
         """What `commit` would raise for the change over this head. Nothing is written or kept."""
         return judge(self.engine, change, head).conflict
 
@@ -218,10 +212,10 @@ class Writer:
     def _purge(self, tombstones: Mapping[str, int]) -> None:
         try:
             self.engine.ledger.purge(tombstones)
-        except LedgerError as error:  # The commit stands, whatever the error says.
+        except errors.LedgerError as error:  # The commit stands, whatever the error says.
             cause = str(error).removesuffix(" Nothing was written.")
             message = f"Forgotten, but perhaps not erased: purge it again. {cause}"
-            raise OutcomeUnknown(message) from None
+            raise errors.OutcomeUnknown(message) from None
 
     def _guess(self, changes: Sequence[Change]) -> dict[str, Head] | None:
         """Spare a plain write its read, if the head that it rests on is at hand and lets it pass.
@@ -265,13 +259,13 @@ class Writer:
             self.refuse(conflict, [one.write for one in judged], repair)
         return judged
 
-    def _unmet(self, conditions: Conditions, heads: Mapping[str, Head]) -> Conflict | None:
+    def _unmet(self, conditions: Conditions, heads: Mapping[str, Head]) -> errors.Conflict | None:
         for key, version in conditions.reads.items():
             if heads[key].version != version:
                 return stale(self.engine, version, heads[key])
         for prefix, listed in conditions.listings.items():
             if differing := set(listed) ^ set(self.engine.keyspace.keys(prefix)):
-                return StaleView(
+                return errors.StaleView(
                     f"{REFUSED} the keys under {quote(prefix)} changed after you listed them, "
                     f"{quote(min(differing))} among them. List them again, then decide again.",
                     key=min(differing),
@@ -291,14 +285,14 @@ class Writer:
         commit = Commit(self.author, writes, conditions.reads, conditions.listings, leases, events)
         return self.engine.keyspace.commit(commit)
 
-    def refuse_while_deriving(self, conflict: Conflict) -> None:
+    def refuse_while_deriving(self, conflict: errors.Conflict) -> None:
         """`refuse_or_trace`, from inside a change's `derive`. The commit keeps the value."""
         if not self.engine.policy.observe_only:
             raise conflict
         self.refuse_or_trace(conflict)
 
     def refuse_or_trace(
-        self, conflict: Conflict, writes: Sequence[Write] = (), repair: Repair | None = None
+        self, conflict: errors.Conflict, writes: Sequence[Write] = (), repair: Repair | None = None
     ) -> None:
         """`refuse`, unless the core only observes: then trace it, and let the caller go on."""
         if not self.engine.policy.observe_only:
@@ -307,7 +301,7 @@ class Writer:
         self.trace("would-refuse", conflict.key, *versions, code=conflict.code)
 
     def refuse(
-        self, conflict: Conflict, writes: Sequence[Write] = (), repair: Repair | None = None
+        self, conflict: errors.Conflict, writes: Sequence[Write] = (), repair: Repair | None = None
     ) -> NoReturn:
         """Keep the values, then log, trace and raise the refusal."""
         ledger, key = self.engine.ledger, conflict.key
@@ -365,8 +359,8 @@ def _write(change: Change, verdict: Verdict, head: Head) -> Write:
     return Write(head, verdict.payload, change.op, rested_on, ttl, standing=change.standing)
 
 
-def _too_busy(engine: Engine, key: str) -> Conflict:
-    return VersionConflict(
+def _too_busy(engine: Engine, key: str) -> errors.Conflict:
+    return errors.VersionConflict(
         f"{REFUSED} {quote(engine.keyspace.label(key))} changed under each of {_TRIES} tries. "
         "Try again later.",
         key=key,

@@ -171,9 +171,8 @@ class GuardedAssistant(AgentPatch):
         turn = self._running(step["model_context"])
         prompts = turn.prompts
         prompts.system_messages = step["system_messages"]
-        prompts.scatter_system_messages = seams.takes_scattered_system_messages(
-            step["model_client"]
-        )
+        client = step["model_client"]
+        prompts.scatter_system_messages = seams.takes_scattered_system_messages(client)
         with _ending_on_error(turn):
             if not turn.recalled:  # The agent was wrapped during this turn, by its memory.
                 turn.recalled = True
@@ -218,9 +217,8 @@ class GuardedCustomAgent(AgentPatch):
     def __init__(self, agent: ChatAgent, guard: Guard, session: str | None, rescan: Rescan) -> None:
         super().__init__(agent, guard, session, rescan)
         self._reply, self._stream = agent.on_messages, agent.on_messages_stream
-        self.install(
-            agent, {"on_messages": self.on_messages, "on_messages_stream": self.on_messages_stream}
-        )
+        names = ("on_messages", "on_messages_stream")
+        self.install(agent, {name: getattr(self, name) for name in names})
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[DirectActor]:

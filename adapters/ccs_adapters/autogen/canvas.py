@@ -24,22 +24,8 @@ from ccs_core import (
     Conflict,
     EditMismatch,
     InvalidInput,
-    Limits,
     View,
-)
-from ccs_core.kit import (
-    REFUSED,
-    Change,
-    Head,
-    Seen,
-    Source,
-    StalePolicy,
-    Version,
-    Writer,
-    acting,
-    claim_storage,
-    mutex,
-    quote,
+    kit,
 )
 
 
@@ -57,12 +43,12 @@ sends the very same content again, that content still rests on the old version. 
 that where the two changes merge, and we do where they don't."""
 
 
-class CanvasSource(Source):
+class CanvasSource(kit.Source):
     advice = "Make your change again on the file's current content."
 
-    def __init__(self, canvas: TextCanvas, name: str, limits: Limits) -> None:
-        super().__init__(name, limits)
-        self.mutex = mutex()
+    def __init__(self, canvas: TextCanvas, core: CoherenceAdapterCore) -> None:
+        super().__init__(kit.claim_storage("canvas", core).name, core.engine.policy.limits)
+        self.mutex = kit.mutex()
         """Sync tools write from threads, while the event loop may be going through the files."""
         self._canvas = canvas
         seams.files_of(canvas)  # Fail now if it is missing, not at the first `clear`.
@@ -92,11 +78,10 @@ class CanvasSource(Source):
 class GuardedCanvas(seams.Patch):
     def __init__(self, canvas: TextCanvas, core: CoherenceAdapterCore) -> None:
         self.core = core
-        self.on_stale_write: StalePolicy | None = None
+        self.on_stale_write: kit.StalePolicy | None = None
         """From `coherent(memory)`, for agents that were wrapped without one."""
         self._canvas = canvas
-        name = claim_storage("canvas", core).name
-        self._source = core.engine.attach(CanvasSource(canvas, name, core.engine.policy.limits))
+        self._source = core.engine.attach(CanvasSource(canvas, core))
         self._listing = self._source.prefix.removesuffix("/") + ":listing"
         """Never written. A view holds it once it has seen which files there are."""
         self._get = canvas.get_latest_content
@@ -123,7 +108,7 @@ class GuardedCanvas(seams.Patch):
             return self._list()
 
     def get_all_contents_for_context(self) -> str:
-        if acting.get() is not None and not is_unguarded(self._canvas):
+        if kit.acting.get() is not None and not is_unguarded(self._canvas):
             self.count_as_read(self.heads())
         with self._source.mutex, unguarded(self._canvas):
             return self._render()
@@ -134,7 +119,7 @@ class GuardedCanvas(seams.Patch):
             return self._get(filename)
         key = self._source.key(filename)
         if refused := (refused_this_turn.get() or {}).get(key):
-            refused.read_by = refused.read_by or acting.get()
+            refused.read_by = refused.read_by or kit.acting.get()
         return str(View(writer).read(key).value or "")
 
     def add_or_update_file(self, filename: str, new_content: Any) -> None:
@@ -143,7 +128,7 @@ class GuardedCanvas(seams.Patch):
         content, key = _text(new_content), self._source.key(filename)
         writer, refusals = writer_for(self.core), refused_this_turn.get()
         earlier = refusals.pop(key, None) if refusals else None
-        if earlier and earlier.content == content and earlier.read_by in (None, acting.get()):
+        if earlier and earlier.content == content and earlier.read_by in (None, kit.acting.get()):
             change = writer.change(key, "write", content, expected=earlier.rested_on)
         else:
             change = self._change(writer, key, "write", content)
@@ -165,10 +150,10 @@ class GuardedCanvas(seams.Patch):
         observing = self.core.engine.policy.observe_only
         hunks = patches.parse(patch, one_file=not observing)
 
-        def patched(current: Version) -> str:
+        def patched(current: kit.Version) -> str:
             text = current.payload.value()
             up_to_date = seen is None or seen.version == current.version
-            problem = f"was forgotten by {quote(current.writer)}. Do not bring it back"
+            problem = f"was forgotten by {kit.quote(current.writer)}. Do not bring it back"
             if text is None and (up_to_date or observing):
                 raise _no_such_file(filename)
             try:
@@ -179,8 +164,10 @@ class GuardedCanvas(seams.Patch):
                     problem = "has the patch's lines in another place"
             except patches.Misfit as misfit:
                 problem = str(misfit)
-            message = f"{REFUSED} {quote(filename)} {problem}. Patch what is on the canvas now."
-            mismatch = Head(*current).conflict(EditMismatch, message, seen and seen.version)
+            message = (
+                f"{kit.REFUSED} {kit.quote(filename)} {problem}. Patch what is on the canvas now."
+            )
+            mismatch = kit.Head(*current).conflict(EditMismatch, message, seen and seen.version)
             writer.refuse_while_deriving(mismatch)
             return patches.apply_by_numbers(text, hunks)
 
@@ -192,13 +179,13 @@ class GuardedCanvas(seams.Patch):
         keys = [key for key, head in self.heads().items() if head.payload.exists]
         writer.commit([self._change(writer, key, "forget") for key in keys])
 
-    def _change(self, writer: Writer, key: str, op: str, value: object = MISSING) -> Change:
-        change = writer.change(key, op, value, force=acting.get() is None)
+    def _change(self, writer: kit.Writer, key: str, op: str, value: object = MISSING) -> kit.Change:
+        change = writer.change(key, op, value, force=kit.acting.get() is None)
         change.on_stale_write = change.on_stale_write or self.on_stale_write
         if change.caller_saw is not None or writer.observations.caller_saw(self._listing) is None:
             return change
         head = self.core.engine.keyspace.head(key)  # The view was shown that there is no such file.
-        return replace(change, caller_saw=Seen(0 if head.payload.exists else head.version))
+        return replace(change, caller_saw=kit.Seen(0 if head.payload.exists else head.version))
 
 
 class GuardedCanvasMemory(GuardedMemory):

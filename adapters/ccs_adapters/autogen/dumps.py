@@ -1,5 +1,6 @@
 """`dump_component` of a wrapped object: AutoGen's own config, inside one that wraps it again."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -70,14 +71,8 @@ def dump_tool(name: str, core: CoherenceAdapterCore | None, prefix: object) -> C
 
 
 def _model(loader: str, config: BaseModel, *, like: ComponentModel) -> ComponentModel:
-    return like.model_copy(
-        update={
-            "provider": f"{__package__}.config.{loader}",
-            "version": 1,
-            "component_version": 1,
-            "config": config.model_dump(),
-        }
-    )
+    found_by = {"provider": f"{__package__}.config.{loader}", "version": 1, "component_version": 1}
+    return like.model_copy(update={**found_by, "config": config.model_dump()})
 
 
 def _dump_core(core: CoherenceAdapterCore | None) -> CoreConfig | None:
@@ -85,9 +80,8 @@ def _dump_core(core: CoherenceAdapterCore | None) -> CoreConfig | None:
         return None
     settings = dict(vars(core.engine.policy))
     on_stale = settings["on_stale_write"]
-    if callable(on_stale) or (
-        not isinstance(on_stale, str) and any(map(callable, on_stale.values()))
-    ):
+    choices = on_stale.values() if isinstance(on_stale, Mapping) else [on_stale]
+    if any(map(callable, choices)):
         raise InvalidInput("A core with a merge function can't be put in a component config.")
     return CoreConfig(
         id=_ids.setdefault(core, new_id()),

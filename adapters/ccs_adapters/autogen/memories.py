@@ -23,22 +23,8 @@ from ccs_adapters.autogen.guarded import (
 from ccs_adapters.autogen.ordering import Method
 from ccs_adapters.autogen.provenance import values_in
 from ccs_adapters.autogen.stores import ITEM, Intent, ListSource, is_in_process, source_for
-from ccs_core import MISSING, Conflict, EditMismatch, InvalidInput
+from ccs_core import MISSING, Conflict, EditMismatch, InvalidInput, kit
 from ccs_core.calls import Guard, GuardedAgent, ToolCall
-from ccs_core.kit import (
-    NOTICE,
-    Change,
-    Head,
-    Version,
-    Write,
-    Writer,
-    acting,
-    clip,
-    log,
-    quote,
-    quoted_block,
-    stale,
-)
 
 _LOOKS_KEPT = 8
 _KEPT_CHARS = 1200
@@ -80,7 +66,7 @@ class GuardedEntries(GuardedMemory):
                     shown.pop(version, None)
 
     async def query(self, *args: Any, **kwargs: Any) -> MemoryQueryResult:
-        if is_unguarded(self.memory) or acting.get() is None:
+        if is_unguarded(self.memory) or kit.acting.get() is None:
             return await self._query(*args, **kwargs)
         edit = self._edit()  # Before what the tool finds is among what its agent was shown.
         heads, found = await self.look(lambda: self._query(*args, **kwargs))
@@ -90,7 +76,7 @@ class GuardedEntries(GuardedMemory):
         return found
 
     def _content_used(self, content: list[MemoryContent]) -> None:
-        if is_unguarded(self.memory) or acting.get() is None:
+        if is_unguarded(self.memory) or kit.acting.get() is None:
             return
         if edit := self._edit():
             edit.listed = list(content)
@@ -100,7 +86,7 @@ class GuardedEntries(GuardedMemory):
 
     def _content_set(self, content: list[MemoryContent], assign: Callable[[], None]) -> None:
         """`memory.content = ...` is judged as a `clear` and adds are, but is one commit."""
-        if is_unguarded(self.memory) or acting.get() is None or not isinstance(content, list):
+        if is_unguarded(self.memory) or kit.acting.get() is None or not isinstance(content, list):
             assign()
             return
         held, entries = self._source.held(), list(map(to_entry, content))
@@ -119,7 +105,9 @@ class GuardedEntries(GuardedMemory):
         texts = list(map(words, content))
         if seen and any(self._brings_back(text, writer, seen.version, edit) for text in texts):
             refusal = self._bringing_back(writer, seen.version, head)
-            writer.refuse_or_trace(refusal, [Write(head, change.payload, "write", seen.version)])
+            writer.refuse_or_trace(
+                refusal, [kit.Write(head, change.payload, "write", seen.version)]
+            )
         head = self._replace_all(writer, change, head, call)
         if not set(map(words, held)) <= set(texts):
             self._assigned[writer.author.name] = head.version
@@ -133,7 +121,7 @@ class GuardedEntries(GuardedMemory):
 
     def _edit(self) -> Edit | None:
         """What the running tool call has done here. None outside a tool call."""
-        call, running = acting.get(), edits.get()
+        call, running = kit.acting.get(), edits.get()
         if running is None or not isinstance(call, ToolCall):
             return None
         if self not in running.by_memory:
@@ -161,7 +149,7 @@ class GuardedEntries(GuardedMemory):
         self,
         method: Method,
         call: Callable[[], Awaitable[Any]],
-        commit: Callable[[Writer, Intent], None],
+        commit: Callable[[kit.Writer, Intent], None],
     ) -> Any:
         async def own_call() -> Any:
             with unguarded(self.memory):
@@ -177,14 +165,14 @@ class GuardedEntries(GuardedMemory):
         # If the ledger had nothing to forget, the memory may know better.
         return waiting.result if waiting.made else await own_call()
 
-    def _append(self, writer: Writer, call: Intent, content: MemoryContent) -> None:
+    def _append(self, writer: kit.Writer, call: Intent, content: MemoryContent) -> None:
         entry, text, edit = to_entry(content), words(content), self._edit()
         seen = writer.observations.decided_on(self._key)
 
-        def derive(current: Version) -> Any:
+        def derive(current: kit.Version) -> Any:
             if seen and self._brings_back(text, writer, seen.version, edit):
                 writer.refuse_while_deriving(
-                    self._bringing_back(writer, seen.version, Head(*current))
+                    self._bringing_back(writer, seen.version, kit.Head(*current))
                 )
             call.value = self._source.with_entry(current, entry)
             return call.value
@@ -196,10 +184,10 @@ class GuardedEntries(GuardedMemory):
             self._own_versions()[heads[self._key].version] = text
 
     @staticmethod
-    def _bringing_back(writer: Writer, seen: int, head: Head) -> Conflict:
-        return stale(writer.engine, seen, head, advice=_DONT_RESTORE, error=EditMismatch)
+    def _bringing_back(writer: kit.Writer, seen: int, head: kit.Head) -> Conflict:
+        return kit.stale(writer.engine, seen, head, advice=_DONT_RESTORE, error=EditMismatch)
 
-    def _brings_back(self, text: str, writer: Writer, seen: int, edit: Edit | None) -> bool:
+    def _brings_back(self, text: str, writer: kit.Writer, seen: int, edit: Edit | None) -> bool:
         """Whether the text repeats a fact that its agent saw, and a peer has removed since."""
         agent = _calling_agent()
         shown = self._shown.get(agent, {}).copy() if agent else {}
@@ -215,16 +203,18 @@ class GuardedEntries(GuardedMemory):
         kept = {*map(words, self._source.held()), *(edit.cleared if edit else ())}
         return not all(any(fact in other for other in kept) for fact in repeats)
 
-    def _forget(self, writer: Writer, call: Intent) -> None:
+    def _forget(self, writer: kit.Writer, call: Intent) -> None:
         # To clear what a peer has just cleared is not to have seen that it did.
         head = self.heads()[self._key]
         if not head.payload.exists:
             return
         call.value = MISSING
-        change = writer.change(self._key, "forget", force=acting.get() is None)
+        change = writer.change(self._key, "forget", force=kit.acting.get() is None)
         self._replace_all(writer, change, head, call)
 
-    def _replace_all(self, writer: Writer, change: Change, head: Head, call: Intent) -> Head:
+    def _replace_all(
+        self, writer: kit.Writer, change: kit.Change, head: kit.Head, call: Intent
+    ) -> kit.Head:
         change.given = call
         edit, model = self._edit(), writer.observations.decided_on(self._key)
         if edit is None or model is None or model.version == head.version:
@@ -236,8 +226,8 @@ class GuardedEntries(GuardedMemory):
         return head
 
     def _forget_unseen(
-        self, writer: Writer, change: Change, head: Head, model_saw: int, edit: Edit
-    ) -> Head:
+        self, writer: kit.Writer, change: kit.Change, head: kit.Head, model_saw: int, edit: Edit
+    ) -> kit.Head:
         """A tool clears a memory that has changed since its model saw it. See `edits`."""
         held, own = self._source.held(), self._own_versions()
         saw = change.caller_saw
@@ -258,21 +248,25 @@ class GuardedEntries(GuardedMemory):
         """Returns the words for the model."""
         for entry in entries:
             await self.add(entry)
-        return (
-            f"{NOTICE} {quote(self._source.label(ITEM))} had entries that you had not seen, "
-            "and they were kept."
-        ) + quoted_block("Kept", clip("\n".join(str(e.content) for e in entries), _KEPT_CHARS))
+        label = kit.quote(self._source.label(ITEM))
+        kept = kit.clip("\n".join(str(entry.content) for entry in entries), _KEPT_CHARS)
+        lead = f"{kit.NOTICE} {label} had entries that you had not seen, and they were kept."
+        return lead + kit.quoted_block("Kept", kept)
 
     def _search_failed(self, error: Exception) -> None:
         label, cause = self._source.label(ITEM), type(error).__name__
-        log.error("A search of %r failed (%s), and the memory reports no results.", label, cause)
+        kit.log.error(
+            "A search of %r failed (%s), and the memory reports no results.", label, cause
+        )
         writer_for(self.core).trace("failed-read", self._key, error=cause)
         if agent := _calling_agent():
-            agent.tell(f"Searching {quote(label)} failed. It may hold facts that you can't see.")
+            agent.tell(
+                f"Searching {kit.quote(label)} failed. It may hold facts that you can't see."
+            )
 
 
 def _calling_agent() -> GuardedAgent | None:
-    return getattr(acting.get(), "agent", None)
+    return getattr(kit.acting.get(), "agent", None)
 
 
 async def end_edits(done: Edits) -> list[str]:

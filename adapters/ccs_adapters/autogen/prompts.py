@@ -13,16 +13,8 @@ from autogen_core.models import (
     UserMessage,
 )
 
-from ccs_adapters.autogen import seams
+from ccs_adapters.autogen import seams, snapshots
 from ccs_adapters.autogen.guarded import GuardedMemory, Heads, found_in, versions
-from ccs_adapters.autogen.snapshots import (
-    SOURCE,
-    MemorySnapshot,
-    Sent,
-    add_to_result,
-    as_users,
-    is_text,
-)
 from ccs_core import LedgerError
 from ccs_core.calls import GuardedAgent
 from ccs_core.kit import Engine, log, offload, writer_of
@@ -35,7 +27,7 @@ class _Look:
     memory: GuardedMemory
     heads: Heads | None = None
     """None if the memory failed to give a snapshot."""
-    snapshot: MemorySnapshot = field(default_factory=MemorySnapshot)
+    snapshot: snapshots.MemorySnapshot = field(default_factory=snapshots.MemorySnapshot)
     reads: dict[Engine, dict[str, int]] = field(default_factory=dict)
     """All that was read to make it, which for a memory of the user's own can be any key."""
 
@@ -54,7 +46,9 @@ class Prompts(ChatCompletionContext):
     that is no longer true can be taken out of any kind of context.
     """
 
-    def __init__(self, agent: GuardedAgent, context: ChatCompletionContext, sent: Sent) -> None:
+    def __init__(
+        self, agent: GuardedAgent, context: ChatCompletionContext, sent: snapshots.Sent
+    ) -> None:
         super().__init__()
         self.system_messages: Sequence[SystemMessage] = ()
         self.scatter_system_messages = True
@@ -119,17 +113,20 @@ class Prompts(ChatCompletionContext):
             await self._add_notice(notice, chat, sent)
         return sent.woven_into(chat)
 
-    async def _add_notice(self, notice: str, chat: list[LLMMessage], sent: Sent) -> None:
-        message, last = UserMessage(content=notice, source=SOURCE), chat[-1] if chat else None
+    async def _add_notice(self, notice: str, chat: list[LLMMessage], sent: snapshots.Sent) -> None:
+        message, last = (
+            UserMessage(content=notice, source=snapshots.SOURCE),
+            chat[-1] if chat else None,
+        )
         if not isinstance(last, FunctionExecutionResultMessage):
             chat.append(message)
             await self._context.add_message(message)
         elif any(last is kept for kept in seams.untruncated(self._context)[-1:]):
-            add_to_result(last, notice)
+            snapshots.add_to_result(last, notice)
         else:  # The context hands out copies, and has no way to change a message.
             sent.add(None, [message], chat, inside=True)
 
-    async def _with_snapshots(self) -> tuple[Sent, list[LLMMessage]]:
+    async def _with_snapshots(self) -> tuple[snapshots.Sent, list[LLMMessage]]:
         """Bring what the conversation has been sent up to date. Returns that, and the rest."""
         sent, first_call = self._sent, self._first_call
         self._first_call = False
@@ -162,24 +159,24 @@ class Prompts(ChatCompletionContext):
     async def _show(self, at: int, look: _Look, chat: list[LLMMessage], first_call: bool) -> None:
         """Add what is new in a memory to the end, or take out its snapshots and send a new one."""
         sent, new = self._sent, look.snapshot
-        if (old := sent.latest.get(at, MemorySnapshot())) is new:
+        if (old := sent.latest.get(at, snapshots.MemorySnapshot())) is new:
             return
         added = await look.memory.news(old, new, sent.messages(at))
         # A peer's rewrite must come last, after all that the model wrote, unless a refusal does.
         is_news = added is not None or self._has_untold_change(old, look.heads or {})
         after_result = bool(chat) and isinstance(chat[-1], FunctionExecutionResultMessage)
         as_plain = first_call and self.scatter_system_messages
-        inside = after_result and not as_plain and is_news and is_text(new.messages)
+        inside = after_result and not as_plain and is_news and snapshots.is_text(new.messages)
         if added is None or not (inside or first_call):
             sent.take_out(at)
             added = new.messages
         if inside:
-            sent.add(at, as_users(added), chat, inside=True)
+            sent.add(at, snapshots.as_users(added), chat, inside=True)
         else:  # Where plain AutoGen has it: after the turn's input.
             self._place(at, added, chat if first_call else self._conversation, chat)
         sent.latest[at] = new
 
-    def _has_untold_change(self, old: MemorySnapshot, heads: Heads) -> bool:
+    def _has_untold_change(self, old: snapshots.MemorySnapshot, heads: Heads) -> bool:
         moved = [head for key, head in heads.items() if head.version != old.versions.get(key, 0)]
         untold = {head.writer for head in moved if head.key not in self.refused_keys}
         return not moved or bool(untold - {self._agent.author.name})
@@ -194,7 +191,7 @@ class Prompts(ChatCompletionContext):
         """Some clients raise on a second system message, so they get snapshots as the user's."""
         others = (*self.system_messages, *chat, *self._sent.messages())
         if not self.scatter_system_messages and any(isinstance(m, SystemMessage) for m in others):
-            messages = as_users(messages)
+            messages = snapshots.as_users(messages)
         self._sent.add(memory, messages, before)
 
     async def _refresh(self) -> None:

@@ -63,9 +63,8 @@ def _private(owner: object, name: str) -> Any:
 def check_steps(agent: AssistantAgent) -> None:
     for step in _STEPS:
         _private(agent, step)
-        if not _STEP_ARGUMENTS[step] <= set(
-            inspect.signature(getattr(AssistantAgent, step)).parameters
-        ):
+        parameters = inspect.signature(getattr(AssistantAgent, step)).parameters
+        if not _STEP_ARGUMENTS[step] <= set(parameters):
             raise _missing(agent, step)
 
 
@@ -253,9 +252,8 @@ def drop_built_in_snapshots(context: ChatCompletionContext) -> None:
 
 
 def takes_scattered_system_messages(client: ChatCompletionClient) -> bool:
-    strict = is_a(client, "BaseOpenAIChatCompletionClient") or is_a(
-        client, "BaseAnthropicChatCompletionClient"
-    )
+    kinds = ("BaseOpenAIChatCompletionClient", "BaseAnthropicChatCompletionClient")
+    strict = any(is_a(client, kind) for kind in kinds)
     return bool(client.model_info.get("multiple_system_messages", not strict))
 
 

@@ -143,9 +143,8 @@ class JournalSource(EntriesSource):
             if not head.source_digest:
                 return self.encode(item, MISSING, limits)
             earlier = (version.payload for version in self._ledger.newest_first(key))
-            payload = next(
-                (found for found in earlier if found.digest == head.source_digest), payload
-            )
+            held = (found for found in earlier if found.digest == head.source_digest)
+            payload = next(held, payload)
         return payload
 
     def held(self, since: int = 0) -> list[MemoryContent]:

@@ -15,9 +15,8 @@ def planned_step(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> 
     parent = running.get()
     if parent is None:
         return original(executor, *args, **kwargs)
-    agent = (enclosing.get() or parent.kickoff.guard).agent(
-        parent.agent.author.name, run=parent.agent.author.run
-    )
+    guard, author = enclosing.get() or parent.kickoff.guard, parent.agent.author
+    agent = guard.agent(author.name, run=author.run)
     parent.agent.branch(agent)
     parent.has_asked_model = True
     step = AgentRun(parent.kickoff, agent, parent.owner)

@@ -166,8 +166,7 @@ def _missed_conflicts(
             continue
         record = MemoryRecord(id=id_, **head.payload.value())
         own = asked["source"] is not None and asked["source"] == record.source
-        reached = any(
-            store.would_find(s._replace(floor=None), record.scope, None) for s in searches
-        )
+        unranked = (search._replace(floor=None) for search in searches)
+        reached = any(store.would_find(search, record.scope, None) for search in unranked)
         if reached and (not record.private or own or asked["include_private"]):
             yield MemoryMatch(record=record, score=1.0, match_reasons=["changed"])

@@ -22,23 +22,8 @@ from ccs_adapters.crewai.runs import running
 from ccs_adapters.crewai.stale import Refusal
 from ccs_adapters.crewai.storage import store_of
 from ccs_adapters.crewai.store import Caller, RecallState, Store
-from ccs_core import CoherenceError, Conflict, StaleView, VersionConflict, View
+from ccs_core import CoherenceError, Conflict, StaleView, VersionConflict, View, kit
 from ccs_core.calls import ToolCall
-from ccs_core.kit import (
-    REFUSED,
-    Author,
-    Change,
-    Head,
-    Observations,
-    Seen,
-    Write,
-    Writer,
-    acting,
-    log,
-    on_behalf_of,
-    quote,
-    setting,
-)
 from ccs_core.protocol.records import CURRENT, Standing
 from ccs_core.views.stale import merged_remark
 
@@ -60,7 +45,7 @@ def _new_job(store: Store, asked: dict[str, Any], call: ToolCall | None = None) 
 
 def _new_background_job(store: Store, asked: dict[str, Any]) -> Job:
     """In an agent's run but outside its tools, this is the task's automatic save."""
-    run = running.get() if acting.get() is None else None
+    run = running.get() if kit.acting.get() is None else None
     try:
         job = _new_job(store, asked, run.agent.background("save") if run else None)
         job.save.seen = store.seen_by(job.caller)
@@ -69,7 +54,7 @@ def _new_background_job(store: Store, asked: dict[str, Any]) -> Job:
             job.save.begun_after = run.kickoff.forgets_before(store)
         journal.keep(store, job.caller, job.save)
     except CoherenceError as error:  # CrewAI swallows what an automatic save raises.
-        log.error("A background save could not be queued: %s", error)
+        kit.log.error("A background save could not be queued: %s", error)
         raise
     return job
 
@@ -84,7 +69,7 @@ def submit(original: Any, memory: Memory, work: Any, /, *args: Any, **kwargs: An
 
     def run() -> Any:
         try:
-            with setting(_job, job):
+            with kit.setting(_job, job):
                 return work(*args, **kwargs)
         except Conflict as conflict:  # Left to CrewAI's pool, it would be reported twice.
             job.refusal = conflict
@@ -111,7 +96,7 @@ def encode(_proceed: Any, memory: Memory, store: Store, asked: dict[str, Any]) -
     if job is None or job.store is not store:
         job = _new_job(store, asked)
     try:
-        with on_behalf_of(job.thread):
+        with kit.on_behalf_of(job.thread):
             return _run_save(memory, job)
     finally:
         if job.background:
@@ -127,9 +112,11 @@ def retry(memory: Memory, store: Store) -> list[MemoryRecord]:
     stored: list[MemoryRecord] = []
     failure: Exception | None = None
     for save in journal.entries(store):
-        seen = {records.key(id_): Seen(version, looked=True) for id_, version in save.seen.items()}
-        author, choice = Author(save.agent, "retry"), store.guard.on_stale_write
-        writer = Writer(records.engine, author, Observations(seen), on_stale_write=choice)
+        seen = {
+            records.key(id_): kit.Seen(version, looked=True) for id_, version in save.seen.items()
+        }
+        author, choice = kit.Author(save.agent, "retry"), store.guard.on_stale_write
+        writer = kit.Writer(records.engine, author, kit.Observations(seen), on_stale_write=choice)
         caller = Caller(View(writer), RecallState(), is_model=True)
         job = Job(store, caller, save, has_model=False)
         try:
@@ -164,7 +151,7 @@ def _run_save(memory: Memory, job: Job) -> list[MemoryRecord]:
     if refused:
         job.refusal = refused[0][1]
         if job.stored or len(refused) > 1:
-            facts = ", ".join(quote(content) for content, _ in refused[:8])
+            facts = ", ".join(kit.quote(content) for content, _ in refused[:8])
             rest = " The others were saved." if job.stored else ""
             job.refusal.args = (f"{job.refusal}\nThis concerns {facts}.{rest}",)
         raise job.refusal
@@ -206,7 +193,7 @@ def _commit(
             return
 
 
-def _store(job: Job, plans: Sequence[Plan], heads: dict[str, Head]) -> None:
+def _store(job: Job, plans: Sequence[Plan], heads: dict[str, kit.Head]) -> None:
     store, caller, records = job.store, job.caller, job.store.records
     staged = {id_: new for plan in plans for id_, new in plan.writes.items()}
     changes = {id_: _change(job, plan, id_, heads) for plan in plans for id_ in plan.writes}
@@ -221,7 +208,7 @@ def _store(job: Job, plans: Sequence[Plan], heads: dict[str, Head]) -> None:
     job.settle(plans)
 
 
-def _change(job: Job, plan: Plan, id_: str, heads: dict[str, Head]) -> Change:
+def _change(job: Job, plan: Plan, id_: str, heads: dict[str, kit.Head]) -> kit.Change:
     records, writer, new = job.store.records, job.caller.writer, plan.writes[id_]
     if new is not None:
         on_top = id_ in plan.unseen
@@ -234,7 +221,7 @@ def _change(job: Job, plan: Plan, id_: str, heads: dict[str, Head]) -> Change:
 
 
 def _trace_refusals(
-    job: Job, checks: Checks, plan: Plan, heads: dict[str, Head], moved: Sequence[str]
+    job: Job, checks: Checks, plan: Plan, heads: dict[str, kit.Head], moved: Sequence[str]
 ) -> None:
     for id_ in moved:
         job.caller.trace("would-refuse", heads[id_].key, heads[id_].version, code=StaleView.code)
@@ -249,12 +236,12 @@ def _give_up(job: Job, plans: Sequence[Plan]) -> NoReturn:
         if plan.result and not job.save.key:
             head = records.head(plan.result.id)
             fact = value_of(plan.result) | {"content": plan.content}
-            kept.append(Write(head, records.engine.keyspace.encode(head.key, fact), "write"))
+            kept.append(kit.Write(head, records.engine.keyspace.encode(head.key, fact), "write"))
     job.caller.writer.refuse(too_busy(), kept)
 
 
 def too_busy() -> Conflict:
     return VersionConflict(
-        f"{REFUSED} the memories concerned changed under each of {MAX_ATTEMPTS} tries. "
+        f"{kit.REFUSED} the memories concerned changed under each of {MAX_ATTEMPTS} tries. "
         "Try again later."
     )

@@ -237,9 +237,8 @@ def _repair(missed: _Missed, fact: str) -> str | None:
     if not change.is_contradicted_by(fact, fact):
         texts.append(f"{missed.current.rstrip()}\n{fact}")
     # A longer one would be given as edits, which no memory tool of CrewAI takes.
-    whole = [
-        t for t in texts if t and len(json.dumps([t], ensure_ascii=False)) <= repair_wording.WHOLE
-    ]
+    fits = repair_wording.WHOLE
+    whole = [t for t in texts if t and len(json.dumps([t], ensure_ascii=False)) <= fits]
     return next(filter(change.is_kept_in, whole), None)
 
 

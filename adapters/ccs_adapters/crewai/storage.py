@@ -17,24 +17,14 @@ from ccs_adapters.crewai import forgetting, journal, seams
 from ccs_adapters.crewai.backends import Backend, Criteria, Vector
 from ccs_adapters.crewai.records import Embed, Records
 from ccs_adapters.crewai.store import Store
+from ccs_core import kit
 from ccs_core.calls import Guard
-from ccs_core.kit import (
-    claim_storage,
-    is_open,
-    log,
-    mutex,
-    offload,
-    passing_for,
-    require_one_ledger,
-    setting,
-    warn_of_a_rival,
-)
 
 _READS = {"get_record", "list_records", "get_scope_info", "list_scopes", "list_categories", "count"}
 
 _queries: ContextVar[list[Vector] | None] = ContextVar("ccs_crewai_queries", default=None)
 
-_mutex = mutex()
+_mutex = kit.mutex()
 _unmarked: WeakValueDictionary[Path | int, Records] = WeakValueDictionary()
 """The guarded storages that have no marker on disk to name their ledger."""
 
@@ -78,13 +68,13 @@ class Storage:
         forgetting.reset(self._guarded, scope_prefix)
 
     async def asave(self, records: list[MemoryRecord]) -> None:
-        await offload(self.save, records)
+        await kit.offload(self.save, records)
 
     async def asearch(self, *args: Any, **kwargs: Any) -> Any:
-        return await offload(self.search, *args, **kwargs)
+        return await kit.offload(self.search, *args, **kwargs)
 
     async def adelete(self, *args: Any, **kwargs: Any) -> int:
-        return await offload(self.delete, *args, **kwargs)
+        return await kit.offload(self.delete, *args, **kwargs)
 
 
 class GuardedStorage(Storage):
@@ -93,7 +83,7 @@ class GuardedStorage(Storage):
     @staticmethod
     def of(store: Store) -> "GuardedStorage":
         kind: type = type(store.backend.storage)
-        guarded: GuardedStorage = passing_for(GuardedStorage, kind)(store)
+        guarded: GuardedStorage = kit.passing_for(GuardedStorage, kind)(store)
         return guarded
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -125,7 +115,9 @@ class GuardedStorage(Storage):
 
 
 def _unpickled(storage: Any) -> Any:
-    log.warning("An unpickled storage is unguarded until its Memory is passed to coherent(...).")
+    kit.log.warning(
+        "An unpickled storage is unguarded until its Memory is passed to coherent(...)."
+    )
     return storage
 
 
@@ -133,7 +125,7 @@ def _unpickled(storage: Any) -> Any:
 def noting_queries() -> Iterator[list[Vector]]:
     """The vectors that are searched for inside, in any of the threads that CrewAI starts."""
     queries: list[Vector] = []
-    with setting(_queries, queries):
+    with kit.setting(_queries, queries):
         yield queries
 
 
@@ -166,14 +158,14 @@ def _new_store(storage: Any, guard: Guard, name: str | None, embed: Embed) -> St
     remote = seams.is_remote(storage) and core.engine.ledger.database.is_local
     given = core if twin else guard.given_core
     server = "A LanceDB in an object store" if remote else None
-    core, name = claim_storage("crewai", given, name=name, path=path, server=server)
+    core, name = kit.claim_storage("crewai", given, name=name, path=path, server=server)
     records = Records(name, core, backend, embed)
     store = Store(guard, core.engine.attach(records), backend, embed, core.agent("application"))
-    warn_of_a_rival(name, core, store.records)
+    kit.warn_of_a_rival(name, core, store.records)
     if not path or core.url == "memory://":
         _unmarked.setdefault(_identity(storage), store.records)
     if store.records is records and (waiting := journal.entries(store)):
-        log.warning(
+        kit.log.warning(
             "%d saves to this memory are unfinished. See unsaved() and retry_saves().", len(waiting)
         )
     return store
@@ -187,13 +179,13 @@ def require_same_ledger(memory: Memory, guard: Guard) -> None:
 
 def _require_ledger_of(records: Records, guard: Guard) -> None:
     if guard.core.engine.named:
-        require_one_ledger("This memory", records.engine, guard.core.engine)
+        kit.require_one_ledger("This memory", records.engine, guard.core.engine)
 
 
 def _twin(storage: Any) -> Records | None:
     """The records of another guarded memory on this storage."""
     twin = _unmarked.get(_identity(storage))
-    if twin and not is_open(twin.core):
+    if twin and not kit.is_open(twin.core):
         del _unmarked[_identity(storage)]
         return None
     return twin

@@ -137,9 +137,8 @@ class Call(ToolCall):
         hooked: bool,
     ) -> None:
         """`asked` is the model's tool call, of which an unhooked one may have only the id."""
-        super().__init__(
-            conversation.agent, asked.get("name", ""), asked["id"], asked.get("args", "")
-        )
+        name, arguments = asked.get("name", ""), asked.get("args", "")
+        super().__init__(conversation.agent, name, asked["id"], arguments)
         self.conversation = conversation
         self.task: Any = task
         self.hooked = hooked

@@ -180,9 +180,8 @@ class GuardedNode(Runnable[Any, Any]):
         if self._answers and not task.open_calls:
             task.open_calls = self._answers.open_calls(task, input)
         guarded = self.wrapping.with_guarded_store(config)
-        task.graph.loop.wrap_cache(
-            lambda cache: RunCache(cache, task.graph, guard, seams.store_in(guarded))
-        )
+        graph = task.graph
+        graph.loop.wrap_cache(lambda cache: RunCache(cache, graph, guard, seams.store_in(guarded)))
         return task, guarded
 
     def _after(self, error: Exception, task: Task, config: RunnableConfig) -> AnyRunnable | None:

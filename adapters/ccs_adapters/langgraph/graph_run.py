@@ -51,9 +51,8 @@ class GraphRun:
     ) -> None:
         self.tool = tool
         """The tool call on whose behalf this run's nodes act."""
-        self.id: str = (
-            outer.id if outer else new_id() if loop.thread is None else label_for(loop.thread)
-        )
+        own_id = new_id() if loop.thread is None else label_for(loop.thread)
+        self.id: str = outer.id if outer else own_id
         self.thread: str | None = outer.thread if outer else _thread(loop, guard)
         self.resumed: bool = outer.resumed if outer else loop.resumed
         self.authors: Authors = outer.authors if outer else Authors()
@@ -67,9 +66,8 @@ class GraphRun:
         if self.thread:
             self.stamp = self.stamp or Stamp(loop, guard, self.thread)
             session = f"langgraph:{self.thread}{label_for(path)}"
-            self._saving = Saving(
-                session, loop.turn, self.resumed, not loop.has_history, self.stamp
-            )
+            is_new = not loop.has_history
+            self._saving = Saving(session, loop.turn, self.resumed, is_new, self.stamp)
 
     def history_on(self, engine: Engine) -> History:
         if engine.ledger.instance not in self._histories:

@@ -46,9 +46,8 @@ class CCSStore(GuardedStore):
                 "coherent(InMemoryStore(index=...))."
             )
         check_core(core)
-        if core is not None and (
-            url is not None or settings or strategy not in (None, core.engine.policy.strategy)
-        ):
+        has_settings = url is not None or settings
+        if core and (has_settings or strategy not in (None, core.engine.policy.strategy)):
             raise InvalidInput("A core has its own URL and settings. Pass either it or those.")
         self._open = partial(CoherenceAdapterCore, url, strategy or "lazy", **settings)
         self._opened = [core] if core else []

@@ -80,9 +80,8 @@ def _row(store: Any, query: str, *parameters: str) -> Any:
 
     if store.loop.is_running() and store.loop is not running_loop():
         fetch = _afetch_apart if _is_closed_pool(store.conn) else _afetch
-        return asyncio.run_coroutine_threadsafe(
-            fetch(store, query, parameters), store.loop
-        ).result()
+        fetching = fetch(store, query, parameters)
+        return asyncio.run_coroutine_threadsafe(fetching, store.loop).result()
     # Its loop stands still until we return, as in `ledger_key`, so we must not wait for a task.
     idle = hasattr(store.conn, "info") and not (store.lock.locked() or store.conn.lock.locked())
     return wait_for((_afetch if idle else _afetch_apart)(store, query, parameters))
@@ -111,10 +110,8 @@ async def _afetch_apart(store: Any, query: str, parameters: tuple[str, ...]) -> 
 
 
 def _connect_as(pool: Any) -> Any:
-    conninfo, extra = (
-        awaited(setting()) if callable(setting) else setting
-        for setting in (pool.conninfo, pool.kwargs)
-    )
+    given = (pool.conninfo, pool.kwargs)
+    conninfo, extra = (awaited(one()) if callable(one) else one for one in given)
     return pool.connection_class.connect(conninfo, **extra or {})
 
 

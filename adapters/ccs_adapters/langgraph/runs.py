@@ -15,23 +15,11 @@ from ccs_adapters.langgraph.open_calls import OpenCalls
 from ccs_adapters.langgraph.positions import Position, Wiring
 from ccs_adapters.langgraph.prompts import Notice
 from ccs_adapters.langgraph.replays import Replays
-from ccs_core import View
+from ccs_core import View, kit
 from ccs_core.calls import Guard
-from ccs_core.kit import (
-    NOTHING,
-    Acting,
-    Author,
-    Engine,
-    LostView,
-    Writer,
-    acting,
-    mutex,
-    offload,
-    writer_of,
-)
 from ccs_core.views.lease import Fences
 
-_mutex = mutex()
+_mutex = kit.mutex()
 
 
 class Graph:
@@ -51,7 +39,7 @@ class Graph:
         self._conversation: Conversation | None = None
         caller = _place(loop.config, guard) if loop.nested else None
         if caller is None:
-            foreign = None if isinstance(acting.get(), Here) else acting.get()
+            foreign = None if isinstance(kit.acting.get(), Here) else kit.acting.get()
             self.run: GraphRun = GraphRun(loop, guard, "", None, foreign)
             return
         task = caller if isinstance(caller, Task) else caller.task
@@ -91,7 +79,7 @@ class Graph:
                     self.name,
                     run=run.id,
                     session=session and session + label_for(self.path),
-                    resume=NOTHING if new and run.thread else None,
+                    resume=kit.NOTHING if new and run.thread else None,
                 )
                 run.authors.agents.append(agent)
                 found = Conversation(agent, hooked=hooked, new=new)
@@ -115,7 +103,7 @@ class Task:
         """The tool calls that this node answers by hand."""
         self.notice: Notice | None = None
         """What the model was told in this task, to be told again if its call is retried."""
-        self._views: dict[Engine, View] = {}
+        self._views: dict[kit.Engine, View] = {}
         self._writers: dict[str, tuple[NodeObservations, Fences]] = {}
         parent = graph.parent
         if facts.caller and (config := graph.loop.config_of(facts.caller)):
@@ -145,7 +133,7 @@ class Task:
                 read |= call.own_reads(engine)
             replays.starts(child, self.graph.run.history_on(engine), read)
 
-    def view_on(self, engine: Engine) -> View:
+    def view_on(self, engine: kit.Engine) -> View:
         view = self._views.get(engine)
         if view is None:
             graph, run, calls = self.graph, self.graph.run, self.open_calls
@@ -157,14 +145,14 @@ class Task:
                 engine.ledger.instance, (fresh, Fences())
             )
             tool = calls or (run.tool if isinstance(run.tool, Call) else None)
-            author = Author(self.name, run.id)
+            author = kit.Author(self.name, run.id)
             run.authors.add(engine, author)
-            writer = Writer(engine, author, observations, fences, tool.report if tool else None)
+            writer = kit.Writer(engine, author, observations, fences, tool.report if tool else None)
             writer = replace(writer, on_stale_write=graph.on_stale_write, tool=tool)
             view = self._views[engine] = View(writer)
         return view
 
-    def _lost_on(self, engine: Engine) -> LostView | None:
+    def _lost_on(self, engine: kit.Engine) -> kit.LostView | None:
         stamp, for_model = self.graph.run.stamp, bool(self.open_calls)
         return stamp.for_node(engine.ledger, self.name, for_model=for_model) if stamp else None
 
@@ -177,7 +165,7 @@ class Task:
 
     def pause(self) -> None:
         for view in () if self.runs_tools else self.views():
-            self._writers[writer_of(view).engine.ledger.instance][0].pause()
+            self._writers[kit.writer_of(view).engine.ledger.instance][0].pause()
 
     def end(self) -> None:
         if self.open_calls:
@@ -188,7 +176,7 @@ class Task:
 
     async def aend(self) -> None:
         replays = self.position.replays
-        await offload(self.end) if replays and replays.unsettled else self.end()
+        await kit.offload(self.end) if replays and replays.unsettled else self.end()
 
     def call(self, guard: Guard, asked: Mapping[str, Any], *, hooked: bool) -> Call:
         call_id = asked["id"]
@@ -207,14 +195,14 @@ class Here:
         self.place = place
 
     @property
-    def engine(self) -> Engine:
+    def engine(self) -> kit.Engine:
         return self.guard.core.engine
 
     def innermost(self) -> Task | Call:
         found = _place(seams.running_config(), self.guard, self.place)
         return found or self.place
 
-    def view_on(self, engine: Engine) -> View:
+    def view_on(self, engine: kit.Engine) -> View:
         return self.innermost().view_on(engine)
 
     def views(self) -> list[View]:
@@ -223,9 +211,9 @@ class Here:
         return place.views()
 
 
-def locate(guard: Guard) -> Task | Call | Acting | None:
+def locate(guard: Guard) -> Task | Call | kit.Acting | None:
     """On whose behalf the running code acts: a node, a tool call of any framework, or nobody."""
-    current = acting.get()
+    current = kit.acting.get()
     if current is None:
         return _place(seams.running_config(), guard)
     return current.innermost() if isinstance(current, Here) else current

@@ -12,18 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from ccs_adapters.langgraph import postgres
 from ccs_adapters.langgraph.names import split_name
-from ccs_core import CoherenceAdapterCore, InvalidInput
-from ccs_core.kit import (
-    Head,
-    PostgresStorage,
-    claim_storage,
-    default_core,
-    default_url,
-    is_named,
-    is_open,
-    require_one_ledger,
-    wait_for,
-)
+from ccs_core import CoherenceAdapterCore, InvalidInput, kit
 
 _ON_A_SERVER = ("redis", "mongodb", "mysql")
 _claimed: dict[int, "Storage"] = {}
@@ -55,12 +44,16 @@ def identify(store: BaseStore, core: CoherenceAdapterCore | None, name: str | No
     sqlite, in_postgres = _is_a("sqlite", store), _is_a("postgres", store)
     as_json = as_sqlite if sqlite else _as_jsonb if in_postgres else _as_json
     if sqlite and (path := _sqlite_file(store)):
-        claim = claim_storage("langgraph", core, name=name, path=path)
+        claim = kit.claim_storage("langgraph", core, name=name, path=path)
         address = {"kind": "langgraph-sqlite", "path": str(path)}
         if getattr(store, "index_config", None) or (store.ttl_config or {}).get("default_ttl"):
             address["writes"] = "by the application"  # Only it has the embedder and the TTL.
         return Storage(*claim, as_json, address)
-    if (name or in_postgres) and id(store) in _claimed and not is_open(_claimed[id(store)].core):
+    if (
+        (name or in_postgres)
+        and id(store) in _claimed
+        and not kit.is_open(_claimed[id(store)].core)
+    ):
         del _claimed[id(store)]
     if id(store) not in _claimed:
         if in_postgres:
@@ -70,13 +63,15 @@ def identify(store: BaseStore, core: CoherenceAdapterCore | None, name: str | No
         else:
             on_a_server = any(_is_a(kind, store) for kind in _ON_A_SERVER)
             server = f"A {type(store).__name__}" if on_a_server else None
-            found = Storage(*claim_storage("langgraph", core, name=name, server=server), as_json)
+            found = Storage(
+                *kit.claim_storage("langgraph", core, name=name, server=server), as_json
+            )
         _claimed.setdefault(id(store), found)
         finalize(store, _claimed.pop, id(store), None)
     first = _claimed[id(store)]
     if first.inside and core and not core.engine.named:
         core = _choose_ledger(store, core, None if first.by_schema else first.name)[0]
-    require_one_ledger("This store", first.core.engine, (core or first.core).engine)
+    kit.require_one_ledger("This store", first.core.engine, (core or first.core).engine)
     first = first._replace(core=core or first.core)
     return first._replace(name=name, by_schema=False) if name else first
 
@@ -84,12 +79,12 @@ def identify(store: BaseStore, core: CoherenceAdapterCore | None, name: str | No
 def _choose_ledger(
     store: BaseStore, core: CoherenceAdapterCore | None, name: str | None
 ) -> tuple[CoherenceAdapterCore, bool]:
-    if is_named(core):
-        return core or default_core(), False
+    if kit.is_named(core):
+        return core or kit.default_core(), False
     table = postgres.table_of(store, name)
     what = f"The LangGraph store {table.address}"
-    storage = PostgresStorage(what, postgres.settings_of(store), table, name)
-    return storage.choose_ledger(core, default_url())
+    storage = kit.PostgresStorage(what, postgres.settings_of(store), table, name)
+    return storage.choose_ledger(core, kit.default_url())
 
 
 def full_name(store: BaseStore, storage: Storage) -> str:
@@ -97,7 +92,7 @@ def full_name(store: BaseStore, storage: Storage) -> str:
     if not storage.by_schema:
         return storage.name
 
-    def holds(head: Head) -> bool:
+    def holds(head: kit.Head) -> bool:
         found = postgres.stored_json(store, *split_name(head.key.partition("/")[2]))
         return found is not None and _as_jsonb(json.loads(found)) == head.payload.plain()
 
@@ -108,7 +103,7 @@ def full_name(store: BaseStore, storage: Storage) -> str:
 def _sqlite_file(store: Any) -> Path | None:
     query = "PRAGMA database_list"
     if hasattr(store.conn, "execute_fetchall"):
-        rows = wait_for(store.conn.execute_fetchall(query))
+        rows = kit.wait_for(store.conn.execute_fetchall(query))
     else:
         with store.lock:
             rows = store.conn.execute(query).fetchall()

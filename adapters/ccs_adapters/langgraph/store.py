@@ -28,22 +28,7 @@ from ccs_adapters.langgraph.conversation import Call
 from ccs_adapters.langgraph.names import Namespace, item_name, name_prefixes
 from ccs_adapters.langgraph.opening import LazyGuard
 from ccs_adapters.langgraph.runs import Task, locate
-from ccs_core import CoherenceAdapterCore, InvalidInput
-from ccs_core.kit import (
-    Change,
-    Engine,
-    Head,
-    Observations,
-    Seen,
-    StalePolicy,
-    Uncopied,
-    Writer,
-    check_key,
-    offload,
-    require_one_ledger,
-    twin,
-    writer_of,
-)
+from ccs_core import CoherenceAdapterCore, InvalidInput, kit
 
 _forced: ContextVar[bool | None] = ContextVar("ccs_langgraph_forced", default=None)
 """None unless `search`, `put` or `delete` is on its way to `batch`."""
@@ -51,7 +36,7 @@ _forced: ContextVar[bool | None] = ContextVar("ccs_langgraph_forced", default=No
 
 class Found(NamedTuple):
     hits: list[SearchItem]
-    heads: list[Head]
+    heads: list[kit.Head]
     hid_some: bool
     """Items may be left out for another reason than a filter or a limit."""
 
@@ -84,13 +69,13 @@ def _through_batch(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-class GuardedStore(BaseStore, Uncopied):
+class GuardedStore(BaseStore, kit.Uncopied):
     """One that is made in an event loop opens its ledger at its first use, off that loop."""
 
     def __init__(self) -> None:
         seams.verify()
-        self._listed: WeakKeyDictionary[Observations, set[str]] = WeakKeyDictionary()
-        self._on_stale_write: StalePolicy | None = None
+        self._listed: WeakKeyDictionary[kit.Observations, set[str]] = WeakKeyDictionary()
+        self._on_stale_write: kit.StalePolicy | None = None
         held = proxy(self)
         self._guard = LazyGuard(lambda: held._core_for_agents())
         self._guard.open_unless_in_a_loop()
@@ -109,19 +94,19 @@ class GuardedStore(BaseStore, Uncopied):
 
     def _check_core(self, core: CoherenceAdapterCore) -> None:
         """For a graph on this store that was given one."""
-        require_one_ledger("This store", self.core.engine, core.engine)
+        kit.require_one_ledger("This store", self.core.engine, core.engine)
 
     async def _aopen(self) -> None:
         await self._guard.aopen()
 
     @cached_property
-    def _engine(self) -> Engine:
+    def _engine(self) -> kit.Engine:
         return self.core.engine
 
     def ledger_key(self, namespace: Namespace, key: str) -> str:
         """An item's key in the ledger: for `core.history`, `core.refused` and `effects=`."""
         name = self._prefix + item_name(namespace, key)
-        check_key(name, self._engine.policy.limits)
+        kit.check_key(name, self._engine.policy.limits)
         return name
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -129,7 +114,7 @@ class GuardedStore(BaseStore, Uncopied):
         return self._run(ops)
 
     def abatch(self, ops: Iterable[Op]) -> Coroutine[Any, Any, list[Result]]:
-        return offload(self._run, list(ops))
+        return kit.offload(self._run, list(ops))
 
     def get(
         self, namespace: Namespace, key: str, *, refresh_ttl: bool | None = None
@@ -151,7 +136,7 @@ class GuardedStore(BaseStore, Uncopied):
             view = outside.current().view_of(self, self._engine)
         else:
             view = place.view_on(self._engine)
-        writer, call = writer_of(view), place if isinstance(place, Call) else None
+        writer, call = kit.writer_of(view), place if isinstance(place, Call) else None
         try:
             if len(ops) == 1 and not isinstance(ops[0], PutOp):
                 return [self._answer(writer, call, ops[0])]
@@ -182,20 +167,10 @@ class GuardedStore(BaseStore, Uncopied):
 
         def delete(self, namespace: Namespace, key: str, *, force: bool = False) -> None: ...
 
-        async def aput(
-            self,
-            namespace: Namespace,
-            key: str,
-            value: Mapping[str, Any],
-            index: Literal[False] | list[str] | None = None,
-            *,
-            ttl: float | NotProvided | None = NOT_PROVIDED,
-            force: bool = False,
-        ) -> None: ...
+        aput = kit.twin(put)  # type: ignore[arg-type]
+        adelete = kit.twin(delete)  # type: ignore[arg-type]
 
-        async def adelete(self, namespace: Namespace, key: str, *, force: bool = False) -> None: ...
-
-    def _answer(self, writer: Writer, call: Call | None, op: Op) -> Result:
+    def _answer(self, writer: kit.Writer, call: Call | None, op: Op) -> Result:
         if isinstance(op, GetOp):
             key = self.ledger_key(op.namespace, op.key)
             if call:
@@ -212,7 +187,7 @@ class GuardedStore(BaseStore, Uncopied):
             raise InvalidInput(f"{type(op).__name__} is not an operation of a store.")
         return None
 
-    def _note_search(self, writer: Writer, op: SearchOp, found: Found) -> None:
+    def _note_search(self, writer: kit.Writer, op: SearchOp, found: Found) -> None:
         """A search that leaves nothing out has also read the absence of all else."""
         prefixes = tuple(self._prefix + start for start in name_prefixes(op.namespace_prefix))
         is_complete = not (op.filter or op.offset or len(found.hits) >= op.limit)
@@ -223,12 +198,14 @@ class GuardedStore(BaseStore, Uncopied):
                 listed.clear()
             listed.update(prefixes)
 
-    def _was_listed(self, observations: Observations, key: str) -> bool:
+    def _was_listed(self, observations: kit.Observations, key: str) -> bool:
         listed = self._listed.get(observations)
         ends = range(len(self._prefix), key.find("/", len(self._prefix)) + 2)
         return bool(listed) and any(key[:end] in (listed or ()) for end in ends)
 
-    def _change(self, writer: Writer, place: object, key: str, op: PutOp, force: bool) -> Change:
+    def _change(
+        self, writer: kit.Writer, place: object, key: str, op: PutOp, force: bool
+    ) -> kit.Change:
         if op.value is None:
             change = writer.change(key, "forget", force=force)
         else:
@@ -247,7 +224,7 @@ class GuardedStore(BaseStore, Uncopied):
                 return replace(change, model_saw=first)
         return change
 
-    def _tell_callers(self, changes: Sequence[Change], heads: Mapping[str, Head]) -> None:
+    def _tell_callers(self, changes: Sequence[kit.Change], heads: Mapping[str, kit.Head]) -> None:
         """A write by a graph or a task is also a write by the code that started it."""
         for observations in outside.current().with_creators(self):
             for change in changes:
@@ -256,10 +233,10 @@ class GuardedStore(BaseStore, Uncopied):
                     continue
                 listed = not seen and self._was_listed(observations, change.key)
                 if listed or (seen and seen.version + 1 == version):
-                    observations.move(change.key, Seen(version, not seen or seen.looked, True))
+                    observations.move(change.key, kit.Seen(version, not seen or seen.looked, True))
 
     @abstractmethod
-    def _get(self, writer: Writer, key: str, op: GetOp) -> Item | None:
+    def _get(self, writer: kit.Writer, key: str, op: GetOp) -> Item | None:
         """Return the current item, and count it as read."""
 
     @abstractmethod
@@ -273,7 +250,7 @@ class GuardedStore(BaseStore, Uncopied):
         """The seconds after which the ledger is to forget the item."""
         return None
 
-    def _commit(self, writer: Writer, changes: Sequence[Change]) -> Mapping[str, Head]:
+    def _commit(self, writer: kit.Writer, changes: Sequence[kit.Change]) -> Mapping[str, kit.Head]:
         return writer.commit(changes)
 
 
@@ -292,6 +269,6 @@ def _model_is_told(place: object) -> bool:
 for _name in ("search", "put", "delete"):
     setattr(GuardedStore, _name, _through_batch(getattr(BaseStore, _name)))
 for _name in ("get", "search", "put", "delete"):
-    setattr(GuardedStore, f"a{_name}", _Noted(twin(getattr(GuardedStore, _name))))
+    setattr(GuardedStore, f"a{_name}", _Noted(kit.twin(getattr(GuardedStore, _name))))
 for _name in ("get", "search", "put", "delete", "batch", "abatch"):
     setattr(GuardedStore, _name, _Noted(getattr(GuardedStore, _name)))

@@ -27,21 +27,7 @@ from ccs_adapters.langgraph.names import Namespace, item_name, split_name
 from ccs_adapters.langgraph.storage import Storage, as_sqlite, full_name, identify, takes_io
 from ccs_adapters.langgraph.store import Found, GuardedStore
 from ccs_adapters.langgraph.twin import Twin
-from ccs_core import MISSING, CoherenceAdapterCore, Limits
-from ccs_core.kit import (
-    Change,
-    Engine,
-    Head,
-    Source,
-    StalePolicy,
-    Writer,
-    check_label,
-    core_for_ordinary_keys,
-    default_core,
-    is_in_memory,
-    wait_for,
-    warn_of_a_rival,
-)
+from ccs_core import MISSING, CoherenceAdapterCore, Limits, kit
 
 T = TypeVar("T")
 AnyItem = TypeVar("AnyItem", bound=Item)
@@ -50,7 +36,7 @@ _SEARCHES = 3
 _PAGE = 1000
 
 
-class StoreSource(Source):
+class StoreSource(kit.Source):
     def __init__(
         self, name: str, client: BaseStore, as_json: Callable[[Any], Any], limits: Limits
     ) -> None:
@@ -65,7 +51,7 @@ class StoreSource(Source):
                 return self.client.batch([op])[0]
             except NotImplementedError:
                 pass
-        return wait_for(self.client.abatch([op]))[0]
+        return kit.wait_for(self.client.abatch([op]))[0]
 
     def load(self, item: str) -> Any:
         found = self.ask(GetOp(*split_name(item), refresh_ttl=False))
@@ -103,7 +89,7 @@ class StoreSource(Source):
         return self._as_json(value)
 
 
-def reopen(name: str, address: Mapping[str, str]) -> Source:
+def reopen(name: str, address: Mapping[str, str]) -> kit.Source:
     """A `SqliteStore`'s file, for `ccs restore` and `ccs audit`."""
     from langgraph.store.sqlite import SqliteStore
 
@@ -134,7 +120,7 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
         self, inner: BaseStore, core: CoherenceAdapterCore | None, name: str | None
     ) -> None:
         if name is not None:
-            check_label("A store's name", name)
+            kit.check_label("A store's name", name)
         self._given = core, name
         self._attached = False
         super().__init__()
@@ -151,7 +137,7 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
 
     def _core_for_agents(self) -> CoherenceAdapterCore:
         chosen_by_us = self._storage.inside and self._given[0] is None
-        return core_for_ordinary_keys(self.core) if chosen_by_us else self.core
+        return kit.core_for_ordinary_keys(self.core) if chosen_by_us else self.core
 
     def _check_core(self, core: CoherenceAdapterCore) -> None:
         if core.engine.named or not self._storage.inside:
@@ -170,9 +156,9 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
         return source
 
     @_kept
-    def _engine(self) -> Engine:
+    def _engine(self) -> kit.Engine:
         """Several store objects, each with its own connection and index, may share one storage."""
-        warn_of_a_rival(self._source.name, self.core, self._source)
+        kit.warn_of_a_rival(self._source.name, self.core, self._source)
         return self.core.engine.through(self._source)
 
     def ledger_key(self, namespace: Namespace, key: str) -> str:
@@ -180,7 +166,7 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
 
     def __deepcopy__(self, memo: Any) -> Any:
         """Items that live in the object are copied with it, and are then another storage."""
-        if not (is_in_memory(self._storage.name) or isinstance(self._inner, InMemoryStore)):
+        if not (kit.is_in_memory(self._storage.name) or isinstance(self._inner, InMemoryStore)):
             return self
         try:
             inner = deepcopy(self._inner, memo)
@@ -201,7 +187,7 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
         self._engine.keyspace.share(self._source)
         return super()._run(ops)
 
-    def _get(self, writer: Writer, key: str, op: GetOp) -> Item | None:
+    def _get(self, writer: kit.Writer, key: str, op: GetOp) -> Item | None:
         item: Item | None = self._source.ask(op)
         head = self._engine.ledger.head(key)
         if not self._agree(head, item):
@@ -238,7 +224,7 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
         by_index = op.query and getattr(self._inner, "index_config", None)
         return Found(current, read, bool(by_index) and not isinstance(self._inner, InMemoryStore))
 
-    def _agree(self, head: Head, item: Item | None) -> bool:
+    def _agree(self, head: kit.Head, item: Item | None) -> bool:
         if head.unfinished or (head.version and head.source_digest is None):
             return False
         if item is None:
@@ -250,19 +236,22 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
         namespaces: list[Namespace] = self._source.ask(op)
         return namespaces
 
-    def _commit(self, writer: Writer, changes: Sequence[Change]) -> Mapping[str, Head]:
+    def _commit(self, writer: kit.Writer, changes: Sequence[kit.Change]) -> Mapping[str, kit.Head]:
         most = self._engine.policy.limits.commit_keys
-        heads: dict[str, Head] = {}
+        heads: dict[str, kit.Head] = {}
         for start in range(0, len(changes), most):
             heads |= writer.commit(changes[start : start + most])
         return heads
 
 
 def _guarded_again(
-    inner: BaseStore, core: CoherenceAdapterCore | str, name: str | None, policy: StalePolicy | None
+    inner: BaseStore,
+    core: CoherenceAdapterCore | str,
+    name: str | None,
+    policy: kit.StalePolicy | None,
 ) -> WrappedStore:
     """A core can't be pickled, so a pickle has its URL."""
-    store = WrappedStore(inner, default_core(core) if isinstance(core, str) else core, name)
+    store = WrappedStore(inner, kit.default_core(core) if isinstance(core, str) else core, name)
     store._on_stale_write = policy
     return store
 

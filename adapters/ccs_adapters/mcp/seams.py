@@ -4,7 +4,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from ccs_core.protocol.errors import MissingDependency
+from ccs_core import MissingDependency
 
 try:
     from mcp import types

@@ -112,6 +112,7 @@ class _Hooks(AgentHooks[Any]):
     def __init__(self, guard: Guard, theirs: AgentHooks[Any] | None) -> None:
         self._guard = guard
         self.theirs = theirs
+        self._next = AgentHooks() if theirs is None else theirs
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or vars(self).get("theirs") is None:
@@ -148,8 +149,7 @@ class _Hooks(AgentHooks[Any]):
             await member.checkpoint()  # So that a later run knows that it has been given.
         if last and member.needs_checkpoints:
             await member.checkpoint_under(last)
-        if self.theirs is not None:
-            await self.theirs.on_llm_start(context, agent, system_prompt, input_items)
+        await self._next.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
@@ -164,30 +164,24 @@ class _Hooks(AgentHooks[Any]):
             await member.checkpoint(even_if_untouched=True)
             for history in run.histories.values():
                 await offload(history.save, items.field(pausing[-1], "call_id"))
-        if self.theirs is not None:
-            await self.theirs.on_llm_end(context, agent, response)
+        await self._next.on_llm_end(context, agent, response)
 
     async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Tool, result: Any) -> None:
         await tools.finish(context)
-        if self.theirs is not None:
-            await self.theirs.on_tool_end(context, agent, tool, result)
+        await self._next.on_tool_end(context, agent, tool, result)
 
     async def on_handoff(self, context: Any, agent: Agent[Any], source: Agent[Any]) -> None:
         _spread(agent, self._guard)  # A custom handoff may choose its target only now.
-        if self.theirs is not None:
-            await self.theirs.on_handoff(context, agent=agent, source=source)
+        await self._next.on_handoff(context, agent=agent, source=source)
 
     async def on_start(self, context: Any, agent: Agent[Any]) -> None:
-        if self.theirs is not None:
-            await self.theirs.on_start(context, agent)
+        await self._next.on_start(context, agent)
 
     async def on_end(self, context: Any, agent: Agent[Any], output: Any) -> None:
-        if self.theirs is not None:
-            await self.theirs.on_end(context, agent, output)
+        await self._next.on_end(context, agent, output)
 
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Tool) -> None:
-        if self.theirs is not None:
-            await self.theirs.on_tool_start(context, agent, tool)
+        await self._next.on_tool_start(context, agent, tool)
 
 
 def _tool_name(call: object) -> str:

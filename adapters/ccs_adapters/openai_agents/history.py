@@ -9,35 +9,22 @@ from typing import Any
 
 from ccs_adapters.openai_agents import items
 from ccs_adapters.openai_agents.items import LOOKBACK
-from ccs_core.kit import (
-    NOTICE,
-    Clear,
-    ItemSequence,
-    Mark,
-    Paragraph,
-    Reader,
-    Seen,
-    SentNotices,
-    Writer,
-    log,
-    offload,
-    quoted_block,
-)
+from ccs_core import kit
 
 POLL_SECONDS = 0.02
 """Between looks for the second half of what may be a trim."""
 
 _SAVED_AS = "session"
 _CLEARED = (
-    f"{NOTICE} This chat's history was cleared. Do not use or repeat it. "
+    f"{kit.NOTICE} This chat's history was cleared. Do not use or repeat it. "
     "Not saved: what is said from here on."
 )
 
 
 @dataclass
 class History:
-    sequence: ItemSequence
-    reader: Reader
+    sequence: kit.ItemSequence
+    reader: kit.Reader
     decode: Callable[[list[Any]], list[Any]]
     """From items as they are stored to items as the runner sees them."""
     encrypted: bool
@@ -47,13 +34,13 @@ class History:
     truncated: bool = False
     """The run's prompt is not what is stored, so a summary of it can't stand for that."""
     cleared: bool = False
-    own_clear: Seen | None = None
+    own_clear: kit.Seen | None = None
     """The latest clear by one of the run's hooks or tools."""
     hidden: list[str] = field(default_factory=list)
     """The texts that a limit keeps from the run."""
     hidden_calls: list[Any] = field(default_factory=list)
     """Newest first. What they read may still be quoted in the messages that the run does get."""
-    _read: list[Mark] = field(default_factory=list)
+    _read: list[kit.Mark] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.news = self._no_news()
@@ -67,9 +54,9 @@ class History:
         self.news, self.cleared = self._no_news(), False
         self.own_clear = None
         if self.truncated and (seen := self.reader.seen):
-            writer, key = Writer(self.sequence.engine, self.reader.author), self.sequence.key
+            writer, key = kit.Writer(self.sequence.engine, self.reader.author), self.sequence.key
             writer.trace("truncated", key, seen.version, hidden=hidden)
-            log.info("A limit hides the oldest %d items of %r from a run.", hidden, key)
+            kit.log.info("A limit hides the oldest %d items of %r from a run.", hidden, key)
 
     def pass_own_clear(self) -> None:
         """A run is not held back by its own clear."""
@@ -78,12 +65,12 @@ class History:
             if seen is None or seen.version < self.own_clear.version:
                 self.reader.seen, self.reader.mine = self.own_clear, ()
 
-    async def _ask_for_news(self) -> tuple[Clear | None, list[Any]]:
+    async def _ask_for_news(self) -> tuple[kit.Clear | None, list[Any]]:
         self.pass_own_clear()
-        return await offload(self.sequence.news, self.reader)
+        return await kit.offload(self.sequence.news, self.reader)
 
-    def _no_news(self) -> SentNotices:
-        return SentNotices(self.sequence.engine.ledger, about=self.sequence.key)
+    def _no_news(self) -> kit.SentNotices:
+        return kit.SentNotices(self.sequence.engine.ledger, about=self.sequence.key)
 
     def save(self, call_id: str) -> None:
         """Keep the run's place under one of its calls, for when it is resumed."""
@@ -97,7 +84,7 @@ class History:
                 self.reader.seen, self.resumed = seen, True
                 return
 
-    async def catch_up(self, prompt: list[Any], wrapper: Any) -> list[Paragraph]:
+    async def catch_up(self, prompt: list[Any], wrapper: Any) -> list[kit.Paragraph]:
         """Take a cleared history out of the prompt. Returns what the model has to be told."""
         if self.sequence.engine.policy.observe_only:
             return []
@@ -113,13 +100,14 @@ class History:
             self.news, self.cleared = self._no_news(), bool(clear)
         if clear:
             self._drop_history(prompt)
-            return [Paragraph(_CLEARED, {}, kept=False)] if turned else []
+            return [kit.Paragraph(_CLEARED, {}, kept=False)] if turned else []
         known = set(map(items.mark, prompt)) if added else set()  # A trim by pops adds them again.
-        said = items.transcript(
-            item for item in self.decode(added) if items.mark(item) not in known
+        news = (item for item in self.decode(added) if items.mark(item) not in known)
+        said = items.transcript(news)
+        text = f"{kit.NOTICE} Another run has added to this chat." + kit.quoted_block(
+            "It added", said
         )
-        text = f"{NOTICE} Another run has added to this chat." + quoted_block("It added", said)
-        return [Paragraph(text, {}, kept=not self.encrypted)] if said else []
+        return [kit.Paragraph(text, {}, kept=not self.encrypted)] if said else []
 
     def _drop_history(self, prompt: list[Any]) -> None:
         """The history leads the prompt, less whatever the runner or a filter took out."""

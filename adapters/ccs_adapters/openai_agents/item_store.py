@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from agents import RunContextWrapper
@@ -78,10 +79,8 @@ class Store:
         return self._call("clear_session")
 
     def _call(self, name: str, *arguments: Any) -> Any:
-        method = self.special.get(name)
-        return wait_for(
-            method(*arguments) if method else self.plain.call(name, self.visit, *arguments)
-        )
+        method = self.special.get(name) or partial(self.plain.call, name, self.visit)
+        return wait_for(method(*arguments))
 
     def whole(self, new: list[Any]) -> tuple[list[Any], list[Any]]:
         """A paused run has stored its call already. If a trim has removed it, it is added again."""

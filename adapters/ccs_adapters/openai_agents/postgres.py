@@ -8,20 +8,7 @@ from urllib.parse import quote, unquote
 
 from ccs_adapters.openai_agents import seams
 from ccs_adapters.openai_agents.storage import Place, address
-from ccs_core import CoherenceAdapterCore
-from ccs_core.kit import (
-    WHERE_IS,
-    Head,
-    ItemSequence,
-    PostgresStorage,
-    Table,
-    default_core,
-    default_url,
-    is_named,
-    offload,
-    require_one_ledger,
-    wait_for,
-)
+from ccs_core import CoherenceAdapterCore, kit
 
 _opened_last: list[CoherenceAdapterCore] = []
 """Keeps a ledger open between the requests of a server that wraps a new session for each."""
@@ -36,48 +23,50 @@ class Pending:
     """Stands for the session's `Place` until its first use."""
 
     def __init__(self, storage: Any, core: CoherenceAdapterCore | None, name: str | None) -> None:
-        self.core = core or (default_core() if is_named(None) else None)
+        self.core = core or (kit.default_core() if kit.is_named(None) else None)
         self.name = name
         self._storage = storage
         self._engine = seams.sqlalchemy_engine(storage)
-        self._local = default_url()
+        self._local = kit.default_url()
 
     def check_core(self, core: CoherenceAdapterCore) -> None:
         """For a session that is wrapped again."""
         self.core = self.core or core
-        require_one_ledger("This session", self.core.engine, core.engine)
+        kit.require_one_ledger("This session", self.core.engine, core.engine)
 
     async def settle(self) -> Place:
         where, table_name, _ = address(self._storage)
         table = await self._table(str(where), table_name)
-        return await offload(self._place, table, table_name)
+        return await kit.offload(self._place, table, table_name)
 
-    async def _table(self, where: str, name: str) -> Table:
+    async def _table(self, where: str, name: str) -> kit.Table:
         from sqlalchemy import text
 
         async with self._engine.connect() as connection:
-            found = await connection.execute(text(WHERE_IS.format(table=":name")), {"name": name})
-        table = Table(where, where, f"{quote(name, safe='')}/", *found.one())
+            found = await connection.execute(
+                text(kit.WHERE_IS.format(table=":name")), {"name": name}
+            )
+        table = kit.Table(where, where, f"{quote(name, safe='')}/", *found.one())
         translated = self._engine.get_execution_options().get("schema_translate_map") or {}
         return table._replace(schema=translated.get(None) or table.schema)
 
-    def _place(self, table: Table, table_name: str) -> Place:
+    def _place(self, table: kit.Table, table_name: str) -> Place:
         if self.core and self.core.engine.named:
             core, inside = self.core, False
         else:
             what = f"The session storage {table.address}"
-            storage = PostgresStorage(what, _settings(self._engine.url), table, self.name)
+            storage = kit.PostgresStorage(what, _settings(self._engine.url), table, self.name)
             core, inside = storage.choose_ledger(self.core, self._local)
             if self.core is None:
                 _opened_last[:] = [core]
         name = self.name or table.name_in(
             core.engine.ledger,
-            lambda head: table.schema in table.schemas and wait_for(self._holds(head)),
+            lambda head: table.schema in table.schemas and kit.wait_for(self._holds(head)),
             inside=inside,
         )
         return Place(core, name, table_name, None, inside).claimed(self._storage)
 
-    async def _holds(self, head: Head) -> bool:
+    async def _holds(self, head: kit.Head) -> bool:
         """Whether the table has as many items of that session as the ledger last recorded."""
         from sqlalchemy import func, select
 
@@ -85,7 +74,7 @@ class Pending:
         of_session = messages.c.session_id == unquote(head.key.rpartition("/")[2])
         async with self._engine.connect() as connection:
             count = await connection.scalar(select(func.count()).where(of_session))
-        length = ItemSequence.length_at(head)
+        length = kit.ItemSequence.length_at(head)
         return bool(count) if length is None else bool(count == length)
 
 

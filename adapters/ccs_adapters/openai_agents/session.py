@@ -24,17 +24,7 @@ from ccs_adapters.openai_agents.postgres import Pending
 from ccs_adapters.openai_agents.queueing import turn_at
 from ccs_adapters.openai_agents.runs import RunnerRun, run_of
 from ccs_adapters.openai_agents.storage import METHODS, Place
-from ccs_core import StaleView
-from ccs_core.kit import (
-    Author,
-    ItemSequence,
-    OpenSequence,
-    Reader,
-    Seen,
-    offload,
-    setting,
-    wait_for,
-)
+from ccs_core import StaleView, kit
 
 T = TypeVar("T")
 
@@ -72,7 +62,7 @@ class GuardedSession:
         """Join the visit that an outer layer has begun, or begin one."""
         visit = self._current() or await self._begin(wrapper)
         visit = replace(visit, **details) if details else visit
-        with setting(visiting, visit):
+        with kit.setting(visiting, visit):
             yield visit
 
     def _current(self) -> Visit | None:
@@ -91,7 +81,7 @@ class GuardedSession:
         if history is None:
             history = self._new_history(sequence, run)
             if call_ids := seams.call_ids(wrapper):
-                await offload(history.restore, call_ids)
+                await kit.offload(history.restore, call_ids)
                 # A tool that starts a run on its own context shares its caller's calls.
                 history.resumed |= not isinstance(wrapper, ToolContext)
             run.histories[sequence.key] = history
@@ -99,12 +89,12 @@ class GuardedSession:
         self._callers.running(sequence.key, history.reader)
         return Visit(self, sequence, history.reader, wrapper, history, fenced=True)
 
-    def _new_history(self, sequence: ItemSequence, run: RunnerRun) -> History:
+    def _new_history(self, sequence: kit.ItemSequence, run: RunnerRun) -> History:
         encrypted = any(map(seams.encrypts, self._layers))
-        reader = Reader(Author("runner", run.id))
+        reader = kit.Reader(kit.Author("runner", run.id))
         return History(sequence, reader, self._decode, encrypted, self._look)
 
-    async def _own_histories(self, sequence: ItemSequence) -> list[History]:
+    async def _own_histories(self, sequence: kit.ItemSequence) -> list[History]:
         """Those of the runs whose hook or tool is calling."""
         found = []
         for entry in inside.runs_on(self):
@@ -112,7 +102,7 @@ class GuardedSession:
             if sequence.key not in histories and entry.call_ids:
                 # A resumed run calls its approved tool before it turns to its session.
                 history = self._new_history(sequence, entry.run)
-                await offload(history.restore, entry.call_ids)
+                await kit.offload(history.restore, entry.call_ids)
                 if history.resumed:
                     histories.setdefault(sequence.key, history)
             if sequence.key in histories:
@@ -181,12 +171,12 @@ class GuardedSession:
             await add()
         history.reader.informed = bool(new) and items.field(new[-1], "role") == "assistant"
         if calls := list(filter(items.is_call, new)):
-            await offload(history.save, items.field(calls[-1], "call_id"))
+            await kit.offload(history.save, items.field(calls[-1], "call_id"))
 
     # The innermost layer.
 
     async def locked(
-        self, visit: Visit, work: Callable[[OpenSequence], T], **special: seams.Method
+        self, visit: Visit, work: Callable[[kit.OpenSequence], T], **special: seams.Method
     ) -> T:
         def run() -> T:
             visiting.set(replace(visit, locked=True))
@@ -196,14 +186,14 @@ class GuardedSession:
 
         # Not by key: objects that we can't tell to share their storage may yet do so.
         async with turn_at((self._storage.__class__, visit.sequence.label)):
-            return await offload(run)
+            return await kit.offload(run)
 
     async def _get(self, visit: Visit, limit: int | None, *more: Any, **named: Any) -> Any:
         def plainly() -> Any:
             return self._plain.call("get_items", visit, limit, *more, **named)
 
-        def read(sequence: OpenSequence) -> Any:
-            found = wait_for(plainly())
+        def read(sequence: kit.OpenSequence) -> Any:
+            found = kit.wait_for(plainly())
             visit.length = sequence.length
             if visit.observes:
                 sequence.observe(visit.reader)
@@ -222,10 +212,10 @@ class GuardedSession:
         def plainly(these: list[Any]) -> Any:
             return self._plain.call("add_items", visit, these, *more, **named)
 
-        def append(sequence: OpenSequence) -> Any:
+        def append(sequence: kit.OpenSequence) -> Any:
             if visit.history and visit.reader.seen is None and not sequence.length:
                 # A resumed run whose place is unknown. It had stored its input, which is gone.
-                visit.reader.seen = Seen(0)
+                visit.reader.seen = kit.Seen(0)
             guarding = not visit.sequence.engine.policy.observe_only
             if guarding and visit.history and sequence.refill_is_due(visit.reader):
                 return _LATER
@@ -258,7 +248,7 @@ class GuardedSession:
         own = [] if visit.history else await self._own_histories(visit.sequence)
         visit.reader.informed |= bool(own)
 
-        def clear(sequence: OpenSequence) -> Any:
+        def clear(sequence: kit.OpenSequence) -> Any:
             # A run's own clear doesn't free it from someone else's.
             free = [history for history in own if not sequence.cleared_since(history.reader)]
             result = sequence.clear(visit.reader)
@@ -277,8 +267,8 @@ class GuardedSession:
         vars(self._storage)[seams.VALIDATED_POP] = pop
 
     async def _native_compaction(self, swap: seams.Method) -> bool:
-        def work(sequence: OpenSequence) -> bool:
-            if swapped := bool(wait_for(swap())):
+        def work(sequence: kit.OpenSequence) -> bool:
+            if swapped := bool(kit.wait_for(swap())):
                 sequence.replaced(visit.reader)
             return swapped
 

@@ -51,9 +51,8 @@ class Place:
 
 
 def is_session(candidate: object) -> bool:
-    return not isinstance(candidate, type) and all(
-        callable(getattr(candidate, method, None)) for method in METHODS
-    )
+    has_methods = all(callable(getattr(candidate, method, None)) for method in METHODS)
+    return has_methods and not isinstance(candidate, type)
 
 
 def layers(session: Any) -> list[Any]:

@@ -22,7 +22,6 @@ from ccs_core.protocol.facts import tokens_in
 from ccs_core.protocol.records import CURRENT, Author, Event
 from ccs_core.protocol.values import check_key
 from ccs_core.views.observations import Observations
-from ccs_core.views.view import View, observe
 from ccs_core.views.writer import Writer
 
 _POLICY = ("on_stale_write", "on_blind_write", "observe_only")
@@ -153,7 +152,7 @@ class _Player:
             then = replayed.heads.get((key, version), Head(key))
             head = then if then.key == key else head
         view = Observations()
-        payload = observe(View(Writer(replayed.core.engine, _author(event), view)), head)
+        payload = Writer(replayed.core.engine, _author(event), view).observe(head).payload
         replayed.seen[event.agent, event.run, key, version] = (live, view.caller_saw(live))
         self._last_read[event.agent, event.run, key] = head
         if key not in self._recorded_hits[_author(event)]:
