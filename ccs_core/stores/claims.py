@@ -31,12 +31,13 @@ def claim_storage(
     the user's own name, and comes first. With neither, the storage dies with its object.
     `server` says that several hosts can reach it, and is what to call it in a warning.
     """
+    asked, by_name = core, not name
     if path is not None:
         core, marked = claim(marker_path(path), kind, core)
         name = name or marked
     core = core or default_core()
-    if server:
-        warn_if_local(server, core, by_name=not name)
+    if server and (path is None or core.engine.ledger.database.is_local):
+        warn_if_local(server, asked or default_core(), by_name=by_name)
     return Claim(core, name or in_memory_name(kind))
 
 

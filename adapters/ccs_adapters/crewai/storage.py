@@ -155,9 +155,8 @@ def _new_store(storage: Any, guard: Guard, name: str | None, embed: Embed) -> St
         core = core if core.engine.named else twin.core
     if twin and not path:
         name, backend = name or twin.name, twin.backend
-    remote = seams.is_remote(storage) and core.engine.ledger.database.is_local
     given = core if twin else guard.given_core
-    server = "A LanceDB in an object store" if remote else None
+    server = "A LanceDB in an object store" if seams.is_remote(storage) else None
     core, name = kit.claim_storage("crewai", given, name=name, path=path, server=server)
     records = Records(name, core, backend, embed)
     store = Store(guard, core.engine.attach(records), backend, embed, core.agent("application"))
