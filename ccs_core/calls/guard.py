@@ -93,10 +93,11 @@ class Guard(Uncopied):
         found = list(tools) if self.stores else []
         names = {name for name, _ in found}
         for declared in self.stores:
-            if complete and (unknown := declared.uses.keys() - names):
+            if complete and (unknown := declared.unmet() - names):
                 raise InvalidInput(
                     f"stores= names the tool {min(unknown)!r}, and what is being wrapped has only "
-                    f"{sorted(names)}. Declare only the tools that it has."
+                    f"{sorted(names)}. Declare only the tools that it has, or first wrap an agent "
+                    "that has them all."
                 )
             for name, schema in found:
                 if name in declared.uses and schema is not None:

@@ -88,6 +88,16 @@ def words(statements: Counter[Statement]) -> set[str]:
     return {word for one in statements for word in _WORD.findall(one.text.casefold())}
 
 
+def numbers(statements: Counter[Statement]) -> set[str]:
+    """6 and 6.0 are one number, and "u6" has none."""
+    found = (re.findall(rf"(?<!\w){_NUMBER.pattern}", one.text) for one in statements)
+    return {number.removesuffix(".0") for some in found for number in some}
+
+
+def statements_in(value: object) -> Counter[Statement]:
+    return Counter(_walk(value, ()))
+
+
 def _plain(payload: Payload) -> Any:
     value = payload.plain()
     return value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else value

@@ -53,6 +53,10 @@ class DeclaredTools(Uncopied, ABC):
     def before(self, call: Tool, use: Use, writer: Writer, head: Head) -> After | None:
         """Under the item's lock. Raises `Conflict` if the tool must not run."""
 
+    def running(self) -> Callable[[], None]:
+        """The tool is about to run. Returns what to call when it has ended."""
+        return lambda: None
+
 
 class HeldItems:
     """The declared items of one tool call, locked from `begin` until `finish`."""
@@ -61,6 +65,7 @@ class HeldItems:
         self._declared = declared
         self._holds: list[Hold] = []
         self._after: list[tuple[str, After]] = []
+        self._ended: list[Callable[[], None]] = []
         self.missing: set[str] = set()
         """The items that the tool was to read, and that don't exist."""
         self.taken_back = False
@@ -81,10 +86,9 @@ class HeldItems:
                 raise Conflict(f"{NOT_RUN} {cause}") from error
 
     def _begin(self, call: Tool, view_on: Callable[[Engine], View]) -> None:
-        for tools in self._declared:
-            engine, uses = tools.engine, tools.keys(call)
-            if not uses:
-                continue
+        used = [(tools, uses) for tools in self._declared if (uses := tools.keys(call))]
+        for tools, uses in used:
+            engine = tools.engine
             self._holds.append(hold := engine.ledger.locks.take(uses))
             hold.share()
             writer = writer_of(view_on(engine))
@@ -96,6 +100,7 @@ class HeldItems:
                     self.missing.add(key)
                 if after := tools.before(call, uses[key], writer, head):
                     self._after.append((key, after))
+        self._ended.extend(tools.running() for tools, _ in used)
 
     def share(self) -> None:
         """Let the tool's own code use the guarded store on the items that are held for it."""
@@ -110,6 +115,7 @@ class HeldItems:
             self._release()
 
     def _finish(self, tool: str, failed: bool) -> None:
+        self._stop_running()
         self.share()
         for key, after in self._after:
             try:
@@ -117,9 +123,14 @@ class HeldItems:
             except Conflict:  # The call has been told.
                 self.taken_back = True
             except Exception as error:
-                log.error("%r's write of %r is not recorded yet: %s", tool, key, error)
+                log.error("What the tool %r wrote to %r is not recorded yet: %s", tool, key, error)
+
+    def _stop_running(self) -> None:
+        while self._ended:
+            self._ended.pop()()
 
     def _release(self) -> None:
+        self._stop_running()
         self._after = []
         while self._holds:
             self._holds.pop().release()

@@ -11,6 +11,7 @@ from ccs_core.log import warn_once
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.values import Limits, Payload
 from ccs_core.sources.source import MISSING, Source
+from ccs_core.stores.traffic import traffic_on
 
 Item: TypeAlias = str | int | tuple[str | int, ...]
 
@@ -55,6 +56,7 @@ class FunctionSource(Source):
         self._functions = functions
         self._ledger = ledger
         self._loop = HomeLoop()
+        self.traffic = traffic_on(name)
 
     def _call(self, function: str, *arguments: Any) -> Any:
         """The user's own error is raised, so that the user's `except` still catches it."""
@@ -69,7 +71,10 @@ class FunctionSource(Source):
             raise
 
     def load(self, item: str) -> Any:
-        return self._call("load", item_of(item))
+        with suppress(Exception):  # A tool may be halfway through writing the store's file.
+            return self._call("load", item_of(item))
+        with self.traffic.gap():
+            return self._call("load", item_of(item))
 
     def store(self, item: str, value: Any) -> None:
         self._call("store", item_of(item), value)

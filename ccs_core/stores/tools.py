@@ -1,12 +1,4 @@
-"""The declared tools of a guarded store.
-
-Only the tool knows what it will make of its arguments: `remember(user, fact)` may replace a value
-or add to it. So if the model's view is stale, the tool still runs, under the item's lock, and is
-judged by what it left in the store. Ana read "milk", and Bob made it "milk, eggs":
-
-    the tool leaves "milk, eggs, tea"   it has kept Bob's change, so it stands
-    the tool leaves "milk, tea"         Bob's value is put back, and Ana gets the repair
-"""
+"""The declared tools of a guarded store: which items a call uses, and what it did to them."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -19,10 +11,10 @@ from ccs_core.log import warn_once
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.values import RESERVED
 from ccs_core.protocol.wording import quote
-from ccs_core.sources.source import Source
 from ccs_core.stores.declared import After, DeclaredTools, Use
-from ccs_core.stores.functions import name_of
-from ccs_core.stores.in_place import begin_trial, end_trial, record_write
+from ccs_core.stores.functions import FunctionSource, name_of
+from ccs_core.stores.in_place import record_write
+from ccs_core.stores.trial import Trial
 from ccs_core.views.change import Tool
 from ccs_core.views.engine import Engine
 from ccs_core.views.observations import Observations
@@ -38,7 +30,7 @@ class StoreTools(DeclaredTools):
     def __init__(
         self,
         engine: Engine,
-        source: Source,
+        source: FunctionSource,
         reads: Mapping[str, Any],
         writes: Mapping[str, Any],
         edits: Mapping[str, Any],
@@ -47,12 +39,15 @@ class StoreTools(DeclaredTools):
         super().__init__(engine, source.prefix, read=reads, edit=edits, write=writes)
         self._source, self._store = source, store
         self._schemas: dict[str, Mapping[str, Any]] = {}
-        self._seen_at_work: set[str] = set()
 
     def can_name_an_item(self, declared: object) -> bool:
         if isinstance(declared, str):
             return declared.startswith(self.prefix) or not declared.startswith(RESERVED)
         return callable(declared)
+
+    def unmet(self) -> set[str]:
+        """The declared tools that nothing wrapped with this declaration has had."""
+        return self.uses.keys() - self._schemas.keys()
 
     def check(self, tool: str, schema: Mapping[str, Any]) -> None:
         """Meet a declared tool. `schema` has the JSON Schema of each of its arguments."""
@@ -62,7 +57,8 @@ class StoreTools(DeclaredTools):
             if unknown := set(self._takes(declared)) - allowed:
                 raise InvalidInput(
                     f"stores= names the argument {min(unknown)!r} of the tool {tool!r}, which has "
-                    f"only {sorted(schema)}. For a fixed item, give store.key(item)."
+                    f"only {sorted(schema)}. For a fixed item, give store.key(item). A function "
+                    "may also take `args`, for all the arguments, and `run`, for the run's context."
                 )
 
     def _takes(self, declared: Any) -> list[str]:
@@ -101,8 +97,11 @@ class StoreTools(DeclaredTools):
     def before(self, call: Tool, use: Use, writer: Writer, head: Head) -> After:
         if use == "read":
             return partial(self._after_read, writer, head)
-        on_trial = begin_trial(writer, head, call.arguments, replaces=use == "write")
-        return partial(self._after_write, call.name, use, on_trial, writer, head)
+        trial = Trial.begin(writer, self._source, head, call.arguments, replaces=use == "write")
+        return partial(self._after_write, call.name, use, trial, writer, head)
+
+    def running(self) -> Callable[[], None]:
+        return self._source.traffic.enter()
 
     def _after_read(self, writer: Writer, head: Head, failed: bool) -> None:
         """Looking may change an item, as in a `defaultdict`. Its reader must not become stale."""
@@ -112,19 +111,17 @@ class StoreTools(DeclaredTools):
             writer.observe(record_write(unseen, now, found, whole=False))
 
     def _after_write(
-        self, tool: str, use: Use, on_trial: bool, writer: Writer, head: Head, failed: bool
+        self, tool: str, use: Use, trial: Trial | None, writer: Writer, head: Head, failed: bool
     ) -> None:
         now, found = writer.engine.ledger.head(head.key), writer.engine.keyspace.load(head.key)
-        if found.exists or head.version:
-            self._seen_at_work.add(tool)
-        elif not (failed or tool in self._seen_at_work):
+        if not (found.exists or head.version or failed):
             warn_once(
                 f"The tool {tool!r} ran, and the store has no item by the name that stores= gives "
                 "it. If the tool did save, under another name, it is not guarded."
             )
         by_itself = now.version == head.version  # Or else it wrote through the guarded store.
-        if on_trial and by_itself:
-            end_trial(writer, head, found, failed=failed)
+        if trial and by_itself:
+            trial.end(found, failed=failed)
         else:
             record_write(writer, now, found, whole=use == "write" and by_itself and not failed)
 

@@ -9,7 +9,7 @@ from agents import Agent, AgentHooks, Handoff, RunConfig, SQLiteSession, functio
 from agents.realtime import RealtimeAgent
 
 from ccs_adapters.openai_agents import coherent, items, memory_tools, seams
-from ccs_core import CoherenceAdapterCore, InvalidInput, MissingDependency
+from ccs_core import CoherenceAdapterCore, InvalidInput, MissingDependency, guard_store
 from tests.adapter_openai_agents.support import (
     READ,
     Script,
@@ -333,3 +333,24 @@ def test_the_example_shows_the_loss_and_its_cure():
     assert "keeps 1 of the 2" in plain
     assert "was told: Not saved" in guarded
     assert "keeps 2 of the 2" in guarded
+
+
+@on_a_loop
+async def test_declared_tools_reach_a_target_that_was_wrapped_earlier(core):
+    rows = {"u1": "milk\n"}
+
+    @function_tool
+    def get(user: str) -> str:
+        return rows[user]
+
+    @function_tool
+    def put(user: str, text: str) -> str:
+        rows[user] = text
+        return "Saved."
+
+    steps = call("get", user="u1"), lambda: rows.update(u1="eggs\n")
+    bob = speaker(*steps, call("put", user="u1", text="tea\n"), name="bob", tools=[get, put])
+    ana = speaker(call("transfer_to_bob"), handoffs=[coherent(bob, core=core)])
+    tools = guard_store(rows, core=core).tools(reads={"get": "user"}, writes={"put": "user"})
+    await run(coherent(ana, core=core, stores=tools))
+    assert (bob.model.results[-1].startswith("Not saved:"), rows) == (True, {"u1": "eggs\n"})

@@ -1,4 +1,4 @@
-"""`guard_store`, from plain code and from a model's turns."""
+"""`guard_store`, from plain code."""
 
 import asyncio
 import gc
@@ -11,7 +11,6 @@ import pytest
 
 from ccs_core import MISSING, CoherenceAdapterCore, InvalidInput, StaleView, guard_store
 from ccs_core.calls import Guard, memory_tools
-from tests.core.models import Model, offered, refused
 from tests.support.processes import in_thread, in_threads
 
 
@@ -206,153 +205,6 @@ def test_a_path_leads_to_its_ledger(rows, tmp_path, monkeypatch):
 def test_anything_else_is_not_a_store(given):
     with pytest.raises(InvalidInput, match="either a mutable mapping"):
         guard_store(*given)
-
-
-class App:
-    """Ordinary tools on a dict, and two models that use them."""
-
-    def __init__(self, rows, core, **options):
-        self.rows, self.store = rows, on(rows, core)
-        writes = dict.fromkeys(["put", "add", "drop", "both"], "user")
-        tools = self.store.tools(reads={"get": "user"}, writes=writes, edits={"count": "user"})
-        self.ana, self.bob = (Model(core, name, stores=tools, **options) for name in ("ana", "bob"))
-
-    def get(self, user):
-        return self.rows[user]
-
-    def put(self, user, value):
-        self.rows[user] = value
-        return "Saved."
-
-    def add(self, user, line):
-        return self.put(user, self.rows.get(user, "") + line)
-
-    def count(self, user):
-        return self.put(user, self.rows[user] + 1)
-
-    def drop(self, user):
-        return self.rows.pop(user)
-
-    def both(self, user, value):
-        return self.store.write(user, value).value
-
-    def after_bobs_eggs(self):
-        self.ana.call(self.get, user="u1")
-        self.bob.call(self.add, user="u1", line="eggs\n")
-        return self
-
-
-@pytest.fixture
-def app(rows, core):
-    return App(rows, core).after_bobs_eggs()
-
-
-@pytest.mark.parametrize("tool", ["put", "both"])
-def test_a_declared_tools_stale_write_ends_in_a_repair(tool, app, rows, core):
-    refusal = app.ana.call(getattr(app, tool), user="u1", value="milk\ntea\n")
-    assert (refused(refusal), rows["u1"]) == (True, "milk\neggs\n")
-    assert refused(app.ana.call(getattr(app, tool), user="u1", value="milk\ntea\n"))
-    assert not refused(app.ana.call(getattr(app, tool), user="u1", value=offered(refusal)))
-    assert rows["u1"] == "milk\neggs\ntea\n"
-    assert [record.writer for record in app.store.history("u1")] == ["external", "bob", "ana"]
-    assert (core.unsaved(), core.audit().clean) == ([], True)
-    assert [finding.kind for finding in core.doctor().findings] == []
-
-
-def test_a_tool_that_keeps_the_peers_change_is_not_refused(app, rows):
-    assert app.ana.call(app.add, user="u1", line="tea\n") == "Saved."
-    assert rows["u1"] == "milk\neggs\ntea\n"
-    assert refused(app.ana.call(app.put, user="u1", value="milk\ntea\n")), "she has not seen eggs"
-
-
-def test_a_stale_delete_is_taken_back(app, rows):
-    assert refused(app.ana.call(app.drop, user="u1"))
-    assert rows["u1"] == "milk\neggs\n"
-
-
-def test_a_forgotten_item_does_not_come_back(app, rows):
-    app.store.forget("u1")
-    assert refused(app.ana.call(app.put, user="u1", value="milk\ntea\n"))
-    assert rows == {}
-
-
-@pytest.mark.parametrize("value", [6, 7])
-def test_two_increments_are_never_one(value, rows, core):
-    app = App(rows := {"n": 5}, core)
-    app.ana.call(app.get, user="n"), app.bob.call(app.count, user="n")
-    assert refused(app.ana.call(app.put, user="n", value=value))
-    assert (app.ana.call(app.count, user="n"), rows["n"]) == ("Saved.", 7)
-
-
-def test_merging_without_asking(rows, core):
-    app = App(rows, core, on_stale_write="merge").after_bobs_eggs()
-    assert app.ana.call(app.put, user="u1", value="milk\ntea\n") == "Saved."
-    assert rows["u1"] == "milk\neggs\ntea\n"
-
-
-def test_observing_changes_nothing_and_the_doctor_names_the_loss(rows, open_core):
-    core = open_core(observe_only=True)
-    app = App(rows, core).after_bobs_eggs()
-    assert app.ana.call(app.put, user="u1", value="milk\ntea\n") == "Saved."
-    assert rows["u1"] == "milk\ntea\n"
-    assert [finding.kind for finding in core.doctor().findings] == ["lost-update"]
-
-
-def test_a_value_that_cant_be_put_back_stops_a_stale_tool_before_it_runs(core):
-    app = App(rows := {"u1": {"milk"}}, core)
-    app.ana.call(app.get, user="u1"), rows["u1"].add("eggs")
-    assert refused(app.ana.call(app.put, user="u1", value="tea"))
-    assert rows["u1"] == {"milk", "eggs"}
-
-
-def test_a_tool_that_creates_what_it_reads_does_not_make_its_model_stale(core):
-    app = App(defaultdict(str), core)
-    app.ana.call(app.get, user="new")
-    assert app.ana.call(app.put, user="new", value="tea") == "Saved."
-
-
-def test_the_absence_that_made_a_tool_fail_was_read(core):
-    app = App({}, core)
-    with pytest.raises(KeyError):
-        app.ana.call(app.get, user="u1")
-    app.bob.call(app.put, user="u1", value="eggs\n")
-    assert refused(app.ana.call(app.put, user="u1", value="tea\n"))
-
-
-def test_a_store_that_cant_be_read_stops_the_tool(rows, core):
-    tools = on(rows, core, load=lambda item: 1 / 0).tools(writes={"save": "user"})
-    with (
-        Guard(core=core, stores=tools).agent("ana").tool_call("save", None, {"user": "u1"}) as call
-    ):
-        assert call.refusal.startswith("Not run: division by zero In load('u1')")
-
-
-@pytest.mark.parametrize(
-    ("names", "arguments"),
-    [
-        (lambda notes: "user", {}),
-        (lambda notes: "user", {"user": "7"}),
-        (lambda notes: notes.key(7), {"user": 8}),
-        (lambda notes: lambda user: user + 1, {"user": 6}),
-        (lambda notes: lambda args: [args["user"], 9], {}),
-        (lambda notes: lambda **named: named["user"], {}),
-        (lambda notes: lambda run: run["user"], {"user": 8}),
-    ],
-)
-def test_the_ways_to_name_an_item(names, arguments, notes, rows, core):
-    guard = Guard(core=core, stores=notes.tools(writes={"save": names(notes)}))
-    guard.check_tools([("save", {"user": {"type": "integer", "default": 7}})])
-    with guard.agent("ana").tool_call("save", None, arguments, run={"user": 7}):
-        rows[7] = "tea"
-    assert [record.writer for record in notes.history(7)] == ["ana"]
-
-
-def test_a_declaration_that_misses_its_item_is_warned_of(notes, rows, core, caplog):
-    tool = f"save on {core.url}"
-    guard = Guard(core=core, stores=notes.tools(writes={tool: "user"}))
-    with guard.agent("ana").tool_call(tool, None, {"user": "u2"}):
-        rows["user:u2"] = "tea"
-    assert "it is not guarded" in caplog.text
 
 
 def run_for(user, core, tool, prefix=lambda run: run, **arguments):

@@ -35,6 +35,10 @@ def guard_agent(agent: Agent[Any], options: GuardOptions) -> None:
         complete=not any(one.mcp_servers for one in agents),
     )
     _spread(agent, old.combined(guard) if old else guard, replacing=old)
+    for one in agents if guard.stores else ():  # Its tools were checked, so they must be guarded.
+        if (own := _guard_of(one)) and not set(guard.stores) <= set(own.stores):
+            more = PicklableGuard(core=own.core, stores=guard.stores)
+            _spread(one, own.combined(more), replacing=own)
 
 
 def _guard_of(agent: Agent[Any]) -> Guard | None:
