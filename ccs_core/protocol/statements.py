@@ -89,9 +89,9 @@ def words(statements: Counter[Statement]) -> set[str]:
 
 
 def numbers(statements: Counter[Statement]) -> set[str]:
-    """6 and 6.0 are one number, and "u6" has none."""
+    """6 and 6.00 are one number, and "u6" has none."""
     found = (re.findall(rf"(?<!\w){_NUMBER.pattern}", one.text) for one in statements)
-    return {number.removesuffix(".0") for some in found for number in some}
+    return {one.rstrip("0").rstrip(".") if "." in one else one for some in found for one in some}
 
 
 def statements_in(value: object) -> Counter[Statement]:

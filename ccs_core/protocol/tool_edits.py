@@ -22,14 +22,15 @@ def builds_on(seen: Payload, theirs: Payload, write: Payload, arguments: object)
         return False  # The model did the counting, from an old number.
     if write == theirs or extends(seen, theirs, write):
         return True
-    if not (write.exists and keeps_peer_changes([(seen, theirs)], theirs, write)):
+    gone, back = map(Counter, peers.lacking_exactly(own.after))
+    if back or not (write.exists and keeps_peer_changes([(seen, theirs)], theirs, write)):
         return False
     if own.removed and not own.added and not words(own.removed) & words(given):
         return False  # Perhaps by its place in a list, where something else is now.
-    if peers.counts:
-        return bool(peers.added & own.after)
-    news = words(peers.added) - words(peers.before)
-    return not news or not news <= words(given) or not peers.added - own.after
+    if peers.counts and gone.keys() == peers.added.keys():
+        return False  # Nothing shows that the tool went on from the peer's number.
+    continued = Counter(one for one in gone if one.shape not in peers.counts)
+    return not continued or not words(continued) - words(peers.before) <= words(given)
 
 
 def adds_to(theirs: Payload, write: Payload, arguments: object) -> bool:

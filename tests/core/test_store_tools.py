@@ -146,6 +146,10 @@ def add_dated(facts, text):
     facts.append({"text": text, "at": datetime.now()})
 
 
+def set_price(fields, price_and_tag):
+    fields.update({"n": f"{price_and_tag[0]:.2f}", price_and_tag[1]: "on"})
+
+
 def replace(old, new):
     return new
 
@@ -179,6 +183,7 @@ def test_a_tool_that_works_from_the_current_value_passes(make, change, bobs, ana
         (lambda: "balance 100", replace, "balance 90", "balance 80", "balance 90"),
         (lambda: "a\nb\n", replace, "a\n", "a\nb\nc\n", "a\n"),
         (lambda: {"n": 5}, dict.update, {"n": 6, "a": "x"}, {"n": 6, "b": "y"}, {"n": 6, "a": "x"}),
+        (lambda: {"n": "5"}, set_price, [6, "x"], [7.5, "y"], {"n": "6.00", "x": "on"}),
         (lambda: 500, lambda cents, euros: euros * 100, 6, 7, 600),
         (lambda: list("abcd"), list.__delitem__, 0, 2, list("bcd")),
         (lambda: {"a"}, lambda old, new: set(new), ["a", "b"], ["a", "c"], {"a", "b"}),
