@@ -235,7 +235,7 @@ def test_a_hash_goes_by_content():
 
 def test_processes_agree_on_a_hash():
     code = (
-        "from ccs_core.protocol.unkept import *; "
+        "from ccs_core import Limits; from ccs_core.protocol.unkept import encode_any; "
         "print(encode_any({'tags': set('abcdefgh'), 'at': range(3)}, Limits()).digest)"
     )
     printed = {

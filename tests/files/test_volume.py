@@ -19,7 +19,7 @@ from ccs_core import (
     State,
 )
 from ccs_core.calls import Guard
-from ccs_core.files import folder
+from ccs_core.files import disk
 from tests.support.processes import in_threads
 
 
@@ -99,14 +99,14 @@ def test_a_touch_or_new_line_ends_make_nobody_stale(notes, ana):
 @pytest.fixture
 def editor_saves_during_the_commit(notes, monkeypatch):
     """The save lands after the ledger has taken the write, and before the draft is renamed."""
-    replace_file, saves = folder.replace_file, ["one\neditor\n"]
+    replace_file, saves = disk.replace_file, ["one\neditor\n"]
 
     def save_first(path, *rest):
         if path == notes and saves:
             notes.write_text(saves.pop())
         replace_file(path, *rest)
 
-    monkeypatch.setattr(folder, "replace_file", save_first)
+    monkeypatch.setattr(disk, "replace_file", save_first)
 
 
 def test_a_save_during_a_commit_wins(root, notes, ana, editor_saves_during_the_commit):
