@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from ccs_core import CoherenceAdapterCore
+from ccs_core import CoherenceAdapterCore, guard_store
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -40,3 +40,13 @@ def ana(core):
 @pytest.fixture
 def bob(core):
     return core.agent("bob")
+
+
+@pytest.fixture
+def rows():
+    return {"u1": "milk\n"}
+
+
+@pytest.fixture
+def notes(rows, core):
+    return guard_store(rows, core=core)

@@ -14,16 +14,6 @@ from ccs_core.calls import Guard, memory_tools
 from tests.support.processes import in_thread, in_threads
 
 
-@pytest.fixture
-def rows():
-    return {"u1": "milk\n"}
-
-
-@pytest.fixture
-def notes(rows, core):
-    return guard_store(rows, core=core)
-
-
 def on(rows, core, **others):
     functions = {"load": lambda item: rows.get(item, MISSING), "store": rows.__setitem__}
     return guard_store(**{"name": "rows", "remove": rows.pop, **functions, **others}, core=core)

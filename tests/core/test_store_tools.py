@@ -8,22 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from ccs_core import MISSING, InvalidInput, guard_store
+from ccs_core import MISSING, InvalidInput
 from ccs_core.calls import Guard
 from ccs_core.stores.traffic import Traffic
 from tests.core.models import Model, offered, refused
 from tests.core.test_guard_store import on
 from tests.support.processes import in_threads
-
-
-@pytest.fixture
-def rows():
-    return {"u1": "milk\n"}
-
-
-@pytest.fixture
-def notes(rows, core):
-    return guard_store(rows, core=core)
 
 
 class App:
