@@ -3,7 +3,15 @@
 from collections.abc import Callable
 
 from ccs_core.conformance.model import Call, Message, Script
-from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
+from ccs_core.conformance.scenarios.catalogue import (
+    ANA,
+    BOB,
+    EVERY_SURFACE,
+    KEY,
+    SEED,
+    run_ana,
+    scenario,
+)
 from ccs_core.conformance.scenarios.races import count_in
 from ccs_core.conformance.world import World, expect, facts
 from ccs_core.views.current import acting
@@ -15,7 +23,7 @@ def _undisturbed(world: World, *, notices: bool = False) -> None:
     expect(notices or not any(p.notices for p in world.prompts), "a model was given a notice")
 
 
-@scenario("allowed", surfaces=("tools", "store", "memory"))
+@scenario("allowed", surfaces=EVERY_SURFACE)
 def lone_agent(world: World) -> None:
     """One agent reads once and writes three times, in successive turns."""
     additions = ["fact-one", "fact-two", "fact-three"]
@@ -63,7 +71,7 @@ def separate_keys(world: World) -> None:
         world.must_hold(key, SEED, f"fact-{name}")
 
 
-@scenario("allowed", surfaces=("tools", "store", "memory"))
+@scenario("allowed", surfaces=EVERY_SURFACE)
 def appends(world: World) -> None:
     """Parallel appends: all are kept."""
     names = ("ana", "bob", "cy")
@@ -155,7 +163,7 @@ def same_prompts(world: World) -> None:
     _same_as_unwrapped(world, ana)
 
 
-@scenario("allowed", observe_only=True, surfaces=("tools", "store", "memory"))
+@scenario("allowed", observe_only=True, surfaces=EVERY_SURFACE)
 def observe_only(world: World) -> None:
     """In observe-only mode a stale write goes as it would unwrapped, and is recorded."""
 

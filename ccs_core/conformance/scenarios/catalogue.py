@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from ccs_core.conformance.model import Prompt, Script
 from ccs_core.conformance.world import Surface, World
@@ -11,6 +11,7 @@ KEY = "plan"
 SEED, ANA, BOB = "fact-seed", "fact-ana", "fact-bob"
 
 Goal = Literal["prevented", "detected", "allowed"]
+EVERY_SURFACE: tuple[Surface, ...] = get_args(Surface)
 
 
 @dataclass(frozen=True)

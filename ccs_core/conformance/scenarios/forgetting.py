@@ -3,11 +3,19 @@
 from collections.abc import Callable
 
 from ccs_core.conformance.model import Call, Script
-from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
+from ccs_core.conformance.scenarios.catalogue import (
+    ANA,
+    BOB,
+    EVERY_SURFACE,
+    KEY,
+    SEED,
+    run_ana,
+    scenario,
+)
 from ccs_core.conformance.world import Lost, World, expect, facts
 
 
-@scenario("prevented", surfaces=("tools", "store", "memory"))
+@scenario("prevented", surfaces=EVERY_SURFACE)
 def write_after_forget(world: World) -> None:
     """An agent writes from a value that has since been forgotten."""
 

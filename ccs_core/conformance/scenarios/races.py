@@ -3,7 +3,15 @@
 import re
 
 from ccs_core.conformance.model import Call, Script
-from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
+from ccs_core.conformance.scenarios.catalogue import (
+    ANA,
+    BOB,
+    EVERY_SURFACE,
+    KEY,
+    SEED,
+    run_ana,
+    scenario,
+)
 from ccs_core.conformance.world import Lost, World, expect, facts
 from ccs_core.protocol.wording import NOT_RUN, NOTICE
 
@@ -16,7 +24,7 @@ def _both_add(world: World) -> None:
     )
 
 
-@scenario("prevented", surfaces=("tools", "store", "memory"))
+@scenario("prevented", surfaces=EVERY_SURFACE)
 def concurrent_update(world: World) -> None:
     """Two agents read one version and both write."""
     world.memory.seed(KEY, SEED)
@@ -24,7 +32,7 @@ def concurrent_update(world: World) -> None:
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented", surfaces=("tools", "store", "memory"))
+@scenario("prevented", surfaces=EVERY_SURFACE)
 def stale_write(world: World) -> None:
     """A peer's commit finishes between an agent's read and its write."""
     run_ana(world, world.add(KEY, ANA, lambda: world.peer(world.add(KEY, BOB))))
@@ -44,7 +52,7 @@ def bare_retry(world: World) -> None:
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented", surfaces=("tools", "store", "memory"))
+@scenario("prevented", surfaces=EVERY_SURFACE)
 def append_then_overwrite(world: World) -> None:
     """A stale agent appends, which succeeds, then writes its whole stale text."""
     append = world.memory.append(KEY, "fact-appended")
@@ -107,21 +115,21 @@ def sibling_calls(world: World) -> None:
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented", surfaces=("tools", "store", "memory"))
+@scenario("prevented", surfaces=EVERY_SURFACE)
 def create_race(world: World) -> None:
     """Two agents find a key absent and both create it."""
     _both_add(world)
     world.must_hold(KEY, ANA, BOB)
 
 
-@scenario("prevented", surfaces=("tools", "store", "memory"))
+@scenario("prevented", surfaces=EVERY_SURFACE)
 def other_process(world: World) -> None:
     """The peer is another process."""
     run_ana(world, world.add(KEY, ANA, lambda: world.in_another_process("add", KEY, BOB)))
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented", surfaces=("tools", "store", "memory"))
+@scenario("prevented", surfaces=EVERY_SURFACE)
 def stale_read(world: World) -> None:
     """A peer changes what an agent read; the agent is told before its next model call, once."""
 
@@ -169,7 +177,7 @@ def handed_off(world: World) -> None:
     world.must_hold(KEY, SEED, ANA, BOB)
 
 
-@scenario("prevented", surfaces=("tools", "store", "memory"))
+@scenario("prevented", surfaces=EVERY_SURFACE)
 def peek_then_overwrite(world: World) -> None:
     """The writing tool re-reads, then stores the model's stale text."""
 

@@ -7,7 +7,15 @@ both facts are there, or the one that isn't is named.
 from collections.abc import Callable, Sequence
 
 from ccs_core.conformance.model import Prompt, Script
-from ccs_core.conformance.scenarios.catalogue import ANA, BOB, KEY, SEED, run_ana, scenario
+from ccs_core.conformance.scenarios.catalogue import (
+    ANA,
+    BOB,
+    EVERY_SURFACE,
+    KEY,
+    SEED,
+    run_ana,
+    scenario,
+)
 from ccs_core.conformance.world import Lost, Step, World, expect, facts
 
 Reaction = Callable[[Prompt], Script]
@@ -60,7 +68,7 @@ def _kept_or_named(world: World) -> None:
         expect(len(listed) == 1, "one change is listed several times")
 
 
-@scenario("prevented", surfaces=("tools", "store", "memory"))
+@scenario("prevented", surfaces=EVERY_SURFACE)
 def repair(world: World) -> None:
     """The model writes the value that its refusal gives, with no second read."""
     _refused(world, lambda refusal: _obey(world, refusal))
@@ -93,7 +101,7 @@ def drop_own_change(world: World) -> None:
     _both_kept(world)
 
 
-@scenario("prevented", merges=True, surfaces=("tools", "store", "memory"))
+@scenario("prevented", merges=True, surfaces=EVERY_SURFACE)
 def merge(world: World) -> None:
     """With `on_stale_write="merge"`, both are kept with no further call, and the model is told."""
 
@@ -133,7 +141,7 @@ def insist(world: World) -> None:
     _kept_or_named(world)
 
 
-@scenario("detected", surfaces=("tools", "store", "memory"))
+@scenario("detected", surfaces=EVERY_SURFACE)
 def give_up(world: World) -> None:
     """The refused model reads again, and writes no more."""
     _refused(world, lambda _: world.read(KEY))
