@@ -42,6 +42,11 @@ class Head(NamedTuple):
         return self.source_digest is not None and self.source_digest != self.payload.digest
 
     @property
+    def unmarked(self) -> bool:
+        """For a source's key: unfinished, or written by a process that didn't have the source."""
+        return self.unfinished or (self.version > 0 and self.source_digest is None)
+
+    @property
     def current(self) -> Version:
         return Version(self.key, self.version, self.payload, self.writer, self.at, self.standing)
 

@@ -211,7 +211,7 @@ class WriteThrough:
             return None
         if self.source_of(head.key) is None:
             return head
-        if head.unfinished or (head.version and head.source_digest is None):
+        if head.unmarked:
             return None
         found = self.load(head.key)
         if found.digest != head.payload.digest:
@@ -240,7 +240,7 @@ class WriteThrough:
                 continue
             found = self.load(head.key)
             if found.digest == head.payload.digest:
-                if head.unfinished or (head.version and head.source_digest is None):
+                if head.unmarked:
                     applied.append(head)
             elif head.payload.kept and self._is_our_doing(source, head, found):
                 applied += self._finish_one(head)

@@ -61,9 +61,8 @@ class StoreSource(kit.Source):
         if not isinstance(given, PutOp) or given.value is None or value is MISSING:
             return super().apply(item, value, given, again=again)
         if _same(self._as_json(dict(given.value)), value):
-            value = _copied(
-                dict(given.value)
-            )  # As it was given: with its tuples, dates and models.
+            # As it was given: with its tuples, dates and models.
+            value = _copied(dict(given.value))
         self.ask(given._replace(value=value))
         return None
 
@@ -225,7 +224,7 @@ class WrappedStore(Twin, GuardedStore):  # type: ignore[override]
         return Found(current, read, bool(by_index) and not isinstance(self._inner, InMemoryStore))
 
     def _agree(self, head: kit.Head, item: Item | None) -> bool:
-        if head.unfinished or (head.version and head.source_digest is None):
+        if head.unmarked:
             return False
         if item is None:
             return not head.payload.exists
