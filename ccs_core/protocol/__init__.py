@@ -7,7 +7,8 @@ Versions decide whether a write is stale. Content decides only what to do about 
 - `diff`, `merge` and `json_text` compare and merge values. `edits` appends to and edits them.
 - `statements` cuts a value into clauses, and `changes` asks whether a value holds a change.
   With those, `repair` judges the write after a refusal, `outcomes` whether a refused change was
-  saved in the end, and `peek` a write that follows a tool's own read.
+  saved in the end, `peek` a write that follows a tool's own read, and `tool_edits` one that a
+  declared tool has made by itself.
 - `wording` and `repair_wording` are what a model is told.
 - `item_changes` describes a change to a chat history, and `facts` what a summary dropped.
 

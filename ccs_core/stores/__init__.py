@@ -8,6 +8,6 @@ A write then comes in one of three ways:
 
     through us      `guarded`: we judge it, commit it, and call the user's `functions`
     past us         `declared`: a tool writes by itself while we hold the lock, and `in_place`
-                    records that, or takes it back
+                    records that. A stale call gets a `trial`, and may be taken back
     to a list       `sequence`: a chat history, whose versions are its changes
 """

@@ -77,9 +77,8 @@ class _Claimant(NamedTuple):
         if url and found.ledger not in (ledger.id, fact(ledger.database, "copied-from")):
             if originals:
                 return self._start_afresh(found)
-            if not marker_file.same_ledger(
-                url, core.url
-            ):  # Or else the ledger was made anew at its address.
+            # If the address is the same, the ledger was made anew there.
+            if not marker_file.same_ledger(url, core.url):
                 raise InvalidInput(
                     f"This store is guarded by the ledger {url}, not by {core.url}. Two ledgers "
                     "would miss each other's writes. Use that one, or stop all its users and "
