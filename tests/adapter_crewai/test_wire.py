@@ -1,11 +1,10 @@
 """CrewAI's real OpenAI and Anthropic clients, against a local server that checks message order."""
 
-from pathlib import Path
-
 import pytest
 from crewai import LLM, Crew
 from crewai.events import crewai_event_bus
 from crewai.state.checkpoint_config import CheckpointConfig
+from crewai.state.runtime import RuntimeState
 from crewai.utilities.agent_utils import is_tool_call_list
 
 from ccs_adapters.crewai import coherent, memory_tools
@@ -79,18 +78,26 @@ def test_a_pin_and_a_notice_stay_where_they_were_sent(core, api):
 
 
 def test_a_crew_restored_from_a_checkpoint_is_guarded(core, monkeypatch):
-    with WireServer(lambda request: "Done.") as wire:
+    saved = []
+
+    def reply(request):
+        # Saved while the crew waits: an automatic checkpoint races with its events, and can fail.
+        if not saved and team.tasks[0].output:
+            crewai_event_bus.flush()
+            saved.append(RuntimeState([team]).checkpoint("saved"))
+        return "Done."
+
+    with WireServer(reply) as wire:
         monkeypatch.setenv("OPENAI_API_KEY", "unused")
         monkeypatch.setenv("OPENAI_BASE_URL", wire.openai_url)
         ana = agent("ana", client("completions", wire))
         tasks = [task(ana, "First."), task(ana, "Second.")]
-        team = Crew(agents=[ana], tasks=tasks, checkpoint=CheckpointConfig(location="saved"))
+        team = Crew(agents=[ana], tasks=tasks)
         coherent(team, core=core).kickoff()
         crewai_event_bus.flush()
         before = [event.kind for event in core.trace()].count("model-call")
-        first = min(Path("saved").rglob("*.json"), key=lambda path: path.stat().st_mtime_ns)
         wire.requests.clear()
-        team.kickoff(from_checkpoint=CheckpointConfig(location="saved", restore_from=first))
+        team.kickoff(from_checkpoint=CheckpointConfig(restore_from=saved[0], on_events=[]))
         crewai_event_bus.flush()
     assert wire.requests
     assert [event.kind for event in core.trace()].count("model-call") == before + len(wire.requests)
