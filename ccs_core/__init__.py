@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ccs_core.protocol.errors import (
         CoherenceError,
         Conflict,
+        ConversationBusy,
         EditMismatch,
         Fenced,
         ForgetWriteOrderViolation,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
         MissingDependency,
         OutcomeUnknown,
         StaleView,
+        Unguarded,
         Unhealthy,
         VersionConflict,
     )
@@ -38,6 +40,7 @@ __all__ = [
     "CoherenceError",
     "CoherentVolume",
     "Conflict",
+    "ConversationBusy",
     "EditMismatch",
     "Fenced",
     "ForgetWriteOrderViolation",
@@ -53,6 +56,7 @@ __all__ = [
     "Retention",
     "StaleView",
     "State",
+    "Unguarded",
     "Unhealthy",
     "VersionConflict",
     "View",

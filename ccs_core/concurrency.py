@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager, suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
-from weakref import ref
+from weakref import WeakValueDictionary, ref
 
 from ccs_core.forks import in_forked_child
 
 if TYPE_CHECKING:  # asyncio is slow to import, and sync users never need it.
-    from asyncio import AbstractEventLoop
+    from asyncio import AbstractEventLoop, Lock
 
     from ccs_core.workers import Workers
 
@@ -103,6 +103,18 @@ class PerCaller(Generic[T]):
         own = self._own.get(ref(caller())) if self._own else None
         found = own.get(key) if own else None
         return self.shared.get(key) if found is None else found
+
+
+class FirstComeFirstServed:
+    """A lock for each event loop. Taking one that is free doesn't yield."""
+
+    def __init__(self) -> None:
+        self._locks: WeakValueDictionary[int, Lock] = WeakValueDictionary()
+
+    def lock(self) -> "Lock":
+        import asyncio
+
+        return self._locks.setdefault(id(asyncio.get_running_loop()), asyncio.Lock())
 
 
 def _drop_caller(mapping: ref[PerCaller[Any]], gone: ref[object]) -> None:

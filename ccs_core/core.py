@@ -1,7 +1,7 @@
 """`CoherenceAdapterCore`: one open ledger and its settings."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Literal, Self
@@ -26,6 +26,9 @@ from ccs_core.views.policy import OnStale, Policy
 from ccs_core.views.queueing import Queue
 from ccs_core.views.view import View
 from ccs_core.views.writer import Writer
+
+on_open: "list[Callable[[CoherenceAdapterCore], object]]" = []
+"""While there is one, as under `ccs run`, it hears of each new core, and each only observes."""
 
 
 class CoherenceAdapterCore(Diagnostics, Uncopied):
@@ -54,7 +57,7 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
             on_stale_write,
             on_blind_write,
             purge_on_forget,
-            observe_only,
+            observe_only or bool(on_open),
             keep_text,
             limits,
             timeout,
@@ -73,6 +76,8 @@ class CoherenceAdapterCore(Diagnostics, Uncopied):
         """For this package's adapters and commands. It may change in any release."""
         # Tied to the engine, since views outlive the core that made them.
         self._close = finalize(self.engine, _collect, ledger, refusals)
+        for listener in on_open:
+            listener(self)
 
     @property
     def url(self) -> str:

@@ -4,13 +4,16 @@ Provisional: unlike the rest of the public API, these names may change in any re
 docs/adapters.md says what each is for.
 """
 
+from ccs_core.calls.conversations import ConversationLock
 from ccs_core.calls.direct_actor import DirectActor
+from ccs_core.calls.losses import name_loss
 from ccs_core.calls.prompt_tracker import is_repeated_in
 from ccs_core.calls.sent_notices import Mark, Paragraph, SentNotices
 from ccs_core.calls.server_chats import ServerChat, note_pins
 from ccs_core.calls.tool_call import conflict_in
 from ccs_core.calls.turns import NOTHING
 from ccs_core.concurrency import (
+    FirstComeFirstServed,
     Uncopied,
     awaited,
     caller,
@@ -24,15 +27,24 @@ from ccs_core.concurrency import (
     workers,
 )
 from ccs_core.core import check_core, default_core, is_open, require_one_ledger
+from ccs_core.coverage.announce import announce, check_coverage
+from ccs_core.coverage.entrances import Entrances
+from ccs_core.coverage.reach import reachable
+from ccs_core.coverage.report import Coverage, Entry
+from ccs_core.coverage.survey import GIVEN_STORE, Survey
 from ccs_core.forks import mutex
 from ccs_core.interrupts import block
 from ccs_core.ledger.ledger import Ledger
+from ccs_core.ledger.marker_file import marker_path
 from ccs_core.ledger.model import Head, Write, new_id
+from ccs_core.ledger.notes import Notes
+from ccs_core.ledger.texts import KeptText
 from ccs_core.ledger.urls import default_url
 from ccs_core.log import log
 from ccs_core.protocol.facts import normalised
 from ccs_core.protocol.item_changes import Clear, ListSnapshot, Reader
 from ccs_core.protocol.records import Author, Version
+from ccs_core.protocol.repair import with_both
 from ccs_core.protocol.seen import Repair, Seen
 from ccs_core.protocol.values import Payload, check_key, check_label, require_positive
 from ccs_core.protocol.wording import NOTICE, REFUSED, clip, quote, quoted_block
@@ -57,6 +69,7 @@ __all__ = [  # noqa: RUF022
     "Acting", "acting", "Author", "DirectActor", "NOTHING", "conflict_in",
     # Which storage, and which ledger.
     "claim_storage", "rival_of", "warn_of_a_rival", "require_one_ledger", "is_in_memory",
+    "marker_path",
     "default_core", "default_url", "is_named", "is_open", "Engine", "Ledger",
     "PostgresStorage", "Table", "WHERE_IS", "core_for_ordinary_keys",
     # Reading and writing a framework's memory.
@@ -64,12 +77,17 @@ __all__ = [  # noqa: RUF022
     "Observations", "Seen", "Repair", "LostView", "StalePolicy", "stale",
     # A chat history.
     "ItemSequence", "OpenSequence", "Reader", "ListSnapshot", "Clear",
+    # A conversation that is loaded and saved whole.
+    "ConversationLock", "Notes", "KeptText", "with_both", "name_loss",
+    # Saying what is covered.
+    "Survey", "GIVEN_STORE", "Entry", "Coverage", "announce", "check_coverage",
+    "reachable", "Entrances",
     # Words for a model.
     "NOTICE", "REFUSED", "quote", "quoted_block", "clip", "normalised", "is_repeated_in",
     "SentNotices", "Paragraph", "Mark", "ServerChat", "note_pins",
     # Threads and event loops.
     "offload", "twin", "wait_for", "awaited", "keep_off_loop", "running_loop", "workers",
-    "caller", "on_behalf_of", "setting", "mutex", "block",
+    "caller", "on_behalf_of", "setting", "mutex", "block", "FirstComeFirstServed",
     # Checks and odds.
     "check_core", "check_key", "check_label", "check_stale_policy", "require_positive",
     "Uncopied", "passing_for", "new_id", "log",

@@ -2,8 +2,10 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from ccs_core import CoherenceAdapterCore
+from tests.support.overlap import Overlap
 from tests.support.postgres import PostgresServer, find_binaries
 
 os.environ.update(
@@ -22,6 +24,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+# Or it also draws on the constants in whichever of our modules a worker happens to have imported.
+providers.is_local_module_file = lambda path: False
 
 
 def pytest_addoption(parser):
@@ -48,6 +52,17 @@ def postgres():
 @pytest.fixture
 def postgres_url(postgres):
     return postgres.new_database()
+
+
+@pytest.fixture
+def overlap(monkeypatch):
+    return Overlap(monkeypatch)
+
+
+@pytest.fixture
+def warned(caplog):
+    """Gives what we have warned of so far."""
+    return lambda: [r.getMessage() for r in caplog.records if r.name == "ccs" and r.levelno >= 30]
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """What one agent has seen and is yet to be told. Its model calls and tool calls share it."""
 
+import time
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
@@ -54,6 +55,8 @@ class AgentState(Uncopied):
         self.open_refusals = {engine.open_refusals}
         """Those of each core that the agent has written through."""
         self.context = ModelContext()
+        self.began = time.time()
+        """When its latest run did."""
         self.private = False
         """Set it to keep all of this agent's prompt text out of the ledger."""
         self.saved = bool(session or resume)
@@ -161,6 +164,7 @@ class AgentState(Uncopied):
 
     def begin_run(self) -> None:
         """The agent has a new input. Only one that outlives its runs needs to be told."""
+        self.began = time.time()
         for turns in list(self._turns.values()):
             turns.begin_run()
 

@@ -1,19 +1,24 @@
 """The options of one `coherent(...)` call."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
+from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
 from ccs_core.calls.agent import GuardedAgent
 from ccs_core.calls.agent_state import PIN_TOKENS
+from ccs_core.calls.conversations import TURN_TIMEOUT, ConversationLock
 from ccs_core.calls.effects import Effects, checked_effects
 from ccs_core.concurrency import Uncopied
-from ccs_core.core import CoherenceAdapterCore, check_core, default_core
+from ccs_core.core import CoherenceAdapterCore, check_core, default_core, is_open
 from ccs_core.files.tools import FileTools
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.values import check_label, require_positive
+from ccs_core.stores.claims import claim_storage
+from ccs_core.stores.marker import Claim
 from ccs_core.stores.tools import StoreTools
 from ccs_core.views.policy import StalePolicy, check_stale_policy, require_one_of
 
@@ -38,6 +43,12 @@ class GuardOptions(TypedDict, total=False):
     """How much of one prompt the pins that are put back may take."""
     on_stale_write: StalePolicy | None
     """As the core's option, for these agents' writes. "merge" saves a clean merge at once."""
+    on_unguarded: Literal["warn", "raise", "ignore"] | None
+    """What to do if the line guards nothing, or leaves out state that can lose writes."""
+    take_turns: bool | None
+    """False lets two runs on one conversation overlap, as they do unwrapped."""
+    turn_timeout: float | None
+    """Seconds that a run waits for another on its conversation."""
 
 
 class Guard(Uncopied):
@@ -61,11 +72,47 @@ class Guard(Uncopied):
         self.on_stale_write = options.get("on_stale_write")
         if self.on_stale_write is not None:
             check_stale_policy(self.on_stale_write)
+        require_one_of("on_unguarded", options.get("on_unguarded"), "warn", "raise", "ignore", None)
+        require_one_of("take_turns", options.get("take_turns"), True, False, None)
+        if options.get("turn_timeout") is not None:
+            require_positive("turn_timeout", options["turn_timeout"])
+        self._claims: dict[str | Path, Claim] = {}
         self._choose_core()
 
     def _choose_core(self) -> None:
         """An adapter that must not block here may put this off."""
         self.core = self.given_core or default_core()
+
+    @property
+    def takes_turns(self) -> bool:
+        return self.options.get("take_turns") is not False
+
+    def conversation(
+        self, storage: str | Path, name: str, label: str, *, server: str | None = None
+    ) -> ConversationLock:
+        """One run's turn on the conversation `name`, which people know as `label`.
+
+        `storage` is the file that holds it, or else a name that all its users work out alike.
+        `server` is as for `claim_storage`. The first call for each storage blocks.
+        """
+        claim = self._claims.get(storage)
+        if claim is None or not is_open(claim.core):
+            claim = self._claims[storage] = self._claim(storage, server)
+        timeout = self.options.get("turn_timeout") or TURN_TIMEOUT
+        return ConversationLock(claim.core.engine, f"{claim.name}/{name}", label, timeout)
+
+    def _claim(self, storage: str | Path, server: str | None) -> Claim:
+        """A marker leads processes in different folders to one ledger. Lacking one stops no run."""
+        if isinstance(storage, Path):
+            with suppress(InvalidInput):
+                return claim_storage("conversations", self.given_core, path=storage)
+        return claim_storage("conversations", self.core, name=str(storage), server=server)
+
+    def without_session(self) -> Self:
+        """For an agent that only its caller's code holds, and that many conversations may share."""
+        twin = copy(self)
+        twin.session, twin.options = None, self.options | {"session": None}
+        return twin
 
     def combined(self, later: Self) -> Self:
         """The options of both, so that wrapping again never drops a gate. `later` wins a tie."""

@@ -10,6 +10,7 @@ from typing import Any, Self
 from ccs_core.calls.agent_state import AgentState
 from ccs_core.calls.earlier_calls import USED_MEMORY, ran_without_memory
 from ccs_core.calls.effects import check_current
+from ccs_core.calls.quoted import outdated_in
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import offload
 from ccs_core.files.tools import missing_files
@@ -112,7 +113,8 @@ class ToolCall:
         with self._mutex:
             if ledger not in self._forks:
                 turns = self.agent.turns_on(engine)
-                self._forks[ledger] = turns, Fork(turns.starting_point(), turns.lost)
+                quoted = partial(_outdated_in_prompt, self.agent, engine)
+                self._forks[ledger] = turns, Fork(turns.starting_point(), turns.lost, quoted)
             turns, fork = self._forks[ledger]
         report, on_read = partial(self._on_write, ledger), partial(self._on_read, ledger)
         agent, tool = self.agent, None if self._silent else self
@@ -265,6 +267,11 @@ class ToolCall:
         acting.reset(self._tokens.pop())
         await self.afinish(error)
         return error is not None and conflict_in(error) is not None
+
+
+def _outdated_in_prompt(agent: AgentState, engine: Engine, key: str) -> int | None:
+    prompt = agent.context.prompt
+    return outdated_in(prompt, engine.ledger, key, agent.began) if prompt else None
 
 
 def conflict_in(error: BaseException | None) -> Conflict | None:

@@ -10,9 +10,11 @@ from ccs_core.protocol.errors import CoherenceError
 
 _MODULES = {
     "conformance": ("conformance",),
+    "coverage": ("coverage",),
     "diagnosis": ("doctor", "health"),
     "incidents": ("export", "replay", "report"),
     "ledger": ("audit", "backup", "copy", "status"),
+    "run": ("run",),
     "values": ("diff", "history", "refused", "restore", "show"),
     "watch": ("watch",),
 }

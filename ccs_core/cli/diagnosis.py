@@ -65,11 +65,11 @@ def doctor(
         diagnosis = core.doctor(**settings)
     finally:
         gc.enable()
-    say_json(asdict(diagnosis)) if as_json else _say_findings(diagnosis)
+    say_json(asdict(diagnosis)) if as_json else say_findings(diagnosis)
     sys.exit(bool(diagnosis.findings))
 
 
-def _say_findings(diagnosis: Diagnosis) -> None:
+def say_findings(diagnosis: Diagnosis, say: Callable[[str], object] = say) -> None:
     for finding in diagnosis.findings:
         times = f", {finding.count:,} times" if finding.count > 1 else ""
         say(f"{finding.kind} ({finding.component}, {when(finding.at)}{times}): {finding.summary}")

@@ -13,28 +13,46 @@ from ccs_core import CoherenceAdapterCore
 from ccs_core.calls.turns import PENDING
 from ccs_core.cli.opening import ledger_command, open_core
 from ccs_core.cli.output import json_option, say, say_json, say_table, when
+from ccs_core.coverage.announce import recorded
+from ccs_core.coverage.report import Entry
 from ccs_core.diagnose.audit import Audit
+from ccs_core.diagnose.runs import recent_runs
 from ccs_core.ledger.copy import back_up, copy_ledger
 
 _SHOWN = 200
+_RECENT = 10
+_NOTHING = Entry("nothing", "guarded")
 
 
 @ledger_command
 @click.argument("prefix", default="")
 def status(core: CoherenceAdapterCore, prefix: str, as_json: bool) -> None:
-    """Show the keys, leases, saved views and unfinished writes."""
+    """Show what recent runs guarded, and the keys, leases, saved views and unfinished writes."""
     ledger = core.engine.ledger
     keys = ledger.statuses_under(prefix)
     leases = [lease for lease in ledger.leases.live() if lease.key.startswith(prefix)]
     views = ledger.saved_views.all()
     views = [view._replace(agent=view.agent.replace(PENDING, " (mid-turn)")) for view in views]
     unfinished = [key for key in keys if key.unfinished]
+    wrapped, runs = recorded(ledger, _SHOWN)[:_RECENT], recent_runs(ledger, _RECENT)
     if as_json:
         parts: dict[str, Sequence[NamedTuple]]
         parts = {"keys": keys, "leases": leases, "views": views, "unfinished": unfinished}
-        say_json({"url": core.url, **{n: [r._asdict() for r in rows] for n, rows in parts.items()}})
+        tables = {name: [row._asdict() for row in rows] for name, rows in parts.items()}
+        tables["runs"] = [run._asdict() for run in runs]
+        tables["coverage"] = [{"at": at, **coverage.to_dict()} for at, coverage in wrapped]
+        say_json({"url": core.url, **tables})
         return
     say(core.url)
+    covered = [
+        (coverage.target, when(at), entry.status, entry.what)
+        for at, coverage in wrapped
+        for entry in [one for one in coverage if one.status != "no state"] or [_NOTHING]
+    ]
+    say_table("Coverage", ("target", "wrapped", "status", "what"), covered)
+    run_rows = [(when(run.at), ", ".join(run.agents), *run[3:]) for run in runs]
+    headings = ("when", "agents", "model calls", "tool calls", "reads", "writes", "refusals")
+    say_table("Recent runs", headings, run_rows)
     key_rows = [
         (k.key, k.version, "exists" if k.exists else "forgotten", k.writer, when(k.at))
         for k in keys[:_SHOWN]

@@ -8,6 +8,7 @@ from ccs_core.diagnose.findings import WORST_FIRST, Diagnosis
 from ccs_core.diagnose.rules.compactions import Compactions
 from ccs_core.diagnose.rules.heartbeats import Heartbeats
 from ccs_core.diagnose.rules.keys import Keys
+from ccs_core.diagnose.rules.losses import Losses
 from ccs_core.diagnose.rules.prompts import Prompts
 from ccs_core.diagnose.rules.refusals import Refusals
 from ccs_core.diagnose.rules.rule import Rule, Settings
@@ -17,7 +18,16 @@ from ccs_core.protocol.records import Event
 
 __all__ = ["Settings", "diagnose"]
 
-_RULES: tuple[type[Rule], ...] = (Writes, Refusals, Keys, Compactions, Prompts, Work, Heartbeats)
+_RULES: tuple[type[Rule], ...] = (
+    Writes,
+    Refusals,
+    Losses,
+    Keys,
+    Compactions,
+    Prompts,
+    Work,
+    Heartbeats,
+)
 
 _COUNTED = {
     "refusal": "prevented",

@@ -16,6 +16,7 @@ KINDS: dict[Component, tuple[str, ...]] = {
         "hook-call",
         "hook-failed",
         "left-prompt",
+        "loss",
         "missed-heartbeat",
         "notice",
         "pin",

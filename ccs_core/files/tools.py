@@ -2,8 +2,9 @@
 
 import json
 import os
+import posixpath
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, TypeAlias
 
 from ccs_core.files.managed import ManagedFiles, MissingFile
@@ -33,10 +34,14 @@ class FileTools(DeclaredTools):
         writes: Mapping[str, Arguments],
         edits: Mapping[str, Arguments],
         relative_to: AnyPath | None,
+        virtual_root: str | None,
     ) -> None:
         super().__init__(files.engine, files.folder.prefix, read=reads, edit=edits, write=writes)
         self.files = files
         self._base = None if relative_to is None else Path(spelled(relative_to)).absolute()
+        if virtual_root is not None and (relative_to or not isinstance(virtual_root, str)):
+            raise InvalidInput('virtual_root= takes a path such as "/", in place of relative_to=.')
+        self._virtual_root = virtual_root and PurePosixPath("/", virtual_root)
 
     def can_name_an_item(self, declared: object) -> bool:
         return isinstance(declared, str | PurePath)
@@ -58,6 +63,10 @@ class FileTools(DeclaredTools):
         return keys
 
     def _key(self, given: str) -> str | None:
+        if root := self._virtual_root:
+            virtual = PurePosixPath(posixpath.normpath(f"/{given.lstrip('/')}"))
+            inside = virtual.is_relative_to(root)
+            return self.files.key_if_managed(Path(virtual.relative_to(root))) if inside else None
         path = Path(os.path.expanduser(spelled(given or ".")))
         if self._base is not None:
             path = self._base / path

@@ -165,14 +165,17 @@ class CoherentVolume(Uncopied):
         writes: "Mapping[str, Arguments] | None" = None,
         edits: "Mapping[str, Arguments] | None" = None,
         relative_to: AnyPath | None = None,
+        virtual_root: str | None = None,
     ) -> "FileTools":
         """For `coherent(..., files=)`: tool name → the argument that names its file.
 
-        `writes` replace or delete a file; `edits` work from its current content.
+        `writes` replace or delete a file; `edits` work from its current content. `virtual_root`
+        is the path, such as "/", by which tools with paths of their own know the volume's root.
         """
         from ccs_core.files.tools import FileTools  # Not needed by a hook, which must start fast.
 
-        return FileTools(self._files, reads or {}, writes or {}, edits or {}, relative_to)
+        declared = reads or {}, writes or {}, edits or {}
+        return FileTools(self._files, *declared, relative_to, virtual_root)
 
     def list(self, prefix: str = "") -> list[str]:
         """The managed files whose paths start with `prefix`, in order. Listing is not reading."""

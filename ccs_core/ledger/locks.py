@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from weakref import finalize
 
 from ccs_core.forks import in_forked_child
@@ -47,6 +47,10 @@ class KeyLocks:
     def take(self, keys: Iterable[str]) -> "Hold":
         """Like `hold`, for a hold that may end in another thread or context than it began in."""
         return Hold(self.hold(keys))
+
+    def join(self, key: str) -> "Waiter":
+        """For a lock that is held for long. Its waiter chooses how to wait. This does no I/O."""
+        return Waiter(self, (self._ledger_id, _slot(key, "source")))
 
     def ticket(self, name: _Name) -> Ticket:
         """A place in the lock's queue, which all the cores of this process share."""
@@ -139,6 +143,41 @@ class Hold:
 
     def release(self) -> None:
         finishing(self._collected.detach, self._holding.close)
+
+
+class Waiter:
+    """A place in the line for one lock, and then the lock, until `leave` or its own end."""
+
+    def __init__(self, locks: KeyLocks, name: _Name) -> None:
+        self._locks, self._slot = locks, name[1]
+        self._ticket = locks.ticket(name)
+        self._claims: list[Claim] = []
+        self._leave = partial(_leave, locks, self._slot, self._ticket, self._claims, os.getpid())
+        self._collected = finalize(self, self._leave)
+        self._collected.atexit = False
+        self._ticket.wait(0)
+        self.is_next = self._ticket.is_up
+        self.patience_left = self._ticket.patience_left
+
+    def try_lock(self) -> bool:
+        if self.is_next() and not self._ticket.served:
+            if not self._claims:
+                self._locks.give_way(self._slot)
+                self._claims.append(self._locks.database.claim([self._slot]))
+            self._ticket.served = self._claims[0].try_lock()
+        return self._ticket.served
+
+    def leave(self) -> None:
+        finishing(self._collected.detach, self._leave)
+
+
+def _leave(locks: KeyLocks, slot: int, ticket: Ticket, claims: list[Claim], process: int) -> None:
+    if process == os.getpid():  # Or else they are the parent's.
+        if claims:
+            claims[0].unlock()
+            locks.released(slot)
+            claims.clear()
+        ticket.leave()
 
 
 @lru_cache(maxsize=256)

@@ -83,6 +83,12 @@ class EditMismatch(Conflict):
     code = "edit_mismatch"
 
 
+class ConversationBusy(Conflict):
+    """Another run has the conversation, or has already answered the pause that this one resumes."""
+
+    code = "conversation_busy"
+
+
 class InvalidInput(CoherenceError):
     """A key, value, URL, option or object that we can't take."""
 
@@ -93,6 +99,12 @@ class LimitExceeded(InvalidInput):
     """Input past one of the `Limits`."""
 
     code = "limit_exceeded"
+
+
+class Unguarded(InvalidInput):
+    """With `on_unguarded="raise"`: the line guards nothing, or leaves out what can lose writes."""
+
+    code = "unguarded"
 
 
 class LedgerError(CoherenceError):

@@ -10,7 +10,8 @@ from ccs_core.protocol.changes import Delta, Lack
 from ccs_core.protocol.json_text import is_json, merge_json_text
 from ccs_core.protocol.merge import Unmergeable, merge
 from ccs_core.protocol.statements import ITEM, Statement, clauses, is_comparable
-from ccs_core.protocol.values import Payload
+from ccs_core.protocol.unkept import encode_any
+from ccs_core.protocol.values import Limits, Payload
 
 _MAY_DROP = 2
 
@@ -27,6 +28,18 @@ def propose(base: Payload, theirs: Payload, mine: Payload) -> Any:
         return merge_json_text(was, their, my, close=True)
     except (ValueError, AttributeError) as error:
         raise Unmergeable from error
+
+
+def with_both(base: str | None, theirs: str, mine: str) -> str | None:
+    """A text with both changes, to save with nobody looking. None if they clash."""
+    sides = (encode_any(side or "", Limits()) for side in (base, theirs, mine))
+    if theirs in (mine, base) or extends(*sides):
+        return mine
+    try:
+        merging = merge_json_text if is_json(theirs) and is_json(mine) else merge
+        return str(merging(base, theirs, mine, close=False))
+    except (Unmergeable, ValueError, AttributeError):
+        return None
 
 
 def is_repair(seen: Payload, theirs: Payload, refused: Payload, write: Payload) -> bool:

@@ -42,6 +42,9 @@ class Observations:
         """What the model saw, if the basis is only a tool's own peek at a newer version."""
         return None
 
+    def before_overwrite(self, key: str) -> None:
+        """The caller is about to state the key's whole value, or to forget it."""
+
     def peeked(self, key: str) -> bool:
         """Whether the running tool call has read the key by itself."""
         return False
@@ -144,8 +147,15 @@ class Fork(Observations):
     *model* knows afterwards is less: a key that the call wrote was only peeked at.
     """
 
-    def __init__(self, model: Mapping[str, Seen], lost: LostView | None = None) -> None:
+    def __init__(
+        self,
+        model: Mapping[str, Seen],
+        lost: LostView | None = None,
+        quoted: Callable[[str], int | None] = lambda key: None,
+    ) -> None:
+        """`quoted` finds an outdated version that the model's prompt holds."""
         super().__init__(model, lost=lost)
+        self._quoted = quoted
         self._model: dict[str, Seen | None] = dict(model)
         self._read: dict[str, int] = {}
         self._touched: set[str] = set()
@@ -153,6 +163,16 @@ class Fork(Observations):
     def model_saw(self, key: str) -> Seen | None:
         model, saw = self._model.get(key), self.caller_saw(key)
         return model if model and saw and model.looked and model.version < saw.version else None
+
+    def before_overwrite(self, key: str) -> None:
+        """A value in the prompt binds as an own write does: the model may have no tool to read."""
+        model = self._model.get(key)
+        is_judged_anyway = self._lost or (model and (model.looked or model.repair))
+        if is_judged_anyway or key in self._read or key in self._touched:
+            return
+        if (version := self._quoted(key)) and version > (model.version if model else 0):
+            with self._mutex:
+                self._model[key] = self._seen.shared[key] = Seen(version, wrote=True)
 
     def peeked(self, key: str) -> bool:
         return key in self._read

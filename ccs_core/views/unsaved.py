@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ccs_core.protocol.outcomes import RefusedChange
 
 SETTLED = "settled"
+OVERWRITTEN = "overwritten"
+"""The code of a kept value that was never refused: another write replaced it."""
 
 _LOOKED_AT = 16
 

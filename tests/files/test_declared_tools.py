@@ -330,3 +330,24 @@ def test_bad_declarations(ana):
     for writes in (["save"], {"save": None}, {save: "path"}):
         with pytest.raises(InvalidInput, match="writes= maps tool names"):
             ana.tools(writes=writes)
+
+
+@pytest.mark.parametrize(
+    ("root", "given", "guarded"),
+    [
+        ("/", "/plan.md", True),
+        ("/", "plan.md", True),
+        ("/memories/", "/memories/./plan.md", True),
+        ("/memories", "/plan.md", False),
+        ("/memories", "/memories/../plan.md", False),
+    ],
+)
+def test_a_tool_with_a_virtual_root(core, root, given, guarded):
+    volume = CoherentVolume("virtual", core=core)
+    volume.write("plan.md", "unread\n")
+    agent = Guard(core=core, files=volume.tools(writes={"save": "path"}, virtual_root=root)).agent(
+        "a"
+    )
+    with agent.tool_call("save", None, {"path": given, "content": "mine\n"}) as call:
+        pass
+    assert bool(call.refusal) == guarded

@@ -4,7 +4,7 @@ from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import Rule, excerpts, on
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import quote
-from ccs_core.views.unsaved import SETTLED, change_of, unsaved, way_back
+from ccs_core.views.unsaved import OVERWRITTEN, SETTLED, change_of, unsaved, way_back
 
 
 class Refusals(Rule):
@@ -18,8 +18,8 @@ class Refusals(Rule):
     def conclude(self) -> None:
         evidence = self.evidence
         for write in unsaved(evidence, evidence.refused_writes(skip=self._settled)):
-            if write.code == "source_failed":
-                continue  # That is a failed-save.
+            if write.code in ("source_failed", OVERWRITTEN):
+                continue  # Those are a failed-save and a lost-update.
             found = evidence.payload(write.key, write.current_version)
             missing = change_of(evidence, write).lacking(found).missing if found else []
             finding = Finding(

@@ -1,0 +1,41 @@
+"""Memory that the app has put into a prompt by itself, as dynamic instructions do.
+
+    instructions = f"The user: {profiles[user]}"   # No guard sees this read.
+
+A write from that prompt would pass as one with no read before it. So before such a write we look
+in the prompt for the versions that peers have replaced since the run began.
+"""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from ccs_core.ledger.ledger import Ledger
+from ccs_core.protocol.facts import lines_of, normalised
+from ccs_core.protocol.values import Payload
+
+_SLACK = 5.0
+"""Seconds before the run began, in which the app was building the prompt."""
+_VERSIONS = 16
+_TELLING = 3
+"""The fewest letters or digits that can tell a value from a chance match."""
+
+
+def outdated_in(prompt: Sequence[str], ledger: Ledger, key: str, since: float) -> int | None:
+    """The old version that the prompt holds whole, unless it holds as much of the current one."""
+    head = ledger.head(key)
+    if head.version < 2 or (head.at or 0) < since - _SLACK:
+        return None
+    words = "".join(map(normalised, prompt))
+    best, found = _size_in(words, head.payload), None
+    for old in islice(ledger.versions.newest_first(key, before=head.version), _VERSIONS):
+        if (size := _size_in(words, old.payload)) > max(best, _TELLING - 1):
+            best, found = size, old.version
+        if (old.at or 0) < since - _SLACK:  # The one before it had gone by then.
+            break
+    return found
+
+
+def _size_in(words: str, value: Payload) -> int:
+    """How much text the value has, if all of it is among the words; else 0."""
+    lines = [normalised(line) for line in lines_of(value)] if value.exists and value.kept else []
+    return sum(len(line.strip()) for line in lines) if all(line in words for line in lines) else 0
