@@ -1,12 +1,12 @@
 """Guard a compiled graph: its store, and each of its nodes, tool calls and subgraphs."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.tools import BaseTool
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
@@ -14,13 +14,15 @@ from langgraph.types import RetryPolicy
 
 from ccs_adapters.langgraph import seams
 from ccs_adapters.langgraph.cache import RunCache
+from ccs_adapters.langgraph.held_stores import routed_to
 from ccs_adapters.langgraph.hooks import GraphHooks, acting_as
 from ccs_adapters.langgraph.opening import LazyGuard
 from ccs_adapters.langgraph.runs import Task, task_of
+from ccs_adapters.langgraph.state_files import file_channels, keep_all_changes
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_adapters.langgraph.tool_nodes import ToolAnswers
 from ccs_adapters.langgraph.wrapped_store import WrappedStore
-from ccs_core.kit import conflict_in, offload
+from ccs_core.kit import FirstComeFirstServed, conflict_in, offload
 
 AnyGraph: TypeAlias = Pregel[Any, Any, Any, Any]
 AnyRunnable: TypeAlias = Runnable[Any, Any]
@@ -38,6 +40,16 @@ class Wrapping:
         self.store = store
         """The graph's store, if it was this call that guarded it."""
         self._supplied: tuple[BaseStore, GuardedStore] | None = None
+        self.twins: dict[int, BaseStore] = {}
+        """For the stores that the graph's code holds. See `held_stores`."""
+        self.adopted = False
+        """The graph was wrapped only because a wrapped one invokes it."""
+        self.before_first_run: list[Callable[[AnyGraph, Any], None]] = []
+        self.arrivals = FirstComeFirstServed()
+
+    def first_run(self, graph: AnyGraph, config: Any) -> None:
+        with suppress(IndexError):
+            self.before_first_run.pop()(graph, config)
 
     def with_guarded_store(self, config: Any) -> Any:
         """A parent graph or LangGraph Server may supply a store that we weren't given."""
@@ -54,17 +66,8 @@ def wrapping_of(graph: AnyGraph) -> Wrapping | None:
     return next((node.wrapping for node in runnables if isinstance(node, GuardedNode)), None)
 
 
-def tools_in(graph: AnyGraph) -> Iterator[BaseTool]:
-    """The tools whose calls `guard_graph` can reach."""
-    for node in graph.nodes.values():
-        if isinstance(node.bound, Pregel):
-            yield from tools_in(node.bound)
-        elif tools := seams.tool_node_in(node.bound):
-            yield from tools.tools_by_name.values()
-
-
 def guard_graph(graph: AnyGraph, wrapping: Wrapping) -> None:
-    hooks = GraphHooks(wrapping.guard)
+    hooks, files = GraphHooks(wrapping.guard), file_channels(graph.channels)
     rerun = RetryPolicy(
         retry_on=_curable.__contains__,
         max_attempts=wrapping.retries + 1,
@@ -89,7 +92,7 @@ def guard_graph(graph: AnyGraph, wrapping: Wrapping) -> None:
             if wrapping.retries:
                 policies = changes["retry_policy"] = [rerun, *policies]
             answers = ToolAnswers(graph, node, policies)
-        around = partial(GuardedNode, wrapping, node, answers)
+        around = partial(GuardedNode, wrapping, node, answers, files)
         return seams.copy_node(node, around, bound=bound, **changes)
 
     graph.nodes = {name: guarded(name, node) for name, node in graph.nodes.items()}
@@ -101,6 +104,7 @@ def _guarded_copy(subgraph: AnyGraph, outer: Wrapping) -> AnyGraph:
     if own := wrapping_of(subgraph):
         options = outer.guard.combined(own.guard).options | {"core": own.guard.given_core}
         wrapping = Wrapping(LazyGuard(own.guard.open, **options), own.retries or outer.retries)
+        wrapping.twins = outer.twins | own.twins
     copy = seams.copy_graph(subgraph)
     guard_graph(copy, wrapping)
     return copy
@@ -114,18 +118,20 @@ class GuardedNode(Runnable[Any, Any]):
         wrapping: Wrapping,
         original: object,
         answers: ToolAnswers | None,
+        file_channels: Sequence[str],
         inner: AnyRunnable,
     ) -> None:
         self.name = inner.name
         self.wrapping = wrapping
         self.original = original
         self._answers = answers
+        self._file_channels = file_channels
         self._inner = inner
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         task, guarded = self._begin(input, config)
         try:
-            with acting_as(self.wrapping.guard, task):
+            with acting_as(self.wrapping.guard, task), routed_to(self.wrapping.twins):
                 try:
                     return self._inner.invoke(input, guarded, **kwargs)
                 except Exception as error:
@@ -159,7 +165,7 @@ class GuardedNode(Runnable[Any, Any]):
         await self.wrapping.guard.aopen()
         task, guarded = self._begin(input, config)
         try:
-            with acting_as(self.wrapping.guard, task):
+            with acting_as(self.wrapping.guard, task), routed_to(self.wrapping.twins):
                 try:
                     return await run(self._inner, guarded)
                 except Exception as error:
@@ -182,6 +188,10 @@ class GuardedNode(Runnable[Any, Any]):
         guarded = self.wrapping.with_guarded_store(config)
         graph = task.graph
         graph.loop.wrap_cache(lambda cache: RunCache(cache, graph, guard, seams.store_in(guarded)))
+        if self._file_channels:
+            graph.loop.before_each_apply(
+                partial(keep_all_changes, graph, guard, self._file_channels)
+            )
         return task, guarded
 
     def _after(self, error: Exception, task: Task, config: RunnableConfig) -> AnyRunnable | None:

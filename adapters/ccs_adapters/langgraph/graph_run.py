@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from langgraph.checkpoint.memory import InMemorySaver
 
-from ccs_adapters.langgraph import seams
+from ccs_adapters.langgraph import loops
 from ccs_adapters.langgraph.history import History, Saving
 from ccs_adapters.langgraph.stamps import Stamp
 from ccs_core.calls import Guard, GuardedAgent
@@ -43,7 +43,7 @@ class GraphRun:
 
     def __init__(
         self,
-        loop: seams.Loop,
+        loop: loops.Loop,
         guard: Guard,
         path: str,
         outer: "GraphRun | None",
@@ -84,7 +84,7 @@ class GraphRun:
         return writer_of(self.tool.view_on(engine)).observations if self.tool else None
 
 
-def _thread(loop: seams.Loop, guard: Guard) -> str | None:
+def _thread(loop: loops.Loop, guard: Guard) -> str | None:
     """A name for the thread, if a later run can go on with it."""
     if not loop.saver or loop.thread is None:
         return None

@@ -31,6 +31,10 @@ class LazyGuard(Guard):
     def core(self) -> CoherenceAdapterCore:  # type: ignore[override]
         return self._core or self.open()
 
+    @property
+    def is_open(self) -> bool:
+        return self._core is not None
+
     def open(self) -> CoherenceAdapterCore:
         self._core = self._core or self._find_core()
         return self._core

@@ -6,9 +6,9 @@ from enum import IntEnum
 
 from langgraph.types import Send
 
+from ccs_adapters.langgraph.loops import Scheduled
 from ccs_adapters.langgraph.messages import unanswered
 from ccs_adapters.langgraph.replays import Replays
-from ccs_adapters.langgraph.seams import Scheduled
 
 
 class Order(IntEnum):

@@ -10,7 +10,7 @@ So as a task starts a child, what it has read so far is saved under the child's 
 from collections.abc import Mapping
 from typing import Protocol
 
-from ccs_adapters.langgraph.seams import Child
+from ccs_adapters.langgraph.loops import Child
 from ccs_core.kit import Seen, keep_off_loop, mutex
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from ccs_adapters.langgraph import seams
+from ccs_adapters.langgraph import loops, seams
 from ccs_adapters.langgraph.conversation import Call, Conversation
 from ccs_adapters.langgraph.graph_run import GraphRun, label_for
 from ccs_adapters.langgraph.nodes import NodeObservations
@@ -25,7 +25,7 @@ _mutex = kit.mutex()
 class Graph:
     """One invocation of a graph or a subgraph."""
 
-    def __init__(self, loop: seams.Loop, guard: Guard) -> None:
+    def __init__(self, loop: loops.Loop, guard: Guard) -> None:
         self.loop = loop
         self.key = object()
         self.tasks: dict[str, Task] = {}
@@ -65,6 +65,11 @@ class Graph:
                 task = self.tasks[task_id]
         return task
 
+    def tell(self, words: str) -> None:
+        """Add to the next notice of this graph's model, if it has one."""
+        if self._conversation:
+            self._conversation.agent.tell(words)
+
     def conversation(self, guard: Guard, *, hooked: bool) -> Conversation:
         """This graph's model. A subgraph that runs again on its old messages keeps its view."""
         with _mutex:
@@ -92,7 +97,7 @@ class Graph:
 class Task:
     """One run of a node, or of a `@task`."""
 
-    def __init__(self, graph: Graph, task_id: str, facts: seams.TaskFacts) -> None:
+    def __init__(self, graph: Graph, task_id: str, facts: loops.TaskFacts) -> None:
         self.graph, self.run = graph, graph.run
         self.name = facts.name
         self.writes = facts.writes if facts.runs_tools else ()
@@ -124,7 +129,7 @@ class Task:
         if graph.run.thread:
             graph.loop.watch_children(task_id, self._starts)
 
-    def _starts(self, child: seams.Child) -> None:
+    def _starts(self, child: loops.Child) -> None:
         replays = self.position.replays = self.position.replays or Replays()
         for engine in self.graph.run.engines():
             node = self._writers.get(engine.ledger.instance)
@@ -226,7 +231,7 @@ def task_of(config: seams.Config | None, guard: Guard, *, wired: bool = False) -
     loop, task_id = found
     graph: Graph | None = seams.kept_on(loop).get("_ccs")
     if graph is None:
-        graph = seams.kept_on(loop).setdefault("_ccs", Graph(seams.Loop(loop), guard))
+        graph = seams.kept_on(loop).setdefault("_ccs", Graph(loops.Loop(loop), guard))
     graph.on_stale_write = guard.on_stale_write or graph.on_stale_write
     return graph.task(task_id, config, wired=wired)
 

@@ -5,7 +5,7 @@ it. A later run that finds the ledger behind the stamp, or finds another ledger,
 A thread that never read anything has no stamp, and so nothing to lose.
 """
 
-from ccs_adapters.langgraph import seams
+from ccs_adapters.langgraph import loops
 from ccs_core.calls import Guard
 from ccs_core.kit import Ledger, LostView, mutex
 
@@ -19,7 +19,7 @@ _LOST, _REPORTED = "lost ", "reported "
 class Stamp:
     """That of one top-level invocation, with all that it runs."""
 
-    def __init__(self, loop: seams.Loop, guard: Guard, thread: str) -> None:
+    def __init__(self, loop: loops.Loop, guard: Guard, thread: str) -> None:
         self._loop = loop
         self._guard = guard
         self._session = f"langgraph:{thread}"

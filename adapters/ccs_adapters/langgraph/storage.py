@@ -43,7 +43,7 @@ def _is_a(kind: str, store: BaseStore) -> bool:
 def identify(store: BaseStore, core: CoherenceAdapterCore | None, name: str | None) -> Storage:
     sqlite, in_postgres = _is_a("sqlite", store), _is_a("postgres", store)
     as_json = as_sqlite if sqlite else _as_jsonb if in_postgres else _as_json
-    if sqlite and (path := _sqlite_file(store)):
+    if sqlite and (path := sqlite_file(store)):
         claim = kit.claim_storage("langgraph", core, name=name, path=path)
         address = {"kind": "langgraph-sqlite", "path": str(path)}
         if getattr(store, "index_config", None) or (store.ttl_config or {}).get("default_ttl"):
@@ -100,7 +100,7 @@ def full_name(store: BaseStore, storage: Storage) -> str:
     return postgres.table_of(store).name_in(ledger, holds, inside=storage.inside)
 
 
-def _sqlite_file(store: Any) -> Path | None:
+def sqlite_file(store: Any) -> Path | None:
     query = "PRAGMA database_list"
     if hasattr(store.conn, "execute_fetchall"):
         rows = kit.wait_for(store.conn.execute_fetchall(query))

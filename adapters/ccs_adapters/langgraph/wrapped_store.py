@@ -21,7 +21,7 @@ from langgraph.store.base import (
 )
 from langgraph.store.memory import InMemoryStore
 
-from ccs_adapters.langgraph import queries, seams
+from ccs_adapters.langgraph import held_stores, queries, seams
 from ccs_adapters.langgraph.ledger_store import item_of
 from ccs_adapters.langgraph.names import Namespace, item_name, split_name
 from ccs_adapters.langgraph.storage import Storage, as_sqlite, full_name, identify, takes_io
@@ -46,12 +46,11 @@ class StoreSource(kit.Source):
 
     def ask(self, op: Op) -> Any:
         """By the blocking call where there is one, so that a held lock never waits for a loop."""
-        if not seams.embeds_only_async(self.client):
-            try:
-                return self.client.batch([op])[0]
-            except NotImplementedError:
-                pass
-        return kit.wait_for(self.client.abatch([op]))[0]
+        with held_stores.unrouted():
+            if not seams.embeds_only_async(self.client):
+                with suppress(NotImplementedError):
+                    return self.client.batch([op])[0]
+            return kit.wait_for(self.client.abatch([op]))[0]
 
     def load(self, item: str) -> Any:
         found = self.ask(GetOp(*split_name(item), refresh_ttl=False))
