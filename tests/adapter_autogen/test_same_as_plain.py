@@ -154,7 +154,12 @@ def test_a_team_that_takes_turns(steps, options):
 
 
 @settings(max_examples=20)
-@given(st.tuples(*[scripts(harmless | changes)] * 2), options, st.none() | st.integers(1, 4))
+@given(
+    st.tuples(scripts(harmless | changes), scripts(harmless)).flatmap(st.permutations),
+    options,
+    st.none() | st.integers(1, 4),
+)
 def test_prompts_without_injected_memory(steps, options, buffer):
+    """With one writer. A second would have the first told of its change."""
     wrapped, plain = both_ways(steps, options, with_memory=False, buffer=buffer)
     assert wrapped == plain

@@ -1,5 +1,6 @@
 """An agent's view lasts as long as its conversation: it is saved, loaded and reset with it."""
 
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from contextvars import ContextVar
@@ -14,20 +15,17 @@ from autogen_core.model_context import ChatCompletionContext
 from autogen_core.models import LLMMessage
 
 from ccs_adapters.autogen import seams
+from ccs_adapters.autogen.conversations import (
+    HAS_READ_KEY,
+    SNAPSHOTS_KEY,
+    STATE_KEY,
+    SavedConversation,
+)
 from ccs_adapters.autogen.memories import guard_memory
 from ccs_adapters.autogen.snapshots import Sent
 from ccs_adapters.autogen.turn import Turn
 from ccs_core.calls import Guard, GuardedAgent
-from ccs_core.kit import NOTHING, DirectActor, acting, new_id, offload
-
-STATE_KEY = "ccs_view"
-"""In an agent's saved state, the label of its view's checkpoint."""
-
-SNAPSHOTS_KEY = "ccs_snapshots"
-"""There too, the id of its memory snapshots. They are in the ledger, where a purge erases them."""
-
-HAS_READ_KEY = "ccs_has_read"
-"""There too, if the view held anything. A ledger without the checkpoint has then lost it."""
+from ccs_core.kit import NOTHING, DirectActor, acting, name_loss, new_id, offload, quote
 
 _OUR_KEYS = (STATE_KEY, SNAPSHOTS_KEY, HAS_READ_KEY)
 _turn: ContextVar["tuple[GuardedAssistant, Turn] | None"] = ContextVar("ccs_turn", default=None)
@@ -45,8 +43,13 @@ class AgentPatch(seams.Patch):
         self._rescan = rescan
         self.guarded = guard.agent(agent.name, session=session)
         self._save, self._load, self._reset = agent.save_state, agent.load_state, agent.on_reset
-        names = ("save_state", "load_state", "on_reset")
-        methods = {name: getattr(self, name) for name in names}
+        self.first_run: float | None = None
+        self.conversation = SavedConversation(agent.name, lambda: self.first_run)
+        methods: dict[str, Callable[..., Any]] = {
+            "save_state": self.save_conversation,
+            "load_state": self.load_conversation,
+            "on_reset": self.on_reset,
+        }
         self.install(agent, methods)
         self._drop_snapshots()
 
@@ -65,6 +68,16 @@ class AgentPatch(seams.Patch):
         if (both := self.guard.combined(later)) is not self.guard:
             self.guard = both
             self._copy_view_of(self.guarded)
+
+    async def save_conversation(self) -> Mapping[str, Any]:
+        return await self.conversation.save(self.save_state, self.guard, self.session)
+
+    async def load_conversation(self, state: Mapping[str, Any]) -> None:
+        await self.conversation.load(self.load_state, state, self.guard, self.session)
+
+    def _begin_run(self) -> None:
+        self._rescan(self.guard)
+        self.first_run = self.first_run or time.time()
 
     async def save_state(self) -> Mapping[str, Any]:
         # First, so that it is never ahead of the state.
@@ -130,6 +143,13 @@ class GuardedAssistant(AgentPatch):
         return {**state, SNAPSHOTS_KEY: kept["text"]}
 
     async def load_state(self, state: Mapping[str, Any]) -> None:
+        if self._latest and not self._latest.over and acting.get() is None:
+            what = f"the chat of {quote(self._assistant.name)}"
+            said = (
+                f"load_state replaced {what} while a run was under way, so that run's turn is lost."
+            )
+            fix = "Build a new agent for each request: one object holds one conversation."
+            await offload(name_loss, self.guarded.engine, self.guarded.author, what, said, fix)
         await super().load_state(state)
         ledger, id_ = self.guarded.engine.ledger, state.get(SNAPSHOTS_KEY)
         kept = id_ and await offload(ledger.texts.find, [str(id_)])
@@ -140,7 +160,7 @@ class GuardedAssistant(AgentPatch):
         self._sent = Sent()
 
     def _begin(self, context: ChatCompletionContext) -> Turn:
-        self._rescan(self.guard)
+        self._begin_run()
         if self._latest and not self._latest.over and self._latest.agent is self.guarded:
             # Two runs at once, as when a model calls one `AgentTool` twice: each needs a view.
             self._copy_view_of(self.guarded)
@@ -226,7 +246,7 @@ class GuardedCustomAgent(AgentPatch):
         if isinstance(running, DirectActor) and running.agent is agent:
             yield running  # One of the two methods is calling the other.
             return
-        self._rescan(self.guard)
+        self._begin_run()
         if agent.saved:
             await offload(agent.all_turns)
         agent.begin_run()

@@ -18,6 +18,7 @@ from ccs_adapters.autogen.guarded import (
     writer_for,
 )
 from ccs_adapters.autogen.ordering import InOrder
+from ccs_adapters.autogen.routed import who_is_acting
 from ccs_core import (
     MISSING,
     CoherenceAdapterCore,
@@ -108,7 +109,7 @@ class GuardedCanvas(seams.Patch):
             return self._list()
 
     def get_all_contents_for_context(self) -> str:
-        if kit.acting.get() is not None and not is_unguarded(self._canvas):
+        if not is_unguarded(self._canvas) and who_is_acting(self.core) is not None:
             self.count_as_read(self.heads())
         with self._source.mutex, unguarded(self._canvas):
             return self._render()

@@ -14,9 +14,10 @@ from autogen_core.models import LLMMessage
 from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.entries import hash_of
 from ccs_adapters.autogen.ordering import InOrder
+from ccs_adapters.autogen.routed import who_is_acting
 from ccs_adapters.autogen.snapshots import MemorySnapshot
 from ccs_core import CoherenceAdapterCore
-from ccs_core.kit import Head, Writer, acting, setting, writer_of
+from ccs_core.kit import Head, Writer, setting, writer_of
 
 T = TypeVar("T")
 Heads = Mapping[str, Head]
@@ -35,7 +36,7 @@ def is_unguarded(thing: object) -> bool:
 
 
 def callers_writer(core: CoherenceAdapterCore) -> Writer | None:
-    call = acting.get()
+    call = who_is_acting(core)
     return None if call is None else writer_of(call.view_on(core.engine))
 
 
@@ -137,7 +138,7 @@ class GuardedMemory(seams.Patch, ABC):
             return await self._update_context(model_context)
         if self.adopt and self.adopt(model_context):
             return (await self.snapshot(list(await model_context.get_messages())))[2]
-        if acting.get() is None and self.adopt is None:
+        if who_is_acting(self.core) is None and self.adopt is None:
             return await self._update_context(model_context)
         if isinstance(model_context, _Scratch):  # It is a part of another memory.
             return await self._write_to(model_context)

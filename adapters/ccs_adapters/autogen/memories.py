@@ -22,6 +22,7 @@ from ccs_adapters.autogen.guarded import (
 )
 from ccs_adapters.autogen.ordering import Method
 from ccs_adapters.autogen.provenance import values_in
+from ccs_adapters.autogen.routed import who_is_acting
 from ccs_adapters.autogen.stores import ITEM, Intent, ListSource, is_in_process, source_for
 from ccs_core import MISSING, Conflict, EditMismatch, InvalidInput, kit
 from ccs_core.calls import Guard, GuardedAgent, ToolCall
@@ -66,7 +67,7 @@ class GuardedEntries(GuardedMemory):
                     shown.pop(version, None)
 
     async def query(self, *args: Any, **kwargs: Any) -> MemoryQueryResult:
-        if is_unguarded(self.memory) or kit.acting.get() is None:
+        if is_unguarded(self.memory) or who_is_acting(self.core) is None:
             return await self._query(*args, **kwargs)
         edit = self._edit()  # Before what the tool finds is among what its agent was shown.
         heads, found = await self.look(lambda: self._query(*args, **kwargs))
@@ -76,7 +77,7 @@ class GuardedEntries(GuardedMemory):
         return found
 
     def _content_used(self, content: list[MemoryContent]) -> None:
-        if is_unguarded(self.memory) or kit.acting.get() is None:
+        if is_unguarded(self.memory) or who_is_acting(self.core) is None:
             return
         if edit := self._edit():
             edit.listed = list(content)
@@ -86,7 +87,11 @@ class GuardedEntries(GuardedMemory):
 
     def _content_set(self, content: list[MemoryContent], assign: Callable[[], None]) -> None:
         """`memory.content = ...` is judged as a `clear` and adds are, but is one commit."""
-        if is_unguarded(self.memory) or kit.acting.get() is None or not isinstance(content, list):
+        if (
+            is_unguarded(self.memory)
+            or who_is_acting(self.core) is None
+            or not isinstance(content, list)
+        ):
             assign()
             return
         held, entries = self._source.held(), list(map(to_entry, content))
@@ -160,6 +165,7 @@ class GuardedEntries(GuardedMemory):
 
         if is_unguarded(self.memory):
             return await call()
+        who_is_acting(self.core)
         waiting = Intent(own_call)
         await self.order.run(write, method=method)
         # If the ledger had nothing to forget, the memory may know better.

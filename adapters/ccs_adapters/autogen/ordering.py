@@ -16,9 +16,8 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from typing import Any, Literal, TypeVar
-from weakref import WeakValueDictionary
 
-from ccs_core.kit import caller, on_behalf_of, setting, wait_for, workers
+from ccs_core.kit import FirstComeFirstServed, caller, on_behalf_of, setting, wait_for, workers
 
 T = TypeVar("T")
 Call = Callable[[], Awaitable[Any]]
@@ -28,16 +27,6 @@ _PATIENCE = 10
 """Seconds. After that the loop runs again, in case the lock that we wait for is waiting for it."""
 
 _asking: ContextVar[Callable[[Call], Any] | None] = ContextVar("ccs_autogen_ask", default=None)
-
-
-class FirstComeFirstServed:
-    """A lock for each event loop. Taking one that is free doesn't yield."""
-
-    def __init__(self) -> None:
-        self._locks: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
-
-    def lock(self) -> asyncio.Lock:
-        return self._locks.setdefault(id(asyncio.get_running_loop()), asyncio.Lock())
 
 
 class _Cancelled(Exception):

@@ -10,15 +10,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from functools import cache, partial
 from importlib.metadata import version
+from types import MethodType
 from typing import Any, TypeVar
 
 from autogen_agentchat.agents import AssistantAgent, MessageFilterAgent, SocietyOfMindAgent
-from autogen_agentchat.base import Team
+from autogen_agentchat.base import ChatAgent, Team
 from autogen_agentchat.tools import AgentTool, TeamTool
+from autogen_core import BaseAgent, MessageHandlerContext
 from autogen_core.memory import ListMemory, Memory, MemoryContent
 from autogen_core.model_context import ChatCompletionContext, TokenLimitedChatCompletionContext
 from autogen_core.models import ChatCompletionClient, LLMMessage, SystemMessage
-from autogen_core.tools import FunctionTool, StaticWorkbench, Workbench
+from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench, Workbench
 from autogen_ext.memory.canvas import TextCanvas
 from autogen_ext.memory.canvas._canvas_writer import ApplyPatchTool, UpdateFileTool
 
@@ -95,6 +97,34 @@ def parts_of(thing: object) -> list[object]:
     if is_a(thing, "BaseGroupChat"):
         return list(_private(thing, "_participants"))
     return list(attributes_of(thing))
+
+
+def code_of(part: object) -> object:
+    """The user's function behind a tool, or behind an agent class of their own."""
+    if isinstance(part, FunctionTool):
+        return _private(part, "_func")
+    names = ("run",) if isinstance(part, BaseTool) else ("on_messages_stream", "on_messages")
+    for name in names if isinstance(part, BaseTool | ChatAgent) else ():
+        method = getattr(type(part), name)
+        stock = ("autogen_agentchat.", "autogen_ext.memory.")
+        if not getattr(method, "__module__", "").startswith(stock):
+            return MethodType(method, part)
+    return None
+
+
+def routed_agent_handling() -> BaseAgent | None:
+    """The `autogen_core` agent whose handler is running, unless it is one of a team's own parts."""
+    try:
+        MessageHandlerContext.agent_id()
+    except RuntimeError:
+        return None
+    frame = inspect.currentframe()
+    while frame is not None:
+        agent = frame.f_locals.get("self") if frame.f_code.co_name == "on_message" else None
+        if isinstance(agent, BaseAgent):
+            return None if is_a(agent, "SequentialRoutedAgent") else agent
+        frame = frame.f_back
+    return None
 
 
 def tools_by_name(workbench: StaticWorkbench) -> dict[str, Any]:

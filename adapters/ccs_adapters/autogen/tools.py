@@ -22,9 +22,9 @@ from ccs_adapters.autogen.canvas import Refused, refused_this_turn
 from ccs_adapters.autogen.dumps import dump_tool
 from ccs_adapters.autogen.edits import Edits, edits
 from ccs_adapters.autogen.memories import end_edits
-from ccs_adapters.autogen.ordering import FirstComeFirstServed
 from ccs_core import CoherenceAdapterCore, calls
 from ccs_core.calls import GuardedAgent, ToolCall
+from ccs_core.kit import FirstComeFirstServed
 
 
 @dataclass

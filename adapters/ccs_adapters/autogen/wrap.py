@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
@@ -10,21 +11,22 @@ from autogen_agentchat.base import ChatAgent, Team
 from autogen_core import ComponentBase
 from autogen_core.memory import Memory
 from autogen_core.model_context import ChatCompletionContext
-from autogen_core.tools import BaseTool, StaticWorkbench, Workbench
+from autogen_core.tools import StaticWorkbench, Workbench
 from autogen_ext.memory.canvas import TextCanvas
 
 from ccs_adapters.autogen import copies, seams
 from ccs_adapters.autogen.agents import AgentPatch, GuardedAssistant, GuardedCustomAgent
 from ccs_adapters.autogen.canvas import guard_canvas
+from ccs_adapters.autogen.conversations import TeamPatch
+from ccs_adapters.autogen.covered import survey_of
 from ccs_adapters.autogen.dumps import dump_guarded
 from ccs_adapters.autogen.memories import guard_memory
+from ccs_adapters.autogen.parts import held_by_code, walk
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard, GuardOptions
-from ccs_core.kit import check_label, require_one_ledger
+from ccs_core.kit import announce, check_label, require_one_ledger
 
 T = TypeVar("T", bound=Team | ChatAgent | Memory)
-
-_PARTS = (Team, ChatAgent, Memory, Workbench, BaseTool, TextCanvas)
 
 
 def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptions]) -> T:
@@ -44,35 +46,31 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
                 "name= is for a memory. Wrap that first: coherent(memory, name=...)."
             )
     guard = Guard(**options)
-    parts = list(walk(target))
+    held = held_by_code(target)
+    unwrapped = [one for one in held if not any(map(seams.patch_on, walk(one)))]
+    parts = [part for root in (target, *unwrapped) for part in walk(root)]
     # Only a static workbench can list its tools now, and a memory doesn't know its agents yet.
     hidden = any(isinstance(p, Workbench) and not isinstance(p, StaticWorkbench) for p in parts)
     guard.check_tools(_tools_in(parts), complete=not (hidden or isinstance(target, Memory)))
     for part in parts:  # Before anything is patched.
         _check(part, guard)
     for part in parts:
-        if isinstance(patch := seams.patch_on(part), AgentPatch):
+        if isinstance(patch := seams.patch_on(part), AgentPatch | TeamPatch):
             patch.add_options(guard)
     if isinstance(target, Memory):
         guard_memory(target, guard, name).adopt = partial(_adopt, guard)
         _dump_guarded(target, guard)
     guard_all(target, guard)
+    for one in unwrapped:  # Its conversation is not the target's.
+        with suppress(InvalidInput):  # Another ledger has it. `coverage` then names it.
+            guard_all(one, guard.without_session())
     if isinstance(target, Memory) and guard.on_stale_write:
         for part in parts:
             if isinstance(part, TextCanvas):
                 guard_canvas(part, guard.core).on_stale_write = guard.on_stale_write
+    own = getattr(seams.patch_on(target), "guard", guard)
+    announce(own, survey_of(target, held))
     return target
-
-
-def walk(root: object) -> Iterator[object]:
-    """The root and all that is in it, each once, in a stable order."""
-    seen, waiting = set(), [root]
-    while waiting:
-        part = waiting.pop()
-        if id(part) not in seen and isinstance(part, _PARTS):
-            seen.add(id(part))
-            yield part
-            waiting += reversed(seams.parts_of(part))
 
 
 def _tools_in(parts: list[object]) -> Iterator[tuple[str, Any]]:
@@ -100,6 +98,8 @@ def _guard(part: object, guard: Guard, session: str | None) -> None:
         guard_canvas(part, guard.core)
     elif isinstance(part, Memory):
         guard_memory(part, guard)
+    elif isinstance(part, Team) and not seams.patch_on(part):
+        TeamPatch(part, guard, partial(_first_run, part))
     elif isinstance(part, ChatAgent) and not (seams.is_container(part) or seams.patch_on(part)):
         kind = GuardedAssistant if isinstance(part, AssistantAgent) else GuardedCustomAgent
         kind(part, guard, session, partial(guard_all, part))  # type: ignore[arg-type]
@@ -107,6 +107,11 @@ def _guard(part: object, guard: Guard, session: str | None) -> None:
         _dump_guarded(part, guard)
     if isinstance(part, Team | ChatAgent | Memory | TextCanvas):
         copies.allow(part, partial(_guard_copy, part, guard))
+
+
+def _first_run(team: Team) -> float | None:
+    times = (getattr(seams.patch_on(part), "first_run", None) for part in walk(team))
+    return min(filter(None, times), default=None)
 
 
 def _guard_copy(original: object, guard: Guard, clone: Any) -> None:
