@@ -7,6 +7,7 @@ try:
 except ImportError as error:
     raise MissingDependency.for_extra("openai-agents", error) from error
 
+from ccs_adapters.openai_agents.covered import coverage
 from ccs_adapters.openai_agents.wrap import coherent, memory_tools
 
-__all__ = ["coherent", "memory_tools"]
+__all__ = ["coherent", "coverage", "memory_tools"]

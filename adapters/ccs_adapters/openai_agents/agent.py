@@ -7,9 +7,11 @@ from weakref import WeakValueDictionary
 from agents import Agent, AgentHooks, FunctionTool, ModelResponse, RunContextWrapper, Tool
 from agents.lifecycle import AgentHooksBase
 
-from ccs_adapters.openai_agents import items, seams, tools
+from ccs_adapters.openai_agents import approvals, items, seams, tools
 from ccs_adapters.openai_agents.copies import PicklableGuard
+from ccs_adapters.openai_agents.covered import announce_run, announce_wrapped
 from ccs_adapters.openai_agents.items import LOOKBACK
+from ccs_adapters.openai_agents.parts import agents_from, guard_of
 from ccs_adapters.openai_agents.runs import run_of
 from ccs_core.calls import Guard, GuardedAgent, GuardOptions
 from ccs_core.kit import Author, offload
@@ -20,29 +22,28 @@ _classes: WeakValueDictionary[tuple[type, int], type[Agent[Any]]] = WeakValueDic
 
 def guard_agent(agent: Agent[Any], options: GuardOptions) -> None:
     """Wrapping again changes only the options that are given again."""
-    old = _guard_of(agent)
+    old = guard_of(agent)
     if old and not options:
         return
     if old:  # So that no default ledger is opened.
         options = options | {"core": options.get("core") or old.core}
     guard = PicklableGuard(**options)
-    agents = [agent]
-    for one in agents:
-        agents += [other for other in seams.neighbours(one) if id(other) not in map(id, agents)]
+    agents = agents_from(agent)
     functions = (tool for one in agents for tool in one.tools if isinstance(tool, FunctionTool))
     guard.check_tools(
         ((tool.name, tool.params_json_schema.get("properties")) for tool in functions),
         complete=not any(one.mcp_servers for one in agents),
     )
-    _spread(agent, old.combined(guard) if old else guard, replacing=old)
+    both = old.combined(guard) if old else guard
+    _spread(agent, both, replacing=old)
+    for one in agents:  # Those that a tool runs by itself.
+        if guard_of(one) in (None, old) and guard_of(one) is not both:
+            _spread(one, both.without_session() if both.session else both, replacing=old)
     for one in agents if guard.stores else ():  # Its tools were checked, so they must be guarded.
-        if (own := _guard_of(one)) and not set(guard.stores) <= set(own.stores):
+        if (own := guard_of(one)) and not set(guard.stores) <= set(own.stores):
             more = PicklableGuard(core=own.core, stores=guard.stores)
             _spread(one, own.combined(more), replacing=own)
-
-
-def _guard_of(agent: Agent[Any]) -> Guard | None:
-    return getattr(type(agent), "_ccs_guard", None)
+    announce_wrapped(agents)
 
 
 def _spread(start: Agent[Any], guard: Guard, replacing: Guard | None = None) -> None:
@@ -50,8 +51,8 @@ def _spread(start: Agent[Any], guard: Guard, replacing: Guard | None = None) -> 
     waiting = [start]
     while waiting:
         agent = waiting.pop()
-        if _guard_of(agent) in (None, replacing):
-            plain = type(agent).__base__ if _guard_of(agent) else type(agent)
+        if guard_of(agent) in (None, replacing):
+            plain = type(agent).__base__ if guard_of(agent) else type(agent)
             agent.__class__ = _guarded_class(plain, guard)
             agent.hooks = agent.hooks
             waiting += seams.neighbours(agent)
@@ -67,7 +68,9 @@ def _guarded_class(plain: Any, guard: Guard) -> type[Agent[Any]]:
         plain.__setattr__(self, name, value)
 
     async def get_all_tools(self: Agent[Any], run_context: RunContextWrapper[Any]) -> list[Tool]:
-        prompts = run_of(run_context).begin(run_context)
+        if (run := run_of(run_context)).prompts is None:
+            run.given = [seams.session_of_run()]
+        prompts = run.begin(run_context)
         prompts.on_server = prompts.on_server or seams.on_server()
         found: list[Tool] = await plain.get_all_tools(self, run_context)
         for other in seams.neighbours(self):  # They may have been added since.
@@ -132,6 +135,11 @@ class _Hooks(AgentHooks[Any]):
     ) -> None:
         """`input_items` is the very list that the model gets. The runner doesn't save it."""
         run = run_of(context)
+        if run.given:
+            replies = any(items.field(item, "role") == "assistant" for item in input_items)
+            await announce_run(
+                self._guard, run.given.pop(), has_history=replies and not seams.call_ids(context)
+            )
         last = next(filter(items.is_call, reversed(input_items)), None)
         hidden = (call for history in run.histories.values() for call in history.hidden_calls)
         calls = islice(chain(filter(items.is_call, reversed(input_items)), hidden), LOOKBACK)
@@ -166,6 +174,7 @@ class _Hooks(AgentHooks[Any]):
         member.calls, run.may_pause = pausing + calls[-1:], bool(pausing)
         if pausing:
             await member.checkpoint(even_if_untouched=True)
+            await offload(approvals.note_asked, member.view, list(map(items.label_of, pausing)))
             for history in run.histories.values():
                 await offload(history.save, items.field(pausing[-1], "call_id"))
         await self._next.on_llm_end(context, agent, response)

@@ -83,9 +83,19 @@ class Store:
         return wait_for(method(*arguments))
 
     def whole(self, new: list[Any]) -> tuple[list[Any], list[Any]]:
-        """A paused run has stored its call already. If a trim has removed it, it is added again."""
+        """A paused run has stored its call already. If a trim has removed it, it is added again.
+
+        If another worker has resumed that run too, the call has its result, and can't have two.
+        """
         missing = set(map(items.answers, self._each(new))) - self._calls_in(new) - {None}
-        if not missing or not (missing := missing - self._calls_in(self.load())):
+        if not missing:
+            return new, []
+        stored = self.load()
+        last = {items.field(item, "call_id"): item for item in self.decode(stored)}
+        answered = {id_ for id_ in missing if items.answers(last.get(id_))}
+        pairs = zip(new, self._each(new), strict=True)
+        new = [item for item, shown in pairs if items.answers(shown) not in answered]
+        if not (missing := missing - answered - self._calls_in(stored)):
             return new, []
         past = self.visit.sequence.past_items()
         calls = [past[at] for at in items.places_of_calls(self._each(past), missing)]

@@ -11,10 +11,12 @@ from weakref import finalize
 from agents import ApplyPatchResult, ApplyPatchTool, CustomTool, LocalShellTool, ShellTool
 
 from ccs_adapters.openai_agents import items, seams
+from ccs_adapters.openai_agents.approvals import ApprovedCall
 from ccs_adapters.openai_agents.items import LOOKBACK
 from ccs_adapters.openai_agents.runs import RunnerRun, run_of
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard
+from ccs_core.kit import offload
 
 _copies: dict[int, tuple[list[int], Any]] = {}
 """By the original's id, with the ids of its settings. The SDK resumes only the very same tool."""
@@ -65,12 +67,24 @@ def _around(
     async def guarded_execute(request: Any, *more: Any) -> Any:
         wrapper = getattr(request, "ctx_wrapper", request)
         labels = map(items.label, seams.call_ids(wrapper)[::-1][:LOOKBACK])
-        member, result = await (run or run_of(wrapper)).caller(labels, wrapper), None
-        path = {"path": request.path} if hasattr(request, "path") else {}
-        async with member.view.tool_call(name, None, more[0] if more else path) as call:
-            if not call.refusal:
-                result = execute(request, *more)
-                result = await result if inspect.isawaitable(result) else result
+        its_run = run or run_of(wrapper)
+        member, result, approved = await its_run.caller(labels, wrapper), None, None
+        call_id = getattr(request, "tool_call_id", None)
+        call_id = call_id or getattr(getattr(request, "data", None), "call_id", None)
+        if call_id and seams.is_approved(wrapper, call_id):
+            approved = ApprovedCall(its_run.turn[1], member.view, items.label(call_id), name)
+            if (earlier := await approved.begin(its_run)) is not None:
+                return earlier
+        path, ran = {"path": request.path} if hasattr(request, "path") else {}, False
+        try:
+            async with member.view.tool_call(name, None, more[0] if more else path) as call:
+                if not call.refusal:
+                    result = execute(request, *more)
+                    result = await result if inspect.isawaitable(result) else result
+            ran = not call.refusal
+        finally:
+            if approved:
+                await offload(approved.end, result, ran=ran)
         await member.checkpoint()
         return refused(call.with_refusal(result)) if call.refusal else result
 

@@ -52,6 +52,10 @@ def guard_session(session: Any, core: CoherenceAdapterCore | None, name: str | N
     return session
 
 
+def is_guarded(session: object) -> bool:
+    return _MARK in getattr(session, "__dict__", ())
+
+
 def _mark(layer: Any, guarded: GuardedSession, before: dict[str, Any]) -> None:
     """A copy must not get our patches, which are bound to the original. It gets its own."""
 

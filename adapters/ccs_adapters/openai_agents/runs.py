@@ -17,7 +17,7 @@ from ccs_adapters.openai_agents.history import History
 from ccs_adapters.openai_agents.items import LOOKBACK
 from ccs_adapters.openai_agents.prompts import Prompts
 from ccs_core.calls import Guard, GuardedAgent
-from ccs_core.kit import new_id, offload
+from ccs_core.kit import ConversationLock, new_id, offload
 
 
 @dataclass
@@ -75,6 +75,9 @@ class RunnerRun:
     """None between runs, which share a context if one resumes the other or the app passes it."""
     may_pause: bool = False
     """The model's last turn called a tool that may stop the run for an approval."""
+    given: list[object] = field(default_factory=list)
+    """From the run's start until its first model call: its session, or None."""
+    held: list[ConversationLock] = field(default_factory=list)
 
     def begin(self, wrapper: RunContextWrapper[Any]) -> Prompts:
         """Does nothing if the run has begun."""
@@ -85,6 +88,8 @@ class RunnerRun:
 
     async def _end(self) -> None:
         self.prompts = None
+        while self.held:
+            await self.held.pop().arelease()
         for member in () if self.may_pause else self.members.values():
             await member.view.aend_run()
             member.view.begin_run()  # For the context's next run, if it has one.

@@ -45,6 +45,7 @@ def check() -> None:
         ("FunctionTool.on_invoke_tool", dir(invoker), "_on_handled_error"),
         ("Handoff", fields(Handoff), "_agent_ref"),
         ("RunContextWrapper", fields(RunContextWrapper), "_tool_invocations"),
+        ("RunContextWrapper", fields(RunContextWrapper), "_approvals"),
         ("agents.tool", dir(tool_module), "_computers_by_run_context"),
         ("agents.tool", dir(tool_module), "_ResolvedComputer"),
         ("run_single_turn", inspect.signature(run_loop.run_single_turn).parameters, _TRACKER),
@@ -85,6 +86,17 @@ def on_server() -> OnServer | None:
     return None
 
 
+def session_of_run() -> object:
+    """That of the run which is listing its tools. No hook is told of it either."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        names = (*frame.f_code.co_varnames, *frame.f_code.co_cellvars)
+        if "session" in names and frame.f_globals.get("__package__", "").startswith("agents"):
+            return frame.f_locals.get("session")
+        frame = frame.f_back
+    return None
+
+
 class _NoTool:
     computer = None
 
@@ -108,6 +120,14 @@ def neighbours(agent: Agent[Any]) -> Iterator[Agent[Any]]:
     return (other for other in found if isinstance(other, Agent))
 
 
+def function_of(tool: object) -> object:
+    """The user's function behind a function tool or a custom tool. None for an agent as a tool."""
+    if getattr(tool, "_agent_instance", None) is not None:
+        return None
+    invoke = getattr(tool, "on_invoke_tool", None)
+    return getattr(tool, "__wrapped__", None) or getattr(invoke, "_invoke_tool_impl", invoke)
+
+
 def public_agent(agent: Agent[Any]) -> Agent[Any]:
     """A sandbox runs a clone, while hooks and guardrails are shown the original."""
     return getattr(agent, "_agents_public_agent", agent)
@@ -115,6 +135,12 @@ def public_agent(agent: Agent[Any]) -> Agent[Any]:
 
 def may_pause(tool: object) -> bool:
     return bool(getattr(tool, "needs_approval", False) or getattr(tool, "_agent_instance", None))
+
+
+def is_approved(wrapper: RunContextWrapper[Any], call_id: str) -> bool:
+    """Whether a person approved this call, or all of some tool's. The records' keys vary."""
+    approved = (getattr(record, "approved", False) for record in wrapper._approvals.values())
+    return any(calls is True or call_id in (calls or ()) for calls in approved)
 
 
 def call_ids(wrapper: RunContextWrapper[Any]) -> list[str]:

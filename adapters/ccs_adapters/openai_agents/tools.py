@@ -21,10 +21,11 @@ from agents import (
 )
 
 from ccs_adapters.openai_agents import inside, items, native, seams
+from ccs_adapters.openai_agents.approvals import ApprovedCall
 from ccs_adapters.openai_agents.runs import Copy, Member, RunnerRun, run_of
 from ccs_core import CoherenceError
 from ccs_core.calls import Guard, ToolCall
-from ccs_core.kit import acting, conflict_in, keep_off_loop
+from ccs_core.kit import acting, conflict_in, keep_off_loop, offload
 
 _GUARDRAIL = "ccs"
 _UNSEEN = CoherenceError("A guardrail kept the tool's result from the model.")
@@ -37,6 +38,13 @@ class _OpenCall:
     entry: inside.Inside
     error: Exception | None = None
     delivered: bool = False
+    approved: ApprovedCall | None = None
+    result: object = None
+
+    def finish(self) -> None:
+        self.call.finish(self.error if self.delivered else self.error or _UNSEEN)
+        if self.approved:
+            self.approved.end(self.result, ran=not (self.error or self.call.refusal))
 
 
 _open: dict[object, _OpenCall] = {}
@@ -62,7 +70,10 @@ def guarded(
 async def finish(context: object) -> None:
     """Join a function tool's fork, once the user's guardrails have had their say."""
     if opened := _take(context):
-        await opened.call.afinish(opened.error if opened.delivered else opened.error or _UNSEEN)
+        if opened.approved:
+            await offload(opened.finish)
+        else:
+            await opened.call.afinish(opened.error if opened.delivered else opened.error or _UNSEEN)
         await opened.member.checkpoint()
         opened.call.note_if_without_memory()
 
@@ -85,7 +96,7 @@ def _lasting_copy(tool: FunctionTool, run: RunnerRun, last: Copy | None) -> Func
 def _copy_of(tool: FunctionTool, run: RunnerRun) -> FunctionTool:
     """Only a guardrail runs after the approval, and in the task that the tool descends from."""
     twin, theirs = copy.copy(tool), tool.tool_output_guardrails or []
-    first: ToolInputGuardrail[Any] = ToolInputGuardrail(partial(_begin, run, tool.name), _GUARDRAIL)
+    first: ToolInputGuardrail[Any] = ToolInputGuardrail(partial(_begin, run, tool), _GUARDRAIL)
     last: ToolOutputGuardrail[Any] = ToolOutputGuardrail(partial(_answer, theirs), _GUARDRAIL)
     twin.tool_input_guardrails = [*(tool.tool_input_guardrails or ()), first]
     twin.tool_output_guardrails = [*theirs, last]
@@ -97,9 +108,9 @@ def _copy_of(tool: FunctionTool, run: RunnerRun) -> FunctionTool:
 
 
 async def _begin(
-    run: RunnerRun, name: str, data: ToolInputGuardrailData
+    run: RunnerRun, tool: FunctionTool, data: ToolInputGuardrailData
 ) -> ToolGuardrailFunctionOutput:
-    context = data.context
+    context, name = data.context, tool.name
     asked = {
         "type": "function_call",
         "call_id": context.tool_call_id,
@@ -109,12 +120,19 @@ async def _begin(
     member = await run.caller(map(items.label_of, [asked]), context)
     member.calls = member.calls or [asked]  # The run has been resumed for this call.
     call = member.view.tool_call(name, context.tool_call_id, context.tool_arguments, run=context)
+    approved = None
+    if tool.needs_approval and seams.is_approved(context, context.tool_call_id):
+        approved = ApprovedCall(run.turn[1], member.view, items.label_of(asked), name)
+        if (result := await approved.begin(run)) is not None:
+            return ToolGuardrailFunctionOutput.reject_content(result)
     if (await call.abegin()).refusal:
+        if approved:
+            await offload(approved.end, None, ran=False)
         return ToolGuardrailFunctionOutput.reject_content(await call.afinish() or "")
     call.make_current()  # Never reset: the task, and its context, end with the call.
     inside.watch_for_inner_runs(call)
     entry = inside.enter(inside.Inside(run, call_ids=seams.call_ids(context)))
-    _open[call] = _open[context] = _OpenCall(member, call, entry)
+    _open[call] = _open[context] = _OpenCall(member, call, entry, approved=approved)
     if task := asyncio.current_task():
         task.add_done_callback(lambda _: _abandon(context))
     return ToolGuardrailFunctionOutput.allow()
@@ -129,7 +147,8 @@ def _take(context: object) -> _OpenCall | None:
 def _abandon(context: object) -> None:
     """No hook ends a call that fails the run, is cancelled, or pauses for an approval."""
     if opened := _take(context):
-        keep_off_loop(partial(opened.call.finish, opened.error or _UNSEEN))
+        opened.delivered = False
+        keep_off_loop(opened.finish)
 
 
 def _note(context: object, error: Exception) -> None:
@@ -165,7 +184,7 @@ async def _answer(
     opened = _open.get(data.context)
     if opened is None:  # An agent tool that continues after an approval runs no input guardrails.
         return ToolGuardrailFunctionOutput.allow()
-    opened.delivered = True
+    opened.delivered, opened.result = True, data.output
     await opened.call.ajudge(opened.error)
     call, raised = opened.call, opened.error and _words_for(opened.error)
     if not (raised or call.refusal):

@@ -30,8 +30,10 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
     if not is_session(target):
         kind = type(target).__name__
         raise InvalidInput(f"coherent takes an Agent or a Session of the Agents SDK, not {kind}.")
-    if unfit := options.keys() - {"core", "on_stale_write"}:
-        raise InvalidInput(f"A session takes core=, name= and on_stale_write=, not {min(unfit)}=.")
+    if unfit := options.keys() - {"core", "on_stale_write", "on_unguarded"}:
+        raise InvalidInput(
+            f"A session takes core=, name=, on_stale_write= and on_unguarded=, not {min(unfit)}=."
+        )
     if (choice := options.get("on_stale_write")) is not None:
         check_stale_policy(choice)  # That is all: a session's additions are merged in any case.
     return cast(T, guard_session(target, options.get("core"), name))
