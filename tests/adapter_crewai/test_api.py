@@ -23,7 +23,14 @@ from tests.adapter_crewai.support import (
 
 
 def test_the_public_names():
-    assert adapter.__all__ == ["coherent", "memory_tools", "retry_saves", "undo_forget", "unsaved"]
+    assert adapter.__all__ == [
+        "coherent",
+        "coverage",
+        "memory_tools",
+        "retry_saves",
+        "undo_forget",
+        "unsaved",
+    ]
 
 
 @pytest.mark.parametrize(

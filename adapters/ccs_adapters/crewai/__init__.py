@@ -32,10 +32,11 @@ except ImportError as error:
 
 try:
     from ccs_adapters.crewai.api import coherent, memory_tools, retry_saves, undo_forget, unsaved
+    from ccs_adapters.crewai.covered import coverage
 except ImportError as error:
     raise MissingDependency(
         f"This release of CrewAI can't be guarded ({error}). "
         "The adapter supports crewai>=1.15.3,<2."
     ) from error
 
-__all__ = ["coherent", "memory_tools", "retry_saves", "undo_forget", "unsaved"]
+__all__ = ["coherent", "coverage", "memory_tools", "retry_saves", "undo_forget", "unsaved"]

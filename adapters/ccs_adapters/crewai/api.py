@@ -1,5 +1,6 @@
 """The public functions."""
 
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar, Unpack
 
 from crewai import Agent, Crew, Flow
@@ -11,12 +12,13 @@ from crewai.tools import BaseTool
 from crewai.tools.base_tool import Tool
 
 from ccs_adapters.crewai import forgetting, journal, patches, runs, saves, seams, tool_calls
+from ccs_adapters.crewai.covered import memories_held_by_code, survey_of
 from ccs_adapters.crewai.journal import Unsaved
 from ccs_adapters.crewai.storage import guard_memory, require_same_ledger, store_of
 from ccs_adapters.crewai.store import Store
 from ccs_core import CoherenceAdapterCore, InvalidInput, calls
 from ccs_core.calls import Guard, GuardOptions
-from ccs_core.kit import check_label, log
+from ccs_core.kit import announce, check_label, log
 
 AnyMemory = Memory | MemoryScope | MemorySlice
 HasMemory: TypeAlias = "AnyMemory | Crew | Flow[Any] | Agent | LiteAgent"
@@ -58,9 +60,14 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
             store.set_guard(store.guard.combined(guard))
     if not is_memory:
         runs.attach(target, runs.combined(earlier, guard) or guard)
+    whole = runs.own_guard(target) or guard
+    for memory in memories_held_by_code(target):
+        with suppress(InvalidInput):  # Another ledger has it. `coverage` then names it.
+            guard_memory(memory, whole)
     for agent in seams.members(target) if isinstance(target, Crew) else ():
         if not isinstance(agent, Agent):
             log.warning("%r runs another framework's loop, so its tools are unguarded.", agent.role)
+    announce(whole, survey_of(target, whole))
     return target
 
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from ccs_adapters.crewai import seams
+from ccs_adapters.crewai import restored, saved_flows, seams
 from ccs_adapters.crewai.runs import enclosing, finished_runs, guard_here, kicked_off, own_guard
 from ccs_adapters.crewai.storage import guard_memory
 from ccs_core.calls import Guard, GuardedAgent, ToolCall
@@ -20,13 +20,27 @@ def _new_actor(guard: Guard, flow: Any) -> DirectActor:
 def flow_run(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
     if seams.get_private(flow, "run"):
         seams.set_private(flow, "run", None)
-    running = original(flow, *args, **kwargs)
-    return running if _guard_of(flow) is None else _run_to_end(flow, running)
+    run = partial(original, flow, *args, **kwargs)
+    if (guard := _guard_of(flow)) is None:
+        return run()
+    inputs = args[0] if args else kwargs.get("inputs")
+    return _run_to_end(flow, partial(saved_flows.in_turn, guard, flow, inputs, run))
 
 
-async def _run_to_end(flow: Any, running: Awaitable[Any]) -> Any:
+def flow_resume(original: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
+    run = partial(original, flow, *args, **kwargs)
+    if (guard := _guard_of(flow)) is None:
+        return run()
+    return _run_to_end(flow, partial(saved_flows.resumed_in_turn, guard, flow, run))
+
+
+def chat_turn(original: Any, flow: Any, /, session_id: str) -> Any:
+    return saved_flows.chat_turn(_guard_of(flow), flow, session_id, original(flow, session_id))
+
+
+async def _run_to_end(flow: Any, start: Callable[[], Awaitable[Any]]) -> Any:
     try:
-        return await running
+        return await start()
     finally:
         if run := seams.get_private(flow, "run"):
             await run.agent.aend_run()
@@ -46,6 +60,7 @@ async def _guarded_step(guard: Guard, flow: Any, step: Callable[[], Awaitable[An
     if not (run := seams.get_private(flow, "run")):
         seams.set_private(flow, "run", run := _new_actor(guard, flow))
         seams.set_private(flow, "finished_runs", [])
+        restored.remember(flow, guard)  # Its id is settled only now.
         for memory in seams.memories(flow):
             await offload(guard_memory, memory, guard)
     if isinstance(acting.get(), ToolCall):  # The flow is part of a tool, and acts for its agent.

@@ -11,7 +11,17 @@ from functools import wraps
 from pkgutil import resolve_name
 from typing import Any
 
-from ccs_adapters.crewai import flows, model_calls, recalls, runs, saves, seams, tool_calls, updates
+from ccs_adapters.crewai import (
+    flows,
+    model_calls,
+    output_files,
+    recalls,
+    runs,
+    saves,
+    seams,
+    tool_calls,
+    updates,
+)
 from ccs_adapters.crewai.storage import store_of
 from ccs_core.kit import mutex
 
@@ -20,6 +30,7 @@ Wrapper = Callable[..., Any]
 
 _MEMORY = "crewai.memory.unified_memory:Memory"
 _UTILS = "crewai.utilities.agent_utils"
+_CONVERSATIONAL = "?crewai.flow.conversational_mixin:_ConversationalMixin"
 _OLD_EXECUTOR = "?crewai.agents.crew_agent_executor:CrewAgentExecutor"
 
 
@@ -53,13 +64,21 @@ PATCHES: dict[str, Wrapper] = {
     "crewai.lite_agent:LiteAgent.kickoff": runs.agent_run,
     # The same goes for a flow. A resumed flow runs its methods with no kickoff.
     "crewai.flow.runtime:Flow.kickoff_async": flows.flow_run,
+    "crewai.flow.runtime:Flow.resume_async": flows.flow_resume,
+    f"{_CONVERSATIONAL}._conversation_turn_scope": flows.chat_turn,
     "crewai.flow.runtime:Flow._execute_method": flows.flow_step,
     # These build a new object from dumped fields, which leave the guard out. A method set on the
     # instance would follow it into `model_copy()`, still bound to the original.
     "crewai.crew:Crew.copy": runs.copied,
     "crewai.agents.agent_builder.base_agent:BaseAgent.copy": runs.copied,
     # A function, and the only place that has both a restored object and the one it stands in for.
-    "crewai.state.checkpoint_config:apply_checkpoint": runs.restored,
+    "crewai.state.checkpoint_config:apply_checkpoint": runs.restored_for,
+    # Class methods, so there is no instance yet.
+    "crewai.crew:Crew.from_checkpoint": runs.from_checkpoint,
+    "crewai.flow.runtime:Flow.from_checkpoint": runs.from_checkpoint,
+    "crewai.agents.agent_builder.base_agent:BaseAgent.from_checkpoint": runs.from_checkpoint,
+    # A crew copies its tasks for each run, from their fields.
+    "crewai.task:Task._save_file": output_files.save,
     # Functions. An executor's hooks run before the prompt is summarised, and not for the forced
     # last answer. The LLM object is shared between agents, and also answers CrewAI's own prompts.
     f"{_UTILS}:get_llm_response": model_calls.model_call,
@@ -109,6 +128,9 @@ def install() -> None:
 
 
 def _replace(place: str, original: Any, wrapper: Wrapper) -> None:
+    on_class = inspect.ismethod(original)
+    original = original.__func__ if on_class else original
+
     @wraps(original)
     def patched(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
@@ -127,4 +149,4 @@ def _replace(place: str, original: Any, wrapper: Wrapper) -> None:
     # Only CrewAI calls a private coroutine function, and it never asks what kind that is.
     is_async = inspect.iscoroutinefunction(original) and not name.startswith("_")
     for home in homes:
-        setattr(home, name, apatched if is_async else patched)
+        setattr(home, name, classmethod(patched) if on_class else apatched if is_async else patched)

@@ -6,14 +6,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from crewai import Crew
+from crewai import Crew, Flow
 
-from ccs_adapters.crewai import forgetting, seams
+from ccs_adapters.crewai import forgetting, output_files, restored, seams
+from ccs_adapters.crewai.covered import survey_of
 from ccs_adapters.crewai.stale import VersionStep
 from ccs_adapters.crewai.storage import guard_memory, store_of
 from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard, GuardedAgent
-from ccs_core.kit import acting, new_id, offload, setting
+from ccs_core.kit import Author, acting, announce, new_id, offload, setting
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ def attach(target: Any, guard: Guard) -> None:
     for memory in seams.memories(target):
         guard_memory(memory, guard)
     seams.set_private(target, "guard", guard)
+    restored.remember(target, guard)
     if isinstance(target, Crew):
         for agent in seams.members(target):
             seams.set_private(agent, "crews_guard", guard)
@@ -131,7 +133,7 @@ def copied(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
     return duplicate
 
 
-def restored(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
+def restored_for(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
     """So is what a kickoff restores from a checkpoint, to run in its place."""
     result = original(source, *args, **kwargs)
     if result is not None and (
@@ -141,9 +143,31 @@ def restored(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
+def from_checkpoint(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """In another process we don't know the original. Its memory's marker is seen at the kickoff."""
+    result = original(*args, **kwargs)
+    if guard := restored.guard_for(result):
+        attach(result, guard)
+    else:
+        seams.set_private(result, "restored", True)
+    return result
+
+
+def lacks_the_line(target: Any) -> bool:
+    is_crewais_own = isinstance(target, Flow) and seams.is_internal(target)
+    return not (is_crewais_own or guard_here(target) or seams.get_private(target, "crews_guard"))
+
+
 @contextmanager
 def _as_crew(crew: Crew, asked: dict[str, Any]) -> Iterator[None]:
+    if seams.get_private(crew, "restored") and any(map(restored.is_marked, seams.memories(crew))):
+        attach(crew, guard_here(crew) or Guard())
     own = guard_here(crew)
+    if own and not own_guard(crew):  # A flow or a tool has built it.
+        restored.remember(crew, own)
+        for memory in seams.memories(crew):
+            guard_memory(memory, own)
+        announce(own, survey_of(crew, own), is_part=True)
     guard = own or _guard_of_memory(seams.memories(crew))
     kickoff = Kickoff(guard, asked.get("inputs")) if guard else kicked_off.get()
     with setting(kicked_off, kickoff), setting(enclosing, own):
@@ -196,10 +220,16 @@ def _as_agent(run: AgentRun, guard: Guard) -> Iterator[None]:
                 delegation.touched_memory = True
 
 
+def _begin_task(run: AgentRun, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    task = args[0] if args else kwargs.get("task")
+    output_files.begin(task, run.agent.engine, Author(run.agent.author.name, run.kickoff.id))
+
+
 def agent_run(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (guard := _guard_for(agent)) is None:
         return original(agent, *args, **kwargs)
     run = _new_run(agent, guard)
+    _begin_task(run, args, kwargs)
     try:
         with _as_agent(run, guard):
             return original(agent, *args, **kwargs)
@@ -211,6 +241,7 @@ async def aagent_run(original: Any, agent: Any, /, *args: Any, **kwargs: Any) ->
     if (guard := _guard_for(agent)) is None:
         return await original(agent, *args, **kwargs)
     run = await offload(_new_run, agent, guard)
+    _begin_task(run, args, kwargs)
     try:
         with _as_agent(run, guard):
             return await original(agent, *args, **kwargs)

@@ -102,6 +102,28 @@ def is_internal(flow: Any) -> bool:
     return bool(private.get("_skip_auto_memory") or getattr(flow, "_skip_auto_memory", False))
 
 
+def methods_of(flow: Any) -> dict[str, object]:
+    """A flow's own steps, bound to it."""
+    functions = {name: getattr(method, "_meth", method) for name, method in flow._methods.items()}
+    own = (name for name in functions if not functions[name].__module__.startswith("crewai."))
+    return {name: functions[name] for name in own}
+
+
+def pause_of(flow: Any) -> Any:
+    """What `from_pending` has loaded, if anything."""
+    return flow._pending_feedback_context
+
+
+def function_of(tool: Any) -> object:
+    return getattr(tool, "func", None) or tool._run
+
+
+def output_file_of(task: Any) -> str | None:
+    """Before the inputs are put into it, so that it is the same for each run."""
+    file: str | None = getattr(task, "_original_output_file", None) or task.output_file
+    return file
+
+
 def allow_repeat(agent: Any) -> None:
     """ReAct turns down a call identical to the last, but reading again is just what we ask for."""
     if handler := getattr(agent, "tools_handler", None):
