@@ -1,0 +1,1 @@
+"""Small services with several users, one for each framework. They run offline."""
