@@ -23,6 +23,15 @@ def test_a_pages_code_runs_as_one_script(page, tmp_path):
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "adapters")])}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    for shown in re.findall(r"^```text\n(Coverage of .*?)^```", page.read_text(), re.M | re.S):
+        assert shown in done.stdout.replace(os.getcwd(), "/app")
+
+
+@pytest.mark.parametrize("name", ["autogen", "crewai", "langgraph", "openai-agents"])
+def test_a_frameworks_page_opens_with_its_line_and_its_coverage(name):
+    opening = (ROOT / "docs" / f"{name}.md").read_text().partition("\n## ")[0]
+    assert "= coherent(" in opening
+    assert "```text\nCoverage of " in opening
 
 
 def anchors(page):
