@@ -142,7 +142,8 @@ class ConversationLock:
         if left <= 0:
             raise ConversationBusy(
                 f"Another run has had {self.label} for {self._timeout:g} seconds, so this one did "
-                "not go ahead. Send it again, or raise turn_timeout= if runs take that long."
+                "not go ahead. Send it again, or raise turn_timeout= if runs take that long. If "
+                "that run started this one, on another thread, give this one an id of its own."
             )
         return min(0.002 + (self._timeout - left) / 10, 0.05)
 

@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from itertools import islice
 
 from ccs_core.ledger.ledger import Ledger
+from ccs_core.ledger.model import Head
 from ccs_core.protocol.facts import lines_of, normalised
+from ccs_core.protocol.records import EXTERNAL, Version
 from ccs_core.protocol.values import Payload
 
 _SLACK = 5.0
@@ -20,19 +22,29 @@ _TELLING = 3
 """The fewest letters or digits that can tell a value from a chance match."""
 
 
-def outdated_in(prompt: Sequence[str], ledger: Ledger, key: str, since: float) -> int | None:
-    """The old version that the prompt holds whole, unless it holds as much of the current one."""
+def outdated_in(
+    prompt: Sequence[str], ledger: Ledger, key: str, since: float, *, shows_absence: bool
+) -> int | None:
+    """The old version that the prompt holds whole, unless it holds as much of the current one.
+
+    No text shows that an item was absent. So that counts only with `shows_absence`, which says that
+    the prompt was built from the key's store.
+    """
     head = ledger.head(key)
-    if head.version < 2 or (head.at or 0) < since - _SLACK:
+    if head.version < (1 if shows_absence else 2) or (head.at or 0) < since - _SLACK:
         return None
     words = "".join(map(normalised, prompt))
     best, found = _size_in(words, head.payload), None
+    oldest: Head | Version = head
     for old in islice(ledger.versions.newest_first(key, before=head.version), _VERSIONS):
+        oldest = old
         if (size := _size_in(words, old.payload)) > max(best, _TELLING - 1):
             best, found = size, old.version
         if (old.at or 0) < since - _SLACK:  # The one before it had gone by then.
             break
-    return found
+    # What the store held before we first looked is dated then too, but is `external`.
+    is_new = oldest.version == 1 and (oldest.at or 0) >= since and oldest.writer != EXTERNAL.name
+    return 0 if shows_absence and is_new and head.payload.exists and not best else found
 
 
 def _size_in(words: str, value: Payload) -> int:

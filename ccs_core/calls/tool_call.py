@@ -113,7 +113,7 @@ class ToolCall:
         with self._mutex:
             if ledger not in self._forks:
                 turns = self.agent.turns_on(engine)
-                quoted = partial(_outdated_in_prompt, self.agent, engine)
+                quoted = partial(_outdated_in_prompt, self.agent, engine, self.name)
                 self._forks[ledger] = turns, Fork(turns.starting_point(), turns.lost, quoted)
             turns, fork = self._forks[ledger]
         report, on_read = partial(self._on_write, ledger), partial(self._on_read, ledger)
@@ -269,9 +269,11 @@ class ToolCall:
         return error is not None and conflict_in(error) is not None
 
 
-def _outdated_in_prompt(agent: AgentState, engine: Engine, key: str) -> int | None:
-    prompt = agent.context.prompt
-    return outdated_in(prompt, engine.ledger, key, agent.began) if prompt else None
+def _outdated_in_prompt(agent: AgentState, engine: Engine, tool: str, key: str) -> int | None:
+    if not (prompt := agent.context.prompt):
+        return None
+    shown = any(tools.is_read_into_prompts and tool in tools.uses for tools in agent.declared)
+    return outdated_in(prompt, engine.ledger, key, agent.began, shows_absence=shown)
 
 
 def conflict_in(error: BaseException | None) -> Conflict | None:

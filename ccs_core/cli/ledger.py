@@ -21,7 +21,7 @@ from ccs_core.ledger.copy import back_up, copy_ledger
 
 _SHOWN = 200
 _RECENT = 10
-_NOTHING = Entry("nothing", "guarded")
+_NOTHING = Entry("nothing is guarded", "no state")
 
 
 @ledger_command

@@ -7,6 +7,11 @@ from collections.abc import Mapping, Sequence
 from ccs_core.coverage.values import Access, Place, Text
 
 ANY_STORE = 'guard_store(load=..., store=..., remove=..., name="{}")'
+_JSON_FILE = (
+    "guard_store(load=lambda p: json.loads(Path(p).read_bytes()) if Path(p).exists() else MISSING, "
+    "store=lambda p, data: Path(p).write_text(json.dumps(data)), "
+    "remove=lambda p: Path(p).unlink(), path={})"
+)
 _NOUNS = {"client": "database"}
 
 
@@ -18,6 +23,8 @@ def declaring(variable: str, place: Place, by_tool: Mapping[str, Sequence[Access
     """`variable` is what the app is likely to call the thing that it wraps."""
     firsts = {tool: _first(accesses) for tool, accesses in by_tool.items()}
     as_files = place.kind == "file" and all(_is_plain_path(one.item) for one in firsts.values())
+    if any(one.sets_a_field for one in firsts.values() if one.how == "replace"):
+        as_files = False  # A store judges such a tool by what it left, and a volume could not.
     groups: dict[str, list[str]] = {"reads": [], "writes": [], "edits": []}
     for tool, first in firsts.items():
         group = {"read": "reads", "replace": "writes", "add": "edits"}[first.how]
@@ -37,7 +44,7 @@ def declaring(variable: str, place: Place, by_tool: Mapping[str, Sequence[Access
 def through_a_guard(place: Place) -> str:
     """For code that is no tool, and so can't be declared."""
     made = _volume(place) if place.kind == "file" else store_for(place)
-    return f"guarded = {made}  # And use its read and write."
+    return f"guarded = {made}  # Then read, and write, with it."
 
 
 def store_for(place: Place) -> str:
@@ -48,7 +55,13 @@ def store_for(place: Place) -> str:
         return f"guard_store({{{json.dumps(name)}: {place.name}}})"
     if place.kind in ("attribute", "variable"):
         return f"guard_store(vars({owner}))" if owner else "guard_store(globals())"
+    if _is_one_json_file(place):
+        return _JSON_FILE.format(json.dumps(place.name))
     return ANY_STORE.format(posixpath.dirname(place.name) or place.name)
+
+
+def _is_one_json_file(place: Place) -> bool:
+    return place.kind == "file" and place.name.endswith(".json") and "*" not in place.name
 
 
 def _first(accesses: Sequence[Access]) -> Access:
@@ -60,10 +73,14 @@ def _first(accesses: Sequence[Access]) -> Access:
 def _item(place: Place, item: Text | None) -> str:
     if place.kind in ("collection", "attribute", "variable"):
         return f"lambda: {json.dumps(place.name.rpartition('.')[2])}"
+    if place.kind == "file" and "*" not in place.name:
+        return f"lambda: {json.dumps(place.name)}"
     if item in (None, Text()) and place.kind == "dict":
         return f"lambda: list({place.name})"
     given = item.arguments if item else ()
-    if (item and item.source and item.source not in given[:1]) or given == ("run",):
+    # A dict is looked into by the very key. Any other store has functions that can work it out.
+    is_argument = item and (item.source in given[:1] or not (item.source or place.kind == "dict"))
+    if not is_argument or given == ("run",):
         return f"lambda{' ' * bool(given)}{', '.join(given)}: {(item and item.source) or '...'}"
     return json.dumps(given[0]) if given else "lambda: ..."
 

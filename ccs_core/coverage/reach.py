@@ -13,6 +13,8 @@ from typing import Any
 
 ABSENT: Any = object()
 OURS = ("ccs_core", "ccs_adapters")
+NAMESPACES = ("types", "starlette", "fastapi")
+"""Packages with objects on which apps hang their own things."""
 _LIBRARIES = tuple(f"{os.sep}{name}-packages{os.sep}" for name in ("site", "dist"))
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _ITEMS = 64
@@ -127,7 +129,7 @@ def _held_by(
     elif kind in (dict, list, tuple):
         with suppress(RuntimeError):  # Another thread is changing it.
             parts = list(islice(thing.values() if kind is dict else thing, _ITEMS))
-    elif is_users(thing) or package_of(thing) in ("types", "starlette", "fastapi"):
+    elif is_users(thing) or package_of(thing) in NAMESPACES:
         parts = [attribute(thing, name) for name in (*names, "__call__")]
     elif package_of(thing) == home and not issubclass(kind, type | ModuleType):
         parts = list(getattr(thing, "__dict__", {}).values())  # Such as a tool's back end.

@@ -140,6 +140,9 @@ class Survey:
         ]:
             note = f"a read by {_listed(code.what for code in readers)} is not seen"
         else:
+            if any(code.tool is None for code, _ in users):
+                for tools in self.guard.stores if self.guard else ():
+                    tools.is_read_into_prompts |= any(c.tool in tools.uses for c in replacers)
             return Entry(what, "guarded", "by its declared tools")
         if all(code.tool for code in replacers):
             used = {code.tool: its for code, its in users if code.tool}
@@ -174,6 +177,8 @@ class Survey:
         for status in ("unguarded", "unknown"):
             if worst := next((one for one in used if one.status == status), None):
                 return entry(worst.status, f"it uses {using(worst.status)}", worst.fix)
+        if uses.leaves_its_thread and (uses.guarded or using("guarded")):
+            return entry("unknown", "it hands work to a thread, which has no view", _WITH_CONTEXT)
         if uses.guarded:
             found = self.by_the_line(code.what, "it goes through a guard")
             return replace(found, kind="tool")
@@ -194,6 +199,7 @@ class Survey:
 
 GIVEN_STORE = "the store"
 """What an adapter calls the store that a run hands to its tools."""
+_WITH_CONTEXT = "pool.submit(contextvars.copy_context().run, function, *arguments)"
 _ANY = fixes.ANY_STORE.format("<store>")
 
 
@@ -203,7 +209,10 @@ def _is_ours(thing: object) -> bool:
 
 def _reads_an_item(accesses: list[Access]) -> bool:
     """As opposed to listing names, which no write rests on."""
-    return any(one.how == "read" and (one.item or one.place.kind != "dict") for one in accesses)
+    return any(
+        one.how == "read" and (one.item or one.place.kind not in ("dict", "object"))
+        for one in accesses
+    )
 
 
 def _listed(names: Iterable[str]) -> str:

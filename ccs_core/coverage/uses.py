@@ -8,15 +8,24 @@ import ast
 import inspect
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
 
 from ccs_core.coverage import verbs
 from ccs_core.coverage.frame import Frame
-from ccs_core.coverage.reach import ABSENT, OURS, attribute, is_users, package_of
+from ccs_core.coverage.reach import (
+    ABSENT,
+    NAMESPACES,
+    OURS,
+    attribute,
+    is_users,
+    module_of,
+    package_of,
+)
 from ccs_core.coverage.syntax import definition_of
 from ccs_core.coverage.values import (
+    UNIQUE,
     Access,
     Held,
     Made,
@@ -27,6 +36,7 @@ from ccs_core.coverage.values import (
     Value,
     arguments_in,
     as_text,
+    kept,
 )
 
 _DEPTH = 6
@@ -61,6 +71,15 @@ class _Walk:
         self.is_state = framework.is_state
         self._stack: list[object] = []
         self._calls = 0
+        self._module = ""
+        self.has_set_a_field = False
+
+    def spell(self, name: str, module: str) -> str:
+        """A module's global, as the tool's own module would have to name it."""
+        return name if module in (self._module, "__main__") else f"{module}.{name}"
+
+    def may_be_set_later(self, owner: object) -> bool:
+        return is_users(owner) or package_of(owner) in NAMESPACES
 
     def hold(self, thing: object, name: str) -> Value:
         """An object that the code has got at."""
@@ -81,13 +100,16 @@ class _Walk:
         return is_users(thing) or package_of(thing) == self._home
 
     def note(self, place: Place, how: verbs.How, item: Text | None = None) -> None:
-        in_process = place.kind in ("dict", "collection", "attribute", "variable")
-        if not (in_process and _CACHE.search(place.name)):
-            self.uses.accesses.append(Access(place, how, item))
+        if item and UNIQUE in item.arguments:
+            if place.kind != "table":
+                return  # Nobody else has that item.
+            item = replace(item, arguments=tuple(n for n in item.arguments if n != UNIQUE))
+        if place.kind in ("file", "table", "client") or not _CACHE.search(place.name):
+            self.uses.accesses.append(Access(place, how, item, self.has_set_a_field))
 
     def call(self, callee: Held, args: list[Value] | None, named: dict[str, Value]) -> Value:
         """`args` is None for the call that the framework makes."""
-        function, bound = callee.value, list[Value]()
+        function, bound, is_cached = callee.value, list[Value](), False
         while isinstance(function, MethodType | partial) or _is_decorated(function):
             if isinstance(function, MethodType):
                 owner = callee.name.rpartition(".")[0] or "self"
@@ -97,6 +119,7 @@ class _Walk:
                 named = {k: self.hold(one, k) for k, one in function.keywords.items()} | named
                 function = function.func
             else:
+                is_cached |= attribute(function, "cache_info") is not ABSENT
                 function = function.__wrapped__
             if not self._stack:
                 self._home = package_of(function)
@@ -107,17 +130,20 @@ class _Walk:
         elif isinstance(function, type):
             return self._make(function, args or [], named)
         elif isinstance(function, FunctionType):
-            return self.run(function, [*bound, *(args or ())], named, first=args is None)
+            result = self.run(function, [*bound, *(args or ())], named, first=args is None)
+            return kept(result) if is_cached else result
         elif isinstance(method := attribute(function, "__call__"), MethodType):
             return self.call(Held(method, f"{callee.name}.__call__"), args, named)
         return None
 
-    def _make(self, kind: type, args: list[Value], named: dict[str, Value]) -> Made:
+    def _make(self, kind: type, args: list[Value], named: dict[str, Value]) -> Value:
         made, start = Made(kind, dict(named)), attribute(kind, "__init__")
         is_written = isinstance(start, FunctionType) and start.__code__.co_filename != "<string>"
         if is_written and self.follows(start):  # A dataclass's is generated.
             self.run(start, [made, *args], named)
-        return made
+        new = attribute(kind, "__new__")
+        is_single = is_users(type(kind)) or (isinstance(new, FunctionType) and is_users(new))
+        return kept(made) if is_single else made
 
     def call_library(self, function: object, name: str, args: list[Value]) -> Value:
         package, verb = package_of(function), name.rpartition(".")[2]
@@ -127,6 +153,8 @@ class _Walk:
         if f"{package}.".startswith(self._framework.packages):
             self.uses.given_store |= verb == "get_store"
             return Text(source="run") if verb == "get_runtime" else None
+        if package == "uuid" and verb in ("uuid1", "uuid4", "uuid7"):
+            return Text(arguments=(UNIQUE,))
         if package in verbs.WEB and isinstance(function, type):
             return Held(function, name)
         if not (verbs.is_pure(package) or verbs.only_fetches(package, verb)) or verb == "system":
@@ -163,8 +191,9 @@ class _Walk:
                 given[name] = self.hold(default, name)
         if first and definition.args.kwarg:
             given[definition.args.kwarg.arg] = Text(source="args", arguments=("args",))
+        self._module = self._module or module_of(function)
+        frame = Frame(self, function, given, is_outermost=not self._stack)
         self._stack.append(function.__code__)
-        frame = Frame(self, function, given)
         if isinstance(definition, ast.Lambda):
             frame.result = frame.value(definition.body)
         else:

@@ -1,8 +1,9 @@
 """What we know of an expression's value, without running it. None stands for nothing."""
 
 import posixpath
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Hashable, MutableMapping
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any, Literal, TypeAlias
 
@@ -13,7 +14,10 @@ from ccs_core.coverage.verbs import How
 class Place:
     """Somewhere that outlasts a call."""
 
-    kind: Literal["dict", "collection", "attribute", "variable", "file", "table", "client"]
+    kind: Literal[
+        "dict", "collection", "object", "attribute", "variable", "file", "table", "client"
+    ]
+    """An "object" is inside a singleton that is yet to be made, so we don't know its type."""
     identity: Hashable
     name: str = field(compare=False)
     """As the user's code spells it. For a file, a glob pattern."""
@@ -31,6 +35,8 @@ class Text:
     """Those that went into it."""
     last: str | None = None
     """The argument that is a path's last part."""
+    holds: "Part | None" = field(default=None, compare=False)
+    """If it is a new collection of a place's items, as a filter makes."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +61,16 @@ class Made:
 
     kind: type
     attributes: dict[str, "Value"] = field(default_factory=dict)
+    is_kept: bool = False
+    """Later calls get the same one."""
 
 
 Value: TypeAlias = Text | Held | Part | Made | None
+UNSET: Any = object()
+"""What a `Held` has, for a variable that the app will only set as it starts."""
+UNIQUE = "<unique>"
+"""Among a text's arguments, if a new UUID went into it."""
+_COLLECTIONS = (MutableMapping, list, set, deque)
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,8 @@ class Access:
     place: Place
     how: How
     item: Text | None = None
+    sets_a_field: bool = False
+    """It saves data in which it has put an argument in the place of what was there."""
 
 
 @dataclass
@@ -76,6 +91,8 @@ class Uses:
     """It uses a view, a guarded store or a volume."""
     given_store: bool = False
     """It uses the store that its run gives it."""
+    leaves_its_thread: bool = False
+    """It hands work to a thread that gets no view."""
     unseen: dict[str, None] = field(default_factory=dict)
     """What it does that we can't see into, in words."""
 
@@ -98,3 +115,32 @@ def joined(values: list[Value], separator: str = "") -> Text:
     return Text(
         posixpath.normpath(pattern) if separator else pattern, None, arguments_in(*texts), last
     )
+
+
+def kept(value: Value) -> Value:
+    return replace(value, is_kept=True) if isinstance(value, Made) else value
+
+
+def field_of(owner: Held, name: str) -> Place:
+    return Place("attribute", (id(owner.value), name), f"{owner.name}.{name}")
+
+
+def whole(value: Value) -> Value:
+    """A collection as a place. Anything else stays as it is."""
+    if not (isinstance(value, Held) and issubclass(type(value.value), _COLLECTIONS)):
+        return value
+    if isinstance(value.value, MutableMapping):
+        return Part(Place("dict", id(value.value), value.name))
+    return Part(Place("collection", id(value.value), value.name))
+
+
+def part_of(owner: Value, key: Value = None) -> Part | None:
+    """What is under a key. Within an item, any part is that item."""
+    if not isinstance(found := whole(owner), Part):
+        return None
+    keyed = found.item is None and found.place.kind in ("dict", "object", "client")
+    return Part(found.place, as_text(key)) if keyed else found
+
+
+def any_item(of: Value) -> Part | None:
+    return as_text(of).holds or part_of(of, Text())

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from datetime import datetime
 from typing import Literal, TypeAlias
 
 How: TypeAlias = Literal["read", "add", "replace"]
@@ -19,9 +20,17 @@ _PURE |= {"pydantic_core", "pytz", "rich", "structlog", "sympy", "typing_extensi
 
 _CHANGES: dict[str, How] = {
     **dict.fromkeys(("clear", "pop", "popitem", "update"), "replace"),
-    **dict.fromkeys(("add", "append", "appendleft", "extend", "insert", "setdefault"), "add"),
+    **dict.fromkeys(("add", "append", "appendleft", "extend", "insert"), "add"),
     **dict.fromkeys(("discard", "popleft", "remove", "reverse", "sort"), "add"),
 }
+_PLAIN = (dict, list, set, str, datetime)
+_READS = re.compile(r"(a?get|as|dict|find|has|is|json|list|model_(copy|dump)|search|to)(_|$)")
+PICKS_AN_ITEM = frozenset({"max", "min", "next"})
+KEEPS_THE_ITEMS = frozenset(
+    {"dict", "enumerate", "filter", "iter", "list", "reversed", "sorted", "tuple", "zip"}
+)
+SHOWS_NO_ITEM = frozenset({"bool", "getattr", "hasattr", "id", "isinstance", "len", "setattr"})
+TO_ANOTHER_THREAD = frozenset({"Thread", "ThreadPoolExecutor", "run_in_executor", "submit"})
 _REPLACES = re.compile(
     r"a?((h|m|hm|l)?set(ex)?|hdel|ltrim|put|save|write|merge|(update|upsert|replace|delete)\w*"
     r"|find_one_and_\w+)"
@@ -47,8 +56,10 @@ def only_fetches(package: str, function: str) -> bool:
     return package in WEB and function in ("get", "head", "quote", "urlencode", "urlparse")
 
 
-def on_collection(method: str) -> How:
-    return _CHANGES.get(method, "read")
+def on_collection(method: str) -> How | None:
+    """Or on one of its items. None for a method of the app's, which may do anything."""
+    reads = any(hasattr(kind, method) for kind in _PLAIN) or _READS.match(method)
+    return _CHANGES.get(method, "read" if reads else None)
 
 
 def on_database(method: str) -> How:

@@ -32,6 +32,8 @@ class DeclaredTools(Uncopied, ABC):
         self.prefix = prefix
         self.uses: dict[str, list[tuple[Any, Any]]] = {}
         """For each tool, each use and what names its item. The strictest use is last."""
+        self.is_read_into_prompts = False
+        """Coverage has found code that reads this store and is no tool, such as instructions."""
         for use, tools in declared.items():
             wrong = f'{use}s= maps tool names to argument names, as in {{"save": "path"}}.'
             if not isinstance(tools, Mapping):

@@ -170,7 +170,8 @@ class Fork(Observations):
         is_judged_anyway = self._lost or (model and (model.looked or model.repair))
         if is_judged_anyway or key in self._read or key in self._touched:
             return
-        if (version := self._quoted(key)) and version > (model.version if model else 0):
+        version = self._quoted(key)
+        if version is not None and (model is None or version > model.version):
             with self._mutex:
                 self._model[key] = self._seen.shared[key] = Seen(version, wrote=True)
 

@@ -9,7 +9,7 @@ from autogen_agentchat.teams import RoundRobinGroupChat
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccs_adapters.autogen import coherent, coverage, memory_tools, states
+from ccs_adapters.autogen import coherent, conversations, coverage, memory_tools, states
 from ccs_core import CoherenceAdapterCore
 from tests.adapter_autogen.support import after, agent, call, prompts, results, run
 
@@ -110,6 +110,45 @@ def test_a_rewind_is_no_race(core, warned, make, session):
 
     assert list(map(heard, run(main()))) == [["hello", "second try"], ["hello", "third try"]]
     assert warned() == []
+
+
+@team_or_agent
+@pytest.mark.parametrize(("second", "kept"), [("Rome", ["vegan", "Rome"]), ("vegan", ["vegan"])])
+def test_a_request_that_read_before_anothers_state_was_stored(
+    core, monkeypatch, make, second, kept
+):
+    monkeypatch.setattr(conversations, "_STORING", 600)
+
+    def request(state, text):
+        runner = coherent(make(), core=core, session="chat-1")
+        return asyncio.create_task(turn(runner, state, text))
+
+    async def main():
+        state = await request(None, "hello")
+        await request(state, "vegan")
+        return await request(state, second)
+
+    assert heard(run(main())) == ["hello", *kept]
+
+
+@pytest.mark.parametrize("wrapped_late", [False, True])
+def test_what_both_runs_took_in_from_before_is_kept_once(core, wrapped_late):
+    def build():
+        return RoundRobinGroupChat([agent("bob", "Noted."), agent("ana", "Noted.")], max_turns=1)
+
+    async def loaded(state):
+        team = await begin(build(), state) if wrapped_late else build()
+        team = coherent(team, core=core, session="chat-1")
+        return team if wrapped_late else await begin(team, state)
+
+    async def main():
+        state = await turn(build(), None, "hello")
+        teams = [await loaded(state) for _ in range(2)]
+        for team in teams:
+            await team.run(task="yes")
+        return [await team.save_state() for team in teams][-1]
+
+    assert heard(run(main())["agent_states"]["ana"]) == ["hello", "yes", "yes"]
 
 
 @pytest.mark.parametrize("used_before", [False, True])

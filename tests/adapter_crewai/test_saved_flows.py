@@ -94,7 +94,8 @@ def test_a_run_in_another_process_is_waited_for(request, monkeypatch, overlap):
     assert history() == ["Rome", "vegan"]
 
 
-def test_two_answers_to_one_pause_do_not_both_go_on(wrap, wrapped, overlap):
+@pytest.mark.parametrize("at_once", [True, False])
+def test_two_answers_to_one_pause_do_not_both_go_on(wrap, wrapped, overlap, at_once):
     class Later:
         def request_feedback(self, context, flow):
             raise HumanFeedbackPending(context)
@@ -107,7 +108,8 @@ def test_two_answers_to_one_pause_do_not_both_go_on(wrap, wrapped, overlap):
 
         @listen(draft)
         def publish(self, result):
-            overlap.meet()
+            if at_once:
+                overlap.meet()
             published.append(result.feedback)
 
     def answers(flow):
@@ -119,5 +121,8 @@ def test_two_answers_to_one_pause_do_not_both_go_on(wrap, wrapped, overlap):
     saved, published = SQLiteFlowPersistence("flows.db"), []
     wrap(Review(persistence=saved, memory=open_memory())).kickoff(inputs={"id": "s1"})
     flows = [wrap(Review.from_pending("s1", saved, memory=open_memory())) for _ in range(2)]
-    in_threads(lambda: answers(flows[0]), lambda: answers(flows[1]))
+    if at_once:
+        in_threads(lambda: answers(flows[0]), lambda: answers(flows[1]))
+    else:
+        list(map(answers, flows))
     assert sorted(published) == (["told", "yes"] if wrapped else ["yes", "yes"])

@@ -82,6 +82,28 @@ async def test_a_later_resume_runs_again_and_is_named(core, warned):
 
 
 @on_a_loop
+async def test_a_call_whose_worker_is_cancelled_is_made_by_the_one_that_waits(
+    core, overlap, warned
+):
+    began = asyncio.Event()
+
+    async def hangs_once():
+        if not began.is_set():
+            began.set()
+            await asyncio.Event().wait()
+
+    agent = coherent(payer(hangs_once), core=core)
+    saved = await approved(agent)
+    first = asyncio.create_task(resume(agent, saved))
+    await began.wait()
+    second = asyncio.create_task(resume(agent, saved))
+    assert await asyncio.to_thread(overlap.waiting.wait, 60)
+    first.cancel()
+    assert await second == "receipt 2"
+    assert "may have run" in warned()[0]
+
+
+@on_a_loop
 async def test_a_call_that_failed_may_be_made_again(core, warned):
     async def fails_once():
         assert paid() > 1

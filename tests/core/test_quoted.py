@@ -6,6 +6,7 @@ import pytest
 
 from ccs_core import guard_store
 from ccs_core.calls import Guard
+from ccs_core.kit import Survey
 
 
 @pytest.fixture
@@ -71,3 +72,30 @@ def test_an_agent_with_no_tool_to_read_gets_through_in_the_end(start, profiles):
     assert first("likes coffee\n") is None
     assert "likes coffee" in second("likes cocoa\n")
     assert second("likes cocoa\n") is None
+
+
+@pytest.mark.parametrize("instructions_read_it", [False, True])
+def test_two_first_writes_from_prompts_that_showed_nothing(core, instructions_read_it):
+    notes = {"old": "Likes tea."}
+    tools = guard_store(notes, core=core).tools(writes={"save": "user"})
+    guard = Guard(core=core, stores=tools)
+
+    def save(user, text):
+        notes[user] = text
+
+    def saves(agent, user, text):
+        agent.before_model_call(["The notes, in other words."])
+        with agent.tool_call("save", None, {"user": user, "text": text}) as call:
+            save(user, text)
+        return call.refusal
+
+    survey = Survey("the agent", "agent", guard, (), (), lambda thing, name: None)
+    survey.tool("save", save, ["user", "text"], guard)
+    if instructions_read_it:
+        survey.code("the instructions", lambda run: notes.get(run.context.user))
+    assert survey.result().ok
+    first, second = guard.agent("ana"), guard.agent("bob")
+    assert not saves(first, "new", "has a dog\n")
+    assert bool(saves(second, "new", "is vegan\n")) == instructions_read_it
+    assert not saves(second, "old", "Likes coffee.")
+    assert not saves(guard.agent("cho"), "new", "starts again\n")

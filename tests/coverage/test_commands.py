@@ -73,6 +73,31 @@ def test_coverage_prints_it_and_serves_ci(arguments, status, says):
     assert says in ccs("coverage", *arguments, status=status).stdout
 
 
+def test_coverage_takes_the_classes_that_crewais_scaffolds_make():
+    script("""
+from crewai import Agent, Crew, Task
+from crewai.flow import Flow, persist, start
+from crewai.project import CrewBase, crew
+from ccs_adapters.crewai import coherent, scripted
+
+@CrewBase
+class Research:
+    @crew
+    def crew(self):
+        ana = Agent(role="Ana", goal="Go.", backstory="New.", llm=scripted.ScriptedLLM(str))
+        task = Task(description="Go.", expected_output="Text.", agent=ana, output_file="out.md")
+        return coherent(Crew(agents=[ana], tasks=[task]))
+
+@persist()
+class Chat(Flow):
+    @start()
+    def reply(self): ...
+""")
+    said = ccs("coverage", "app:Research", "app:Chat", status=1).stdout
+    assert "guarded    the output file out.md" in said
+    assert "UNGUARDED  the state that @persist saves" in said
+
+
 def test_coverage_as_json_keeps_the_apps_prints_and_errors_out():
     script(AGENTS)
     found = json.loads(ccs("coverage", "app:leaky", "--json", status=1).stdout)

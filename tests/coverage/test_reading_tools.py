@@ -1,5 +1,7 @@
 """What we make of a tool's source: which state it touches, and the line that would guard that."""
 
+import asyncio
+import contextvars
 import functools
 import inspect
 import json
@@ -10,6 +12,7 @@ import sqlite3
 import subprocess
 import tempfile
 import urllib.request
+import uuid
 from collections import defaultdict
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -18,7 +21,7 @@ from pathlib import Path
 import pytest
 import redis
 
-from ccs_core import CoherenceAdapterCore, CoherentVolume, guard_store
+from ccs_core import MISSING, CoherenceAdapterCore, CoherentVolume, guard_store
 from ccs_core.calls import Guard, memory_tools
 from ccs_core.kit import Survey, reachable
 
@@ -68,6 +71,34 @@ def by_the_run(ctx, text):
     profiles[ctx.context.user_id] = text
 
 
+def by_a_sum(user, text):
+    profiles["user:" + user] = text
+
+
+def by_a_digest(user, text):
+    profiles[hash(user)] = text
+
+
+def by_setattr(user, text):
+    setattr(profiles[user], text, True)
+
+
+def by_a_union(user, city):
+    profile = profiles[user]
+    profile |= {"city": city}
+
+
+def by_a_table_of_functions(user, text):
+    OPERATIONS["set"](user, text)
+
+
+def by_a_pool(user, text):
+    asyncio.get_running_loop().run_in_executor(None, set_profile, user, text)
+
+
+OPERATIONS = {"set": set_profile}
+
+
 def at_a_fixed_key(text):
     profiles["team"] = text
 
@@ -103,6 +134,12 @@ async def decorated(user, text):
         (by_the_run, "lambda run: run.context.user_id"),
         (at_a_fixed_key, "lambda: 'team'"),
         (by_keywords, '"user"'),
+        (by_a_sum, "lambda user: 'user:' + user"),
+        (by_a_digest, "lambda user: ..."),
+        (by_setattr, '"user"'),
+        (by_a_union, '"user"'),
+        (by_a_table_of_functions, '"user"'),
+        (by_a_pool, '"user"'),
         (forget, '"user"'),
         (decorated, '"user"'),
     ],
@@ -116,6 +153,84 @@ def test_a_tool_that_replaces_an_item_of_a_dict_is_named_with_its_line(tool, ite
         f'writes={{"{tool.__name__}": {item}}}))'
     )
     assert (its_tool.status, its_tool.fix) == ("unguarded", found.fix)
+
+
+tickets = [{"id": "t1", "text": ""}]
+
+
+def get_ticket(id):
+    return [one["text"] for one in tickets if one["id"] == id][0]  # noqa: RUF015
+
+
+def with_next(id, text):
+    next((one for one in tickets if one["id"] == id), None)["text"] = text
+
+
+def with_a_filter(id, text):
+    found = [one for one in tickets if one["id"] == id]
+    found[0].update(text=text)
+
+
+def with_a_loop(id, text):
+    for _, one in enumerate(sorted(tickets, key=len)):
+        one["text"] = text
+
+
+@pytest.mark.parametrize("tool", [with_next, with_a_filter, with_a_loop])
+def test_an_item_is_still_its_lists_however_it_was_picked(tool):
+    found = coverage(get_ticket, tool)[0]
+    assert (found.what, found.status) == ("the collection tickets", "unguarded")
+    assert 'reads={"get_ticket": lambda: "tickets"}' in found.fix
+
+
+def test_a_getter_that_makes_a_default_is_a_reader():
+    def get(user):
+        return profiles.setdefault(user, {})
+
+    assert 'reads={"get": "user"}' in coverage(get, set_profile)[0].fix
+
+
+class Repository:
+    def __init__(self):
+        self.rows = {}
+
+    def put(self, user, text):
+        self.rows[user] = text
+
+
+class Single(Repository):
+    def __new__(cls):
+        return repository or super().__new__(cls)
+
+
+repository = None
+cached = functools.cache(lambda: Repository())
+
+
+def lazily():
+    global repository
+    if repository is None:
+        repository = Repository()
+    return repository
+
+
+@pytest.mark.parametrize("get", [lazily, cached, Single])
+def test_a_singleton_that_is_yet_to_be_made(get):
+    ((what, status),) = state(lambda user, text: get().put(user, text))
+    assert (what.endswith(".rows"), status) == (True, "unguarded")
+
+
+def scribble(user, text):
+    Repository().put(user, text)
+
+
+def open_ticket(text):
+    profiles[f"t-{uuid.uuid4().hex[:8]}"] = text
+
+
+def sift(word):
+    found = [one for one in tickets if word in one["text"]]
+    found.clear()
 
 
 def calculate(expression):
@@ -163,7 +278,19 @@ def journal(line):
 
 @pytest.mark.parametrize(
     "tool",
-    [calculate, price, count, search, connect_once, greet, journal, lambda a, b: a + b],
+    [
+        calculate,
+        price,
+        count,
+        search,
+        connect_once,
+        greet,
+        journal,
+        lambda a, b: a + b,
+        scribble,
+        open_ticket,
+        sift,
+    ],
     ids=lambda tool: tool.__name__,
 )
 def test_a_tool_that_can_lose_no_write_raises_no_alarm(tool):
@@ -250,6 +377,48 @@ def test_files_that_an_argument_names():
     assert state(write_file) == [("the file outputs/*", "unknown")]  # They may be only output.
 
 
+def test_the_fix_for_a_json_file_keeps_both_writes_and_refuses_no_other(core):
+    def get(user):
+        return json.loads(Path("people.json").read_text())[user]
+
+    def put(user, text):
+        data = json.loads(Path("people.json").read_text())
+        data[user] = text
+        Path("people.json").write_text(json.dumps(data))
+
+    def calls(agent, tool, **arguments):
+        agent.before_model_call([])
+        with agent.tool_call(tool.__name__, None, arguments) as call:
+            tool(**arguments)
+        return call.refusal
+
+    names = {"json": json, "Path": Path, "MISSING": MISSING, "agent": None}
+    names["guard_store"] = functools.partial(guard_store, core=core)
+    names["coherent"] = lambda _, **options: Guard(core=core, **options)
+    exec(coverage(get, put)[0].fix, names)
+    ana, bob, cho = map(names["agent"].agent, ("ana", "bob", "cho"))
+    Path("people.json").write_text('{"u1": "tea", "u2": "milk"}')
+    for agent in (ana, bob, cho):
+        calls(agent, get, user="u1")
+    assert not calls(ana, put, user="u1", text="tea, dog")
+    assert calls(bob, put, user="u1", text="tea, vegan")
+    assert not calls(cho, put, user="u2", text="milk, cat")
+    assert (get("u1"), get("u2")) == ("tea, dog", "milk, cat")
+
+
+def test_a_guard_that_is_used_from_a_pool_is_not_called_guarded():
+    store, pool = guard_store({}), None
+
+    def bare(user, text):
+        asyncio.get_running_loop().run_in_executor(pool, lambda: store.write(user, text))
+
+    def with_its_view(user, text):
+        run = contextvars.copy_context().run
+        asyncio.get_running_loop().run_in_executor(pool, run, store.write, user, text)
+
+    assert [entry.status for entry in coverage(bare, with_its_view)] == ["unknown", "guarded"]
+
+
 def test_a_variable_and_an_attribute():
     @dataclass
     class Desk:
@@ -319,6 +488,9 @@ def late_import(text):
         (scratch, "it writes a file whose name we can't work out"),
         (book, "it changes the run's context, which runs may share"),
         (late_import, "it imports a_module_that_is_not_loaded"),
+        (lambda text: client.save(text), "it uses client, which is not set up yet"),
+        (lambda user: profiles[user].rename(), "it calls rename on what is in profiles"),
+        (lambda name: OPERATIONS[name](), "it calls what it finds in OPERATIONS"),
         (eval("lambda text: text"), "it has code with no source"),
     ],
 )

@@ -13,10 +13,14 @@ template. Without it we merge nothing, and say that a turn may be lost.
 
 import hashlib
 import json
+import threading
 import time
+from asyncio import current_task, get_running_loop
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
+from weakref import ref
 
 from ccs_adapters.autogen import seams, states
 from ccs_core.calls import Guard
@@ -56,6 +60,23 @@ class _Point(NamedTuple):
 _START = _Point("start", None)
 
 
+class _Saves(threading.local):
+    def __init__(self) -> None:
+        self.recent: deque[tuple[str, ref[Any], ref[Any]]] = deque(maxlen=256)
+        """The state that each went on from, its task and its loop."""
+
+
+_saves = _Saves()
+
+
+def _went_on_from(point: _Point) -> bool:
+    """Whether the running code has, itself. To load it again is then to go back on purpose."""
+    return any(
+        base == point.id and (task() is current_task() or loop() is not get_running_loop())
+        for base, task, loop in _saves.recent
+    )
+
+
 class SavedConversation:
     """What one team or agent has loaded and saved."""
 
@@ -66,6 +87,8 @@ class SavedConversation:
         """The last state that it loaded or returned, and what it held itself at that time."""
         self._since = 0.0
         """Any save from `_base` after this time is a peer's. One before it was rewound."""
+        self._unstored_since: float | None = None
+        """But for one after this time, which its request may not have stored when ours read."""
 
     @property
     def used(self) -> bool:
@@ -84,6 +107,9 @@ class SavedConversation:
                 point, state = latest, latest.state
         with setting(_inside, True):
             await load(state)
+        self._unstored_since = (
+            now - _STORING if session and not (self.used or _went_on_from(point)) else None
+        )
         self._base, self._own, self._since = point, point, since
         return None
 
@@ -99,8 +125,12 @@ class SavedConversation:
         if self._own.id != self._base.id:  # It never took in the turns that its last save merged.
             saved = history.both(self._own, self._base, mine, with_views=False)
         if session or self.used:
-            saved = await offload(history.add, self._base, saved, self._since)
-        self._base, self._own, self._since = saved, mine, now
+            base, earlier = self._base, self._unstored_since
+            is_new = earlier and await offload(history.asks_anew, base, saved, earlier)
+            since = min(self._since, earlier) if earlier and is_new else self._since
+            saved = await offload(history.add, base, saved, since)
+            _saves.recent.append((base.id, ref(current_task()), ref(get_running_loop())))
+        self._base, self._own, self._since, self._unstored_since = saved, mine, now, None
         return state if saved is mine else _Point.of(saved.state).state
 
 
@@ -134,6 +164,12 @@ class _History:
             point = _Point(step["next"], states.patched(point.state, json.loads(kept[0].before[0])))
             step = self._after(point.id)
         return point
+
+    def asks_anew(self, base: _Point, mine: _Point, since: float) -> bool:
+        """Whether this turn answers another message than the peers' did. If not, it is a retry."""
+        theirs = self.latest(base, since) or base
+        asked = [states.asked_in(states.difference(base.state, p.state)) for p in (mine, theirs)]
+        return bool(asked[0] - asked[1])
 
     def add(self, base: _Point, mine: _Point, since: float) -> _Point:
         """Record a save, and return the state that the app is to store."""

@@ -40,8 +40,25 @@ def merged(base: Any, theirs: Any, mine: Any) -> Any:
     if isinstance(theirs, list) and isinstance(mine, list):
         old = base if isinstance(base, list) else []
         (they_kept, they_added), (kept, added) = _split(old, theirs), _split(old, mine)
-        return [old[at] for at in sorted(they_kept & kept)] + they_added + added
+        both = _lead_of_both(they_added, added)
+        return [old[at] for at in sorted(they_kept & kept)] + they_added + added[both:]
     return theirs if mine == base else mine
+
+
+def _lead_of_both(theirs: list[Any], mine: list[Any]) -> int:
+    """How many earlier messages each took in before its own turn, as from an agent's buffer."""
+    asked = max((at for at, item in enumerate(mine) if _is_the_users(item)), default=0)
+    return next((at for at in range(asked) if theirs[at : at + 1] != [mine[at]]), asked)
+
+
+def _is_the_users(item: Any) -> bool:
+    return isinstance(item, dict) and item.get("source") == "user"
+
+
+def asked_in(change: dict[str, Any]) -> set[str]:
+    """What the user said."""
+    said = {str(item.get("content")) for item in change.get("added", ()) if _is_the_users(item)}
+    return said.union(*map(asked_in, change.get("fields", {}).values()))
 
 
 def adds_messages(change: dict[str, Any]) -> bool:

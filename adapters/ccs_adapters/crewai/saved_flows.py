@@ -8,7 +8,7 @@ from typing import Any
 from ccs_adapters.crewai import seams
 from ccs_core import ConversationBusy
 from ccs_core.calls import Guard
-from ccs_core.kit import ConversationLock, offload, quote
+from ccs_core.kit import ConversationLock, Notes, offload, quote
 
 
 def _lock(guard: Guard, flow: Any, id_: object) -> ConversationLock:
@@ -31,19 +31,23 @@ async def in_turn(guard: Guard, flow: Any, inputs: Any, run: Callable[[], Awaita
 
 
 async def resumed_in_turn(guard: Guard, flow: Any, run: Callable[[], Awaitable[Any]]) -> Any:
-    """`from_pending` has loaded the state already, so it may be outdated after a wait."""
+    """`from_pending` has loaded the state already, so another run may have gone on from it."""
     pause = seams.pause_of(flow)
     if pause is None or not _is_saved(guard, flow):
         return await run()
     lock = await offload(_lock, guard, flow, pause.flow_id)
     async with lock:
-        if lock.waited and lock.waits:
+        answered = Notes(lock.engine.ledger.database, "answered pause")
+        name = f"{pause.flow_id} {pause.requested_at.isoformat()}"
+        before = await offload(answered.get, name)
+        if before and lock.waits:
             now = await offload(flow.persistence.load_pending_feedback, pause.flow_id)
             if now is None or now[1].requested_at != pause.requested_at:
                 raise ConversationBusy(
                     f"Another run has answered the pause of {lock.label} that this one was to "
                     "resume. Load it again with from_pending, if it is still paused."
                 )
+        await offload(answered.put, name, {"answered": True})
         return await run()
 
 

@@ -87,11 +87,14 @@ class ApprovedCall:
             engine, author = self._view.engine, self._view.author
             name_loss(engine, author, self._running.label, said, fix, kind="repeated-work")
 
-    def end(self, result: Any, *, ran: bool) -> None:
-        """A call that was refused, or that raised, may be made again. This blocks."""
+    def end(self, result: Any, *, ran: bool | None) -> None:
+        """A call that was refused, or that raised, may be made again. This blocks.
+
+        `ran` is None if it was cancelled, so that nobody knows how far it got.
+        """
         try:
             if not ran:
-                return self._take_back()
+                return None if ran is None else self._take_back()
             text = f"result-{new_id()}"
             if self._view.engine.policy.keep_text and not self._view.private:
                 self._ledger.texts.keep(KeptText(text, [str(result)]), since=self._began)

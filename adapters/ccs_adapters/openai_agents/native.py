@@ -75,13 +75,16 @@ def _around(
             approved = ApprovedCall(its_run.turn[1], member.view, items.label(call_id), name)
             if (earlier := await approved.begin(its_run)) is not None:
                 return earlier
-        path, ran = {"path": request.path} if hasattr(request, "path") else {}, False
+        path, ran = {"path": request.path} if hasattr(request, "path") else {}, None
         try:
             async with member.view.tool_call(name, None, more[0] if more else path) as call:
                 if not call.refusal:
                     result = execute(request, *more)
                     result = await result if inspect.isawaitable(result) else result
             ran = not call.refusal
+        except Exception:
+            ran = False
+            raise
         finally:
             if approved:
                 await offload(approved.end, result, ran=ran)

@@ -44,7 +44,8 @@ class _OpenCall:
     def finish(self) -> None:
         self.call.finish(self.error if self.delivered else self.error or _UNSEEN)
         if self.approved:
-            self.approved.end(self.result, ran=not (self.error or self.call.refusal))
+            failed = self.error or self.call.refusal
+            self.approved.end(self.result, ran=False if failed else self.delivered or None)
 
 
 _open: dict[object, _OpenCall] = {}
