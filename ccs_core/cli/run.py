@@ -22,7 +22,6 @@ from ccs_core.cli import output, wrapping
 from ccs_core.cli.diagnosis import say_findings
 from ccs_core.coverage import announce
 from ccs_core.coverage.report import Coverage, Entry
-from ccs_core.forks import mutex
 from ccs_core.ledger.retention import KEEP_ALL
 
 _PATIENCE = 20
@@ -69,7 +68,7 @@ class _Report:
         self._found: dict[str, dict[str, Entry]] = {}
         self._ledgers: dict[str, CoherenceAdapterCore] = {}
         self._cores: WeakSet[CoherenceAdapterCore] = WeakSet()
-        self._printed = mutex()
+        self._printed = threading.Semaphore()
         announce.listeners.append(self._hear_of_coverage)
         cores.on_open.append(self._hear_of_core)
         finalize(self, int)  # Cores close in `finalize`'s own exit hook, which so runs after ours.

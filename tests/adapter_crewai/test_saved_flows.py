@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import pytest
 from crewai import Flow
@@ -55,6 +56,27 @@ def test_two_resumes_lose_a_turn_unless_guarded(wrap, wrapped, overlap, how):
 
     asyncio.run(together()) if how == "tasks" else in_threads(*map(says, flows.values(), flows))
     assert len(history()) == (3 if wrapped else 2)
+
+
+def test_two_turns_of_a_conversational_flow(wrap, wrapped, overlap):
+    saved = SQLiteFlowPersistence("flows.db")
+
+    @persist(saved)
+    class Talk(Flow):
+        conversational = True
+
+        def route_turn(self, context):
+            return "chat"
+
+        @listen("chat")
+        def reply(self):
+            overlap.meet()
+            return "Noted."
+
+    flows = {words: wrap(Talk(memory=open_memory())) for words in ("Rome", "vegan")}
+    in_threads(*(partial(flow.handle_turn, text, session_id="s1") for text, flow in flows.items()))
+    said = [one["content"] for one in saved.load_state("s1")["messages"] if one["role"] == "user"]
+    assert sorted(said) in ([["Rome", "vegan"]] if wrapped else [["Rome"], ["vegan"]])
 
 
 @pytest.mark.parametrize(("id_", "file"), [("s2", "flows.db"), ("s1", "other.db")])
