@@ -118,7 +118,7 @@ def agent_run(framework: str, ledger: Path | None) -> Iterator[Operation]:
         return
     with CoherenceAdapterCore(f"sqlite:///{ledger}") as core:
         coherent = import_module(f"ccs_adapters.{adapter}").coherent
-        yield partial(checked, build(model, partial(coherent, core=core)))
+        yield partial(checked, build(model, partial(coherent, core=core, on_unguarded="ignore")))
 
 
 def _added(wrapped: Remote, plain: Remote, runs: int) -> Profile:

@@ -75,7 +75,11 @@ class Expressions(ast.NodeVisitor):
         return list(map(self.value, nodes))
 
     def generic_visit(self, node: ast.AST) -> Value:
-        return Text(arguments=arguments_in(*self.values(list(ast.iter_child_nodes(node)))))
+        parts = self.values(list(ast.iter_child_nodes(node)))
+        is_display = isinstance(node, ast.Dict | ast.List)
+        return Text(
+            arguments=arguments_in(*parts), holds=_first_part(parts) if is_display else None
+        )
 
     def visit_Constant(self, node: ast.Constant) -> Value:
         return Held(node.value, repr(node.value))
@@ -181,7 +185,7 @@ class Expressions(ast.NodeVisitor):
         parts = self.values(node.elts)
         sources = [as_text(part).source or "" for part in parts]
         source = f"({', '.join(sources)})" if len(parts) > 1 and all(sources) else None
-        return Text("*", source, arguments_in(*parts))
+        return Text("*", source, arguments_in(*parts), holds=_first_part(parts))
 
     def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp) -> Value:
         given = self._go_through(node.generators)
@@ -221,6 +225,7 @@ class Expressions(ast.NodeVisitor):
             if target.id in self._outer and _is_from_the_call(value, how):
                 self._walk.note(self._variable(target.id), how)
         elif isinstance(target, ast.Tuple | ast.List):
+            value = as_text(value).holds or value
             for one in target.elts:
                 self._assign(one, value if isinstance(value, Part) else joined([value, None]), how)
         elif isinstance(target, ast.Attribute):
@@ -247,6 +252,10 @@ class Expressions(ast.NodeVisitor):
             self._walk.note(part.place, "add" if part.place in self._absent else how, part.item)
         elif how == "replace" and arguments_in(value):
             self._walk.has_set_a_field = True
+
+
+def _first_part(values: list[Value]) -> Part | None:
+    return next((value for value in values if isinstance(value, Part)), None)
 
 
 def _is_from_the_call(value: Value, how: verbs.How) -> bool:

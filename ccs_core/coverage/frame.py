@@ -61,9 +61,18 @@ class Frame(Invocations):
         else:
             self.value(test)
         outer, self._absent = self._absent, [*self._absent, *absent]
-        self.values(node.body)
+        self._perhaps(node.body)
         self._absent = outer
-        self.values(node.orelse)
+        self._perhaps(node.orelse)
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> None:
+        self._perhaps(node.body)
+
+    def _perhaps(self, body: list[ast.stmt]) -> None:
+        """After a branch, a name that stood for shared state still may."""
+        shared = {name: value for name, value in self._locals.items() if isinstance(value, Part)}
+        self.values(body)
+        self._locals |= {n: v for n, v in shared.items() if not isinstance(self._locals[n], Part)}
 
     def visit_withitem(self, node: ast.withitem) -> None:
         value = self.value(node.context_expr)

@@ -5,7 +5,7 @@ from types import FunctionType, MethodType, ModuleType
 
 from ccs_core.coverage import verbs
 from ccs_core.coverage.expressions import Expressions
-from ccs_core.coverage.reach import attribute, package_of
+from ccs_core.coverage.reach import attribute, package_of, variable
 from ccs_core.coverage.values import (
     Held,
     Made,
@@ -37,6 +37,8 @@ class Invocations(Expressions):
         self._follow_callbacks(name, everything)
         if not isinstance(node.func, ast.Attribute):
             return self._call(self.value(node.func), args, named)
+        if getattr(getattr(node.func.value, "func", None), "id", "") == "super":
+            return self._call_inherited(node.func.attr, args, named)
         owner, method = self.value(node.func.value), node.func.attr
         if self._is_unset(owner):
             return None
@@ -69,6 +71,14 @@ class Invocations(Expressions):
             return Text(arguments=arguments_in(*everything))
         return self._call(self._attribute(owner, method), args, named)
 
+    def _call_inherited(self, method: str, args: list[Value], named: dict[str, Value]) -> Value:
+        bases = getattr(variable(self._function, "__class__"), "__mro__", ())[1:]
+        found = next((vars(base)[method] for base in bases if method in vars(base)), None)
+        if not (isinstance(found, FunctionType) and self._walk.follows(found)):
+            return None
+        own = self._locals.get(self._function.__code__.co_varnames[0])
+        return self._walk.run(found, [own, *args], named)
+
     def _follow_callbacks(self, name: str, given: list[Value]) -> None:
         """A function that is handed to a pool, say, is called with what comes after it."""
         if (
@@ -81,11 +91,14 @@ class Invocations(Expressions):
                 self._walk.call(one, given[at + 1 :], {})
 
     def _call(self, callee: Value, args: list[Value], named: dict[str, Value]) -> Value:
+        if isinstance(callee, Part) and callee.place.kind == "client":
+            return callee  # A factory of sessions.
         if isinstance(callee, Part):
             self._walk.uses.unseen[f"calls what it finds in {callee.place.name}"] = None
         if not isinstance(callee, Held) or self._is_unset(callee):
             return Text(arguments=arguments_in(*args, *named.values()))
         name, package = getattr(callee.value, "__name__", ""), package_of(callee.value)
+        args = args or ([named["file"]] if name == "open" and "file" in named else [])
         if not self._walk.follows(callee.value) and package not in verbs.DATABASES and args:
             if name == "open":
                 return self._open(args[0], _mode(args[1:], named))
@@ -136,8 +149,8 @@ class Invocations(Expressions):
     def _call_on_place(self, part: Part, method: str, args: list[Value]) -> Value:
         first = as_text(args[0]) if args else None
         if part.place.kind == "client":
-            if method in ("execute", "commit", "add") and not part.place.name.count("sql"):
-                self._walk.uses.unseen[f"calls {part.place.name}.{method}"] = None
+            if first and method.startswith("exec") and not verbs.only_sets_up(first.pattern):
+                self._walk.uses.unseen["runs a statement that we can't read"] = None
             if verbs.on_database(method) != "read" or first:
                 self._walk.note(part.place, verbs.on_database(method), first)
             return part

@@ -57,7 +57,7 @@ def uses_of(function: object, arguments: Collection[str] | None, framework: Fram
     walk = _Walk(framework, package_of(function), arguments)
     try:
         walk.call(Held(function, getattr(function, "__name__", "it")), None, {})
-    except (RecursionError, RuntimeError):  # It is nested too deep, or a thread is changing it.
+    except Exception:  # Say it nests too deep, or a thread is changing it. Its app must still run.
         walk.uses.unseen["has code that we could not follow"] = None
     return walk.uses
 

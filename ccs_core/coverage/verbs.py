@@ -76,6 +76,10 @@ def in_sql(statement: str) -> tuple[How, str] | None:
     return None
 
 
+def only_sets_up(statement: str) -> bool:
+    return bool(re.match(r"\s*(begin|commit|create|pragma|rollback)\b", statement, re.IGNORECASE))
+
+
 def in_mode(mode: str) -> How:
     """For `open`."""
     return "add" if {"a", "x"} & set(mode) else "replace" if {"w", "+", "*"} & set(mode) else "read"

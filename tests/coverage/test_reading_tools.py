@@ -92,6 +92,31 @@ def by_a_table_of_functions(user, text):
     OPERATIONS["set"](user, text)
 
 
+def by_either_branch(user, city):
+    try:
+        profile = profiles[user]
+    except KeyError:
+        profile = {}
+    if not profile:
+        profile = {}
+    profile["city"] = city
+
+
+def by_a_pair(user, city):
+    _, profile = True, profiles[user]
+    profile["city"] = city
+
+
+class Saver:
+    def save(self, user, text):
+        profiles[user] = text
+
+
+class Heir(Saver):
+    def save(self, user, text):
+        super().save(user, text)
+
+
 def by_a_pool(user, text):
     asyncio.get_running_loop().run_in_executor(None, set_profile, user, text)
 
@@ -140,6 +165,9 @@ async def decorated(user, text):
         (by_a_union, '"user"'),
         (by_a_table_of_functions, '"user"'),
         (by_a_pool, '"user"'),
+        (by_either_branch, '"user"'),
+        (by_a_pair, '"user"'),
+        (Heir().save, '"user"'),
         (forget, '"user"'),
         (decorated, '"user"'),
     ],
@@ -488,6 +516,7 @@ def late_import(text):
         (scratch, "it writes a file whose name we can't work out"),
         (book, "it changes the run's context, which runs may share"),
         (late_import, "it imports a_module_that_is_not_loaded"),
+        (lambda sql: sqlite3.connect(DB).execute(sql), "it runs a statement that we can't read"),
         (lambda text: client.save(text), "it uses client, which is not set up yet"),
         (lambda user: profiles[user].rename(), "it calls rename on what is in profiles"),
         (lambda name: OPERATIONS[name](), "it calls what it finds in OPERATIONS"),
