@@ -18,7 +18,7 @@ def _names(requirements):
 
 @nox.session
 @nox.parametrize("age", ["oldest", "newest"])
-@nox.parametrize("extra", ["crewai", "autogen", "openai-agents", "langgraph", "mcp"])
+@nox.parametrize("extra", ["crewai", "autogen", "openai-agents", "langgraph", "anthropic", "mcp"])
 def alone(session, extra, age):
     scratch = Path(session.create_tmp()).resolve()
     pins = scratch / "pins.txt"

@@ -6,6 +6,7 @@ docs/adapters.md says what each is for.
 
 from ccs_core.calls.conversations import ConversationLock
 from ccs_core.calls.direct_actor import DirectActor
+from ccs_core.calls.file_news import file_news
 from ccs_core.calls.losses import name_loss
 from ccs_core.calls.prompt_tracker import is_repeated_in
 from ccs_core.calls.sent_notices import Mark, Paragraph, SentNotices
@@ -32,6 +33,8 @@ from ccs_core.coverage.entrances import Entrances
 from ccs_core.coverage.reach import reachable
 from ccs_core.coverage.report import Coverage, Entry
 from ccs_core.coverage.survey import GIVEN_STORE, Survey
+from ccs_core.files import stock
+from ccs_core.files.stock import FileUse, StockTool
 from ccs_core.forks import mutex
 from ccs_core.interrupts import block
 from ccs_core.ledger.ledger import Ledger
@@ -79,6 +82,8 @@ __all__ = [  # noqa: RUF022
     "ItemSequence", "OpenSequence", "Reader", "ListSnapshot", "Clear",
     # A conversation that is loaded and saved whole.
     "ConversationLock", "Notes", "KeptText", "with_both", "name_loss",
+    # Stock file tools.
+    "StockTool", "FileUse", "stock", "file_news",
     # Saying what is covered.
     "Survey", "GIVEN_STORE", "Entry", "Coverage", "announce", "check_coverage",
     "reachable", "Entrances",

@@ -62,8 +62,8 @@ def coherent(agent: Agent, **options: Unpack[GuardOptions]) -> Agent:
     def guarded_call(call: Call) -> str:
         with guarded.tool_call(call.tool, arguments=call.arguments) as running:
             if not running.refusal:
-                result = call_tool(call)
-        return running.refusal or result
+                running.result = call_tool(call)
+        return running.refusal or str(running.result)
 
     def guarded_run(*arguments: str) -> str:
         guarded.begin_run()

@@ -13,6 +13,8 @@ from ccs_core.calls.notices import build_notice, withhold
 from ccs_core.calls.sent_notices import Paragraph, paragraph_of
 from ccs_core.calls.tool_call import ToolCall
 from ccs_core.concurrency import offload
+from ccs_core.files.stock import StockTool
+from ccs_core.files.tools import FileTools
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
 from ccs_core.protocol.seen import Seen, after_read
@@ -30,6 +32,7 @@ class GuardedAgent(AgentState):
         lasting: bool = True,
         history: Iterable[str] = (),
         fresh: Iterable[str] = (),
+        messages: object = None,
     ) -> str | None:
         """Begin a turn, and return the notice to add to the end of the prompt, if any.
 
@@ -39,8 +42,11 @@ class GuardedAgent(AgentState):
         `history` is the same before truncation, where the framework shows it. `fresh` names those
         of the prompt's texts that are made anew for each call, such as instructions and memory
         snapshots. `lasting` says whether the notice stays in later prompts too.
+
+        `messages` is the prompt as the framework has it, with the model's own tool calls. Give it
+        only if the model has no more than that. A file's line that is not in it was not seen.
         """
-        ledger = self.engine.ledger
+        ledger, self.sent = self.engine.ledger, messages
         try:
             if self._gate:
                 self._pass_gate(self._gate)
@@ -63,6 +69,8 @@ class GuardedAgent(AgentState):
     def _begin_turn(
         self, prompt: list[str], lasting: bool, history: list[str], fresh: Iterable[str]
     ) -> str | None:
+        if self.files:
+            self.files.begin_turn(self.turns_on, self.author, prompt, fresh := list(fresh))
         engine, turns, self.notice = self.engine, self.all_turns(), []
         for part in turns:
             part.begin()
@@ -131,10 +139,13 @@ class GuardedAgent(AgentState):
         lasting: bool = True,
         history: Iterable[str] = (),
         fresh: Iterable[str] = (),
+        messages: object = None,
     ) -> str | None:
         prompt, history = list(prompt), list(history)
         has_io = self.saved or self._turns or self._gate or not self.engine.pins.known_empty
+        has_io = has_io or self.files is not None
         run = partial(self.before_model_call, prompt, lasting=lasting, history=history, fresh=fresh)
+        run = partial(run, messages=messages)
         # The first compaction asks the ledger for pins, whatever the cache says.
         if has_io or (not self._pinned.has_compacted and self._chat.may_drop(prompt, history)):
             return await offload(run)
@@ -151,15 +162,22 @@ class GuardedAgent(AgentState):
         arguments: Mapping[str, Any] | str = "",
         *,
         run: Any = None,
+        stock: StockTool | None = None,
     ) -> ToolCall:
         """A fork of what the model had seen when it asked for the call.
 
         `arguments` are the model's, parsed or as JSON text. `run` is the framework's object for
-        the run, which a user's function may ask for a prefix or an item's name.
+        the run, which a user's function may ask for a prefix or an item's name. `stock` is
+        for a file tool that the adapter knows. It matters only if `has_files`.
         """
         if self.effects or self.declared:
             _warn_of_a_typo(name, self.declared_tools())
-        return ToolCall(self, name, call_id, arguments, run=run)
+        return ToolCall(self, name, call_id, arguments, run=run, stock=stock)
+
+    @property
+    def has_files(self) -> bool:
+        """Whether `files=` was given."""
+        return bool(self.files) or any(isinstance(tools, FileTools) for tools in self.declared)
 
     def declared_tools(self) -> tuple[str, ...]:
         """The tools that `effects=`, `files=` and `stores=` name."""

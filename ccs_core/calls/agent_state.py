@@ -9,6 +9,7 @@ from ccs_core.calls.compaction_log import CompactionLog
 from ccs_core.calls.context import ModelContext
 from ccs_core.calls.earlier_calls import may_have_read
 from ccs_core.calls.effects import Effects
+from ccs_core.calls.memory_files import MemoryFiles
 from ccs_core.calls.pinned import Pinned
 from ccs_core.calls.prompt_tracker import PromptTracker
 from ccs_core.calls.remarks import Remarks
@@ -42,6 +43,7 @@ class AgentState(Uncopied):
         resume: str | None = None,
         declared: tuple[DeclaredTools, ...] = (),
         *,
+        files: MemoryFiles | None = None,
         gate: Literal["warn", "raise"] | None = None,
         pin_tokens: int = PIN_TOKENS,
         on_stale_write: StalePolicy | None = None,
@@ -50,7 +52,10 @@ class AgentState(Uncopied):
         self.author = author
         self.effects = effects or {}
         self.declared = declared
+        self.files = files
         self.on_stale_write = on_stale_write
+        self.sent: object = None
+        """The messages of the model's last call. See `before_model_call`."""
         self.remarks = Remarks()
         self.open_refusals = {engine.open_refusals}
         """Those of each core that the agent has written through."""
@@ -141,6 +146,8 @@ class AgentState(Uncopied):
 
         With `only_new`, its own view of a key stands, so that it never looks fresher than it is.
         """
+        if self.files and other.files:
+            self.files.inherit(other.files)
         for theirs in other.all_turns():
             mine = self.turns_on(theirs.engine)
             if theirs.lost:

@@ -1,5 +1,6 @@
 """The options of one `coherent(...)` call."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -10,8 +11,11 @@ from ccs_core.calls.agent import GuardedAgent
 from ccs_core.calls.agent_state import PIN_TOKENS
 from ccs_core.calls.conversations import TURN_TIMEOUT, ConversationLock
 from ccs_core.calls.effects import Effects, checked_effects
+from ccs_core.calls.memory_files import MemoryFiles
 from ccs_core.concurrency import Uncopied
 from ccs_core.core import CoherenceAdapterCore, check_core, default_core, is_open
+from ccs_core.files.paths import AnyPath, spelled
+from ccs_core.files.places import Places
 from ccs_core.files.tools import FileTools
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.errors import InvalidInput
@@ -33,8 +37,8 @@ class GuardOptions(TypedDict, total=False):
     """Save each agent's view under this name, so that it resumes in any process."""
     effects: Mapping[str, Sequence[str] | None] | None
     """Tool name → the keys that must be current before it runs; None for all that were read."""
-    files: FileTools | Sequence[FileTools] | None
-    """From `volume.tools(...)`: existing tools that read or write the file named in an argument."""
+    files: AnyPath | FileTools | Sequence[AnyPath | FileTools] | None
+    """A pattern such as "memory/**", for the stock file tools. For others, `volume.tools(...)`."""
     stores: StoreTools | Sequence[StoreTools] | None
     """From `guard_store(...).tools(...)`: existing tools that read or write a store's items."""
     health: Literal["warn", "raise"] | None
@@ -64,7 +68,13 @@ class Guard(Uncopied):
         if self.session is not None:
             check_label("A session", self.session)
         self.effects: Effects = checked_effects(options.get("effects") or {})
-        self.files = _declared(options.get("files"), FileTools, "files= takes volume")
+        files = _listed(options.get("files"))
+        self.patterns = tuple(spelled(one) for one in files if isinstance(one, str | os.PathLike))
+        self.places = Places(self.patterns) if self.patterns else None
+        files = [one for one in files if not isinstance(one, str | os.PathLike)]
+        self.files = _declared(
+            files, FileTools, 'files= takes a pattern, as in "memory/**", or volume'
+        )
         self.stores = _declared(options.get("stores"), StoreTools, "stores= takes guard_store(...)")
         require_one_of("health", options.get("health"), "warn", "raise", None)
         if options.get("pin_tokens") is not None:
@@ -116,6 +126,7 @@ class Guard(Uncopied):
 
     def combined(self, later: Self) -> Self:
         """The options of both, so that wrapping again never drops a gate. `later` wins a tie."""
+        patterns = tuple(dict.fromkeys([*self.patterns, *later.patterns]))
         given: Any = {name: value for name, value in later.options.items() if value is not None}
         united = {
             "effects": {**self.effects, **later.effects},
@@ -123,11 +134,16 @@ class Guard(Uncopied):
             "stores": tuple(dict.fromkeys([*self.stores, *later.stores])),
         }
         same = all(self.options.get(name) == given[name] for name in given.keys() - united)
+        same = same and patterns == self.patterns
         if same and all(getattr(self, name) == value for name, value in united.items()):
             return self
         both = copy(later if later.given_core else self)
         vars(both).update(united, session=later.session or self.session)
         both.options = self.options | given | {name: one for name, one in united.items() if one}
+        if patterns:
+            both.options["files"] = (*patterns, *both.files)
+            known = (one.places for one in (self, later) if one.patterns == patterns)
+            both.patterns, both.places = patterns, next(known, None) or Places(patterns)
         both.on_stale_write = both.options.get("on_stale_write")
         return both
 
@@ -172,16 +188,20 @@ class Guard(Uncopied):
             self.effects,
             session,
             resume,
-            # In one order for everyone, so that no two calls wait for each other's locks.
-            tuple(sorted([*self.files, *self.stores], key=lambda tools: tools.prefix)),
+            (*self.files, *self.stores),
+            files=MemoryFiles(self.places, self.core) if self.places else None,
             gate=self.options.get("health"),
             pin_tokens=self.options.get("pin_tokens") or PIN_TOKENS,
             on_stale_write=self.on_stale_write,
         )
 
 
+def _listed(given: object) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+
+
 def _declared(given: object, kind: type[T], option: str) -> tuple[T, ...]:
-    found: Any = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    found = _listed(given)
     if not all(isinstance(tools, kind) for tools in found):
         raise InvalidInput(f'{option}.tools(reads={{"load": "path"}}, writes={{...}}).')
     return tuple(found)

@@ -16,7 +16,7 @@ from ccs_core.ledger.model import Head
 from ccs_core.ledger.prefixes import listed
 from ccs_core.log import log
 from ccs_core.protocol.diff import diff, render
-from ccs_core.protocol.edits import appended, edited
+from ccs_core.protocol.edits import edited
 from ccs_core.protocol.errors import CoherenceError, Conflict, InvalidInput
 from ccs_core.protocol.records import Record, Version
 from ccs_core.protocol.values import RESERVED, Payload, check_key, encode
@@ -195,17 +195,9 @@ class Tools:
 
     def append(self, key: str, content: str) -> str:
         """Add a line to a key. Safe without reading first."""
-
-        def add_line(current: Version) -> Any:
-            if current.payload.structured:
-                return appended(current, content)
-            ended = current.payload.data[-1:] in (b"", b"\n")
-            return appended(current, as_line(content, ended=ended))
-
         if self._is_repair(key, content):
             return self.write(key, content)
-        writer = writer_of(self._view(key))
-        return saved(writer.commit([writer.change(key, "append", derive=add_line)])[key].record())
+        return saved(self._view(key).append_line(key, content))
 
     def edit(self, key: str, old: str, new: str) -> str:
         """Replace one exact piece of a key's text, and keep the rest."""
@@ -265,11 +257,6 @@ def _as_diff(title: str, before: Payload | None, after: Payload) -> str:
     if changes is None or not changes.whole:
         return ""
     return quoted_block(f"{title} changed since you read it", changes.text).lstrip()
-
-
-def as_line(content: str, *, ended: bool) -> str:
-    """What to add to a text whose last line is `ended`, or not, for `content` to be a new line."""
-    return ("" if ended else "\n") + content.removesuffix("\n") + "\n"
 
 
 def listing(keys: Sequence[str]) -> str:

@@ -8,6 +8,7 @@ from ccs_core.protocol import wording
 from ccs_core.protocol.diff import diff
 from ccs_core.protocol.records import Author, Notice
 from ccs_core.protocol.seen import after_read, needs_notice
+from ccs_core.views.stale import renamed_to
 from ccs_core.views.view import pending_notices
 from ccs_core.views.writer import Writer
 
@@ -22,6 +23,7 @@ def build_notice(
     diffs: list[str] = []
     changed: list[str] = []
     forgotten: list[str] = []
+    renamed: list[str] = []
     for part in turns:
         writer = Writer(part.engine, author)
         told = {}
@@ -30,10 +32,18 @@ def build_notice(
             if room > 0 and (text := _send_diff(part, notice, room, lasting)):
                 diffs.append(text)
                 continue
-            (changed if notice.exists else forgotten).append(part.engine.keyspace.label(notice.key))
+            label, is_asked = (
+                part.engine.keyspace.label(notice.key),
+                len(renamed + forgotten) < _DIFFS,
+            )
+            if not notice.exists and is_asked and (name := renamed_to(part.engine, notice.key)):
+                renamed.append(f"{wording.NOTICE} {wording.renamed(label, name)}; use that file.")
+            else:
+                (changed if notice.exists else forgotten).append(label)
             told[notice.key] = part.shown[notice.key]._replace(told=notice.version)
         part.show(told)
-    return [*diffs, wording.changed_keys(changed, forgotten)] if changed or forgotten else diffs
+    rest = [wording.changed_keys(changed, forgotten)] if changed or forgotten else []
+    return [*diffs, *renamed, *rest]
 
 
 def withhold(turns: Sequence[Turns], author: Author) -> None:
@@ -60,7 +70,7 @@ def _send_diff(turns: Turns, notice: Notice, room: int, lasting: bool) -> str | 
     changes = diff(before, after, max_chars=room)
     if not changes.whole:
         return None
-    turns.show({key: after_read(None, notice.version)}, lasting=lasting)
+    turns.show({key: after_read(None, notice.version, turns.shown[key].sight)}, lasting=lasting)
     label = wording.quote(turns.engine.keyspace.label(key))
     lead = f"{wording.NOTICE} {label} was changed by {wording.quote(notice.writer)}."
     return lead + wording.quoted_block("What changed", changes.text)

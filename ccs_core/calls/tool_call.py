@@ -13,15 +13,21 @@ from ccs_core.calls.effects import check_current
 from ccs_core.calls.quoted import outdated_in
 from ccs_core.calls.turns import Turns
 from ccs_core.concurrency import offload
-from ccs_core.files.tools import missing_files
+from ccs_core.files.stock import StockTool
+from ccs_core.files.tools import FileTools, missing_files
 from ccs_core.forks import mutex
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
-from ccs_core.protocol.errors import Conflict
-from ccs_core.stores.declared import HeldItems
+from ccs_core.protocol.errors import Conflict, LedgerError
+from ccs_core.protocol.seen import EVERYTHING, Sight
+from ccs_core.protocol.shown import shown_in, texts_in
+from ccs_core.stores.declared import DeclaredTools, HeldItems
+from ccs_core.views.change import Tool
 from ccs_core.views.current import Acting, acting
 from ccs_core.views.engine import Engine
 from ccs_core.views.observations import Fork
+from ccs_core.views.sights import sight_after
+from ccs_core.views.stale import is_file
 from ccs_core.views.view import View
 from ccs_core.views.writer import Writer
 
@@ -34,8 +40,8 @@ class ToolCall:
 
         with agent.tool_call(name) as call:
             if not call.refusal:
-                result = tool(**arguments)
-        return call.refusal or result
+                call.result = tool(**arguments)
+        return call.refusal or call.result
 
     Where a framework has hooks instead, call `begin`, `make_current` and `finish`.
     """
@@ -48,6 +54,7 @@ class ToolCall:
         arguments: Mapping[str, Any] | str = "",
         *,
         run: Any = None,
+        stock: StockTool | None = None,
         silent: bool = False,
     ) -> None:
         self.agent = agent
@@ -56,8 +63,11 @@ class ToolCall:
         self.run = run
         self._arguments = arguments
         self._silent = silent
-        declared = [tools for tools in agent.declared if name in tools.uses]
-        self._held = HeldItems(declared) if declared and not silent else None
+        self.stock = stock
+        self.result: object = None
+        """Set it before the call ends, so that a file counts only as far as it was shown."""
+        self._held = None if silent else _held_for(agent, name, stock)
+        self._files_read: dict[tuple[str, str], tuple[Engine, Head]] = {}
         self._mutex = mutex()
         self._forks: dict[str, tuple[Turns, Fork]] = {}
         self._conflicts: dict[str, Conflict] = {}
@@ -113,10 +123,11 @@ class ToolCall:
         with self._mutex:
             if ledger not in self._forks:
                 turns = self.agent.turns_on(engine)
+                start = turns.starting_point()
                 quoted = partial(_outdated_in_prompt, self.agent, engine, self.name)
-                self._forks[ledger] = turns, Fork(turns.starting_point(), turns.lost, quoted)
+                self._forks[ledger] = turns, Fork(start, turns.lost, quoted, self.agent.sent)
             turns, fork = self._forks[ledger]
-        report, on_read = partial(self._on_write, ledger), partial(self._on_read, ledger)
+        report, on_read = partial(self._on_write, ledger), partial(self._on_read, engine)
         agent, tool = self.agent, None if self._silent else self
         choice = agent.on_stale_write
         return View(Writer(engine, agent.author, fork, turns.fences, report, on_read, choice, tool))
@@ -128,9 +139,24 @@ class ToolCall:
         """Words for the result, about a write that did pass. Any left go in the next notice."""
         return "\n".join(self.agent.remarks.take(self)) or None
 
-    def _on_read(self, ledger: str, head: Head) -> None:
+    def _on_read(self, engine: Engine, head: Head) -> None:
         if len(self._reads) < _KEPT_READS:
-            self._reads[ledger, head.key] = head
+            self._reads[engine.ledger.instance, head.key] = head
+        if head.payload.exists and is_file(engine, head):
+            self._files_read[engine.ledger.instance, head.key] = engine, head
+
+    def note_what_was_shown(self) -> None:
+        """Of each file that the call read, by its `result`. `finish` does this."""
+        if not self._files_read or self.result is None:
+            return
+        read, self._files_read = self._files_read, {}
+        show = partial(shown_in, list(texts_in(self.result)))
+        for (ledger, key), (engine, head) in read.items():
+            fork = self._forks[ledger][1]
+            try:
+                fork.showed(key, sight_after(engine, head, fork.model_knows(key), show))
+            except LedgerError:  # The tool has run, so this must not fail it.
+                fork.showed(key, Sight(head.version, EVERYTHING))
 
     def _on_write(self, ledger: str, key: str, conflict: Conflict | None) -> None:
         self._written.add((ledger, key))
@@ -224,6 +250,7 @@ class ToolCall:
         if self._held:
             self._held.finish(self.name, failed=error is not None)
         if self._forks:
+            self.note_what_was_shown()
             self._join(error)
 
         if not self._finished:
@@ -245,7 +272,7 @@ class ToolCall:
             self.deliver()
 
     async def afinish(self, error: BaseException | None = None) -> str | None:
-        has_io = self.agent.saved or self._held
+        has_io = self.agent.saved or self._held or self._files_read
         return await offload(self.finish, error) if has_io else self.finish(error)
 
     def __enter__(self) -> Self:
@@ -267,6 +294,21 @@ class ToolCall:
         acting.reset(self._tokens.pop())
         await self.afinish(error)
         return error is not None and conflict_in(error) is not None
+
+
+def _held_for(agent: AgentState, name: str, stock: StockTool | None) -> HeldItems | None:
+    """What the user has declared for a tool comes before a pattern."""
+    declared = [tools for tools in agent.declared if name in tools.uses]
+    files = None if any(isinstance(tools, FileTools) for tools in declared) else agent.files
+    if not (declared or (files and stock)):
+        return None
+
+    def find(call: Tool) -> list[DeclaredTools]:
+        by_pattern = files.for_call(call, stock) if files and stock else []
+        return [*(tools.for_call(call) for tools in declared), *by_pattern]
+
+    engines = [tools.engine for tools in declared] or [agent.engine]
+    return HeldItems(find, observes=all(engine.policy.observe_only for engine in engines))
 
 
 def _outdated_in_prompt(agent: AgentState, engine: Engine, tool: str, key: str) -> int | None:

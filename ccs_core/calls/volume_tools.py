@@ -1,21 +1,32 @@
 """The ready-made memory tools on a volume's files, and three more for looking into them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from inspect import signature
 from itertools import islice
 from typing import Any
 
-from ccs_core.calls.memory_tools import BASIC_TOOLS, MemoryTool, Tools, as_line, listing, saved
+from ccs_core.calls.memory_tools import BASIC_TOOLS, MemoryTool, Tools, listing, saved
 from ccs_core.concurrency import offload
+from ccs_core.files.ignored import IgnoredFiles
+from ccs_core.files.private import GIT
+from ccs_core.files.text import NotText
 from ccs_core.files.volume import CoherentVolume, files_of
 from ccs_core.protocol.errors import InvalidInput
+from ccs_core.protocol.file_values import text_of
+from ccs_core.protocol.pages import page_of
 from ccs_core.protocol.records import Record, Version
 from ccs_core.protocol.values import ABSENT
-from ccs_core.protocol.wording import quote
+from ccs_core.protocol.wording import quote, renamed
+from ccs_core.views.stale import renamed_to
 from ccs_core.views.view import writer_of
 
 _VERSIONS = 20
+
+
+class ReadAsBytes(InvalidInput):
+    """The file is not text. The message has all that can be shown of it, so it counts as read."""
 
 
 def volume_tools(volume: CoherentVolume) -> list[MemoryTool]:
@@ -50,38 +61,56 @@ class _VolumeTools(Tools):
         super().__init__(volume.core, "")
         self._volume = volume
         self._files = files_of(volume)
+        self._files.skips_ignored = True
+        self._ignored = IgnoredFiles(self._files)
 
-    def read(self, key: str) -> str:
-        return self._read(key, afresh=False)
+    def read(self, key: str, page: int = 1) -> str:
+        """Read a file of the shared memory. A large one comes in pages."""
+        return self._read(key, page, afresh=False)
 
     def write(self, key: str, content: str) -> str:
-        return _saved(self._volume.write(key, content))
+        with self._changing(key, whole=True):
+            return _saved(self._volume.write(key, content))
 
     def append(self, key: str, content: str) -> str:
-        def add_line(text: str | None) -> str:
-            return (text or "") + as_line(content, ended=not text or text.endswith("\n"))
-
-        return _saved(self._volume.update(key, add_line))
+        with self._changing(key, whole=False):
+            return _saved(self._volume.append_line(key, content))
 
     def edit(self, key: str, old: str, new: str) -> str:
-        return _saved(self._volume.edit(key, old, new))
+        with self._changing(key, whole=False):
+            return _saved(self._volume.edit(key, old, new))
 
     def forget(self, key: str) -> str:
-        return f"{quote(self._volume.forget(key).key)} is forgotten."
+        with self._changing(key, whole=True):
+            return f"{quote(self._volume.forget(key).key)} is forgotten."
 
     def list(self, prefix: str = "") -> str:
-        return listing(self._volume.list(prefix)) or "No files."
+        inside = prefix.removeprefix(self._files.root.path.as_posix()).lstrip("/")
+        names = self._volume.list("" if inside == "." else inside)
+        return listing([n for n in names if not self._files.patterns.is_ignored(n)]) or "No files."
+
+    @contextmanager
+    def _changing(self, path: str, *, whole: bool) -> Iterator[None]:
+        key, managed = self._files.locate(path)
+        if not managed and GIT in (name := self._files.name(key)).lower().split("/"):
+            raise InvalidInput(f"{quote(name)} is git's own, and no memory. Use git to change it.")
+        try:
+            with nullcontext() if managed else self._ignored.changing(key, whole=whole):
+                yield
+        except NotText as error:
+            way_out = "To change it here, read it, and then replace it with memory_write."
+            raise InvalidInput(f"{error.cause} {way_out}") from error
 
     def reacquire(self, key: str) -> str:
         """Read a file afresh after a refusal, to redo your change on what it holds now."""
-        return self._read(key, afresh=True)
+        return self._read(key, 1, afresh=True)
 
-    def history(self, key: str, version: int = 0) -> str:
+    def history(self, key: str, version: int = 0, page: int = 1) -> str:
         """List who changed a file and when, or show one old version of it."""
         engine, stored_as = self._files.engine, self._files.key(key)
         engine.keyspace.head(stored_as)  # Records an outside edit.
         if version:
-            return self._old_version(key, version)
+            return self._old_version(key, version, page)
         newest = islice(engine.ledger.newest_first(stored_as), _VERSIONS)
         lines = list(map(_history_line, newest))[::-1]
         if earlier := len(engine.ledger.refusals.versions_since(stored_as, 0)) - len(lines):
@@ -101,17 +130,35 @@ class _VolumeTools(Tools):
             if head is not None and head.version != held.version:
                 verb = "changed" if head.exists else "forgotten"
                 state = f"stale: {verb} by {quote(head.writer)}, now version {head.version}"
+                if not head.exists and (name := renamed_to(self._files.engine, key)):
+                    state = f"renamed to {quote(name)}"
             lines.append(f"{quote(self._files.name(key))}, version {held.version}: {state}")
         return "\n".join(lines) or "You have read no file yet."
 
-    def _read(self, path: str, *, afresh: bool) -> str:
+    def _read(self, path: str, page: int, *, afresh: bool) -> str:
         view, head = self._volume._fetch(path, afresh=afresh)
-        label, text = self._files.name(head.key), self._files.text_of(head.current)
-        if view is not None:
+        label, cause = self._files.name(head.key), None
+        try:
+            text = self._files.text_of(head.current)
+        except NotText as error:
+            text, cause = text_of(head.payload) or "", error.cause
+        shown = page_of(label, text or "", page)
+        if view is None:
+            self._ignored.read(head)
+        elif cause or shown != (text or ""):
+            writer_of(view).observe(head)
+        elif text is not None:
             return self._show(view, head, label)
-        return f"{quote(label)} does not exist." if text is None else f"{quote(label)}:\n{text}"
+        else:
+            writer_of(view).observe(head)
+            if name := renamed_to(self._files.engine, head.key):
+                return f"{renamed(label, name)}."
+        if cause:
+            readable = f" Here it is, with those bytes as escapes:\n{shown}" if shown else ""
+            raise ReadAsBytes(f"{cause} memory_write would replace it with UTF-8 text.{readable}")
+        return f"{quote(label)} does not exist." if text is None else f"{quote(label)}:\n{shown}"
 
-    def _old_version(self, path: str, version: int) -> str:
+    def _old_version(self, path: str, version: int, page: int) -> str:
         key, ledger = self._files.key(path), self._files.engine.ledger
         found = ledger.version(key, version) if 0 < version < 2**63 else None
         label = f"{quote(self._files.name(key))}, version {version}"
@@ -119,7 +166,8 @@ class _VolumeTools(Tools):
             raise InvalidInput(f"There is no content for {label}.")
         if ledger.tombstones(key, after=version):
             raise InvalidInput(f"{label} has been forgotten, and is not shown.")
-        return f"{label} (from the history; not a read):\n{self._files.text_of(found)}"
+        text = page_of(label, self._files.text_of(found) or "", page)
+        return f"{label} (from the history; not a read):\n{text}"
 
 
 def _saved(record: Record) -> str:

@@ -9,12 +9,19 @@ import click
 
 from ccs_core import CoherenceAdapterCore, CoherentVolume, Record, Watcher
 from ccs_core.cli.output import json_option, say, when
+from ccs_core.files.volume import files_of
+from ccs_core.views.stale import renamed_to
 
 
 @click.command()
 @click.option("--root", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".",
               help="The volume's folder. Default: the working folder.")  # fmt: skip
-@click.option("--managed", multiple=True, metavar="PATTERN", help="Default: every file.")
+@click.option(
+    "--managed",
+    multiple=True,
+    metavar="PATTERN",
+    help="Default: all but secrets and ignored files.",
+)
 @click.option("--url", help="The ledger. Default: CCS_URL, or else the folder's own.")
 @click.option("--poll", is_flag=True, help="Poll, as a network disk needs.")
 @click.option("--interval", default=2.0, show_default=True, help="Seconds between polls.")
@@ -32,11 +39,14 @@ def watch(
     """Record outside edits of memory files as they happen, so that agents are told."""
 
     def show(change: Record) -> None:
+        files = files_of(volume)
+        name = None if change.exists else renamed_to(files.engine, files.folder.key(change.key))
         if as_json:
             fields = {"path": change.key, "version": change.version, "exists": change.exists}
+            fields |= {"renamed_to": name} if name else {}
             click.echo(json.dumps({**fields, "at": change.at}))
         else:
-            verb = "changed" if change.exists else "deleted"
+            verb = "changed" if change.exists else f"renamed to {name!r}" if name else "deleted"
             say(f"{when(change.at)} {change.key!r} {verb}: version {change.version}")
 
     core = None if url is None else CoherenceAdapterCore(url)

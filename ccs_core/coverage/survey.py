@@ -1,15 +1,18 @@
 """An adapter tells a `Survey` what it finds, and the survey works out what is guarded."""
 
+import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ccs_core.calls.guard import Guard
 from ccs_core.coverage import fixes
+from ccs_core.coverage.file_tools import FoundTool, entries_for
 from ccs_core.coverage.reach import OURS, package_of, reachable
 from ccs_core.coverage.report import Coverage, Entry, Status
 from ccs_core.coverage.uses import Framework, uses_of
 from ccs_core.coverage.values import Access, Place, Uses
+from ccs_core.files.stock import StockTool, filesystem_server, is_filesystem_server
 from ccs_core.protocol.wording import quote
 
 Describe = Callable[[object, str], Entry | None]
@@ -52,6 +55,10 @@ class Survey:
         self._weak: dict[object, Entry] = {}
         self._code: list[_Code] = []
         self._seen: set[object] = set()
+        self._file_tools: dict[int, FoundTool] = {}
+        """By their places in `_code`."""
+        self.may_have_file_tools = False
+        """Set it if more tools come with the run, or if files are kept and guarded elsewhere."""
         self.line = f"{variable} = coherent({variable})"
 
     def add(self, entry: Entry, thing: object = None, *, weak: bool = False) -> Entry:
@@ -83,6 +90,22 @@ class Survey:
         """One of the framework's own."""
         self._add_tool(name, Uses(), guard, uses)
 
+    def file_tool(
+        self, name: str, guard: Guard | None, stock: StockTool, uses: Sequence[Entry] = ()
+    ) -> None:
+        """A stock one. `uses` is for what it keeps elsewhere than on a disk."""
+        self._file_tools[len(self._code)] = FoundTool(name, stock, guard)
+        self._add_tool(name, Uses(), guard, uses)
+
+    def server(self, what: str, guard: Guard | None, command: Sequence[object]) -> None:
+        """An MCP server whose tools are not known until the run, and the command that starts it."""
+        if not is_filesystem_server(command):
+            return self.unseen_tools(f"the tools of {what}", "they run elsewhere")
+        for name in ("read_text_file", "write_file"):
+            if stock := filesystem_server(name, command):
+                self.file_tool(name, guard, stock)
+        return None
+
     def unseen_tool(self, name: str, guard: Guard | None, does: str) -> None:
         self._add_tool(name, Uses(unseen={does: None}), guard)
 
@@ -96,7 +119,7 @@ class Survey:
 
     def unseen_tools(self, what: str, why: str) -> None:
         """Those of a server, say, which are not known until the run."""
-        fix = self.declaring_any("<tool>")
+        fix, self.may_have_file_tools = self.declaring_any("<tool>"), True
         self.add(Entry(what, "unknown", why, fix, "tool"))
 
     def code(self, what: str, function: object) -> None:
@@ -110,6 +133,10 @@ class Survey:
         return uses
 
     def result(self) -> Coverage:
+        stock = list(self._file_tools.values())
+        for at, tool in self._file_tools.items():
+            code, files = self._code[at], entries_for(tool, stock, self._variable)
+            self._code[at] = code._replace(known=[*code.known, *files])
         places: dict[Place, dict[int, list[Access]]] = {}
         for at, code in enumerate(self._code):
             for access in code.uses.accesses:
@@ -124,6 +151,9 @@ class Survey:
             if unmet := tools_of.uses.keys() - {code.tool for code in self._code if code.declared}:
                 what = f"the declared {_listed(map(quote, sorted(unmet)))}"
                 tools += [Entry(what, "guarded", "when a run calls it", kind="tool")]
+        if self.guard and self.guard.places and not (stock or self.may_have_file_tools):
+            note = "there is no stock file tool here, and it guards no others"
+            tools.append(Entry("the pattern in files=", "unguarded", note, self._declaring_files()))
         everything = [*(self._weak | self._entries).values(), *judged.values(), *tools]
         ordered = sorted(dict.fromkeys(everything), key=lambda entry: entry.kind)
         return Coverage(self._target, ordered)
@@ -191,6 +221,12 @@ class Survey:
         if code.tool is None:
             return None
         return entry("guarded" if code.gated else "no state", using("no state") and "it only adds")
+
+    def _declaring_files(self) -> str:
+        managed = list(self.guard.patterns) if self.guard else []
+        tools = 'tools(reads={"<tool>": "<path>"}, writes={"<tool>": "<path>"})'
+        files = f'CoherentVolume(".", managed={json.dumps(managed)}).{tools}'
+        return f"{self._variable} = coherent({self._variable}, files={files})"
 
     def declaring_any(self, tool: str) -> str:
         tools = f'{_ANY}.tools(writes={{{quote(tool)}: "<item>"}})'

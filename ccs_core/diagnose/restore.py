@@ -16,7 +16,7 @@ from ccs_core.sources.source import Source
 from ccs_core.views.engine import Engine
 from ccs_core.views.open_refusals import LedgerPast
 from ccs_core.views.repairs import repair_of
-from ccs_core.views.unsaved import change_of
+from ccs_core.views.unsaved import base_of_refused, change_of
 from ccs_core.views.writer import Writer
 
 How: TypeAlias = Literal["written", "merged", "replaced", "already there"]
@@ -116,7 +116,8 @@ def _restore_refused(engine: Engine, write: RefusedWrite) -> Restored:
 
 
 def _merge_refused(engine: Engine, write: RefusedWrite, head: Head) -> tuple[Payload, How]:
-    base, now = engine.ledger.payload(write.key, write.rested_on or 0), head.payload
+    base = base_of_refused(engine.ledger.payload(write.key, write.rested_on or 0), write)
+    now = head.payload
     if not now.exists or base == now or Change.parse(head.version, now):
         return write.payload, "written"
     if change_of(LedgerPast(engine.ledger), write).is_exactly_in(now):

@@ -7,5 +7,8 @@ save is just an outside edit. Two things are particular to files:
 - One text has many forms. The ledger holds `text` with "\\n" line ends and no byte order mark, so
   that a re-save in another form is no change. A write keeps the form that the file had.
 
-`disk` replaces a file atomically, `tools` guards existing file tools, and `watcher` notices edits.
+`disk` replaces a file atomically, `watcher` notices edits, and `private` keeps secrets out.
+
+Other people's tools write files themselves. `tools` are those that a user declares. `stock` knows
+the frameworks' own, `places` finds their volumes from a pattern, and `stock_call` judges a call.
 """

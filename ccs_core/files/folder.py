@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,15 @@ from ccs_core.ledger import FOLDER
 from ccs_core.ledger.model import Moved
 from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput, LimitExceeded
+from ccs_core.protocol.records import Version
 from ccs_core.protocol.unkept import Unread
 from ccs_core.protocol.values import ABSENT, Limits, Payload, encode, past_limit
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import MISSING, Source
+
+_SEARCHED = 5000
+_CLOCK_TICK = 0.02
+"""A file's times come from a coarser clock than the ledger's."""
 
 
 class _Loaded(threading.local):
@@ -27,6 +33,7 @@ class _Loaded(threading.local):
 class Folder(Source):
     advice = "Read the file again, apply your change to what it holds now, then write."
     on_blind_write = "raise"
+    holds_files = True
 
     def __init__(self, name: str, root: Root, limits: Limits) -> None:
         super().__init__(name)
@@ -102,6 +109,18 @@ class Folder(Source):
         start = prefix.rpartition("/")[0]
         found = self.root.walk(start, prefix=prefix) if not start or self.root.file(start) else ()
         return [name for name in found if name.startswith(prefix) and self.root.file(name)]
+
+    def copies_of(self, item: str, last: Version) -> Iterator[str]:
+        """Its own folder is searched first. A rename sets a file's `st_ctime`."""
+        size, since = len(last.payload.data), (last.at or 0) - _CLOCK_TICK
+        near = self.root.walk(item.rpartition("/")[0], 1)
+        for name in islice(chain(near, self.root.walk()), _SEARCHED) if size else ():
+            with suppress(OSError, InvalidInput):
+                status = os.stat(self.root.path / name)
+                is_likely = status.st_ctime >= since and size / 2 <= status.st_size <= 8 * size
+                raw = self._raw(name) if is_likely else None
+                if raw and encode(text.content_of(raw), self._limits) == last.payload:
+                    yield name
 
     def normalise(self, item: str, value: Any) -> Any:
         return text.normalised(item, value)

@@ -27,21 +27,11 @@ from ccs_core.protocol.wording import quote
 from ccs_core.sources import addresses
 from ccs_core.sources.source import MISSING
 from ccs_core.stores.marker import claim
-from ccs_core.views.policy import OnStale, Policy, StalePolicy
+from ccs_core.views.policy import Policy
 from ccs_core.views.view import View, writer_of
 
 _NO_LIMITS = Limits(value_bytes=10**14)
 """An unmanaged file never enters the ledger."""
-
-
-class _FilePolicy(Policy):
-    def on_stale(self, label: str, override: StalePolicy | None = None) -> OnStale:
-        choice = super().on_stale(label, override)
-        if choice == "merge" and label.lower().endswith(".json"):
-            from ccs_core.protocol.json_text import merge_json_text
-
-            return merge_json_text
-        return choice
 
 
 class MissingFile(FileNotFoundError):
@@ -69,13 +59,15 @@ class ManagedFiles:
         self.root = Root(path, sqlite_path(self.core.url))
         self.patterns = Patterns(self.root, patterns)
         settings = vars(self.core.engine.policy) | policy
-        self.engine = replace(self.core.engine, policy=_FilePolicy(**settings))
+        self.engine = replace(self.core.engine, policy=Policy(**settings))
         self.limits = self.engine.policy.limits
         self.folder = self.engine.attach(Folder(name, self.root, self.limits))
         moved = self.folder.root.path != path  # An earlier volume may know it from before a move.
         self.folder.move_to(self.root)
         if moved:
             addresses.record(self.engine.ledger, self.folder)
+        self.skips_ignored = False
+        """Whether a file that git ignores is unmanaged, unless a pattern names it."""
         self._unguarded = Folder(name, self.root, _NO_LIMITS)
 
     def locate(self, path: AnyPath) -> tuple[str, bool]:
@@ -87,7 +79,8 @@ class ManagedFiles:
             if not stat.S_ISREG(mode := os.lstat(file).st_mode):
                 what = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
                 raise InvalidInput(f"{quote(name)} is {what}.")
-        return key, self.patterns.cover(path, name)
+        skipped = self.skips_ignored and self.patterns.is_ignored(name)
+        return key, not skipped and self.patterns.cover(path, name)
 
     def key(self, path: AnyPath) -> str:
         key, managed = self.locate(path)
@@ -146,6 +139,19 @@ class ManagedFiles:
     def text_of(self, version: Version) -> str | None:
         content = version.payload.plain()
         return None if content is None else text.as_text(self.name(version.key), content)
+
+    def check_append(self, current: Version, addition: str) -> None:
+        """Raises `InvalidInput` if that would break a file that is valid in its format."""
+        from ccs_core.protocol.formats import (
+            what_breaks,
+        )  # A hook, which must be quick, never asks.
+
+        name, before = self.name(current.key), current.payload.plain()
+        if isinstance(before, str) and (why := what_breaks(name, before, before + addition)):
+            raise InvalidInput(
+                f"That can't be added to the end of {quote(name)}: {why}. Read the file, and put "
+                "your change in its place with an edit, or write the whole file."
+            )
 
     def bytes_of(self, version: Version) -> bytes:
         return self._unguarded.bytes_for(self.name(version.key), version.payload.plain())

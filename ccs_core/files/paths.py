@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import TypeAlias
 
+from ccs_core.files.private import is_ignored, is_secret
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.wording import quote
 
@@ -37,6 +38,10 @@ def spelled(path: object) -> str:
     if not isinstance(text, str) or not text or _UNFIT.search(text):
         raise InvalidInput(f"{path!a:.200} is not a path.")
     return text
+
+
+def has_wildcard(part: str) -> bool:
+    return bool(_WILDCARD.search(part))
 
 
 class Root:
@@ -110,7 +115,10 @@ class Root:
 
 
 class Patterns:
-    """Globs from the root. `**` crosses folders, and a folder's name stands for all in it."""
+    """Globs from the root. `**` crosses folders, and a folder's name stands for all in it.
+
+    A bare `*` or `**` matches nothing that is `private`.
+    """
 
     def __init__(self, root: Root, patterns: str | Iterable[str]) -> None:
         self._root = root
@@ -123,7 +131,7 @@ class Patterns:
             path = PurePath(spelled(pattern))
             if path.anchor or ".." in path.parts:
                 raise InvalidInput(f"The pattern {quote(str(path))} must start from the root.")
-            wild = [index for index, part in enumerate(path.parts) if _WILDCARD.search(part)]
+            wild = [index for index, part in enumerate(path.parts) if has_wildcard(part)]
             split = wild[0] if wild else len(path.parts)
             fixed, rest = path.parts[:split], path.parts[split:] or ("**",)
             globs.add((fixed, rest))
@@ -133,6 +141,11 @@ class Patterns:
 
     def match(self, name: str) -> bool:
         return _any_match(self._globs, name)
+
+    def is_ignored(self, name: str) -> bool:
+        """Whether git ignores the file, and only a pattern that names nothing matches it."""
+        naming = (glob for glob in self._globs if "".join(glob[0] + glob[1]).strip("*"))
+        return not _any_match(frozenset(naming), name) and is_ignored(self._root.path, name)
 
     def may_hold(self, name: str) -> bool:
         """Whether that is a managed file, or could be a folder that has one in it."""
@@ -146,6 +159,8 @@ class Patterns:
         """Whether a file is managed, by its name or by the link through which `path` reaches it."""
         if self.match(name):
             return True
+        if any(map(is_secret, name.split("/"))):
+            return False
         given = self._root.path / path
         link = Path(_real(given.parent), given.name)
         inside = link.is_relative_to(self._root.path)
@@ -162,8 +177,8 @@ class Patterns:
         names = set()
         for found in {found for start in starts for found in self._root.walk(*start, within)}:
             with suppress(InvalidInput):
-                if self.match(found):
-                    names.add(self._root.name(found))
+                if self.match(found) and self.cover(found, name := self._root.name(found)):
+                    names.add(name)
         return {name for name in names if name.startswith(prefix)}
 
 
@@ -178,10 +193,17 @@ def _matches(glob: tuple[str, ...], parts: tuple[str, ...]) -> bool:
 @lru_cache(maxsize=256)
 def _any_match(globs: frozenset[_Glob], name: str) -> bool:
     parts = PurePath(name).parts
+    secrets = list(filter(is_secret, parts))
     return any(
-        parts[: len(fixed)] == fixed and _matches(rest, parts[len(fixed) :])
+        parts[: len(fixed)] == fixed
+        and _matches(rest, parts[len(fixed) :])
+        and all(_names(fixed + rest, secret) for secret in secrets)
         for fixed, rest in globs
     )
+
+
+def _names(glob: tuple[str, ...], part: str) -> bool:
+    return any(one.strip("*") and fnmatchcase(part, one) for one in glob)
 
 
 @lru_cache(maxsize=256)

@@ -24,6 +24,16 @@ _MARKS = {
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
+_USE = "Save it as UTF-8, or use its bytes."
+
+
+class NotText(InvalidInput):
+    @property
+    def cause(self) -> str:
+        """Without the advice, which is for code."""
+        return str(self).removesuffix(f" {_USE}")
+
+
 def clean(text: str) -> str:
     text = text.lstrip("\ufeff")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
@@ -70,10 +80,8 @@ def as_text(name: str, content: str | bytes) -> str:
         elif b"\0" not in body:
             guess = "It may be in a legacy encoding such as Windows-1252"
     line = clean(before).count("\n") + 1
-    raise InvalidInput(
-        f"{quote(name)} is not {encoding[:6].upper()} text: line {line} has {found}. {guess}. "
-        "Save it as UTF-8, or use its bytes."
-    )
+    wanted = encoding[:6].upper()
+    raise NotText(f"{quote(name)} is not {wanted} text: line {line} has {found}. {guess}. {_USE}")
 
 
 def rendered(content: str | bytes, old: bytes | None, given: object = None) -> bytes:

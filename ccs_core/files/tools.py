@@ -4,17 +4,20 @@ import json
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, TypeAlias
 
 from ccs_core.files.managed import ManagedFiles, MissingFile
 from ccs_core.files.paths import AnyPath, spelled
+from ccs_core.files.stock import StockTool
+from ccs_core.files.stock_call import StockCall
 from ccs_core.ledger.model import Head
 from ccs_core.log import log
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.wording import quote
 from ccs_core.stores.declared import After, DeclaredTools, Use
-from ccs_core.stores.in_place import check_write, record_write, rewrite
+from ccs_core.stores.in_place import check_write, finish_write
 from ccs_core.views.change import Tool
 from ccs_core.views.writer import Writer
 
@@ -45,6 +48,13 @@ class FileTools(DeclaredTools):
 
     def can_name_an_item(self, declared: object) -> bool:
         return isinstance(declared, str | PurePath)
+
+    def for_call(self, call: Tool) -> DeclaredTools:
+        """A stock tool's paths are resolved as it does that itself, however it was declared."""
+        stock: StockTool | None = getattr(call, "stock", None)
+        if stock and stock.is_sure:
+            return StockCall(self.files, list(stock.uses(call.arguments)))
+        return self
 
     def keys(self, call: Tool) -> dict[str, Use]:
         keys = {}
@@ -79,16 +89,8 @@ class FileTools(DeclaredTools):
             return None
         op, content = _proposal(use, call.arguments, {name for _, name in self.uses[call.name]})
         change = writer.change(head.key, op, content, force=use == "edit")
-        merges = check_write(writer, head, change)
-
-        def record(failed: bool) -> None:
-            now, found = writer.engine.ledger.head(head.key), writer.engine.keyspace.load(head.key)
-            if merges and found != now.payload:
-                rewrite(writer, now, found)
-            else:
-                record_write(writer, now, found, whole=use == "write" and not (merges or failed))
-
-        return record
+        merges = change if check_write(writer, head, change) else None
+        return partial(finish_write, writer, head.key, whole=use == "write", merges=merges)
 
 
 def missing_files(error: BaseException | None) -> set[str]:

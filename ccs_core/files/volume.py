@@ -14,7 +14,7 @@ from ccs_core.files.managed import ManagedFiles
 from ccs_core.files.paths import AnyPath
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
-from ccs_core.protocol.edits import edited
+from ccs_core.protocol.edits import as_line, edited
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Notice, Record, Refusal, State, Version
 from ccs_core.protocol.values import check_key
@@ -96,6 +96,17 @@ class CoherentVolume(Uncopied):
             if isinstance(content, str):
                 return (self._files.text_of(current) or "") + content.lstrip("\ufeff")
             return self._files.bytes_of(current) + content
+
+        return self._change(path, "append", derive=derive)
+
+    def append_line(self, path: AnyPath, line: str) -> Record:
+        """Add a line of its own. Raises `InvalidInput` if that would break JSON, YAML or TOML."""
+
+        def derive(current: Version) -> str:
+            before = self._files.text_of(current)
+            addition = as_line(text.clean(line) if isinstance(line, str) else line, after=before)
+            self._files.check_append(current, addition)
+            return (before or "") + addition
 
         return self._change(path, "append", derive=derive)
 
@@ -192,6 +203,7 @@ class CoherentVolume(Uncopied):
     awrite = twin(write)
     aupdate = twin(update)
     aappend = twin(append)
+    aappend_line = twin(append_line)
     aedit = twin(edit)
     aforget = twin(forget)
     aatomic_publish = twin(atomic_publish)

@@ -126,6 +126,7 @@ class Watcher:
     def _all_keys(self) -> set[str]:
         if files := self._files:
             names = (name for name in files.names() if not _SCRATCH.search(name))
+            names = (name for name in names if not files.patterns.is_ignored(name))
             return {*map(files.folder.key, names), *files.known_keys()}
         keys: set[str] = set()
         for source in list(self._engine.keyspace.sources.values()):

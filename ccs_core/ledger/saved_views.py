@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ccs_core.ledger.database import Database, Sql
-from ccs_core.protocol.seen import Repair, Seen
+from ccs_core.protocol.seen import Repair, Seen, Sight
 
 _REPAIRS = "\x1frepairs"
 """Ends the agent's name in the rows that hold a `Seen.repair`. Such a row counts only if it was
@@ -105,10 +105,14 @@ class SavedViews:
 
 
 def _detail(seen: Seen) -> str:
-    return json.dumps([seen.looked, seen.wrote, seen.refused, seen.told, seen.own])
+    fields = [seen.looked, seen.wrote, seen.refused, seen.told, seen.own]
+    return json.dumps([*fields, *(seen.sight or ())])
 
 
 def _seen(version: int, detail: str, repair: str | None) -> Seen:
-    looked, wrote, refused, told, own = json.loads(detail)
+    looked, wrote, refused, told, own, *sight = json.loads(detail)
     seen = Seen(version, looked, wrote, refused, told, tuple((a, b) for a, b in own))
+    if sight:
+        of, hidden, since = sight
+        seen = seen._replace(sight=Sight(of, tuple((a, b) for a, b in hidden), since))
     return seen._replace(repair=Repair(*json.loads(repair))) if repair else seen

@@ -26,6 +26,22 @@ def appended(current: Version, addition: Any) -> Any:
     )
 
 
+def as_line(content: object, *, after: str | None) -> str:
+    """What to add to a text for `content` to be a line of its own."""
+    if not isinstance(content, str):
+        raise InvalidInput(f"A line is text, not {type(content).__name__}.")
+    start = "\n" if after and not after.endswith("\n") else ""
+    return start + content.removesuffix("\n") + "\n"
+
+
+def line_appended(current: Version, line: str) -> Any:
+    """A list gains it as an item."""
+    if current.payload.structured:
+        return appended(current, line)
+    text = current.payload.plain()
+    return appended(current, as_line(line, after=text if isinstance(text, str) else None))
+
+
 def edited(current: Version, old: str, new: str, *, label: str) -> str:
     """Replace the one place where `old` stands."""
     if not (isinstance(old, str) and isinstance(new, str) and old):

@@ -59,6 +59,12 @@ class StaleView(Conflict):
     code = "stale_view"
 
 
+class UnseenLines(StaleView):
+    """A model's write would drop lines of a file that it has not been shown."""
+
+    code = "unseen_lines"
+
+
 class VersionConflict(Conflict):
     """The key is not at the version that the caller named."""
 

@@ -55,6 +55,8 @@ def _merge_json(base: Any, theirs: Any, mine: Any, close: bool, name: str = "") 
         return mine
     if is_stamp(name, theirs) and is_stamp(name, mine) and type(theirs) is type(mine):
         return (min if "creat" in name.lower() else max)(theirs, mine)
+    if is_stamp(name, theirs) and mine is _MISSING:  # It is set for its writers, not by them.
+        return theirs
     if base is _MISSING and isinstance(mine, list | dict):
         base = type(mine)()
     sides = (base, theirs, mine)

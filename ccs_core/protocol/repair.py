@@ -7,8 +7,10 @@ Ana read "milk". Bob made it "milk, eggs". Ana's "milk, tea" is refused, and the
 from typing import Any
 
 from ccs_core.protocol.changes import Delta, Lack
-from ccs_core.protocol.json_text import is_json, merge_json_text
+from ccs_core.protocol.file_values import text_of, with_text
+from ccs_core.protocol.formats import JSON, is_json
 from ccs_core.protocol.merge import Unmergeable, merge
+from ccs_core.protocol.merge_files import merge_data, merge_file
 from ccs_core.protocol.statements import ITEM, Statement, clauses, is_comparable
 from ccs_core.protocol.unkept import encode_any
 from ccs_core.protocol.values import Limits, Payload
@@ -16,29 +18,40 @@ from ccs_core.protocol.values import Limits, Payload
 _MAY_DROP = 2
 
 
-def propose(base: Payload, theirs: Payload, mine: Payload) -> Any:
-    """The plain value that holds both changes. Raises `Unmergeable`."""
+def propose(base: Payload, theirs: Payload, mine: Payload, file: str | None = None) -> Any:
+    """The plain value that holds both changes. `file` is its name, if it is one.
+
+    Raises `Unmergeable`.
+    """
     sides = (base, theirs, mine)
     if mine.kind != theirs.kind or not mine.exists or not all(map(is_comparable, sides)):
         raise Unmergeable
     was, their, my = (side.plain() for side in sides)
-    if not (is_json(their) and is_json(my)):
-        return merge(was, their, my, close=True)
-    try:
-        return merge_json_text(was, their, my, close=True)
-    except (ValueError, AttributeError) as error:
-        raise Unmergeable from error
+    if is_json(their) and is_json(my) and isinstance(was, str | None):
+        return merge_data(JSON, was, their, my, close=True)
+    return merge_as(file, *sides, close=True)
 
 
-def with_both(base: str | None, theirs: str, mine: str) -> str | None:
+def merge_as(
+    file: str | None, base: Payload, theirs: Payload, mine: Payload, *, close: bool
+) -> Any:
+    """`merge`, by the format of the file with this name. Without one, it is no file."""
+    old, their, my = (text_of(side) if file else None for side in (base, theirs, mine))
+    if file is None or their is None or my is None or "bytes" in (base.kind, mine.kind):
+        return merge(base.plain(), theirs.plain(), mine.plain(), close=close)
+    return with_text(mine, merge_file(file, old, their, my, close=close))
+
+
+def with_both(base: str | None, theirs: str, mine: str, file: str = "") -> str | None:
     """A text with both changes, to save with nobody looking. None if they clash."""
     sides = (encode_any(side or "", Limits()) for side in (base, theirs, mine))
     if theirs in (mine, base) or extends(*sides):
         return mine
     try:
-        merging = merge_json_text if is_json(theirs) and is_json(mine) else merge
-        return str(merging(base, theirs, mine, close=False))
-    except (Unmergeable, ValueError, AttributeError):
+        if is_json(theirs) and is_json(mine):
+            return merge_data(JSON, base, theirs, mine, close=False)
+        return merge_file(file, base, theirs, mine)
+    except Unmergeable:
         return None
 
 

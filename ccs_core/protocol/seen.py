@@ -4,10 +4,15 @@ A write is stale when the version that it rests on is not the key's current vers
 plays no part in that: two increments that both write 6 are still two increments.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ccs_core.protocol.records import State
 from ccs_core.protocol.values import Payload
+
+Spans: TypeAlias = tuple[tuple[int, int], ...]
+"""Each is a start and an end, in order."""
+
+EVERYTHING: Spans = ((0, 2**31),)
 
 _OWN_KEPT = 32
 
@@ -25,6 +30,16 @@ class Repair(NamedTuple):
     """The changes merged, and the refusal gave the result."""
     warned: bool = False
     """A further write that dropped the peers' change has been refused too."""
+
+
+class Sight(NamedTuple):
+    """A read that showed only a part of a file."""
+
+    version: int
+    hidden: Spans
+    """Which of that version's pieces no read has shown. See `shown`."""
+    since: int = 0
+    """The model knew this older version, and has not been shown all that has changed since."""
 
 
 class Seen(NamedTuple):
@@ -45,11 +60,13 @@ class Seen(NamedTuple):
     """The refusal that the view's model has yet to settle."""
     earlier_run: bool = False
     """The view has not touched the key since its agent's last input."""
+    sight: Sight | None = None
+    """None if the view's model was shown all of it."""
 
 
-def after_read(seen: Seen | None, version: int) -> Seen:
+def after_read(seen: Seen | None, version: int, sight: Sight | None = None) -> Seen:
     still_mine = seen is not None and seen.wrote and seen.version == version
-    return Seen(version, True, still_mine, repair=seen.repair if seen else None)
+    return Seen(version, True, still_mine, repair=seen.repair if seen else None, sight=sight)
 
 
 def after_write(seen: Seen | None, previous: int, version: int, *, whole: bool) -> Seen | None:
@@ -58,8 +75,10 @@ def after_write(seen: Seen | None, previous: int, version: int, *, whole: bool) 
     Any other (append, edit, update, merge, a tool's own read-modify-write) builds on a value
     that its caller may never have seen. It advances the view only if the view was current.
     """
-    if whole or (seen is not None and seen.version == previous):
+    if whole:
         return Seen(version, looked=seen is not None and seen.looked, wrote=True)
+    if seen is not None and seen.version == previous:
+        return Seen(version, looked=seen.looked, wrote=True, sight=seen.sight)
     if seen is None or version == previous:
         return seen
     own = list(seen.own)
@@ -81,8 +100,20 @@ def join(first: Seen | None, second: Seen) -> Seen:
         looked=first.looked or second.looked,
         repair=repair if winner.repair or not winner.wrote else None,
         told=max(first.told, second.told),
+        sight=_both(first.sight, second.sight) if first.version == second.version else winner.sight,
         own=tuple(sorted(step for step in {*first.own, *second.own} if step[1] > winner.version)),
     )
+
+
+def _both(first: Sight | None, second: Sight | None) -> Sight | None:
+    """Two pages of one version."""
+    if not (first and second):
+        return None
+    if first.version != second.version:
+        return max(first, second)
+    overlaps = ((max(a, c), min(b, d)) for a, b in first.hidden for c, d in second.hidden)
+    hidden = tuple((start, end) for start, end in overlaps if start < end)
+    return Sight(first.version, hidden, min(first.since, second.since)) if hidden else None
 
 
 def needs_notice(seen: Seen, current: int) -> bool:

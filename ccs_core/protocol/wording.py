@@ -41,6 +41,10 @@ def moved(label: str, seen: int, current: int, writer: str | None, *, exists: bo
     )
 
 
+def renamed(label: str, name: str) -> str:
+    return f"{quote(label)} was renamed to {quote(name)}"
+
+
 def changed_keys(changed: Sequence[str], forgotten: Sequence[str]) -> str:
     """One line, however many keys there are."""
     parts = []

@@ -10,6 +10,7 @@ from urllib.parse import quote
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.retention import IN_MEMORY
 from ccs_core.log import log
+from ccs_core.protocol.records import Version
 from ccs_core.protocol.unkept import Unkept, encode_any
 from ccs_core.protocol.values import ABSENT, RESERVED, Limits, Payload, digest_of, utf8
 from ccs_core.protocol.wording import READ_AGAIN
@@ -50,6 +51,9 @@ class Source(ABC):
 
     writable: bool = True
     """False if this process can only look. Writes then wait in the ledger for one that can."""
+
+    holds_files: bool = False
+    """Its items are files: they merge by their format, and are often shown a page at a time."""
 
     def __init__(self, name: str, limits: Limits = _DEFAULT_LIMITS) -> None:
         """`name` identifies the physical storage: all who share the storage must share it.
@@ -104,6 +108,10 @@ class Source(ABC):
         if len(self._long_names) > _LONG_NAMES:
             self._long_names.popitem(last=False)
         return short
+
+    def copies_of(self, item: str, last: Version) -> Iterable[str]:
+        """The items that have come to hold what `item` held last, if the store can tell."""
+        return ()
 
     def encode(self, item: str, value: Any, limits: Limits) -> Payload:
         """A value on its way into the store. One that the ledger can't keep is hashed."""

@@ -5,7 +5,7 @@ note the reads, and afterwards record what it wrote.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from typing import Any, Literal, TypeAlias
 
@@ -44,8 +44,11 @@ class DeclaredTools(Uncopied, ABC):
                         raise InvalidInput(wrong)
                     self.uses.setdefault(tool, []).append((use, name))
 
-    @abstractmethod
-    def can_name_an_item(self, declared: object) -> bool: ...
+    def can_name_an_item(self, declared: object) -> bool:
+        return False
+
+    def for_call(self, call: Tool) -> "DeclaredTools":
+        return self
 
     @abstractmethod
     def keys(self, call: Tool) -> dict[str, Use]:
@@ -63,8 +66,9 @@ class DeclaredTools(Uncopied, ABC):
 class HeldItems:
     """The declared items of one tool call, locked from `begin` until `finish`."""
 
-    def __init__(self, declared: Sequence[DeclaredTools]) -> None:
-        self._declared = declared
+    def __init__(self, find: Callable[[Tool], list[DeclaredTools]], *, observes: bool) -> None:
+        """`find` gives the declarations that the call falls under, and may block."""
+        self._find, self._observes = find, observes
         self._holds: list[Hold] = []
         self._after: list[tuple[str, After]] = []
         self._ended: list[Callable[[], None]] = []
@@ -84,11 +88,13 @@ class HeldItems:
                 raise
             cause = " ".join([str(error), *getattr(error, "__notes__", ())])
             log.error("The declared tool %r can't be guarded: %s", call.name, cause)
-            if not all(tools.engine.policy.observe_only for tools in self._declared):
+            if not self._observes:
                 raise Conflict(f"{NOT_RUN} {cause}") from error
 
     def _begin(self, call: Tool, view_on: Callable[[Engine], View]) -> None:
-        used = [(tools, uses) for tools in self._declared if (uses := tools.keys(call))]
+        # In one order for everyone, so that no two calls wait for each other's locks.
+        declared = sorted(self._find(call), key=lambda tools: tools.prefix)
+        used = [(tools, uses) for tools in declared if (uses := tools.keys(call))]
         for tools, uses in used:
             engine = tools.engine
             self._holds.append(hold := engine.ledger.locks.take(uses))

@@ -125,6 +125,10 @@ class GuardedStore(Uncopied):
         """Add text to text, or anything to a list. Never stale."""
         return self._stored(self._view().append(self.key(item), value))
 
+    def append_line(self, item: Item, line: str) -> Record:
+        """Add a line of its own, whether or not the text's last line was ended. Never stale."""
+        return self._stored(self._view().append_line(self.key(item), line))
+
     def edit(self, item: Item, old: str, new: str) -> Record:
         """Replace the one `old` in the current text. Raises `EditMismatch` if there isn't one."""
         return self._stored(self._view().edit(self.key(item), old, new))
@@ -168,6 +172,7 @@ class GuardedStore(Uncopied):
     awrite = twin(write)
     aupdate = twin(update)
     aappend = twin(append)
+    aappend_line = twin(append_line)
     aedit = twin(edit)
     aforget = twin(forget)
     akeys = twin(keys)

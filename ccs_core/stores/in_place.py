@@ -19,6 +19,7 @@ def check_write(writer: Writer, head: Head, change: Change) -> bool:
     policy = replace(writer.engine.policy, on_stale_write="raise")
     if change.op != "write":
         change = replace(change, on_stale_write=None)
+    change = replace(change, declared=True)
     verdict = judge(replace(writer.engine, policy=policy), change, head)
     if conflict := verdict.conflict or verdict.unenforced_conflict:
         seen = change.caller_saw.version if change.caller_saw else None
@@ -28,10 +29,24 @@ def check_write(writer: Writer, head: Head, change: Change) -> bool:
     return verdict.merged
 
 
-def rewrite(writer: Writer, head: Head, found: Payload) -> None:
+def rewrite(writer: Writer, head: Head, found: Payload, checked: Change | None = None) -> None:
     """Under the key's lock, take back what the tool wrote, and write it as a view would."""
     writer.engine.ledger.applies.mark([head], {head.key: found.digest})
-    writer.commit([as_change(writer, head, found)])
+    if checked:
+        writer.commit([replace(checked, payload=found, given=None, declared=True)])
+    else:
+        writer.commit([as_change(writer, head, found)])
+
+
+def finish_write(
+    writer: Writer, key: str, failed: bool, *, whole: bool, merges: Change | None = None
+) -> None:
+    """Once the tool has run. `merges` is the change, if `check_write` returned True for it."""
+    now, found = writer.engine.ledger.head(key), writer.engine.keyspace.load(key)
+    if merges and found != now.payload:
+        rewrite(writer, now, found, merges)
+    else:
+        record_write(writer, now, found, whole=whole and not (merges or failed))
 
 
 def as_change(writer: Writer, head: Head, found: Payload) -> Change:

@@ -70,6 +70,12 @@ class Change:
     asked: Asked = _BY_CODE
     lost: "LostView | None" = None
     """Set if the writer may have seen the key in a view that the ledger no longer has."""
+    model_knows: Seen | None = None
+    """What the model saw, whatever its tool has read since."""
+    sent: object = None
+    """The messages of the model's last call, if the adapter has them all."""
+    declared: bool = False
+    """A declared tool is about to make it, so it is the model's own and not worked out by code."""
     given: Any = None
     """For the key's source: see `Source.apply`."""
 
@@ -86,3 +92,5 @@ class Verdict(NamedTuple):
     """The version that the write builds on, where a refusal has shown more than was read."""
     upsert: bool = False
     """It passes as if its writer had never seen the key."""
+    remark: str | None = None
+    """What to tell the model of a merge, if that is not the usual."""

@@ -10,7 +10,7 @@ from ccs_core.protocol.values import Payload
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.views.change import SUPERSEDE, Change, Verdict
 from ccs_core.views.engine import Engine
-from ccs_core.views.stale import advice_for, base_of, blind_conflict, stale
+from ccs_core.views.stale import advice_for, base_of, blind_conflict, is_file, stale
 
 
 def judge(engine: Engine, change: Change, head: Head) -> Verdict:
@@ -33,6 +33,12 @@ def _judge(engine: Engine, change: Change, head: Head) -> Verdict:
     saw = change.caller_saw
     if change.force or (change.op == SUPERSEDE and saw is None) or change.derive is not None:
         return Verdict(payload)
+    model = change.model_knows
+    if model and (model.sight or change.sent) and change.expected is None and is_file(engine, head):
+        from ccs_core.views.judge_unseen import judge_unseen
+
+        if verdict := judge_unseen(engine, change, model, head):
+            return verdict
     if change.expected is not None:
         matches = change.expected == head.version or not (change.expected or head.payload.exists)
         if not matches:

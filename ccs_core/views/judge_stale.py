@@ -3,7 +3,6 @@
 from collections import Counter
 
 from ccs_core.ledger.model import Head
-from ccs_core.protocol.json_text import merge_json_text
 from ccs_core.protocol.merge import Unmergeable
 from ccs_core.protocol.peek import keeps_peer_changes
 from ccs_core.protocol.repair import extends, replaced_knowingly
@@ -117,7 +116,7 @@ def _overrides_knowingly(engine: Engine, change: Change, model: Seen, head: Head
 def _has_own_merge(engine: Engine, change: Change) -> bool:
     """The user's function has said that these don't merge, and it knows the data best."""
     choice = engine.policy.on_stale(engine.keyspace.label(change.key), change.on_stale_write)
-    return callable(choice) and choice is not merge_json_text
+    return callable(choice)
 
 
 def _never_read(engine: Engine, seen: Seen, head: Head) -> bool:

@@ -6,7 +6,7 @@ from ccs_core.concurrency import PerCaller, if_cancelled
 from ccs_core.forks import mutex
 from ccs_core.log import log
 from ccs_core.protocol.errors import LedgerError, Offer
-from ccs_core.protocol.seen import Repair, Seen, after_read, after_write
+from ccs_core.protocol.seen import Repair, Seen, Sight, after_read, after_write
 from ccs_core.protocol.values import Payload
 from ccs_core.views.lost import LostView
 
@@ -40,6 +40,13 @@ class Observations:
 
     def model_saw(self, key: str) -> Seen | None:
         """What the model saw, if the basis is only a tool's own peek at a newer version."""
+        return None
+
+    def model_knows(self, key: str) -> Seen | None:
+        return self.caller_saw(key)
+
+    def sent(self) -> object:
+        """The messages of the model's last call, if they are known."""
         return None
 
     def before_overwrite(self, key: str) -> None:
@@ -152,10 +159,13 @@ class Fork(Observations):
         model: Mapping[str, Seen],
         lost: LostView | None = None,
         quoted: Callable[[str], int | None] = lambda key: None,
+        sent: object = None,
     ) -> None:
         """`quoted` finds an outdated version that the model's prompt holds."""
         super().__init__(model, lost=lost)
-        self._quoted = quoted
+        self._quoted, self._sent = quoted, sent
+        self._sights: dict[str, Sight | None] = {}
+        self.at_start = model
         self._model: dict[str, Seen | None] = dict(model)
         self._read: dict[str, int] = {}
         self._touched: set[str] = set()
@@ -163,6 +173,22 @@ class Fork(Observations):
     def model_saw(self, key: str) -> Seen | None:
         model, saw = self._model.get(key), self.caller_saw(key)
         return model if model and saw and model.looked and model.version < saw.version else None
+
+    def model_knows(self, key: str) -> Seen | None:
+        return self._model.get(key)
+
+    def sent(self) -> object:
+        return self._sent
+
+    def showed(self, key: str, sight: Sight | None) -> None:
+        """The call's result has only this much of a file that it read."""
+        self._sights[key] = sight
+
+    def knows(self, key: str, seen: Seen) -> None:
+        """The model knows the key from elsewhere, as when its call has moved a file there."""
+        with self._mutex:
+            self._model[key] = self._seen.shared[key] = seen
+            self._touched.add(key)
 
     def before_overwrite(self, key: str) -> None:
         """A value in the prompt binds as an own write does: the model may have no tool to read."""
@@ -211,6 +237,8 @@ class Fork(Observations):
         with self._mutex:
             read = self._read.items() if delivered else ()
             changes = {
-                k: after_read(self._model.get(k), v) for k, v in read if k not in self._touched
+                k: after_read(self._model.get(k), v, self._sights.get(k))
+                for k, v in read
+                if k not in self._touched
             }
             return changes | {k: seen for k in self._touched if (seen := self._model[k])}

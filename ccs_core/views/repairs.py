@@ -7,15 +7,15 @@ from ccs_core.ledger.model import Head
 from ccs_core.protocol import repair_wording
 from ccs_core.protocol.changes import Lack
 from ccs_core.protocol.errors import Conflict, InvalidInput
-from ccs_core.protocol.merge import Unmergeable, merge
-from ccs_core.protocol.repair import propose
+from ccs_core.protocol.merge import Unmergeable
+from ccs_core.protocol.repair import merge_as, propose
 from ccs_core.protocol.repair_wording import Sides
 from ccs_core.protocol.values import Payload
 from ccs_core.protocol.wording import REFUSED, quote
 from ccs_core.views.change import Asked
 from ccs_core.views.engine import Engine
 from ccs_core.views.policy import StalePolicy
-from ccs_core.views.stale import stale
+from ccs_core.views.stale import is_file, stale
 
 
 def with_repair(
@@ -52,7 +52,8 @@ def repair_of(engine: Engine, base: Payload | None, head: Head, mine: Payload) -
     """The value that keeps both changes, unless there is none or it adds nothing to the head."""
     if base is not None:
         with suppress(Unmergeable):
-            merged = _encoded_like(engine, head.key, mine, propose(base, head.payload, mine))
+            value = propose(base, head.payload, mine, _file_name(engine, head))
+            merged = _encoded_like(engine, head.key, mine, value)
             return None if merged.digest == head.payload.digest else merged
     return None
 
@@ -69,7 +70,7 @@ def merged_unseen(
     if not callable(choice):
         if mine.kind != head.payload.kind:
             raise Unmergeable
-        value = merge(base.plain(), head.payload.plain(), mine.plain())
+        value = merge_as(_file_name(engine, head), base, head.payload, mine, close=False)
         return _encoded_like(engine, head.key, mine, value)
     try:
         value = choice(base.value(), head.payload.value(), mine.value())
@@ -85,6 +86,10 @@ def lacking_remark(engine: Engine, key: str, lack: Lack) -> str:
         f"Your refused change to {quote(engine.keyspace.label(key))} is still not saved: compared "
         f"with that change, this write {repair_wording.named(lack)}."
     )
+
+
+def _file_name(engine: Engine, head: Head) -> str | None:
+    return engine.keyspace.label(head.key) if is_file(engine, head) else None
 
 
 def _encoded_like(engine: Engine, key: str, mine: Payload, value: Any) -> Payload:

@@ -7,8 +7,11 @@ repair. A `settled` event in the trace only spares the comparison, and outlasts 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from ccs_core.protocol.errors import UnseenLines
+from ccs_core.protocol.file_values import shared_lines, text_of, with_text
 from ccs_core.protocol.records import Author, RefusedWrite
-from ccs_core.protocol.values import ABSENT, PURGED, Payload
+from ccs_core.protocol.unkept import encode_any
+from ccs_core.protocol.values import ABSENT, PURGED, Limits, Payload
 
 if TYPE_CHECKING:
     from ccs_core.protocol.item_changes import Change
@@ -71,8 +74,16 @@ def change_of(past: Past, write: RefusedWrite) -> "RefusedChange":
     from ccs_core.protocol.outcomes import RefusedChange  # Slow to import, and rarely needed.
 
     theirs = past.payload(write.key, write.current_version) or ABSENT
-    base = past.payload(write.key, write.rested_on or 0)
+    base = base_of_refused(past.payload(write.key, write.rested_on or 0), write)
     return RefusedChange(write, theirs if base is None else base, theirs)
+
+
+def base_of_refused(rested_on: Payload | None, write: RefusedWrite) -> Payload | None:
+    """To drop lines that its model never saw is no part of a refused change."""
+    theirs, mine = text_of(rested_on), text_of(write.payload)
+    if write.code != UnseenLines.code or rested_on is None or theirs is None or mine is None:
+        return rested_on
+    return encode_any(with_text(rested_on, shared_lines(theirs, mine)), Limits())
 
 
 def _is_over(past: Past, change: "RefusedChange") -> bool:

@@ -116,6 +116,10 @@ class View:
         addition = encode(value, self._engine.policy.limits).plain()
         return self._change(key, "append", derive=partial(edits.appended, addition=addition))
 
+    def append_line(self, key: str, line: str) -> Record:
+        """Add a line of its own, whether or not the text's last line was ended. Never stale."""
+        return self._change(key, "append", derive=partial(edits.line_appended, line=line))
+
     def edit(self, key: str, old: str, new: str) -> Record:
         """Replace the one `old` in the current text. Raises `EditMismatch` if there isn't one."""
         check_key(key, self._engine.policy.limits)
@@ -189,6 +193,7 @@ class View:
     awrite_cas = twin(write_cas)
     aupdate = twin(update)
     aappend = twin(append)
+    aappend_line = twin(append_line)
     aedit = twin(edit)
     aforget = twin(forget)
     asafe_forget_then_write = twin(safe_forget_then_write)

@@ -129,6 +129,8 @@ class Writer:
         if self.tool:
             rereads = not model_saw and self.observations.peeked(key)
             change.asked = Asked(self.tool, rereads, self.author)
+            change.model_knows = self.observations.model_knows(key)
+            change.sent = self.observations.sent()
         return change
 
     def conflict_of(self, change: Change, head: Head) -> errors.Conflict | None:
@@ -180,7 +182,7 @@ class Writer:
             if self.report:
                 self.report(write.key, None)
             if verdict.merged and self.tool:
-                self.tool.remark(merged_remark(engine, write.over))
+                self.tool.remark(verdict.remark or merged_remark(engine, write.over))
             self.follow_up(write, change.caller_saw)
         if conditions.reads and engine.open_refusals:
             engine.open_refusals.decided_again(self.author, conditions.reads)

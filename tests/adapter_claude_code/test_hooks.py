@@ -209,7 +209,8 @@ def test_a_change_on_top_of_a_write_is_a_version_of_its_own(ana, file, volume):
 
 
 def test_other_files_are_left_alone_and_open_no_ledger(project, ana, tmp_path):
-    for path in ("code.py", tmp_path / "CLAUDE.md"):
+    (tmp_path / "other").mkdir()
+    for path in ("code.py", tmp_path / "other/CLAUDE.md"):
         (project / path).write_text("theirs")
         assert ana.write("blind", path) is None
     ana.prompt()
@@ -262,6 +263,7 @@ def test_a_session_starts_with_the_health_gate(project, ana, monkeypatch):
     def start():
         return answer({**ana.common, "hook_event_name": "SessionStart", "source": "startup"})
 
+    (project / "CLAUDE.md").unlink()
     assert start() is None
     assert not (project / ".ccs").exists()
     ana.read()

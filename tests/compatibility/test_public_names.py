@@ -30,6 +30,7 @@ MODULES = [
     "ccs_core.diagnose.replay",
     "ccs_core.diagnose.spans",
     *(f"ccs_adapters.{name}" for name in ("autogen", "crewai", "langgraph", "openai_agents")),
+    "ccs_adapters.anthropic",
 ]
 BUILT_BY_USERS = {
     *("CCSStore", "CoherenceAdapterCore", "CoherenceMiddleware", "CoherentVolume", "Driver"),

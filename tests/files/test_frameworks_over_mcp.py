@@ -10,6 +10,7 @@ import pytest
 from ccs_core.conformance import Call
 from ccs_core.conformance.model import ScriptedModel
 from tests.adapter_mcp.test_filesystem_server import SERVERS
+from tests.support.processes import in_thread
 
 
 async def openai_agents(model, command, arguments, files, names):
@@ -59,16 +60,38 @@ async def crewai(model, command, arguments, files, names):
     await asyncio.to_thread(run)
 
 
-@pytest.mark.parametrize("framework", [autogen, crewai, openai_agents])
-def test_a_stale_write_never_reaches_the_server(root, notes, ben, framework):
+async def langgraph(model, command, arguments, files, names):
+    from langchain.agents import create_agent
+    from langchain_mcp_adapters.client import MultiServerMCPClient
+
+    from ccs_adapters.langgraph import coherent
+    from ccs_adapters.langgraph.driver import ScriptedChat
+
+    launch = {"transport": "stdio", "command": command, "args": arguments}
+    tools = await MultiServerMCPClient({"files": launch}).get_tools()
+    agent = create_agent(ScriptedChat(script=model), tools, name="ana")
+    await coherent(agent, files=files).ainvoke({"messages": "Go."})
+
+
+@pytest.mark.parametrize(
+    ("framework", "declared"),
+    [(openai_agents, True), (autogen, True), (crewai, True)]
+    + [(framework, False) for framework in (autogen, crewai, langgraph, openai_agents)],
+)
+def test_a_stale_write_never_reaches_the_server(root, notes, ben, framework, declared):
+    """With only a pattern, the path is relative, and so starts from the server's folder."""
     names, errors = {}, []
 
     def call(tool, **arguments):
-        return [Call(names.get(tool, tool), {"path": str(notes), **arguments})]
+        return [
+            Call(
+                names.get(tool, tool), {"path": str(notes) if declared else notes.name, **arguments}
+            )
+        ]
 
     def script():
         yield call("read_text_file")
-        ben.append(notes, "ben\n")
+        in_thread(lambda: ben.append(notes, "ben\n"))
         prompt = yield call("write_file", content="one\nana\n")
         assert prompt.refused
         yield call("read_text_file")
@@ -76,6 +99,7 @@ def test_a_stale_write_never_reaches_the_server(root, notes, ben, framework):
 
     command, *arguments = map(str, [*SERVERS.get("official", SERVERS["python"]), root])
     files = ben.tools(reads={"read_text_file": "path"}, writes={"write_file": "path"})
+    files = files if declared else "*.md"
     asyncio.run(framework(ScriptedModel(script(), errors.append), command, arguments, files, names))
     assert errors == []
     assert [record.writer for record in ben.history(notes)] == ["external", "ben", "ana"]

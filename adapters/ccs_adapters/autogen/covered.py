@@ -10,10 +10,11 @@ from autogen_core.tools import StaticWorkbench, Workbench
 from autogen_ext.memory.canvas import TextCanvasMemory
 
 from ccs_adapters.autogen import seams
+from ccs_adapters.autogen.file_tools import stock_tool
 from ccs_adapters.autogen.parts import STATEFUL, held_by_code, walk
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard
-from ccs_core.kit import Coverage, Entry, Survey, quote
+from ccs_core.kit import Coverage, Entry, Survey, quote, stock
 
 
 def coverage(target: Team | ChatAgent | Memory) -> Coverage:
@@ -42,6 +43,7 @@ def survey_of(target: Any, held: list[object]) -> Coverage:
         name, variable = _name_of(target), "memory"
     describe = partial(_describe, f"{variable} = coherent({variable})" if guard is None else None)
     survey = Survey(name, variable, guard, ("autogen_",), STATEFUL, describe)
+    survey.may_have_file_tools = isinstance(target, Memory)
     canvases = {id(part.canvas): part for part in parts if isinstance(part, TextCanvasMemory)}
     for part in parts:
         own = getattr(seams.patch_on(part), "guard", None)
@@ -61,11 +63,13 @@ def _add_tools(
     survey: Survey, workbench: Any, guard: Guard | None, canvases: dict[int, Any]
 ) -> None:
     if not isinstance(workbench, StaticWorkbench):
-        survey.unseen_tools(f"the tools of a {type(workbench).__name__}", "they run elsewhere")
+        survey.server(f"a {type(workbench).__name__}", guard, stock.command_in(workbench))
         return
     for name, tool in seams.tools_by_name(workbench).items():
         used = [part for part in seams.parts_of(tool) if isinstance(part, STATEFUL)]
-        if code := seams.code_of(tool):
+        if known := stock_tool(workbench, name):
+            survey.file_tool(name, guard, known)
+        elif code := seams.code_of(tool):
             survey.tool(name, code, tool.args_type().model_fields, guard)
         else:
             entries = [_describe(survey.line, canvases.get(id(one), one), "") for one in used]

@@ -104,10 +104,12 @@ class Prompts(ChatCompletionContext):
     async def get_messages(self) -> list[LLMMessage]:
         sent, chat = await self._with_snapshots()
         system, history = _texts(self.system_messages), seams.untruncated(self._context)
+        woven = sent.woven_into(chat, fold=False)
         notice = await self._agent.abefore_model_call(
-            system + _texts(sent.woven_into(chat, fold=False)),
+            system + _texts(woven),
             history=() if history == chat else _texts(history),
             fresh=system + _texts(sent.messages()),
+            messages=(system, woven),
         )
         if notice:
             await self._add_notice(notice, chat, sent)

@@ -132,6 +132,14 @@ def tools_by_name(workbench: StaticWorkbench) -> dict[str, Any]:
     return {renamed.get(tool.name, tool.name): tool for tool in _private(workbench, "_tools")}
 
 
+def name_on_server(mcp_workbench: Workbench, name: str) -> str:
+    return str(getattr(mcp_workbench, "_override_name_to_original", {}).get(name, name))
+
+
+def langchain_tool_in(tool: object) -> object:
+    return getattr(tool, "_langchain_tool", None)
+
+
 def attributes_of(thing: object) -> Iterator[object]:
     """What an object of a class that we don't know holds, directly or in a collection."""
     for value in getattr(thing, "__dict__", {}).values():

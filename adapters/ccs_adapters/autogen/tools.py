@@ -21,6 +21,7 @@ from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.canvas import Refused, refused_this_turn
 from ccs_adapters.autogen.dumps import dump_tool
 from ccs_adapters.autogen.edits import Edits, edits
+from ccs_adapters.autogen.file_tools import stock_tool
 from ccs_adapters.autogen.memories import end_edits
 from ccs_core import CoherenceAdapterCore, calls
 from ccs_core.calls import GuardedAgent, ToolCall
@@ -96,7 +97,8 @@ class GuardedWorkbench(StaticStreamWorkbench):
         call_id: str | None = None,
     ) -> AsyncGenerator[Any, None]:
         """AutoGen drains this in a task of its own, so the context that it sets is the call's."""
-        call, result = self._agent.tool_call(name, call_id, arguments or {}), None
+        stock = stock_tool(self._workbench, name) if self._agent.has_files else None
+        call, result = self._agent.tool_call(name, call_id, arguments or {}, stock=stock), None
         errors: list[Exception] = []
         remarks: list[str] = []
         _calls.set(shared := self._shared)
@@ -127,6 +129,7 @@ class GuardedWorkbench(StaticStreamWorkbench):
                                 yield item
                     else:
                         result = await workbench.call_tool(**request)
+                call.result = result and result.result
                 if result and result.is_error:  # The call must end as the tool did.
                     raise _Failed from (errors[-1] if errors else None)
         except _Failed:

@@ -37,6 +37,7 @@ def install(
     _report(settings.install(project, list(managed), list(folders), shared=shared))
     for root, patterns in guarded_roots(project).items():
         say(f"Guarded in {root}: {', '.join(patterns)}")
+    say("Also guarded: auto memory, and your own CLAUDE.md, rules and subagents' memory.")
 
 
 @claude_code.command()

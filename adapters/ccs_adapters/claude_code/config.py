@@ -8,7 +8,7 @@ from ccs_core.files import text
 from ccs_core.protocol.errors import InvalidInput
 
 CONFIG = Path(".claude", "ccs.json")
-DEFAULT_PATTERNS = (
+_FIRST_DEFAULTS = (
     "**/CLAUDE.md",
     "**/CLAUDE.local.md",
     "**/AGENTS.md",
@@ -16,6 +16,8 @@ DEFAULT_PATTERNS = (
     "memory/**",
     ".claude/agent-memory/**",
 )
+"""An older `install` wrote these out. They stand for the defaults, whatever those are."""
+DEFAULT_PATTERNS = (*_FIRST_DEFAULTS, ".claude/agent-memory-local/**", ".claude/rules/**")
 
 
 def read_object(path: Path) -> dict[str, Any]:
@@ -23,7 +25,7 @@ def read_object(path: Path) -> dict[str, Any]:
     try:
         content = text.as_text(str(path), text.content_of(path.read_bytes()))
         found = json.loads(content) if content.strip() else {}
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
         raise InvalidInput(f"{path} can't be read: {error.strerror}.") from error
@@ -46,5 +48,8 @@ def guarded_roots(project: Path, config: dict[str, Any] | None = None) -> dict[P
         if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
             raise InvalidInput(f'"{name}" in {project / CONFIG} must be a list of strings.')
     roots = {project / Path(folder).expanduser(): ["**"] for folder in config.get("folders", ())}
-    roots.setdefault(project, list(config.get("managed", DEFAULT_PATTERNS)))
-    return roots
+    managed = tuple(config.get("managed", DEFAULT_PATTERNS))
+    whole = roots.pop(project, None)
+    return roots | {
+        project: whole or list(DEFAULT_PATTERNS if managed == _FIRST_DEFAULTS else managed)
+    }

@@ -6,11 +6,12 @@ An answer denies a call or adds context. It never allows one, which would skip t
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ccs_adapters.claude_code.config import CONFIG, guarded_roots
+from ccs_adapters.claude_code.places import Places
 from ccs_adapters.claude_code.tools import FileCall, file_call
 from ccs_core.files.paths import Patterns, Root
 from ccs_core.ledger import FOLDER
@@ -49,77 +50,112 @@ def main() -> int:
 
 
 def answer(event: Mapping[str, Any]) -> dict[str, Any] | None:
-    name, cwd = event.get("hook_event_name"), Path(str(event.get("cwd") or "."))
-    project = Path(os.environ.get("CLAUDE_PROJECT_DIR") or cwd).absolute()
-    call = file_call(event, cwd)
-    fields: dict[str, str] = {}
+    name, places = event.get("hook_event_name"), Places(event)
+    call = file_call(event, places.cwd)
+    words: list[str | None] = []
     shown: dict[str, str] = {}
-    if name == "PreToolUse" and call:
-        if reason := _before(event, project, call):
-            fields = {"permissionDecision": "deny", "permissionDecisionReason": reason}
-    elif name == "PostToolUse" and call:
-        found = _conversation_for(event, project, call)
-        if words := found and found.conversation.after(found.key, call):
-            fields = {"additionalContext": words}
+    if name == "PreToolUse" and call and (reason := _before(event, places, call)):
+        denial = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+        return {"hookSpecificOutput": {"hookEventName": name, **denial}}
+    if name == "PostToolUse" and call and (found := _conversation_for(event, places, call.path)):
+        words = [found.conversation.after(found.key, call)]
     elif name in ("PostToolBatch", "UserPromptSubmit"):
-        words = "\n".join(_end_turn(event, project, cwd))
-        fields = {"additionalContext": words} if words else {}
-    elif name == "SessionStart" and (words := "\n".join(_health_warnings(project))):
-        shown, fields = {"systemMessage": words}, {"additionalContext": f"{NOTICE} {words}"}
-    return {**shown, "hookSpecificOutput": {"hookEventName": name, **fields}} if fields else None
+        words = [*_end_turn(event, places)]
+    elif name == "PostCompact" and event.get("agent_id"):  # A subagent has no SessionStart.
+        _session_start({**event, "source": "compact"}, places)
+    elif name == "SessionStart":
+        if warnings := "\n".join(_health_warnings(places)):
+            shown, words = {"systemMessage": warnings}, [f"{NOTICE} {warnings}"]
+        with suppress(CoherenceError, OSError) if warnings else nullcontext():
+            words += _session_start(event, places)
+    if context := "\n".join(filter(None, words)):
+        return {
+            **shown,
+            "hookSpecificOutput": {"hookEventName": name, "additionalContext": context},
+        }
+    return None
 
 
-def _health_warnings(project: Path) -> Iterator[str]:
+def _health_warnings(places: Places) -> Iterator[str]:
     """The health gate. It only warns, since no hook can stop a session from starting."""
     from ccs_core.ledger.urls import named_url
 
     try:
-        for root, patterns in guarded_roots(project).items():
-            if (root / FOLDER).is_dir() or named_url(None):
-                report = _files(root, patterns).core.health.report(counts=False)
-                if not report.healthy:
-                    yield str(report)
+        roots = _in_use(places)
+        if named_url(None):  # They all have that one ledger.
+            roots = {places.project: places.roots()[places.project]}
+        for root, patterns in roots.items():
+            report = _files(root, patterns).core.health.report(counts=False)
+            if not report.healthy:
+                yield str(report)
     except (CoherenceError, OSError) as error:
         yield f"Memory is unhealthy: {error}"
 
 
-def _before(event: Mapping[str, Any], project: Path, call: FileCall) -> str | None:
+def _session_start(event: Mapping[str, Any], places: Places) -> list[str]:
+    from ccs_adapters.claude_code.session_start import compacted, started
+
+    is_compact, words = event.get("source") == "compact", []
+    loaded: dict[Path, list[Path]] = {root: [] for root in (_in_use(places) if is_compact else ())}
+    for file in places.loaded_at_start():
+        if root := _root_of(places.roots(), file):
+            loaded.setdefault(root, []).append(file)
+    for root, paths in loaded.items():
+        files = _files(root, places.roots()[root])
+        keys = filter(None, map(files.key_if_managed, paths))
+        words += [*(compacted if is_compact else started)(_conversation(event, files), keys)]
+    return words
+
+
+def _before(event: Mapping[str, Any], places: Places, call: FileCall) -> str | None:
     """The reason to deny the call. A write that can't be checked is denied too."""
     try:
-        if found := _conversation_for(event, project, call):
+        if found := _conversation_for(event, places, call.path):
             found.conversation.before(found.key, call)
     except Conflict as conflict:
         return str(conflict)
     except Exception as error:
-        if call.use == "read" or call.path.resolve() == (project / CONFIG).resolve():
+        if call.use == "read" or call.path.resolve() == places.config.resolve():
             raise
         return f"{REFUSED} the guard on memory files can't check this write. Tell the user: {error}"
     return None
 
 
-def _end_turn(event: Mapping[str, Any], project: Path, cwd: Path) -> Iterator[str]:
+def _end_turn(event: Mapping[str, Any], places: Places) -> Iterator[str | None]:
     batch = event.get("tool_calls")
-    for call in (file_call(each, cwd) for each in (batch if isinstance(batch, list) else ())):
+    named = (file_call(one, places.cwd) for one in (batch if isinstance(batch, list) else ()))
+    for call in (calls := list(filter(None, named))):
         # Claude Code may turn down the Read of a missing file before any other hook hears of it.
-        missed = call and call.use == "read" and not os.path.exists(call.path)
-        if call and missed and (found := _conversation_for(event, project, call)):
+        missed = call.use == "read" and not os.path.exists(call.path)
+        if missed and (found := _conversation_for(event, places, call.path)):
             found.conversation.before(found.key, call)
-    for root, patterns in guarded_roots(project).items():
-        if (root / FOLDER).is_dir():  # Otherwise none of its memory files has been touched.
-            conversation = _conversation(event, _files(root, patterns))
-            if notice := conversation.end_turn(batch=event["hook_event_name"] == "PostToolBatch"):
-                yield notice
+    touched = [Path(os.path.realpath(call.path)) for call in calls]
+    for root, patterns in _in_use(places, touched).items():
+        conversation = _conversation(event, _files(root, patterns))
+        yield conversation.end_turn(batch=event["hook_event_name"] == "PostToolBatch")
 
 
-def _conversation_for(event: Mapping[str, Any], project: Path, call: FileCall) -> _Found | None:
+def _in_use(places: Places, files: Sequence[Path] = ()) -> dict[Path, list[str]]:
+    """Without the roots in which no memory file has been touched."""
+    roots = {root: its for file in (None, *files) for root, its in places.roots(file).items()}
+    return {root: its for root, its in roots.items() if any((root / FOLDER).glob("volume*"))}
+
+
+def _conversation_for(event: Mapping[str, Any], places: Places, file: Path) -> _Found | None:
     """No ledger is opened for a file that isn't memory."""
-    for path, patterns in guarded_roots(project).items():
-        root = Root(path)
-        name = root.find(call.path)
-        if name is not None and Patterns(root, patterns).cover(call.path, name):
-            files = _files(path, patterns)
-            if key := files.key_if_managed(call.path):
-                return _Found(_conversation(event, files), key)
+    roots = places.roots(Path(os.path.realpath(file)))
+    if root := _root_of(roots, file):
+        files = _files(root, roots[root])
+        if key := files.key_if_managed(file):
+            return _Found(_conversation(event, files), key)
+    return None
+
+
+def _root_of(roots: Mapping[Path, list[str]], file: Path) -> Path | None:
+    for path, patterns in roots.items():
+        name = (root := Root(path)).find(file)
+        if name is not None and Patterns(root, patterns).cover(file, name):
+            return path
     return None
 
 

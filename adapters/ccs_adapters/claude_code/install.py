@@ -28,6 +28,7 @@ def hooks(command: str) -> dict[str, list[dict[str, Any]]]:
         "PreToolUse": [{"matcher": "|".join(USES), **handlers}],
         "PostToolUse": [{"matcher": "|".join(USES), **handlers}],
         "PostToolBatch": [handlers],
+        "PostCompact": [handlers],
         "UserPromptSubmit": [handlers],
     }
 

@@ -22,6 +22,16 @@ class FileCall(NamedTuple):
     path: Path
     inputs: Mapping[str, Any]
     tool: str
+    response: object = None
+
+    def shown(self, text: str) -> str:
+        """The part of the file's text that a `Read` gave. A long file comes as its first page."""
+        match self.response:
+            case {"file": {"content": str(content)}}:
+                return content
+        offset, limit = (str(self.inputs.get(name)) for name in ("offset", "limit"))
+        lines = text.split("\n")[max(int(offset) - 1, 0) if offset.isdecimal() else 0 :]
+        return "\n".join(lines[: int(limit) if limit.isdecimal() else None])
 
     def result(self, before: object) -> str | None:
         """What the file will hold if it held `before`, or None if there is no telling."""
@@ -45,11 +55,12 @@ class FileCall(NamedTuple):
         return self.use, result.encode(errors="backslashreplace")
 
 
-def file_call(event: object, cwd: Path) -> FileCall | None:
+def file_call(event: Any, cwd: Path) -> FileCall | None:
     match event:
         case {
             "tool_name": str(tool),
             "tool_input": {"file_path": str(path)} | {"notebook_path": str(path)} as inputs,
         } if tool in USES and path:
-            return FileCall(USES[tool], (cwd / os.path.expanduser(path)).absolute(), inputs, tool)
+            file = (cwd / os.path.expanduser(path)).absolute()
+            return FileCall(USES[tool], file, inputs, tool, event.get("tool_response"))
     return None

@@ -10,10 +10,11 @@ from crewai.memory.memory_scope import MemoryScope, MemorySlice
 from crewai.utilities.string_utils import sanitize_tool_name
 
 from ccs_adapters.crewai import seams
+from ccs_adapters.crewai.file_tools import stock_tool
 from ccs_adapters.crewai.storage import store_of
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard
-from ccs_core.kit import Coverage, Entry, Survey, quote, reachable
+from ccs_core.kit import Coverage, Entry, Survey, quote, reachable, stock
 
 MEMORIES = (Memory, MemoryScope, MemorySlice)
 _RUNNERS = (Crew, Flow, Agent, LiteAgent)
@@ -68,8 +69,11 @@ def survey_of(target: Any, guard: Guard | None) -> Coverage:
         own = seams.get_private(agent, "guard")
         _add_tool(survey, tool, agent, guard.combined(own) if guard and own else guard or own)
     for owner in _owners(target):
-        if getattr(owner, "mcps", None) or getattr(owner, "apps", None):
+        for server in getattr(owner, "mcps", None) or ():
+            survey.server(f"an MCP server of {quote(owner.role)}", guard, stock.command_in(server))
+        if getattr(owner, "apps", None):
             survey.unseen_tools(f"the remote tools of {quote(owner.role)}", "they run elsewhere")
+    survey.may_have_file_tools |= noun in ("flow", "memory")
     if isinstance(target, Flow):
         _add_flow(survey, target)
     return survey.result()
@@ -81,6 +85,8 @@ def _add_tool(survey: Survey, tool: Any, agent: Any, guard: Guard | None) -> Non
     name = next((one for one in declared if sanitize_tool_name(one) in spellings), tool.name)
     if agent is not None and not isinstance(agent, Agent | LiteAgent):
         survey.unseen_tool(name, None, "is run by another framework's loop")
+    elif known := stock_tool(tool):
+        survey.file_tool(name, guard, known)
     elif seams.name_on_server(tool) or "MCP" in type(tool).__name__:
         survey.unseen_tool(name, guard, "runs on an MCP server")
     else:

@@ -60,7 +60,8 @@ class NoticeAddingLLM:
 
     def _prompt_parts(self, messages: list[Any]) -> dict[str, Any]:
         system = [message for message in messages if message.get("role") == "system"]
-        return {"prompt": _texts(messages), "history": self._history, "fresh": _texts(system)}
+        texts = {"prompt": _texts(messages), "history": self._history, "fresh": _texts(system)}
+        return texts | {"messages": list(messages)}
 
     @contextmanager
     def _with_notices(self, notice: str | None, messages: list[Any]) -> Iterator[None]:

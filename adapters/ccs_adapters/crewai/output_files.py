@@ -48,7 +48,7 @@ def save(original: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _keep_both(start: _Start, path: Path, theirs: str, mine: str, write: Any) -> None:
-    both = with_both(start.text, theirs, mine)
+    both = with_both(start.text, theirs, mine, path.name)
     if both == mine:
         return
     fix = "Give each run a file of its own, as in output_file='report-{topic}.md'."

@@ -143,8 +143,21 @@ def wrap_cache_entries(tools_handler: Any, kind: type[dict[str, Any]]) -> None:
 
 def name_on_server(tool: Any) -> str | None:
     """An MCP tool's name without the server's, from its structured twin or its bound `run`."""
-    inner = getattr(tool, "_original_tool", None) or getattr(tool, "__self__", tool)
-    return getattr(inner, "original_tool_name", None)
+    return getattr(tool_behind(tool), "original_tool_name", None)
+
+
+def tool_behind(tool: Any) -> Any:
+    return getattr(tool, "_original_tool", None) or getattr(tool, "__self__", tool)
+
+
+def client_factory_of(mcp_tool: Any) -> object:
+    return getattr(mcp_tool, "_client_factory", None)
+
+
+def default_file_of(reader: Any) -> tuple[str | None, str | None]:
+    """The file that a `FileReadTool` was made for, and what the model is told that it is called."""
+    path = getattr(reader, "_declared_realpath", None) or reader.file_path
+    return path, getattr(reader, "_declared_label", None)
 
 
 def clear_result_as_answer(outcome: Any, agent: Any, refusal: str) -> None:

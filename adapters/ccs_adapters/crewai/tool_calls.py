@@ -14,6 +14,7 @@ from crewai import Crew
 from crewai.utilities.string_utils import sanitize_tool_name
 
 from ccs_adapters.crewai import seams
+from ccs_adapters.crewai.file_tools import stock_tool
 from ccs_adapters.crewai.runs import AgentRun, Request, requested, running
 from ccs_core.calls import Guard, ToolCall
 from ccs_core.kit import acting, setting
@@ -54,7 +55,8 @@ def check_declared(guard: Guard, target: Any, *, complete: bool) -> None:
 @contextmanager
 def _tool_call(run: AgentRun, name: str, tool: Any, arguments: Any) -> Iterator[ToolCall]:
     name = _declared_name(run, name, tool)
-    call = run.agent.tool_call(name, None, arguments, run=run.kickoff.inputs)
+    stock = stock_tool(tool) if run.agent.has_files else None
+    call = run.agent.tool_call(name, None, arguments, run=run.kickoff.inputs, stock=stock)
     try:
         yield call
     finally:
@@ -69,7 +71,7 @@ def _call(name: str, tool: Any, arguments: Any, work: Callable[[], Any]) -> Any:
     result = None
     with _tool_call(run, name, tool, arguments) as call, call:
         if not call.refusal:
-            result = work()
+            result = call.result = work()
     return call.with_refusal(result) if call.refusal else result
 
 
@@ -86,7 +88,7 @@ async def ainvoke(original: Any, tool: Any, /, input: Any, *args: Any, **kwargs:
     with _tool_call(run, tool.name, tool, input) as call:
         async with call:
             if not call.refusal:
-                result = await original(tool, input, *args, **kwargs)
+                result = call.result = await original(tool, input, *args, **kwargs)
     return call.with_refusal(result) if call.refusal else result
 
 

@@ -14,7 +14,7 @@ from ccs_adapters.langgraph.positions import Position
 from ccs_core import Conflict, View
 from ccs_core.calls import GuardedAgent, ToolCall
 from ccs_core.calls.turns import Turns
-from ccs_core.kit import Engine, Payload, Seen, mutex
+from ccs_core.kit import Engine, Payload, Seen, StockTool, mutex, normalised
 from ccs_core.protocol.seen import join
 from ccs_core.views.observations import Fork
 
@@ -135,10 +135,11 @@ class Call(ToolCall):
         asked: Mapping[str, Any],
         *,
         hooked: bool,
+        stock: StockTool | None = None,
     ) -> None:
         """`asked` is the model's tool call, of which an unhooked one may have only the id."""
         name, arguments = asked.get("name", ""), asked.get("args", "")
-        super().__init__(conversation.agent, name, asked["id"], arguments)
+        super().__init__(conversation.agent, name, asked["id"], arguments, stock=stock)
         self.conversation = conversation
         self.task: Any = task
         self.hooked = hooked
@@ -187,6 +188,10 @@ class Call(ToolCall):
         """The call's own messages in a tool's result, or in a task's writes."""
         return [message for message in tool_messages(result) if message.tool_call_id == self.id]
 
+    def note_result(self, result: object) -> None:
+        if self.touched_memory:
+            self.result = [message.content for message in self.answers(result)] or None
+
     def admit(self) -> None:
         with self._opening:
             if not self._admitted:
@@ -211,6 +216,8 @@ class Call(ToolCall):
         says: that brings the model up to date only if the result shows the change.
         """
         self._failed = failed
+        self.note_result(result)
+        self.note_what_was_shown()
         messages = self.answers(result)
         erred = any(message.status == "error" for message in messages)
         for turns, fork in self.forks() if messages else ():
@@ -240,12 +247,10 @@ def _hides(result: object, value: Payload | None) -> bool:
 def _shows(text: str, before: Payload | None, after: Payload | None) -> bool:
     if before is None or after is None or not after.exists:
         return True
-    text = text.lower()
-    numbers = set(_WORD.findall(text))
     words = set(_words(after.plain()))
     new = words - set(_words(before.plain()))
     telling = new if any(word.isalpha() for word in new) else words
-    return not telling or any(w in text if w.isalpha() else w in numbers for w in telling)
+    return not telling or not telling.isdisjoint(_WORD.findall(normalised(text)))
 
 
 def _words(value: Any) -> Iterator[str]:

@@ -9,6 +9,7 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 
 from ccs_adapters.langgraph import held_stores, seams
+from ccs_adapters.langgraph.file_tools import backends_in, is_on_disk, stock_tool
 from ccs_adapters.langgraph.graph import AnyGraph, Wrapping, wrapping_of
 from ccs_adapters.langgraph.hooks import CoherenceMiddleware
 from ccs_adapters.langgraph.parts import Parts, function_of, parts_of
@@ -16,14 +17,10 @@ from ccs_adapters.langgraph.state_files import file_channels
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_adapters.langgraph.threads import takes_turns
 from ccs_core import InvalidInput
-from ccs_core.kit import GIVEN_STORE, Coverage, Entry, Survey, quote
+from ccs_core.kit import GIVEN_STORE, Coverage, Entry, Survey, quote, stock
 
 _PACKAGES = ("langgraph", "langchain", "langsmith", "langmem", "deepagents", "trustcall")
 _WRAP_THE_STORE = "store = coherent(store)"
-_ON_DISK = (
-    'graph = coherent(graph, files=CoherentVolume("{}").tools(reads={{"read_file": "file_path"}}, '
-    'writes={{"write_file": "file_path"}}, edits={{"edit_file": "file_path"}}, {}))'
-)
 
 
 def coverage(target: AnyGraph | BaseStore) -> Coverage:
@@ -103,31 +100,28 @@ def _store(store: BaseStore, wrapping: Wrapping | None, what: str) -> Entry:
 
 
 def _add_tool(survey: Survey, tool: BaseTool, guard: Any) -> None:
-    function = function_of(tool)
-    if not (inspect.isfunction(function) and function.__module__.startswith("deepagents.")):
-        survey.tool(tool.name, function, tool.args, guard)
-        return
-    backend = seams.backend_of(function)
-    survey.known_tool(tool.name, guard, _backend(survey, backend) if backend else [])
+    function, known, elsewhere = function_of(tool), stock_tool(tool), []
+    is_deep_agents = inspect.isfunction(function) and function.__module__.startswith("deepagents.")
+    if is_deep_agents and (backend := getattr(seams.owner_of(function), "backend", None)):
+        backends = [one for _, one in backends_in(backend) if not is_on_disk(one)]
+        elsewhere = [_backend(survey, one) for one in backends]
+        survey.may_have_file_tools = True
+        if tool.name == "execute" and any(hasattr(b, "execute") for _, b in backends_in(backend)):
+            return survey.unseen_tool(tool.name, guard, "can change any file")
+    if known:
+        return survey.file_tool(tool.name, guard, known, elsewhere)
+    if is_deep_agents:
+        return survey.known_tool(tool.name, guard, elsewhere)
+    if tool.name == "shell" or stock.is_a(tool, "langchain", "ShellTool"):
+        return survey.unseen_tool(tool.name, guard, "can change any file")
+    return survey.tool(tool.name, function, tool.args, guard)
 
 
-def _backend(survey: Survey, backend: Any, route: str = "/") -> list[Entry]:
-    """Where a deep agent's file tools keep their files."""
-    kinds = {kind.__name__ for kind in type(backend).__mro__}
-    if "CompositeBackend" in kinds:
-        routes = {route: backend.default, **backend.routes}
-        return [entry for at, one in routes.items() for entry in _backend(survey, one, at)]
-    if "StateBackend" in kinds:
-        return [survey.by_the_line("the state's files", "parallel changes merge")]
-    if "StoreBackend" in kinds:
-        return [survey.by_the_line("the files in the store")]
-    folder = getattr(backend, "cwd", None) if "FilesystemBackend" in kinds else None
-    what = f"the files in {folder or f'a {type(backend).__name__}'}"
-    if survey.guard and any("write_file" in tools.uses for tools in survey.guard.files):
-        return [Entry(what, "guarded", "by its declared tools")]
-    if folder:
-        note = "write_file can write over a peer's change"
-        root = folder.as_posix()
-        paths = f'virtual_root="{route}"' if backend.virtual_mode else f'relative_to="{root}"'
-        return [Entry(what, "unguarded", note, _ON_DISK.format(root, paths))]
-    return [Entry(what, "unknown", "we can't see into it", survey.declaring_any("write_file"))]
+def _backend(survey: Survey, backend: Any) -> Entry:
+    """One of a deep agent's that is not on a disk."""
+    if stock.is_a(backend, "deepagents", "StateBackend"):
+        return survey.by_the_line("the state's files", "parallel changes merge")
+    if stock.is_a(backend, "deepagents", "StoreBackend"):
+        return survey.by_the_line("the files in the store")
+    what = f"the files in a {type(backend).__name__}"
+    return Entry(what, "unknown", "we can't see into it", survey.declaring_any("write_file"))

@@ -12,6 +12,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from ccs_adapters.langgraph import seams
 from ccs_adapters.langgraph.conversation import Call, Conversation
+from ccs_adapters.langgraph.file_tools import stock_tool
 from ccs_adapters.langgraph.messages import with_text
 from ccs_adapters.langgraph.opening import LazyGuard
 from ccs_adapters.langgraph.prompts import Notice, Prompt, keep
@@ -90,6 +91,7 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
                     result = handler(request)
         except BaseException as raised:
             error = raised
+        call.note_result(result)
         call.finish(error or _failure(call, result))
         if call.touched_memory:
             call.settle(result, failed=error is not None)
@@ -108,6 +110,7 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
                     result = await handler(request)
         except BaseException as raised:
             error = raised
+        call.note_result(result)
         await call.afinish(error or _failure(call, result))
         if call.touched_memory:
             await offload(call.settle, result, failed=error is not None)
@@ -150,7 +153,8 @@ def _open(guard: Guard, request: ToolCallRequest) -> Call | None:
     outer = current.place if isinstance(current, Here) else None
     if task is None or (isinstance(outer, Call) and outer.task is task):
         return None
-    call = task.call(guard, request.tool_call, hooked=True)
+    known = stock_tool(request.tool) if request.tool and (guard.files or guard.places) else None
+    call = task.call(guard, request.tool_call, hooked=True, stock=known)
     call.run = request.runtime
     return call
 

@@ -75,6 +75,7 @@ class Prompt:
             "prompt": [*system, *self._texts(request.messages), *filter(None, [new.text])],
             "history": () if whole == request.messages else [*system, *self._texts(whole)],
             "fresh": system,
+            "messages": (request.system_message, request.messages),
         }
 
     def request(self, new: Notice) -> ModelRequest[Any]:

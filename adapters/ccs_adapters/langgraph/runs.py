@@ -183,12 +183,19 @@ class Task:
         replays = self.position.replays
         await kit.offload(self.end) if replays and replays.unsettled else self.end()
 
-    def call(self, guard: Guard, asked: Mapping[str, Any], *, hooked: bool) -> Call:
+    def call(
+        self,
+        guard: Guard,
+        asked: Mapping[str, Any],
+        *,
+        hooked: bool,
+        stock: kit.StockTool | None = None,
+    ) -> Call:
         call_id = asked["id"]
         with _mutex:
             if hooked or call_id not in self.calls:
                 conversation = self.graph.conversation(guard, hooked=hooked)
-                self.calls[call_id] = Call(conversation, self, asked, hooked=hooked)
+                self.calls[call_id] = Call(conversation, self, asked, hooked=hooked, stock=stock)
             return self.calls[call_id]
 
 

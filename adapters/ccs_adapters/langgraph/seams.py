@@ -209,10 +209,18 @@ def function_in(bound: object) -> object:
     return function if bound is not DEFAULT_BOUND else None
 
 
-def backend_of(file_tool: Any) -> object:
-    """For the function of one of deepagents' tools: where it keeps files, if it does."""
-    cells = dict(zip(file_tool.__code__.co_freevars, file_tool.__closure__ or (), strict=True))
-    return getattr(cells["self"].cell_contents, "backend", None) if "self" in cells else None
+def owner_of(function: Any) -> Any:
+    """The middleware in whose method a tool's function was defined, if it was."""
+    return _closed_over(function, "self")
+
+
+def name_on_server(mcp_function: Any) -> str | None:
+    return getattr(_closed_over(mcp_function, "tool"), "name", None)
+
+
+def _closed_over(function: Any, name: str) -> Any:
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    return cells[name].cell_contents if name in cells else None
 
 
 def saved_thread(graph: Any, config: Config | None) -> tuple[object, object, str] | None:

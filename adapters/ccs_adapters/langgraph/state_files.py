@@ -40,7 +40,7 @@ def keep_all_changes(graph: Graph, guard: Guard, channels: Sequence[str]) -> Non
             copies, base = [f[path] for f in writes if path in f], (before or {}).get(path)
             if changed := [copy for copy in copies if copy != base]:
                 report = partial(_report, graph, guard, str(path))
-                if (kept := _with_all(base, changed, report)) != copies[-1]:
+                if (kept := _with_all(str(path), base, changed, report)) != copies[-1]:
                     mended[path] = kept
                     if guard.core.engine.policy.observe_only:
                         report(None, merged=False)
@@ -48,11 +48,11 @@ def keep_all_changes(graph: Graph, guard: Guard, channels: Sequence[str]) -> Non
             graph.loop.add_last_write(channel, mended)
 
 
-def _with_all(base: Any, changed: list[Any], report: Callable[..., None]) -> Any:
+def _with_all(path: str, base: Any, changed: list[Any], report: Callable[..., None]) -> Any:
     kept, *later = changed
     for file in later:
         theirs, mine = _text(kept), _text(file)
-        both = with_both(_text(base), theirs, mine) if theirs and mine else None
+        both = with_both(_text(base), theirs, mine, path) if theirs and mine else None
         if both is not None and both != mine:
             file = _with_text(file, both)
             report(None, merged=True)

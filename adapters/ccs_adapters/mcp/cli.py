@@ -11,7 +11,12 @@ from ccs_core.protocol.values import check_label
 @click.command()
 @click.option("--root", required=True, type=click.Path(file_okay=False, path_type=Path),
               help="The folder of memory files. It is made if it is missing.")  # fmt: skip
-@click.option("--managed", multiple=True, metavar="PATTERN", help="Default: every file.")
+@click.option(
+    "--managed",
+    multiple=True,
+    metavar="PATTERN",
+    help="Default: all but secrets and ignored files.",
+)
 @click.option("--url", help="The ledger. Default: CCS_URL, or else the folder's own.")
 @click.option("--name", default="mcp", show_default=True, help="What others see as the writer.")
 @click.option("--session", help="Save the view under this name, so that it survives a restart.")

@@ -8,7 +8,7 @@ from ccs_adapters.mcp import seams
 from ccs_core import CoherenceError, CoherentVolume, LedgerError
 from ccs_core.calls import Guard, MemoryTool, ToolCall
 from ccs_core.calls.file_news import file_news
-from ccs_core.calls.volume_tools import volume_tools
+from ccs_core.calls.volume_tools import ReadAsBytes, volume_tools
 from ccs_core.concurrency import offload
 from ccs_core.files.volume import files_of
 from ccs_core.forks import mutex
@@ -58,10 +58,13 @@ class _Connection:
         call = self._agent.tool_call(tool.name, None, arguments)
         # Copy the view now, so that a parallel read that ends later doesn't allow this write.
         call.view_on(self._files.engine)
-        failure = None
+        failure: Exception | None = None
         try:
             with call.current():
-                answer = await tool.arun(**arguments)
+                answer = call.result = await tool.arun(**arguments)
+        except ReadAsBytes as error:
+            failure, answer = error, f"Failed: {error}"
+            call.result = answer
         except (CoherenceError, OSError) as error:
             failure, answer = error, str(error) if call.refusal else f"Failed: {error}"
         except BaseException as error:
@@ -72,6 +75,6 @@ class _Connection:
 
     def _finish(self, call: ToolCall, failure: Exception | None) -> str | None:
         with self._mutex, suppress(LedgerError):  # The call's own outcome must still get through.
-            call.finish(failure)
-            return file_news(self._agent, self._files)
+            call.finish(None if isinstance(failure, ReadAsBytes) else failure)
+            return file_news(self._agent, [self._files])
         return None

@@ -7,12 +7,13 @@ from agents import Agent, ApplyPatchTool, FunctionTool, LocalShellTool, ShellToo
 from agents.memory import Session, SessionABC, SQLiteSession
 
 from ccs_adapters.openai_agents import seams
+from ccs_adapters.openai_agents.file_tools import patch_tool
 from ccs_adapters.openai_agents.parts import agents_from, guard_of
 from ccs_adapters.openai_agents.patching import is_guarded
 from ccs_adapters.openai_agents.storage import is_session
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard
-from ccs_core.kit import Coverage, Entry, Survey, announce, offload, quote
+from ccs_core.kit import Coverage, Entry, Survey, announce, offload, quote, stock
 
 _WRAP_THE_SESSION = "session = coherent(session)"
 _AS_A_LIST = Entry(
@@ -71,9 +72,8 @@ def survey_of(agents: list[Agent[Any]]) -> Coverage:
         for tool in agent.tools:
             _add_tool(survey, tool, guard_of(agent))
         for server in agent.mcp_servers:
-            survey.unseen_tools(
-                f"the tools of the MCP server {quote(server.name)}", "they run there"
-            )
+            what = f"the MCP server {quote(server.name)}"
+            survey.server(what, guard_of(agent), stock.command_in(server))
         if callable(agent.instructions):
             survey.code(f"the instructions of {quote(agent.name)}", agent.instructions)
     return survey.result()
@@ -86,6 +86,8 @@ def _add_tool(survey: Survey, tool: Any, guard: Guard | None) -> None:
     if function := seams.function_of(tool):
         schema = tool.params_json_schema if isinstance(tool, FunctionTool) else {}
         survey.tool(tool.name, function, schema.get("properties", ()), guard)
+    elif type(tool) is ApplyPatchTool:
+        survey.file_tool(tool.name, guard, patch_tool(tool.editor))
     elif isinstance(tool, ApplyPatchTool | ShellTool | LocalShellTool):
         survey.unseen_tool(tool.name, guard, "can change any file")
     elif tool.name in ("hosted_mcp", "computer_use_preview"):

@@ -12,6 +12,7 @@ from agents import ApplyPatchResult, ApplyPatchTool, CustomTool, LocalShellTool,
 
 from ccs_adapters.openai_agents import items, seams
 from ccs_adapters.openai_agents.approvals import ApprovedCall
+from ccs_adapters.openai_agents.file_tools import arguments_of, patch_tool
 from ccs_adapters.openai_agents.items import LOOKBACK
 from ccs_adapters.openai_agents.runs import RunnerRun, run_of
 from ccs_core import InvalidInput
@@ -48,7 +49,8 @@ def _lasting_copy(tool: Any) -> Any:
     if isinstance(tool, ApplyPatchTool):
         failed = partial(ApplyPatchResult, "failed")
         steps = ("create_file", "update_file", "delete_file")
-        editor = {step: _around(tool.name, getattr(tool.editor, step), failed) for step in steps}
+        around = partial(_around, tool.name, refused=failed, editor=tool.editor)
+        editor = {step: around(getattr(tool.editor, step)) for step in steps}
         twin.editor = SimpleNamespace(original=tool.editor, **editor)
     else:
         twin.executor = _around(tool.name, tool.executor, str)
@@ -61,6 +63,7 @@ def _around(
     execute: Callable[..., Any],
     refused: Callable[[str], object],
     run: RunnerRun | None = None,
+    editor: object = None,
 ) -> Callable[..., Any]:
     """Without `run`, it is that of the request."""
 
@@ -75,12 +78,16 @@ def _around(
             approved = ApprovedCall(its_run.turn[1], member.view, items.label(call_id), name)
             if (earlier := await approved.begin(its_run)) is not None:
                 return earlier
-        path, ran = {"path": request.path} if hasattr(request, "path") else {}, None
+        arguments, stock, ran = more[0] if more else {}, None, None
+        if editor is not None:
+            arguments = arguments_of(request)
+            stock = patch_tool(editor) if member.view.has_files else None
         try:
-            async with member.view.tool_call(name, None, more[0] if more else path) as call:
+            async with member.view.tool_call(name, None, arguments, stock=stock) as call:
                 if not call.refusal:
                     result = execute(request, *more)
                     result = await result if inspect.isawaitable(result) else result
+                    call.result = result
             ran = not call.refusal
         except Exception:
             ran = False

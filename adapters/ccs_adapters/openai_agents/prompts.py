@@ -54,7 +54,10 @@ class Prompts:
         fresh = [text for text in (instructions, *(p.text for p in earlier)) if text]
         hidden = [text for history in histories if not history.cleared for text in history.hidden]
         before_limit = [*fresh, *hidden, *said] if hidden else ()
-        await view.abefore_model_call(fresh + said, history=before_limit, fresh=fresh)
+        whole = None if self.on_server else (fresh, list(prompt))
+        await view.abefore_model_call(
+            fresh + said, history=before_limit, fresh=fresh, messages=whole
+        )
         earlier += view.notice
         self._sent = earlier
 

@@ -128,6 +128,14 @@ def function_of(tool: object) -> object:
     return getattr(tool, "__wrapped__", None) or getattr(invoke, "_invoke_tool_impl", invoke)
 
 
+def served_by(tool: object) -> tuple[object, str | None]:
+    """An MCP tool's server, and its name there."""
+    match getattr(function_of(tool), "args", None):
+        case (server, served) if hasattr(server, "call_tool"):
+            return server, getattr(served, "name", None)
+    return None, None
+
+
 def public_agent(agent: Agent[Any]) -> Agent[Any]:
     """A sandbox runs a clone, while hooks and guardrails are shown the original."""
     return getattr(agent, "_agents_public_agent", agent)

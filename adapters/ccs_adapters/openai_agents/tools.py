@@ -22,6 +22,7 @@ from agents import (
 
 from ccs_adapters.openai_agents import inside, items, native, seams
 from ccs_adapters.openai_agents.approvals import ApprovedCall
+from ccs_adapters.openai_agents.file_tools import served_tool
 from ccs_adapters.openai_agents.runs import Copy, Member, RunnerRun, run_of
 from ccs_core import CoherenceError
 from ccs_core.calls import Guard, ToolCall
@@ -120,7 +121,10 @@ async def _begin(
     }
     member = await run.caller(map(items.label_of, [asked]), context)
     member.calls = member.calls or [asked]  # The run has been resumed for this call.
-    call = member.view.tool_call(name, context.tool_call_id, context.tool_arguments, run=context)
+    stock = served_tool(tool) if member.view.has_files else None
+    call = member.view.tool_call(
+        name, context.tool_call_id, context.tool_arguments, run=context, stock=stock
+    )
     approved = None
     if tool.needs_approval and seams.is_approved(context, context.tool_call_id):
         approved = ApprovedCall(run.turn[1], member.view, items.label_of(asked), name)
@@ -185,7 +189,7 @@ async def _answer(
     opened = _open.get(data.context)
     if opened is None:  # An agent tool that continues after an approval runs no input guardrails.
         return ToolGuardrailFunctionOutput.allow()
-    opened.delivered, opened.result = True, data.output
+    opened.delivered, opened.result, opened.call.result = True, data.output, data.output
     await opened.call.ajudge(opened.error)
     call, raised = opened.call, opened.error and _words_for(opened.error)
     if not (raised or call.refusal):
