@@ -1,10 +1,9 @@
 """Memory files that a framework or an app has loaded into a prompt, without any tool.
 
-No guard sees that read, so we look for each file's text in the instructions. The copy there may be
+No guard sees that read, so we look for each file's words in the instructions. The copy there may be
 older than the file, as when a server loads it once. So its earlier versions are looked for too.
 """
 
-import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import islice
@@ -13,12 +12,12 @@ from typing import NamedTuple
 
 from ccs_core.files.managed import ManagedFiles
 from ccs_core.files.text import content_of
-from ccs_core.protocol.file_values import text_of
+from ccs_core.protocol.facts import normalised
+from ccs_core.protocol.file_values import text_of, without_comments
+from ccs_core.protocol.pieces import pieces, spans_of
 from ccs_core.protocol.seen import Sight
-from ccs_core.protocol.shown import pieces, shown_in, spans_of
+from ccs_core.protocol.shown import shown_in
 
-_COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
-"""Loaders leave these out."""
 _VERSIONS = 16
 _LARGEST = 1_000_000
 
@@ -29,38 +28,49 @@ class Loaded(NamedTuple):
     sight: Sight | None
 
 
-def files_in(texts: Collection[str], paths: Iterable[Path]) -> list[Path]:
-    """Those of which the texts have something that no other file accounts for.
+class Instructions:
+    def __init__(self, texts: Collection[str]) -> None:
+        self._texts = texts
+        self._words = "\0".join(map(normalised, texts))
 
-    Two users' files may start from one template, and only one of them is in the prompt.
-    """
-    own: dict[Path, set[str]] = {}
-    for path in paths:
-        with suppress(OSError):
-            content = content_of(path.read_bytes()) if path.stat().st_size <= _LARGEST else b""
-            own[path] = set(pieces(content)) if isinstance(content, str) else set()
-    every = set().union(*own.values())
-    shown = shown_in(texts, every, exact=every) if every else set()
-    found = {path: its & shown for path, its in own.items() if its & shown}
-    return [
-        path
-        for path, its in found.items()
-        if not any(its <= others for other, others in found.items() if other != path)
-        or any(path.name in text for text in texts)
-    ]
+    def files_among(self, paths: Iterable[Path]) -> list[Path]:
+        """Those of which they have something that no other file accounts for.
 
+        Two users' files may start from one template, and only one of them is in the prompt.
+        """
+        texts: dict[Path, str] = {}
+        for path in paths:
+            with suppress(OSError):
+                content = content_of(path.read_bytes()) if path.stat().st_size <= _LARGEST else ""
+                texts[path] = content if isinstance(content, str) else ""
+        own = {path: set(pieces(text)) for path, text in texts.items()}
+        every = set().union(*own.values())
+        shown = shown_in(self._texts, every, exact=every)
+        found = {p: its if self._size_of(texts[p]) else its & shown for p, its in own.items()}
+        found = {path: its for path, its in found.items() if its}
+        return [
+            path
+            for path, its in found.items()
+            if not any(its <= others for other, others in found.items() if other != path)
+            or any(path.name in text for text in self._texts)
+        ]
 
-def version_in(texts: Collection[str], files: ManagedFiles, path: Path) -> Loaded | None:
-    """The version that the texts hold whole. If they hold several, it is the fullest one."""
-    key = files.key(path)
-    files.engine.keyspace.head(key)
-    best, size = None, 0
-    for old in islice(files.engine.ledger.newest_first(key), _VERSIONS):
-        text = text_of(old.payload) or ""
-        every, loaded = pieces(text), set(pieces(_COMMENT.sub("", text)))
-        shown = shown_in(texts, wanted := {*every, *loaded}, exact=wanted)
-        if shown >= loaded and (own_size := sum(map(len, shown))) > size:
-            hidden = spans_of(set(every) - shown, every)
-            best = Loaded(key, old.version, Sight(old.version, hidden) if hidden else None)
-            size = own_size
-    return best
+    def version_of(self, files: ManagedFiles, path: Path) -> Loaded | None:
+        """The one that they hold whole. If they hold several, it is the fullest."""
+        key = files.key(path)
+        files.engine.keyspace.head(key)
+        recent = islice(files.engine.ledger.newest_first(key), _VERSIONS)
+        versions = [(old.version, text_of(old.payload) or "") for old in recent]
+        version, text = max(versions, key=lambda one: self._size_of(one[1]), default=(0, ""))
+        if not self._size_of(text):
+            return None
+        loaded = set(pieces(text if normalised(text) in self._words else without_comments(text)))
+        hidden = spans_of([at for at, piece in enumerate(pieces(text)) if piece not in loaded])
+        return Loaded(key, version, Sight(version, hidden) if hidden else None)
+
+    def _size_of(self, text: str) -> int:
+        """0 unless they hold it, perhaps without its comments. Headings alone tell nothing."""
+        if all(line.startswith("#") for line in text.split("\n") if line.strip()):
+            return 0
+        forms = (normalised(form) for form in {text, without_comments(text)})
+        return max((len(words) for words in forms if words in self._words), default=0)

@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ccs_core.calls.loaded_files import Loaded, files_in, version_in
+from ccs_core.calls.loaded_files import Instructions, Loaded
 from ccs_core.calls.turns import Turns
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.files.managed import ManagedFiles
 from ccs_core.files.places import Place, Places
 from ccs_core.files.stock import FileUse, StockTool
-from ccs_core.files.stock_call import Listings, StockCall
+from ccs_core.files.stock_call import Listings, StockCall, Unread
 from ccs_core.ledger.trace import event
 from ccs_core.log import warn_once
 from ccs_core.protocol.errors import InvalidInput
@@ -29,29 +29,34 @@ class MemoryFiles:
     def __init__(self, places: Places, core: CoherenceAdapterCore) -> None:
         self._places, self._core = places, core
         self._listings: Listings = {}
+        self.may_delete_unread = True
+        """Whether the model may delete a file by its name alone."""
         self.opened: set[ManagedFiles] = set()
         self._searched: set[str] | None = None
         """The instructions of the last prompt, which files have been looked for in."""
 
     def for_call(self, call: Tool, tool: StockTool) -> list[StockCall]:
         places = self._places.of(tool)
-        uses = [_settled(use, places) for use in tool.uses(call.arguments)]
+        spelled = list(tool.uses(call.arguments))
+        uses = [_settled(use, places) for use in spelled]
         paths = [path for use in uses for path in (use.path, use.source) if path]
+        places = [*places, *filter(None, (one.behind_link(p) for one in places for p in paths))]
         by_root: dict[Path, list[Place]] = {}
         for path in paths:
             holding = [place for place in places if _holds(place, path)]
             # Two readings of a pattern may cover one file. Of a folder they may cover two parts.
             for place in holding if path.is_dir() else holding[:1]:
                 by_root.setdefault(place.volume_root, []).append(place)
-        if not by_root and not any(os.path.exists(place.start) for place in places):
-            for use in uses:
-                if use.kind == "write" and use.path and use.path.is_file():
+        if not any(os.path.exists(place.start) for place in places):
+            for path in (use.path for use in spelled if use.kind == "write" and use.path):
+                if not path.is_absolute() or (path.is_file() and not by_root):
                     warn_once(
-                        f"{call.name!r} replaces files unguarded, and nothing matches "
+                        f"{call.name!r} writes files unguarded, and nothing matches "
                         f"files={self._places.patterns}. Is the pattern right?"
                     )
+        unread = Unread(self._listings, self.may_delete_unread)
         return [
-            StockCall(self._open(its), uses, partial(_is_in, root, places), self._listings)
+            StockCall(self._open(its), uses, partial(_is_in, root, places), unread)
             for root, its in by_root.items()
         ]
 
@@ -76,24 +81,29 @@ class MemoryFiles:
         if self._searched is None and len(set(prompt) - instructions) <= _OPENING_MESSAGES:
             texts.update(prompt)  # A task may quote a file too.
         self._searched = instructions
-        places = list(self._places.met()) if texts else []
-        paths = files_in(texts, {p: None for place in places for p in place.some_files()})
-        # A server's instructions stay as they are, when the file has nothing of them left.
-        recent, identity = self._places.loaded_into, hash(frozenset(instructions))
-        earlier = recent.pop(identity, []) if texts else []
-        paths, loaded = list(dict.fromkeys([*earlier, *paths])), []
-        for path in paths:
-            files = self._open([next(place for place in places if place.covers(path))])
-            with suppress(OSError, InvalidInput):
-                if found := version_in(texts, files, path):
-                    self._count(turns_on(files.engine), author, found)
+        for files, found in self._loaded(texts, hash(frozenset(instructions))) if texts else ():
+            self._count(turns_on(files.engine), author, found)
+        for files in list(self.opened):
+            files.catch_up(turns_on(files.engine).starting_point())
+
+    def _loaded(self, texts: set[str], identity: int) -> Iterator[tuple[ManagedFiles, Loaded]]:
+        """A server's instructions stay as they are, also when a file has nothing of them left.
+
+        So the files that were found are remembered, under the instructions' `identity`.
+        """
+        places, prompt, recent = self._places.met(), Instructions(texts), self._places.loaded_into
+        paths = prompt.files_among({path for place in places for path in place.some_files()})
+        loaded = []
+        for path in sorted({*recent.pop(identity, ()), *paths}):
+            with suppress(OSError, InvalidInput, StopIteration):
+                files = self._open([next(place for place in places if place.covers(path))])
+                if found := prompt.version_of(files, path):
                     loaded.append(path)
+                    yield files, found
         if loaded:
             recent[identity] = loaded
         if len(recent) > _REMEMBERED:
             recent.popitem(last=False)
-        for files in list(self.opened):
-            files.catch_up(turns_on(files.engine).starting_point())
 
     @staticmethod
     def _count(turns: Turns, author: Author, found: Loaded) -> None:

@@ -20,7 +20,7 @@ from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol.errors import Conflict, LedgerError
 from ccs_core.protocol.seen import EVERYTHING, Sight
-from ccs_core.protocol.shown import shown_in, texts_in
+from ccs_core.protocol.shown import texts_in
 from ccs_core.stores.declared import DeclaredTools, HeldItems
 from ccs_core.views.change import Tool
 from ccs_core.views.current import Acting, acting
@@ -150,11 +150,11 @@ class ToolCall:
         if not self._files_read or self.result is None:
             return
         read, self._files_read = self._files_read, {}
-        show = partial(shown_in, list(texts_in(self.result)))
+        texts = list(texts_in(self.result))
         for (ledger, key), (engine, head) in read.items():
             fork = self._forks[ledger][1]
             try:
-                fork.showed(key, sight_after(engine, head, fork.model_knows(key), show))
+                fork.showed(key, sight_after(engine, head, fork.model_knows(key), texts))
             except LedgerError:  # The tool has run, so this must not fail it.
                 fork.showed(key, Sight(head.version, EVERYTHING))
 

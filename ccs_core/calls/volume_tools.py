@@ -13,9 +13,10 @@ from ccs_core.files.ignored import IgnoredFiles
 from ccs_core.files.private import GIT
 from ccs_core.files.text import NotText
 from ccs_core.files.volume import CoherentVolume, files_of
+from ccs_core.protocol.diff import render
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.file_values import text_of
-from ccs_core.protocol.pages import page_of
+from ccs_core.protocol.pages import page_of, pages_of
 from ccs_core.protocol.records import Record, Version
 from ccs_core.protocol.values import ABSENT
 from ccs_core.protocol.wording import quote, renamed
@@ -144,7 +145,7 @@ class _VolumeTools(Tools):
             text, cause = text_of(head.payload) or "", error.cause
         shown = page_of(label, text or "", page)
         if view is None:
-            self._ignored.read(head)
+            self._ignored.read(head, page, len(pages_of(text or "")))
         elif cause or shown != (text or ""):
             writer_of(view).observe(head)
         elif text is not None:
@@ -166,7 +167,7 @@ class _VolumeTools(Tools):
             raise InvalidInput(f"There is no content for {label}.")
         if ledger.tombstones(key, after=version):
             raise InvalidInput(f"{label} has been forgotten, and is not shown.")
-        text = page_of(label, self._files.text_of(found) or "", page)
+        text = page_of(label, text_of(found.payload) or render(found.payload), page)
         return f"{label} (from the history; not a read):\n{text}"
 
 

@@ -37,7 +37,14 @@ def entries_for(tool: FoundTool, every: Sequence[FoundTool], variable: str) -> l
         elif tool.guard and (places := tool.guard.places) and not tool.is_declared:
             found = any(next(place.some_files(), None) for place in places.of(tool.stock))
             note = f"those that match {', '.join(map(quote, places.patterns))}"
-            entries.append(Entry(what, "guarded", note + ("" if found else ", as none does yet")))
+            if found or folder or tool.stock.is_sure:
+                entries.append(
+                    Entry(what, "guarded", note + ("" if found else ", as none does yet"))
+                )
+            else:
+                fix = f'{variable} = coherent({variable}, files="<folder>/{places.patterns[0]}")'
+                note = "we can't tell which folder that is, and no file here matches"
+                entries.append(Entry("the files in a tool's own folder", "unknown", note, fix))
         elif writers:
             entries.append(Entry(what, "guarded", "by its declared tools"))
     return entries

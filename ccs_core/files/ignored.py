@@ -17,9 +17,15 @@ class IgnoredFiles:
     def __init__(self, files: ManagedFiles) -> None:
         self._files = files
         self._digests: dict[str, str] = {}
+        self._pages: dict[str, tuple[str, set[int]]] = {}
 
-    def read(self, head: Head) -> None:
-        self._digests[head.key] = head.payload.digest
+    def read(self, head: Head, page: int, pages: int) -> None:
+        """It counts once each page of one version has been."""
+        digest, read = self._pages.get(head.key, ("", set()))
+        read = {page, *(read if digest == head.payload.digest else ())}
+        self._pages[head.key] = head.payload.digest, read
+        if len(read) == pages:
+            self._digests[head.key] = head.payload.digest
 
     @contextmanager
     def changing(self, key: str, *, whole: bool) -> Iterator[None]:
@@ -31,8 +37,8 @@ class IgnoredFiles:
             is_current = files.unmanaged_head(key).payload.digest == self._digests.get(key, "")
             if whole and not is_current and not files.engine.policy.observe_only:
                 advice = files.folder.advice
-                message = f"{REFUSED} you have not read {quote(name)} as it is now. {advice}"
+                message = f"{REFUSED} you have not read all of {quote(name)} as it is now. {advice}"
                 raise StaleView(message, key=key)
             yield
             if is_current:
-                self.read(files.unmanaged_head(key))
+                self._digests[key] = files.unmanaged_head(key).payload.digest

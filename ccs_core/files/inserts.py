@@ -29,7 +29,8 @@ def check(call: Tool, use: FileUse, writer: Writer, head: Head) -> After | None:
     if all(author == writer.author for _, author, _ in steps):
         return None
     old, at = text_of(base_of(engine, key, seen)), int(line[:9])
-    moved = None if old is None else _moved(_lines(old), _lines(now), at)
+    # After an edit of its own, the model may be counting by the lines that its result showed.
+    moved = None if old is None or seen.own else _moved(_lines(old), _lines(now), at)
     told = seen.repair if seen.repair and seen.repair.over == head.version else None
     offered = told and told.offered and engine.ledger.refusals.write(told.refusal)
     if moved == at or (offered and offered.payload.plain() == _inserted(now, at, new)):

@@ -49,6 +49,14 @@ class Place:
         name = self._root.find(path)
         return name is not None and self._patterns.cover(path, name)
 
+    def behind_link(self, path: Path) -> "Place | None":
+        """For a path that matches as it is spelled, and that a link leads out of the folder."""
+        if self._root.find(path) is None and path.is_relative_to(self._root.path):
+            name, real = path.relative_to(self._root.path), Path(os.path.realpath(path))
+            if self._patterns.match(name.as_posix()) and not real.is_dir():
+                return Place(real.parent, glob.escape(real.name))
+        return None
+
     def is_ignored(self, path: Path) -> bool:
         return self._patterns.is_ignored(self._root.name(path))
 

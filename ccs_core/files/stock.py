@@ -130,11 +130,16 @@ def langchain_toolkit(tool: Any) -> StockTool | None:
 
 _SERVERS_READERS = ("read_file", "read_text_file", "read_multiple_files")
 _SERVERS_WRITERS = ("write_file", "edit_file", "move_file")
+_SERVERS_OTHERS = (
+    *("create_directory", "directory_tree", "get_file_info", "list_allowed_directories"),
+    *("list_directory", "list_directory_with_sizes", "read_media_file", "search_files"),
+)
 
 
 def filesystem_server(name: object, command: Sequence[object] = ()) -> StockTool | None:
     """A tool of the MCP filesystem server, by its name there. `command` is what starts that."""
-    if name not in (*_SERVERS_READERS, *_SERVERS_WRITERS):
+    others = _SERVERS_OTHERS if is_filesystem_server(command) else ()
+    if name not in (*_SERVERS_READERS, *_SERVERS_WRITERS, *others):
         return None
     folders = (under(None, os.path.expanduser(str(word))) for word in command[1:] if word)
     first = next((folder for folder in folders if folder and os.path.isdir(folder)), None)
@@ -153,7 +158,7 @@ def filesystem_server(name: object, command: Sequence[object] = ()) -> StockTool
             yield FileUse("write", path, given.get("content"))
         elif name == "edit_file":
             yield FileUse("edit", path)
-        else:
+        elif name == "move_file":
             source = locate(given.get("source"))
             yield FileUse("move", locate(given.get("destination")), source=source)
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from ccs_core.files import inserts, text
+from ccs_core.files import disk, inserts, text
 from ccs_core.files.managed import ManagedFiles
 from ccs_core.files.stock import FileUse
 from ccs_core.ledger.model import Head, Write
-from ccs_core.protocol.errors import InvalidInput, StaleView
+from ccs_core.protocol.errors import StaleView
 from ccs_core.protocol.seen import EVERYTHING, Seen, Sight
 from ccs_core.protocol.values import ABSENT
 from ccs_core.protocol.wording import REFUSED, quote
@@ -29,23 +29,28 @@ Listings: TypeAlias = dict[Path, dict[str, tuple[int, int]]]
 """The folders that an agent has listed, with the size and the time that each file had then."""
 
 
+class Unread(NamedTuple):
+    """For files that a model has never read. One counts as a file of which nothing was shown."""
+
+    listings: Listings
+    may_delete: bool
+
+
 class StockCall(DeclaredTools):
     def __init__(
         self,
         files: ManagedFiles,
         uses: Sequence[FileUse],
         covers: Callable[[Path], bool] = lambda path: True,
-        listings: Listings | None = None,
+        unread: Unread | None = None,
     ) -> None:
-        """Without `listings`, a file that was never read goes by the volume's `on_blind_write`.
-
-        With them it counts as one of which nothing was shown, which leaves a way out.
-        """
+        """Without `unread`, a file that was never read goes by the volume's `on_blind_write`."""
         super().__init__(files.engine, files.folder.prefix)
-        self._files, self._listings = files, listings
+        self._files, self._unread = files, unread
         self._steps: dict[str, FileUse] = {}
         for use in uses:
-            if use.kind == "list" and use.path and listings is not None:
+            if use.kind == "list" and use.path and unread:
+                listings = unread.listings
                 listings.pop(use.path, None)  # The latest is last.
                 listings[use.path] = {n: _stamp(use.path / n) for n in self._files_in(use.path)}
         for use in chain.from_iterable(map(self._file_by_file, uses)):
@@ -83,16 +88,35 @@ class StockCall(DeclaredTools):
             self._files.check_append(head.current, use.text)
         if kind == "insert" and (after := inserts.check(call, use, writer, head)):
             return after
-        if kind in ("edit", "append", "insert") or (
-            kind in ("create", "rename") and head.payload.exists
-        ):
+        if kind != "delete" and (deletes := _refused_deletes(writer, head)):
+            writer.engine.open_refusals.settle(writer.author, deletes)
+            if kind == "create" and head.payload.exists:
+                return self._rewrite(use, writer, head)
+        is_turned_down = kind in ("create", "rename") and head.payload.exists
+        if kind in ("edit", "append", "insert") or is_turned_down:
             arguments = json.dumps(dict(call.arguments), default=str)
             check_write(writer, head, writer.change(head.key, "call", arguments, force=True))
-            return partial(finish_write, writer, head.key, whole=False)
+            return partial(finish_write, writer, head.key, whole=not head.payload.exists)
         merges = self._check_replacing(use, writer, head)
         if use.source:
-            return partial(self._moved, writer, head.key, use.source)
+            return partial(_moved, writer, head.key, self._knowledge_of(writer, use.source))
         return partial(finish_write, writer, head.key, whole=True, merges=merges)
+
+    def _rewrite(self, use: FileUse, writer: Writer, head: Head) -> After:
+        """Some tools replace a file by `delete` and `create`, of which we have refused the first.
+
+        So the second is judged as a write, to give its repair. If it passes we make way for it.
+        """
+        merges, path = self._check_replacing(use, writer, head), self._files.path(head.key)
+        raw = path.read_bytes()
+        path.unlink()
+
+        def finish(failed: bool) -> None:
+            if not path.exists():
+                disk.replace_file(path, raw)
+            finish_write(writer, head.key, failed, whole=True, merges=merges)
+
+        return finish
 
     def _check_replacing(self, use: FileUse, writer: Writer, head: Head) -> Change | None:
         """Returns the change if it has to be merged."""
@@ -109,22 +133,25 @@ class StockCall(DeclaredTools):
         if use.source:
             change.on_stale_write = "raise"
         seen, is_delete = change.caller_saw, use.kind == "delete"
-        if (is_delete or not head.payload.exists) and _is_all_own(writer, head, seen):
+        since = seen if head.payload.exists else None
+        if (is_delete or not head.payload.exists) and _is_all_own(writer, head, since):
             change.force = True  # It asked in one turn to delete a file and to create it.
-        elif seen is None and self._listings is not None:
-            if is_delete:
-                self._check_listed(writer, head, use.path)
+        elif seen is None and self._unread:
+            if is_delete and self._unread.may_delete:
+                self._check_listed(writer, head, use.path, self._unread.listings)
                 change.force = True
             else:
                 unread = Seen(head.version, sight=Sight(head.version, EVERYTHING))
                 change = replace(change, caller_saw=unread, model_knows=unread)
         return change if check_write(writer, head, change) else None
 
-    def _check_listed(self, writer: Writer, head: Head, path: Path | None) -> None:
+    def _check_listed(
+        self, writer: Writer, head: Head, path: Path | None, listings: Listings
+    ) -> None:
         """A model may delete what it has never read, but not what a listing left it unaware of."""
         if path is None or not head.payload.exists or _is_all_own(writer, head, None):
             return
-        for folder, stamps in reversed((self._listings or {}).items()):
+        for folder, stamps in reversed(listings.items()):
             if path.is_relative_to(folder):
                 if stamps.get(path.relative_to(folder).as_posix()) != _stamp(path):
                     message = (
@@ -136,19 +163,29 @@ class StockCall(DeclaredTools):
                     writer.refuse_or_trace(head.conflict(StaleView, message), [kept])
                 return
 
-    def _moved(self, writer: Writer, key: str, source: Path, failed: bool) -> None:
-        """The model knows of the file what it knew under the old name."""
-        engine, fork = writer.engine, writer.observations
-        before = engine.ledger.head(key)
-        head = record_write(writer, before, engine.keyspace.load(key), whole=False)
-        old_key = None
-        with suppress(InvalidInput):
-            old_key = self._files.key_if_managed(source)
-        if head.version != before.version and isinstance(fork, Fork):
-            knew = fork.at_start.get(old_key or "")
-            sight = sight_after(engine, head, knew, lambda _: (), known_as=old_key)
-            looked = bool(knew and knew.looked)
-            fork.knows(key, Seen(head.version, looked=looked, wrote=True, sight=sight))
+    def _knowledge_of(self, writer: Writer, source: Path) -> Seen:
+        """What the model knows of a file that is about to be moved or copied."""
+        key = self._files.key_if_managed(source)
+        if key is None or (knew := writer.observations.model_knows(key)) is None:
+            return Seen(0, sight=Sight(0, EVERYTHING))
+        head = writer.engine.keyspace.head(key)
+        return knew._replace(sight=sight_after(writer.engine, head, knew, ()))
+
+
+def _moved(writer: Writer, key: str, knew: Seen, failed: bool) -> None:
+    """The model knows of the file what it knew under the old name."""
+    engine, fork = writer.engine, writer.observations
+    before = engine.ledger.head(key)
+    version = record_write(writer, before, engine.keyspace.load(key), whole=False).version
+    if version != before.version and isinstance(fork, Fork):
+        sight = knew.sight and Sight(version, knew.sight.hidden)
+        fork.knows(key, Seen(version, looked=knew.looked, wrote=True, sight=sight))
+
+
+def _refused_deletes(writer: Writer, head: Head) -> list[str]:
+    """The ids of this agent's, of the file as it is now. Its next change takes their place."""
+    refusals = writer.engine.ledger.refusals
+    return refusals.ids(head.key, writer.author, head.version, op="forget")
 
 
 def _is_all_own(writer: Writer, head: Head, seen: Seen | None) -> bool:

@@ -42,11 +42,13 @@ class Refusals:
         rows = self._database.rows(f"{_SELECT} {where} ORDER BY seq", *keys)
         return [_decoded(_write(row)) for row in rows]
 
-    def count(self, key: str, author: Author, code: str, version: int) -> int:
-        """How often this writer was refused for this reason while the key was at this version."""
-        query = """SELECT COUNT(*) FROM {ccs}refused
-            WHERE key = ? AND writer = ? AND run = ? AND code = ? AND current_version = ?"""
-        return int(self._database.rows(query, key, *author, code, version)[0][0])
+    def ids(
+        self, key: str, author: Author, version: int, *, op: str = "%", code: str = "%"
+    ) -> list[str]:
+        """This writer's refusals while the key was at this version."""
+        query = """SELECT id FROM {ccs}refused WHERE key = ? AND writer = ? AND run = ?
+            AND current_version = ? AND op LIKE ? AND code LIKE ?"""
+        return [id_ for (id_,) in self._database.rows(query, key, *author, version, op, code)]
 
     def find(self, id_: str) -> tuple[Refusal, Payload] | None:
         write = self.write(id_)

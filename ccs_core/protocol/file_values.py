@@ -1,5 +1,6 @@
 """The text of a file, whether it is on a disk or is a record in a store, as a deep agent's is."""
 
+import re
 from typing import Any
 
 from ccs_core.protocol.values import Payload
@@ -30,6 +31,11 @@ def with_text(like: Payload, text: str) -> Any:
     if not isinstance(record := like.plain(), dict):
         return text
     return record | {"content": text.split("\n") if isinstance(record["content"], list) else text}
+
+
+def without_comments(text: str) -> str:
+    """As loaders put a Markdown file into a prompt."""
+    return re.sub(r"<!--.*?(-->|\Z)", "", text, flags=re.DOTALL)
 
 
 def shared_lines(theirs: str, mine: str) -> str:

@@ -6,17 +6,17 @@ Most processes never merge a file, so each parser is imported only when it is ne
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 _ABSENT: Any = object()
-_YAML_NODES = 200_000
-"""An alias stands for all that it points to, so a short text can be a huge value."""
 
 
 class Format(ABC):
     name: str
+    largest = 200_000
+    """Characters. Most parsers are written in Python, and a refusal has to be quick."""
 
     def parse(self, text: str) -> Any:
         """Raises `ValueError` unless it is valid, has each key once, and loses nothing as data."""
@@ -39,7 +39,7 @@ class Format(ABC):
 
 
 class _Json(Format):
-    name = "JSON"
+    name, largest = "JSON", 1 << 30
 
     def _parse(self, text: str) -> Any:
         return json.loads(text, object_pairs_hook=_distinct, parse_float=_exact_float)
@@ -78,12 +78,14 @@ class _Yaml(Format):
         from ruamel.yaml import YAML
         from ruamel.yaml.error import YAMLError
 
-        budget = iter(range(_YAML_NODES))
+        met: set[object] = set()
         try:
-            documents = [_plain_node(node, budget) for node in YAML(typ="rt").compose_all(text)]
+            documents = [_plain_node(node, met) for node in YAML(typ="rt").compose_all(text)]
         except YAMLError as error:
             raise ValueError(getattr(error, "problem", None) or str(error)) from None
-        return documents[0] if len(documents) == 1 else dict(zip(_names(), documents, strict=False))
+        return (
+            documents[0] if len(documents) == 1 else {f"{n}\0": d for n, d in enumerate(documents)}
+        )
 
     def rewritten(self, theirs: str, mine: str, merged: Any) -> tuple[str, str]:
         from io import StringIO
@@ -109,7 +111,24 @@ class _Yaml(Format):
             raise ValueError(str(error)) from None
 
 
-JSON, TOML, YAML = _Json(), _Toml(), _Yaml()
+class _Fields(Format):
+    """Front matter as people write it, which YAML turns down: `title: Tests: use the real DB`."""
+
+    name = "front matter"
+
+    def _parse(self, text: str) -> Any:
+        lead, *fields = re.split(r"^([\w-]+):", text, flags=re.MULTILINE)
+        if lead.strip():
+            raise ValueError("It doesn't start with a field.")
+        return _distinct(list(zip(fields[::2], map(str.strip, fields[1::2]), strict=True)))
+
+    def rewritten(self, theirs: str, mine: str, merged: Any) -> tuple[str, str]:
+        blocks = [one for text in (theirs, mine) for one in re.split(r"(?m)^(?=[\w-]+:)", text)]
+        spelled = {field: block for block in blocks[::-1] for field in self.parse(block).items()}
+        return theirs, "".join(spelled[field] for field in merged.items())
+
+
+JSON, TOML, YAML, FIELDS = _Json(), _Toml(), _Yaml(), _Fields()
 _BY_SUFFIX = {"json": JSON, "ipynb": JSON, "toml": TOML, "yaml": YAML, "yml": YAML}
 _FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\n(.*?)^\1[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
 
@@ -133,12 +152,13 @@ def is_json(value: object) -> bool:
 
 def what_breaks(name: str, before: str, after: str) -> str | None:
     """Why the file, which is valid now, would not be."""
-    if (format_ := format_of(name)) is None or not format_.holds_data(before):
+    if (format_ := format_of(name)) is None or len(before) > format_.largest:
         return None
     try:
         format_.parse(after)
     except ValueError as error:
-        return f"it would no longer be valid {format_.name} ({str(error).rstrip('.')})"
+        if format_.holds_data(before):
+            return f"it would no longer be valid {format_.name} ({str(error).rstrip('.')})"
     return None
 
 
@@ -165,19 +185,15 @@ def _spelled(value: object) -> str:
     return f"{value}\0"
 
 
-def _names() -> Iterator[str]:
-    from itertools import count
-
-    return (_spelled(number) for number in count())
-
-
-def _plain_node(node: Any, budget: Iterator[int]) -> Any:
-    if next(budget, None) is None:
-        raise ValueError("It has too many values.")
+def _plain_node(node: Any, met: set[object]) -> Any:
+    """An alias stays a name. So a merge keeps the link, and a short text is never a huge value."""
+    if node in met:
+        return _spelled(f"*{node.anchor}")
+    met.add(node)
     if node.id == "sequence":
-        return [_plain_node(item, budget) for item in node.value]
+        return [_plain_node(item, met) for item in node.value]
     if node.id == "mapping":
-        return _distinct([(str(k.value), _plain_node(v, budget)) for k, v in node.value])
+        return _distinct([(str(key.value), _plain_node(value, met)) for key, value in node.value])
     return str(node.value) if str(node.tag).endswith(":str") else _spelled(node.value)
 
 

@@ -2,7 +2,7 @@
 
 It errs towards a conflict. Changes that overlap conflict even when they are the same change,
 because two agents that both turn 5 into 6 meant 7. The one exception is two different additions
-at one place: both are kept, the peer's first.
+at one place: both are kept, the peer's first, unless mine would then fall under its heading.
 
 A plain merge is saved with nobody looking, so changes that merely touch conflict too. A `close`
 merge is shown to a writer first. It also joins changes on neighbouring lines, and in different
@@ -13,6 +13,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ccs_core.protocol.diff import Hunk, TooCostly, check_lines, hunks
@@ -21,6 +22,7 @@ from ccs_core.protocol.values import canonical
 
 _MISSING: Any = object()
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_HEADING = re.compile(r"(#{1,6}) ")
 _WORD = re.compile(r"\w+")
 
 
@@ -123,13 +125,37 @@ def _merge_lines(sides: Sequence[Sequence[str]], close: bool) -> list[str]:
         raise Unmergeable
     merged: list[str] = []
     last = None
-    for edit in sorted(their_edits + my_edits, key=lambda edit: (edit.start, edit.end)):
+    edits = sorted(their_edits + my_edits, key=lambda edit: (edit.start, edit.end))
+    for at, (first, second) in enumerate(pairwise(list(edits))):
+        if first.start == first.end == second.start == second.end and _falls_under(first, second):
+            edits[at : at + 2] = second, first
+    for edit in edits:
         if last is not None and edit.start <= last.end and not _separate(last, edit, close):
             raise Unmergeable
         merged += base[last.end if last else 0 : edit.start]
         merged += edit.lines
         last = edit
     return [*merged, *base[last.end if last else 0 :]]
+
+
+def _falls_under(first: _Edit, second: _Edit) -> bool:
+    """Whether the second addition would look like a part of the first, if it came after that.
+
+    "- likes tea" was written for the section above. It must not end up under a new "## Bob".
+    """
+    firsts, seconds = ([_depth(one) for one in e.lines if one.strip()] for e in (first, second))
+    if not (firsts and seconds and seconds[0] > min(firsts)):
+        return False
+    if firsts[0] > min(seconds):
+        raise Unmergeable
+    return True
+
+
+def _depth(line: str) -> int:
+    """A heading's level. Any other line is deeper than all headings, by its indentation."""
+    line = line.lstrip("\n")
+    heading = _HEADING.match(line)
+    return len(heading[1]) if heading else 7 + len(line) - len(line.lstrip())
 
 
 def _separate(first: _Edit, second: _Edit, close: bool) -> bool:

@@ -15,14 +15,13 @@ from contextlib import suppress
 from typing import Any
 
 from ccs_core.protocol.diff import TooCostly, hunks
-from ccs_core.protocol.formats import JSON, TOML, YAML, Format, format_of, front_matter
+from ccs_core.protocol.formats import FIELDS, JSON, TOML, YAML, Format, format_of, front_matter
 from ccs_core.protocol.merge import Unmergeable, merge
+from ccs_core.protocol.merge_records import merge_records
 from ccs_core.protocol.values import canonical
 
 _LINE = re.compile(r"[^\n]*\n")
 _TOKEN = re.compile(r"""\s*(?:#.*|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|[\w.+-]+|\S)|\s+""")
-_LARGEST = 1_000_000
-"""Characters of YAML or TOML. Their parsers are written in Python, and a refusal must be quick."""
 
 
 def merge_file(name: str, base: str | None, theirs: str, mine: str, *, close: bool = False) -> str:
@@ -33,12 +32,15 @@ def merge_file(name: str, base: str | None, theirs: str, mine: str, *, close: bo
     format_ = format_of(name)
     if format_ is None:
         return _merge_with_front_matter(base or "", theirs, mine, close)
-    if format_ is not JSON and max(map(len, (theirs, mine))) > _LARGEST:
+    if max(len(theirs), len(mine)) > format_.largest:
         raise Unmergeable
-    # A template, say, or a log. Nobody is to save a JSON file with comments unseen, though.
-    if (close or format_ is not JSON) and not any(map(format_.holds_data, (theirs, mine))):
-        return str(merge(base, theirs, mine, close=close))
-    return merge_data(format_, base, theirs, mine, close=close)
+    try:
+        return merge_data(format_, base, theirs, mine, close=close)
+    except Unmergeable:
+        if (format_ is JSON and not close) or any(map(format_.holds_data, (theirs, mine))):
+            raise
+    # A template, say. Nobody is to save JSON with comments unseen, though.
+    return str(merge(base, theirs, mine, close=close))
 
 
 def merge_data(format_: Format, base: str | None, theirs: str, mine: str, *, close: bool) -> str:
@@ -53,14 +55,7 @@ def merge_data(format_: Format, base: str | None, theirs: str, mine: str, *, clo
 def _merge_data(format_: Format, sides: Sequence[str], close: bool) -> str:
     base, theirs, mine = sides
     was = format_.parse(base) if base.strip() else None
-    try:
-        merged = merge(was, format_.parse(theirs), format_.parse(mine), close=close)
-    except Unmergeable:
-        if format_ is JSON:
-            raise
-        # Lines that are far apart, in one item of a list. A key that is there twice won't parse.
-        format_.parse(by_line := str(merge(base, theirs, mine)))
-        return by_line
+    merged = merge_records(was, format_.parse(theirs), format_.parse(mine), close=close)
     for text in _candidates(format_, sides, merged):
         with suppress(ValueError):
             if canonical(format_.parse(text)) == canonical(merged):
@@ -72,6 +67,7 @@ def _candidates(format_: Format, sides: Sequence[str], merged: Any) -> Iterator[
     base, theirs, mine = sides
     for split in (_LINE.findall, _TOKEN.findall):
         yield from _interleaved(split, base, theirs, mine)
+        yield from _interleaved(split, base, mine, theirs)
     before, after = format_.rewritten(theirs, mine, merged)
     old, their, my = map(_comments, sides)
     # Where the library prints `theirs` differently, only what it changed is taken from it.
@@ -106,8 +102,11 @@ def _merge_with_front_matter(base: str, theirs: str, mine: str, close: bool) -> 
     sides = (base, theirs, mine)
     found = [front_matter(side) for side in sides]
     fence = next((one[1] for one in found[::-1] if one), "")
-    format_ = TOML if fence == "+++" else YAML
-    if not any(one and one[2].strip() and format_.holds_data(one[2]) for one in found):
+    format_: Format = TOML if fence == "+++" else YAML
+    texts = [one[2] for one in found if one and one[2].strip()]
+    if format_ is YAML and not all(map(YAML.holds_data, texts)):
+        format_ = FIELDS
+    if not any(map(format_.holds_data, texts)):
         return str(merge(base, theirs, mine, close=close))  # Or they are two rules around prose.
     heads = [one[0] if one else "" for one in found]
     bodies = [side[len(head) :] for side, head in zip(sides, heads, strict=True)]

@@ -96,12 +96,15 @@ def join(first: Seen | None, second: Seen) -> Seen:
     winner = max(second, first, key=lambda seen: (seen.refused, seen.version))
     repairs = [seen.repair for seen in (second, first) if seen.repair]
     repair = max(repairs, key=lambda one: (one.over, one.offered), default=None)
+    own = sorted(step for step in {*first.own, *second.own} if step[1] > winner.version)
+    while own and winner.wrote and not winner.refused and own[0][0] == winner.version:
+        winner = winner._replace(version=own.pop(0)[1])  # One call built on its sibling's change.
     return winner._replace(
         looked=first.looked or second.looked,
         repair=repair if winner.repair or not winner.wrote else None,
         told=max(first.told, second.told),
         sight=_both(first.sight, second.sight) if first.version == second.version else winner.sight,
-        own=tuple(sorted(step for step in {*first.own, *second.own} if step[1] > winner.version)),
+        own=tuple(own),
     )
 
 

@@ -98,11 +98,6 @@ def statements_in(value: object) -> Counter[Statement]:
     return Counter(_walk(value, ()))
 
 
-def values_in(value: object) -> Iterator[Statement]:
-    """In order, without time stamps."""
-    return _walk(value, (), stamps=False)
-
-
 def _plain(payload: Payload) -> Any:
     value = payload.plain()
     return value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else value

@@ -7,27 +7,32 @@ The write is current by version, and would drop 50 lines. It is refused, with th
 them. A model may have no tool that shows the rest, so its third try passes, as a finding.
 """
 
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import islice
 
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.trace import event
 from ccs_core.protocol import repair_wording
 from ccs_core.protocol.diff import TooCostly, hunks
 from ccs_core.protocol.errors import UnseenLines
-from ccs_core.protocol.file_values import text_of, with_text
+from ccs_core.protocol.facts import normalised
+from ccs_core.protocol.file_values import text_of, with_text, without_comments
 from ccs_core.protocol.formats import is_json, what_breaks
+from ccs_core.protocol.pieces import matched, pieces
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen
-from ccs_core.protocol.shown import pieces, shown_in, texts_in
+from ccs_core.protocol.shown import shown_in, texts_in
 from ccs_core.protocol.values import Payload
 from ccs_core.protocol.wording import NO_READ_TOOL, REFUSED, quote
 from ccs_core.views.change import Change, Verdict
 from ccs_core.views.engine import Engine
-from ccs_core.views.sights import hidden_from, pieces_of
+from ccs_core.views.sights import hidden_in, pieces_of
 
 _REFUSALS = 2
 _NAMED = 3
+_OWN_EDITS = 32
 _UNSEEN = "that you have not seen, or that is no longer in this chat"
 
 
@@ -40,20 +45,22 @@ def judge_unseen(engine: Engine, change: Change, model: Seen, head: Head) -> Ver
     is_stated = mine is not None and any(
         repair_wording.spells(text.lstrip("\ufeff"), mine) for text in texts_in(tool.arguments)
     )
-    if not (is_stated or change.declared):
+    deletes_unread = change.op == "forget" and not (change.asked.rereads or change.model_saw)
+    if not (is_stated or change.declared or deletes_unread):
         return None  # The tool has worked it out from the whole file.
     dropped, back = _lost(engine, change, model, pieces(current), pieces(mine or ""))
     if not (dropped or back):
         return None
     label = engine.keyspace.label(head.key)
     repair = None
-    if mine is not None and (text := _with_unseen(label, current, mine, dropped, back)):
+    is_text = mine is not None and "bytes" not in (head.payload.kind, change.payload.kind)
+    if is_text and (text := _with_unseen(label, current, mine or "", dropped, back)):
         repair = engine.keyspace.encode(head.key, with_text(change.payload, text))
     merges = engine.policy.on_stale(label, change.on_stale_write) == "merge"
     if repair and merges and model.version == head.version:
         remark = f"{quote(label)} has text that you have not seen. It was kept, with your change."
         return Verdict(repair, merged=True, remark=remark)
-    tries = engine.ledger.refusals.count(head.key, author, UnseenLines.code, head.version)
+    tries = len(engine.ledger.refusals.ids(head.key, author, head.version, code=UnseenLines.code))
     if tries >= _REFUSALS:
         _trace_loss(engine, author, head, label)
         return None
@@ -70,20 +77,41 @@ def _lost(
     engine: Engine, change: Change, model: Seen, now: list[str], written: list[str]
 ) -> tuple[list[str], list[str]]:
     """What the change drops unseen, and what it brings back that a peer removed unseen."""
-    key, sight, kept = change.key, model.sight, set(written)
+    key, sight = change.key, model.sight
     if change.op == "call" and not (sight and sight.since):
         return [], []  # We can't tell what it writes, and its model has missed no change.
-    known = set(pieces_of(engine, key, model.version))  # What is newer is judged as stale.
-    gone = [piece for piece in dict.fromkeys(now) if piece in known and piece not in kept]
-    hidden = hidden_from(engine, key, sight, now) if sight else set()
+    known = pieces_of(engine, key, model.version)  # What is newer is judged as stale.
+    gone = matched(known, now).keys() - matched(written, now).keys()
+    hidden = gone & hidden_in(engine, key, sight, now)
     if gone and change.sent is not None:
         said = texts_in(change.sent)  # What a refusal quotes is not a read.
         texts = [text for text in said if _UNSEEN not in text and not text.startswith(REFUSED)]
-        prompt_decides = model.looked and change.op != "call"
-        doubtful = set(gone) if prompt_decides else hidden.intersection(gone)
-        hidden = doubtful - shown_in(texts, doubtful, exact=hidden)
-    removed = set(pieces_of(engine, key, sight.since)) - known if sight and sight.since else set()
-    return [p for p in gone if p in hidden], [p for p in written if p in removed and p not in now]
+        times = Counter(now)
+        alone = {now[at] for at in hidden if times[now[at]] == 1}
+        found = shown_in(texts, alone, exact=alone)  # By some other tool.
+        earlier = gone - hidden if model.looked and change.op != "call" else set()
+        left = _left_the_chat(engine, change, model, {now[at] for at in earlier}, texts)
+        hidden = {at for at in hidden if now[at] not in found}
+        hidden |= {at for at in earlier if now[at] in left}
+    removed = set(pieces_of(engine, key, sight.since)) if sight and sight.since else set()
+    removed -= {*known, *now}
+    dropped = dict.fromkeys(now[at] for at in sorted(hidden))
+    return list(dropped), [piece for piece in written if piece in removed]
+
+
+def _left_the_chat(
+    engine: Engine, change: Change, model: Seen, seen: set[str], texts: list[str]
+) -> set[str]:
+    """A line that the model made by an edit is nowhere whole, but all its words are there."""
+    left, author = seen - shown_in(texts, seen), change.asked.author
+    if left and model.wrote and author:
+        older = engine.ledger.versions.newest_first(change.key, before=model.version)
+        others = (one for one in islice(older, _OWN_EDITS) if one.writer != author.name)
+        before = next(others, None)
+        read = set(pieces(text_of(before.payload) or "")) if before else set()
+        words = set(normalised("\n".join(texts)).split())
+        left = {one for one in left if one in read or not words.issuperset(normalised(one).split())}
+    return left
 
 
 def _with_unseen(
@@ -94,6 +122,10 @@ def _with_unseen(
         return None
     unseen, old = set(dropped), current.removesuffix("\n").split("\n")
     new = [line for line in mine.removesuffix("\n").split("\n") if line.strip() not in back]
+    if len(set(dropped)) < sum(line.strip() in unseen for line in old):
+        return None  # There is no telling which of the twins is meant.
+    commented = {without_comments(line).strip(): line for line in old if line.strip() in unseen}
+    new = [commented.get(line.strip(), line) if line.strip() else line for line in new]
     with suppress(TooCostly):
         for start, end, low, high in reversed(hunks(old, new)):
             if places := [at for at in range(start, end) if old[at].strip() in unseen]:
@@ -104,7 +136,8 @@ def _with_unseen(
                 at = low if first == start else high
                 new[at:at] = lines
         text = "\n".join(new) + ("\n" if current.endswith("\n") or mine.endswith("\n") else "")
-        return None if what_breaks(name, current, text) else text
+        if unseen.issubset(pieces(text)) and not what_breaks(name, current, text):
+            return text
     return None
 
 

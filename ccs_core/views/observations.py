@@ -165,7 +165,6 @@ class Fork(Observations):
         super().__init__(model, lost=lost)
         self._quoted, self._sent = quoted, sent
         self._sights: dict[str, Sight | None] = {}
-        self.at_start = model
         self._model: dict[str, Seen | None] = dict(model)
         self._read: dict[str, int] = {}
         self._touched: set[str] = set()

@@ -21,7 +21,7 @@ from ccs_core.views.judge import fenced, judge
 from ccs_core.views.lease import Fences
 from ccs_core.views.observations import Observations
 from ccs_core.views.policy import StalePolicy
-from ccs_core.views.stale import merged_remark, stale
+from ccs_core.views.stale import is_file, merged_remark, stale
 
 TRACED_HITS = 20
 
@@ -175,6 +175,8 @@ class Writer:
                 turn.close()
         for change, verdict, write in judged:
             whole = not (change.derive or verdict.merged or change.op == SUPERSEDE)
+            if change.op == "append" and not write.over.payload.exists:
+                whole = is_file(engine, after[write.key])  # Which is never written unread.
             draft = change.payload if verdict.merged else None
             self.observations.wrote(
                 write.key, write.over.version, write.version, whole=whole, draft=draft

@@ -79,6 +79,19 @@ def test_a_stale_rewrite_is_refused_until_the_file_is_viewed(tool, notes):
     assert "+ - peer" in chat.heard(1)
 
 
+def test_the_create_of_a_refused_rewrite_gets_the_repair_which_passes(tool, notes):
+    both, mine = "- one\n- peer\n- mine\n", "- one\n- mine\n"
+    volume, unsaved = CoherentVolume("memory"), []
+
+    def look():
+        unsaved.extend(one.value for one in volume.core.unsaved())
+
+    chat = Chat(VIEW, adding(notes), [DELETE, create(mine)], look, create(both)).run(tool)
+    assert (chat.failed, notes.read_text()) == ([1, 2], both)
+    assert 'again with this as "file_text"' in chat.heard(2)
+    assert (unsaved, volume.core.unsaved()) == ([mine], [])
+
+
 def test_a_lone_agent_is_never_refused_or_told_anything(tool, notes):
     file_with("memory/memories/old/a.md", "a\n")
     rename = {"command": "rename", "old_path": "/memories/notes.md", "new_path": "/memories/b/n.md"}
@@ -86,7 +99,7 @@ def test_a_lone_agent_is_never_refused_or_told_anything(tool, notes):
         LIST,
         VIEW,
         [add_line("- two"), insert(0), DELETE, create("- new\n")],
-        insert(1),
+        [insert(1), command("str_replace", old_str="new", new_str="newer"), insert(0)],
         rename,
         command("delete", "/memories/old"),
         command("delete", "/memories/b/n.md"),
@@ -157,6 +170,23 @@ def test_a_chat_keeps_its_view_from_one_runner_to_the_next(tool, notes, with_its
     assert Chat(DELETE, messages=first.messages if with_its_messages else ()).run(tool).failed == [
         0
     ]
+
+
+@pytest.mark.parametrize("kept", ["all messages", "only their text"])
+def test_also_with_a_new_tool_for_each_request(plain, notes, kept):
+    first = Chat(VIEW).run(coherent(plain))
+    text = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "I know - one"}]
+    messages = first.messages if kept == "all messages" else text
+    adding(notes)()
+    assert Chat(DELETE, VIEW, DELETE, messages=messages).run(coherent(type(plain)())).failed == [0]
+
+
+def test_no_number_is_offered_to_a_model_that_may_have_counted_again(tool, notes):
+    peer = lambda: notes.write_text("- peer\n- one\n")  # noqa: E731
+    chat = Chat(VIEW, peer, add_line("- two"), insert(1)).run(
+        coherent(tool, on_stale_write="merge")
+    )
+    assert (chat.failed, "insert_line" in chat.heard(2)) == ([2], False)
 
 
 def test_a_session_keeps_it_in_another_process(notes):

@@ -137,6 +137,25 @@ def test_what_is_loaded_at_the_start_counts_as_read_as_far_as_it_is(repo, ana, a
     assert '"- late 50"' in ana.write(LONG, index)
 
 
+@pytest.mark.parametrize("source", ["resume", "fork"])
+def test_a_resumed_chat_still_has_its_old_copy(repo, ana, source):
+    ana.read()
+    adding(repo / "CLAUDE.md")()
+    later = Claude(repo, "ana" if source == "resume" else "fork")
+    later.fire("SessionStart", source=source)
+    assert later.write("one\nmine\n")
+
+
+@pytest.mark.parametrize("link", ["shared", "shared/style.md"])
+def test_rules_that_are_linked_in(repo, ana, tmp_path, link):
+    file_with(tmp_path / "shared/style.md", "one\n")
+    (repo / ".claude/rules" / link).parent.mkdir(parents=True)
+    (repo / ".claude/rules" / link).symlink_to(tmp_path / link)
+    ana.read(path := ".claude/rules/shared/style.md")
+    adding(tmp_path / "shared/style.md")()
+    assert "+ - peer" in ana.write("one\nmine\n", path)
+
+
 def test_a_loaded_file_that_changes_is_told_and_may_still_be_edited(repo, ana):
     ana.fire("SessionStart", source="startup")
     adding(repo / "CLAUDE.md")()

@@ -136,11 +136,35 @@ def test_memory_in_the_prompt_counts_as_read_and_its_change_is_told(end):
     assert '"AGENTS.md" changed' in model.heard[1]
 
 
+@pytest.mark.parametrize("text", ['{"drink": "{}", "cups": 2}', "{} " + "and so on " * 300])
+def test_a_lone_agent_rewrites_its_loaded_memory_in_each_run(text):
+    notes = file_with("data/m.json", text.replace("{}", "tea"))
+    for drink in ("milk", "beer", "tea"):
+        model = Steps(write(text.replace("{}", drink), "/m.json"))
+        coherent(deep(model, memory=["/m.json"]), files="*.json").invoke(GO)
+        assert (model.refused, model.prompts[-1].notices, drink in notes.read_text()) == (
+            [],
+            0,
+            True,
+        )
+
+
+def test_a_file_behind_a_link_is_guarded(notes):
+    Path("data/memory/shared").symlink_to(file_with("shared/a.md", "- one\n").parent)
+    path, backend = (
+        os.path.abspath("data/memory/shared/a.md"),
+        FilesystemBackend("data", virtual_mode=False),
+    )
+    model = Steps(read(path), adding(Path("shared/a.md")), write("- mine\n", path))
+    coherent(deep(model, backend), files="memory/**").invoke(GO)
+    assert model.refused == [1]
+
+
 def test_the_comments_that_the_loader_strips_were_not_seen():
-    notes = file_with("data/AGENTS.md", "<!-- for people -->\n- likes tea\n")
-    model = Steps(write("- likes coffee\n", "/AGENTS.md"))
+    notes = file_with("data/AGENTS.md", "<!-- for people -->\n- a dog <!-- 2025 -->\n- likes tea\n")
+    model = Steps(write("- a dog\n- likes coffee\n", "/AGENTS.md"))
     coherent(deep(model, memory=["/AGENTS.md"]), files="*.md", on_stale_write="merge").invoke(GO)
-    assert notes.read_text() == "<!-- for people -->\n- likes coffee\n"
+    assert notes.read_text() == "<!-- for people -->\n- a dog <!-- 2025 -->\n- likes coffee\n"
 
 
 def test_a_threads_old_copy_is_told_of_in_its_next_turn(notes):

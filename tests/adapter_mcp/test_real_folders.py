@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from ccs_core import CoherentVolume
 from tests.adapter_mcp.client import ccs_mcp
 from tests.support.steps import adding, file_with
 
@@ -34,6 +35,32 @@ def test_a_large_file_comes_in_pages_and_is_replaced_only_after_them_all(root, c
     call("read", path="big.md")
     assert not call("write", path="big.md", content="- short\n").failed
     assert file.read_text() == "- short\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "raw"),
+    [
+        ("one line.md", " ".join(map(str, range(20_000))).encode()),
+        ("no spaces.md", "".join(map(str, range(20_000))).encode()),
+        ("legacy.md", b"".join(b"caf\xe9 %d\n" % n for n in range(7000))),
+        ("big.local.md", b"".join(b"note %d\n" % n for n in range(9000))),
+    ],
+    ids=lambda given: given if isinstance(given, str) else "",
+)
+def test_any_file_needs_all_its_pages_and_no_more(root, call, name, raw):
+    file_with(root / ".gitignore", "*.local.md\n")
+    (root / name).write_bytes(raw)
+    assert "page 1 of 2" in call("read", path=name).text
+    assert call("write", path=name, content="x").text.startswith("Not saved")
+    assert call("forget", path=name).text.startswith("Not saved")
+    call("read", path=name, page=2)
+    assert not call("write", path=name, content="x").failed
+    assert "lost-update" not in [one.kind for one in CoherentVolume(root).core.doctor().findings]
+
+
+def test_a_file_that_an_append_began_is_known(call):
+    call("append", path="begun.md", content="one")
+    assert not call("write", path="begun.md", content="two\n").failed
 
 
 @pytest.mark.parametrize("prefix", [".", "/", "./", "{}", "{}/"])

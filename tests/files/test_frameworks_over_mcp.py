@@ -11,6 +11,7 @@ from ccs_core.conformance import Call
 from ccs_core.conformance.model import ScriptedModel
 from tests.adapter_mcp.test_filesystem_server import SERVERS
 from tests.support.processes import in_thread
+from tests.support.steps import Steps
 
 
 async def openai_agents(model, command, arguments, files, names):
@@ -70,7 +71,7 @@ async def langgraph(model, command, arguments, files, names):
     launch = {"transport": "stdio", "command": command, "args": arguments}
     tools = await MultiServerMCPClient({"files": launch}).get_tools()
     agent = create_agent(ScriptedChat(script=model), tools, name="ana")
-    await coherent(agent, files=files).ainvoke({"messages": "Go."})
+    await coherent(agent, files=files, on_unguarded="raise").ainvoke({"messages": "Go."})
 
 
 @pytest.mark.parametrize(
@@ -104,3 +105,28 @@ def test_a_stale_write_never_reaches_the_server(root, notes, ben, framework, dec
     assert errors == []
     assert [record.writer for record in ben.history(notes)] == ["external", "ben", "ana"]
     assert notes.read_text() == "one\nben\nana\n"
+
+
+def test_a_server_whose_folder_is_not_known_is_named_so(root, warned):
+    from langchain.agents import create_agent
+    from langchain_mcp_adapters.client import MultiServerMCPClient
+    from langchain_mcp_adapters.tools import load_mcp_tools
+
+    from ccs_adapters.langgraph import coherent, coverage
+    from ccs_adapters.langgraph.driver import ScriptedChat
+
+    command, *arguments = map(str, [*SERVERS.get("official", SERVERS["python"]), root])
+    client = MultiServerMCPClient(
+        {"f": {"transport": "stdio", "command": command, "args": arguments}}
+    )
+    model = Steps(Call("write_file", {"path": "memory/a.md", "content": "x"}))
+    (root / "memory").mkdir()
+
+    async def main():
+        async with client.session("f") as session:
+            agent = create_agent(ScriptedChat(script=model), await load_mcp_tools(session))
+            await coherent(agent, files="memory/**").ainvoke({"messages": "Go."})
+            return coverage(agent)
+
+    assert not any(entry.guarded for entry in asyncio.run(main()))
+    assert "Is the pattern right?" in warned()[-1]

@@ -6,7 +6,8 @@ import pytest
 
 from ccs_core import CoherentVolume
 from ccs_core.conformance import Call, Role, runner
-from ccs_core.protocol.shown import pieces, shown_in
+from ccs_core.protocol.pieces import pieces
+from ccs_core.protocol.shown import places_shown, shown_in, texts_in
 from tests.support.processes import in_thread
 from tests.support.steps import LONG, Steps, adding, file_with
 
@@ -93,6 +94,28 @@ def test_a_page_without_the_peers_line_does_not_clear_it(run, notes):
     assert notes.read_text() == LONG + "- peer\n"
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda states: "".join(f"## T-{n}\nstatus: {one}\n" for n, one in enumerate(states)),
+        lambda states: json.dumps(
+            [{"id": f"T-{n}", "is": s} for n, s in enumerate(states)], indent=1
+        ),
+        lambda states: json.dumps({f"u{n}": s == "done" for n, s in enumerate(states)}, indent=1),
+    ],
+    ids=["lines", "records", "flags"],
+)
+def test_nor_a_change_to_a_value_that_the_page_has_too(run, form):
+    def tasks(*done):
+        return form(["done" if n in done else "open" for n in range(120)])
+
+    notes = file_with("notes.md", tasks(0))
+    pages = [reading(start) for start in range(0, 500, 100)]
+    peer = lambda: file_with(notes, tasks(0, 115))  # noqa: E731
+    model = run(pages, peer, reading(), saving(tasks(0, 1)), pages, saving(tasks(1)))
+    assert (model.refused, notes.read_text()) == ([2], tasks(1))
+
+
 def test_nor_a_line_that_the_peer_removed(run, notes):
     def remove():
         file_with(notes, LONG.replace("- fact 120\n", ""))
@@ -130,6 +153,16 @@ def test_a_read_that_has_left_the_prompt_vouches_for_nothing(run, core):
     assert notes.read_text() == "- two\n"
 
 
+def test_a_model_knows_a_line_that_its_edit_made(run):
+    notes = file_with("notes.md", "- Likes tea.\n- [ ] call Bob\n")
+    edits = [
+        Call("swap", {"path": "notes.md", "old": a, "new": b})
+        for a, b in [("tea", "coffee"), ("[ ]", "[x]")]
+    ]
+    assert run(reading(), *edits, saving("- Likes juice.\n")).refused == []
+    assert notes.read_text() == "- Likes juice.\n"
+
+
 def test_a_model_knows_what_it_wrote_itself(run):
     notes = file_with("notes.md", "- one\n")
     assert run(reading(), saving("- one\n- draft\n"), saving("- one\n- final\n")).refused == []
@@ -143,16 +176,21 @@ def test_a_model_knows_what_it_wrote_itself(run):
         ("- tea\n- dog\n", "1|- tea\n[1 more]", ["- dog"]),
         ("- tea\n- dog\n", "notes.md:2:- dog", ["- tea"]),
         ("- tea\n- dog\n", "['- tea\\n', '- dog\\n']", []),
+        ("owner: ana\ndue: 5\n", {"owner": "ana", "due": 5}, []),
         ("- age\n", "['/AGENTS.md']", ["- age"]),
         ("- fact 1\n- fact 10\n", "- fact 10", ["- fact 1"]),
         ("likes tea and has a dog\n", "likes tea and has…", ["likes tea and has a dog"]),
         ('{"a": "tea", "b": ["dog", null]}', "a: tea; b: dog", []),
-        ('{"a": "tea", "b": "dog"}', '{"a": "tea"}', ["dog"]),
+        ('{"a": "tea", "b": "dog"}', '{"a": "tea"}', ["b", "dog"]),
+        ('{"a": "tea", "b": "dog"}', "tea, dog", []),
+        ("# A\ndone\n# B\n# C\ndone\n", "# A\ndone\n# B", ["# C", "done"]),
+        ("Caf\\xe9 au lait\n", "Café au lait", []),
     ],
 )
 def test_what_a_result_shows(text, result, hidden):
     every = pieces(text)
-    assert [piece for piece in every if piece not in shown_in([result], set(every))] == hidden
+    shown = places_shown(texts_in(result), every)
+    assert [piece for at, piece in enumerate(every) if at not in shown] == hidden
 
 
 def test_a_long_line_may_come_in_parts_but_not_cut_off():

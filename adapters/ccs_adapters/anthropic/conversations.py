@@ -7,54 +7,88 @@ from weakref import WeakKeyDictionary
 
 from ccs_adapters.anthropic.seams import Caller
 from ccs_core.calls import Guard, GuardedAgent
-from ccs_core.kit import mutex
+from ccs_core.kit import file_news, mutex
 
-_REMEMBERED_CALLS = 10_000
+_REMEMBERED_TURNS = 1000
+_LABEL = "anthropic:{}"
 
 
 class Conversations:
+    """An app starts a runner for each message of a chat, with the messages so far. So the view is
+    saved under the id of each turn's last command, which the next runner has among its messages.
+    """
+
     def __init__(self, guard: Guard, name: str) -> None:
         self._guard, self._name = guard, name
         self._mutex = mutex()
         self._by_runner: WeakKeyDictionary[object, GuardedAgent] = WeakKeyDictionary()
-        self._by_call: OrderedDict[str, GuardedAgent] = OrderedDict()
+        self._recent: OrderedDict[str, GuardedAgent] = OrderedDict()
         self._without_runner = guard.agent(name)
         self._turns: WeakKeyDictionary[GuardedAgent, str] = WeakKeyDictionary()
-        self._latest: GuardedAgent | None = None
 
-    def enter(self, caller: Caller | None) -> tuple[GuardedAgent, bool]:
-        """The caller's agent, and whether this is the last command of its turn. It blocks."""
+    def enter(self, caller: Caller | None) -> GuardedAgent:
+        """The caller's agent, in the turn that the command is a part of. It blocks."""
+        if caller is None:
+            return self._without_runner
+        agent = self._by_runner.get(caller.runner) or self._new(caller)
         with self._mutex:
-            if caller is None:
-                return self._without_runner, True
-            agent = self._by_runner.get(caller.runner) or self._new(caller)
-            self._by_runner[caller.runner] = self._by_call[caller.call_id] = self._latest = agent
-            if len(self._by_call) > _REMEMBERED_CALLS:
-                self._by_call.popitem(last=False)
-            # A call that is run while its message still streams in is a turn of its own.
-            ids = next(_turns_in(caller.messages), [])
-            ids = ids if caller.call_id in ids else [caller.call_id]
-            if self._turns.get(agent) != ids[0]:
-                self._turns[agent], agent.sent = ids[0], _since_compaction(caller.messages)
-                for turns in agent.all_turns():
-                    turns.begin()
-            return agent, caller.call_id == ids[-1]
+            agent = self._by_runner.setdefault(caller.runner, agent)
+            first, earlier = _turn_of(caller)[0], self._turns.get(agent)
+            self._turns[agent] = first
+        if first != earlier:
+            agent.sent = _since_compaction(caller.messages)
+            for turns in agent.all_turns():
+                turns.begin()
+        return agent
+
+    def leave(self, caller: Caller | None, agent: GuardedAgent, *, is_heard: bool) -> str | None:
+        """After a turn's last command, returns the notice, if the result takes one. It blocks."""
+        if caller and caller.call_id != _turn_of(caller)[-1]:
+            return None
+        notice = file_news(agent) if is_heard else None
+        if caller and not self._guard.session:
+            agent.checkpoint(_LABEL.format(caller.call_id))
+        with self._mutex:
+            self._recent[caller.call_id if caller else ""] = agent
+            if len(self._recent) > _REMEMBERED_TURNS:
+                self._recent.popitem(last=False)
+        return notice
 
     def _new(self, caller: Caller) -> GuardedAgent:
-        """An app starts a runner for each message of a chat, with the messages so far."""
-        agent = self._guard.agent(self._name)
-        ids = (id_ for turn in _turns_in(caller.messages) for id_ in reversed(turn))
-        earlier = next((self._by_call[i] for i in ids if i in self._by_call), None)
-        if earlier and caller.call_id not in self._by_call:
-            agent.inherit(earlier)
-        elif self._latest:  # It may be that chat, with only its text kept. What is stale stays so.
-            for theirs in self._latest.all_turns():
-                known = theirs.shown | theirs.pending
-                heads = theirs.engine.keyspace.heads(known)
-                stale = {k: seen for k, seen in known.items() if heads[k].version != seen.version}
-                told = {k: seen._replace(told=heads[k].version) for k, seen in stale.items()}
-                agent.turns_on(theirs.engine).show(told)
+        guard, this_turn = self._guard, _turn_of(caller)
+        earlier = (id_ for ids in _turns_in(caller.messages) for id_ in ids[-1:])
+        last = next((id_ for id_ in earlier if id_ not in this_turn), None)
+        label = _LABEL.format(last) if last and not guard.session else None
+        is_saved = bool(label and guard.core.engine.ledger.saved_views.marks(label).known)
+        agent = guard.agent(self._name, resume=label if is_saved else None)
+        with self._mutex:
+            before = self._recent.get(last or next(reversed(self._recent), ""))
+        if agent.files and before and before.files:
+            agent.files.inherit(before.files)
+        replies = sum(message.get("role") == "assistant" for message in caller.messages)
+        if agent.files and not is_saved and (last or replies > 1):
+            agent.files.may_delete_unread = False  # It may know a file from text that we never saw.
+        if before and not last:
+            _inherit_the_stale(agent, before)
         return agent
+
+
+def _inherit_the_stale(agent: GuardedAgent, latest: GuardedAgent) -> None:
+    """A runner with no commands among its messages may go on from the last one all the same."""
+    for theirs in latest.all_turns():
+        known = theirs.shown | theirs.pending
+        stale = {
+            key: known[key]._replace(told=head.version)
+            for key, head in theirs.engine.keyspace.heads(known).items()
+            if head.payload.exists and head.version != known[key].version
+        }
+        agent.turns_on(theirs.engine).show(stale)
+
+
+def _turn_of(caller: Caller) -> list[str]:
+    """A command that is run while its message still streams in is a turn of its own."""
+    ids = next(_turns_in(caller.messages), [])
+    return ids if caller.call_id in ids else [caller.call_id]
 
 
 def _blocks(message: Mapping[str, Any]) -> list[Mapping[str, Any]]:

@@ -10,7 +10,7 @@ from anthropic.tools import ToolError
 from ccs_adapters.anthropic import seams
 from ccs_adapters.anthropic.conversations import Conversations
 from ccs_core.calls import Guard, ToolCall
-from ccs_core.kit import StockTool, Uncopied, acting, file_news, offload, stock
+from ccs_core.kit import StockTool, Uncopied, acting, offload, stock
 
 _MEMORIES = "/memories"
 
@@ -37,20 +37,31 @@ class GuardedTool(Uncopied):
     def run(self, original: Callable[[Any], Any], command: Any) -> Any:
         if self._is_running():
             return original(command)
-        agent, is_last = self._conversations.enter(seams.caller())
-        with agent.tool_call("memory", None, _arguments(command), stock=self.stock) as call:
-            if not call.refusal:
-                call.result = original(command)
-        return _answer(call, file_news(agent) if is_last else None)
+        agent = self._conversations.enter(caller := seams.caller())
+        leave = partial(self._conversations.leave, caller, agent)
+        try:
+            with agent.tool_call("memory", None, _arguments(command), stock=self.stock) as call:
+                if not call.refusal:
+                    call.result = original(command)
+        except ToolError:
+            leave(is_heard=False)
+            raise
+        return _answer(call, leave(is_heard=True))
 
     async def arun(self, original: Callable[[Any], Awaitable[Any]], command: Any) -> Any:
         if self._is_running():
             return await original(command)
-        agent, is_last = await offload(self._conversations.enter, seams.caller())
-        async with agent.tool_call("memory", None, _arguments(command), stock=self.stock) as call:
-            if not call.refusal:
-                call.result = await original(command)
-        return _answer(call, await offload(file_news, agent) if is_last else None)
+        agent = await offload(self._conversations.enter, caller := seams.caller())
+        leave = partial(self._conversations.leave, caller, agent)
+        call = agent.tool_call("memory", None, _arguments(command), stock=self.stock)
+        try:
+            async with call:
+                if not call.refusal:
+                    call.result = await original(command)
+        except ToolError:
+            await offload(leave, is_heard=False)
+            raise
+        return _answer(call, await offload(leave, is_heard=True))
 
     def _is_running(self) -> bool:
         return isinstance(call := acting.get(), ToolCall) and call.stock is self.stock

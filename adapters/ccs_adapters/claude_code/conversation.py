@@ -1,7 +1,6 @@
 """One conversation's or subagent's view of one root. Each hook is a process, so it is all saved."""
 
 import hashlib
-from functools import partial
 
 from ccs_adapters.claude_code.loading import past_the_limit, without_stamp
 from ccs_adapters.claude_code.tools import FileCall
@@ -15,7 +14,6 @@ from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.file_values import text_of
 from ccs_core.protocol.records import EXTERNAL, Version
 from ccs_core.protocol.seen import Repair, Seen, Sight, after_read
-from ccs_core.protocol.shown import shown_in
 from ccs_core.protocol.values import ABSENT, Payload, encode
 from ccs_core.protocol.wording import NOTICE, quote, quoted_block
 from ccs_core.stores.in_place import check_write, record_write
@@ -145,9 +143,7 @@ class Conversation:
         self._ledger.saved_views.save(self._session, self._loaded_name, versions)
 
     def sight_of(self, head: Head, shown: str, before: Seen | None) -> Sight | None:
-        if shown.rstrip() == (text_of(head.payload) or "").rstrip():
-            return None
-        return sight_after(self._engine, head, before, partial(shown_in, [shown]))
+        return sight_after(self._engine, head, before, [shown])
 
     def trace_read(self, key: str, version: int, **detail: bool) -> None:
         self._ledger.trace.add(event("read", self._agent.author, key, version, None, **detail))

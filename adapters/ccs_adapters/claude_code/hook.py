@@ -95,13 +95,17 @@ def _health_warnings(places: Places) -> Iterator[str]:
 def _session_start(event: Mapping[str, Any], places: Places) -> list[str]:
     from ccs_adapters.claude_code.session_start import compacted, started
 
+    if event.get("source") in ("resume", "fork"):  # The chat still has the old copies.
+        return []
     is_compact, words = event.get("source") == "compact", []
     loaded: dict[Path, list[Path]] = {root: [] for root in (_in_use(places) if is_compact else ())}
+    roots = places.roots()
     for file in places.loaded_at_start():
-        if root := _root_of(places.roots(), file):
+        roots |= (its := places.roots(file))
+        if root := _root_of(its, file):
             loaded.setdefault(root, []).append(file)
     for root, paths in loaded.items():
-        files = _files(root, places.roots()[root])
+        files = _files(root, roots[root])
         keys = filter(None, map(files.key_if_managed, paths))
         words += [*(compacted if is_compact else started)(_conversation(event, files), keys)]
     return words
@@ -129,7 +133,7 @@ def _end_turn(event: Mapping[str, Any], places: Places) -> Iterator[str | None]:
         missed = call.use == "read" and not os.path.exists(call.path)
         if missed and (found := _conversation_for(event, places, call.path)):
             found.conversation.before(found.key, call)
-    touched = [Path(os.path.realpath(call.path)) for call in calls]
+    touched = [call.path for call in calls]
     for root, patterns in _in_use(places, touched).items():
         conversation = _conversation(event, _files(root, patterns))
         yield conversation.end_turn(batch=event["hook_event_name"] == "PostToolBatch")
@@ -143,7 +147,7 @@ def _in_use(places: Places, files: Sequence[Path] = ()) -> dict[Path, list[str]]
 
 def _conversation_for(event: Mapping[str, Any], places: Places, file: Path) -> _Found | None:
     """No ledger is opened for a file that isn't memory."""
-    roots = places.roots(Path(os.path.realpath(file)))
+    roots = places.roots(file)
     if root := _root_of(roots, file):
         files = _files(root, roots[root])
         if key := files.key_if_managed(file):

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from ccs_adapters.claude_code.config import CONFIG, guarded_roots, read_object
+from ccs_core.files.paths import Patterns, Root
 from ccs_core.protocol.errors import InvalidInput
 
 INDEX = "MEMORY.md"
@@ -45,8 +46,9 @@ class Places:
     def roots(self, file: Path | None = None) -> dict[Path, list[str]]:
         """Each with its patterns. Of those that cover a file, the first has it.
 
-        `file` may be in another project's auto memory, or in another worktree.
+        `file` may be in another project's auto memory, in another worktree, or behind a link.
         """
+        given, file = file, file and Path(os.path.realpath(file))
         *folders, (_, patterns) = guarded_roots(self.config.parents[1]).items()
         roots: dict[Path, list[str]] = {}
 
@@ -67,6 +69,8 @@ class Places:
             root = self._top if self._top and folder.is_relative_to(self._top) else folder
             if os.access(root, os.W_OK):
                 add(root, *(_from(root, folder, name) for name in INSTRUCTIONS))
+        if given and file and any(_is_linked(given, file, *root) for root in roots.items()):
+            add(root := _top_of(file.parent) or file.parent, _from(root, file, "").rstrip("/"))
         return roots
 
     def _checkouts(self, file: Path | None) -> Iterator[Path]:
@@ -111,6 +115,13 @@ class Places:
         if not is_off and self.setting("autoMemoryEnabled") is not False:
             files += [folder / INDEX for folder in self.auto_memory]
         return [] if self.setting("claudeMdExcludes") else list(filter(os.path.isfile, files))
+
+
+def _is_linked(given: Path, real: Path, root: Path, patterns: list[str]) -> bool:
+    """Whether the path is memory as it is spelled, and leads elsewhere, as shared rules do."""
+    if given == real or not given.is_relative_to(root):
+        return False
+    return Patterns(Root(root), patterns).match(given.relative_to(root).as_posix())
 
 
 def _default_home() -> str:

@@ -9,7 +9,7 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 
 from ccs_adapters.langgraph import held_stores, seams
-from ccs_adapters.langgraph.file_tools import backends_in, is_on_disk, stock_tool
+from ccs_adapters.langgraph.file_tools import backends_in, is_on_disk, is_served, stock_tool
 from ccs_adapters.langgraph.graph import AnyGraph, Wrapping, wrapping_of
 from ccs_adapters.langgraph.hooks import CoherenceMiddleware
 from ccs_adapters.langgraph.parts import Parts, function_of, parts_of
@@ -112,6 +112,8 @@ def _add_tool(survey: Survey, tool: BaseTool, guard: Any) -> None:
         return survey.file_tool(tool.name, guard, known, elsewhere)
     if is_deep_agents:
         return survey.known_tool(tool.name, guard, elsewhere)
+    if is_served(function):
+        return survey.unseen_tool(tool.name, guard, "runs on an MCP server")
     if tool.name == "shell" or stock.is_a(tool, "langchain", "ShellTool"):
         return survey.unseen_tool(tool.name, guard, "can change any file")
     return survey.tool(tool.name, function, tool.args, guard)

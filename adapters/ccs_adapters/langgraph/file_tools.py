@@ -27,7 +27,7 @@ def stock_tool(tool: BaseTool) -> StockTool | None:
     function = function_of(tool)
     if not inspect.isfunction(function):
         return stock.langchain_toolkit(tool)
-    if function.__module__.startswith(_MCP_CLIENTS):
+    if is_served(function):
         return stock.filesystem_server(seams.name_on_server(function), stock.command_in(function))
     owner = seams.owner_of(function)
     if stock.is_a(owner, "langchain_anthropic", "_FilesystemClaudeFileToolMiddleware"):
@@ -36,6 +36,10 @@ def stock_tool(tool: BaseTool) -> StockTool | None:
     if stock.is_a(owner, "deepagents", "FilesystemMiddleware") and tool.name in _DEEP_AGENTS:
         return _deep_agents_tool(_DEEP_AGENTS[tool.name], owner.backend)
     return None
+
+
+def is_served(function: object) -> bool:
+    return inspect.isfunction(function) and function.__module__.startswith(_MCP_CLIENTS)
 
 
 def backends_in(backend: Any, route: str = "/") -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,7 @@ from inspect import Signature, signature
 from typing import Any
 
 from ccs_adapters.mcp import seams
-from ccs_core import CoherenceError, CoherentVolume, LedgerError
+from ccs_core import CoherenceError, CoherentVolume, Conflict, LedgerError
 from ccs_core.calls import Guard, MemoryTool, ToolCall
 from ccs_core.calls.file_news import file_news
 from ccs_core.calls.volume_tools import ReadAsBytes, volume_tools
@@ -66,7 +66,10 @@ class _Connection:
             failure, answer = error, f"Failed: {error}"
             call.result = answer
         except (CoherenceError, OSError) as error:
-            failure, answer = error, str(error) if call.refusal else f"Failed: {error}"
+            failure, answer = (
+                error,
+                str(error) if isinstance(error, Conflict) else f"Failed: {error}",
+            )
         except BaseException as error:
             await call.afinish(error)
             raise

@@ -10,6 +10,9 @@ from agents import FunctionTool, apply_diff
 from ccs_adapters.openai_agents import seams
 from ccs_core.kit import FileUse, StockTool, stock
 
+_TEXT = "the new file's text"
+"""What a repair calls it. The model gives it as a diff."""
+
 
 def served_tool(tool: FunctionTool) -> StockTool | None:
     server, name = seams.served_by(tool)
@@ -30,7 +33,7 @@ def patch_tool(editor: object) -> StockTool:
     def uses(given: Mapping[str, Any]) -> Iterator[FileUse]:
         path = stock.under(root, given.get("path"))
         if given.get("type") == "create_file":
-            yield FileUse("write", path, given.get("content"))
+            yield FileUse("write", path, given.get(_TEXT))
         elif given.get("type") == "delete_file":
             yield FileUse("delete", path)
         elif given.get("move_to"):
@@ -42,9 +45,9 @@ def patch_tool(editor: object) -> StockTool:
 
 
 def arguments_of(operation: Any) -> dict[str, Any]:
-    """With a new file's text as `content`."""
-    fields = {name: getattr(operation, name, None) for name in ("type", "path", "move_to")}
+    names = (name for name in ("type", "path", "move_to") if getattr(operation, name, None))
+    fields = {name: getattr(operation, name) for name in names}
     if operation.type == "create_file":
         with suppress(ValueError):
-            return fields | {"content": apply_diff("", operation.diff or "", mode="create")}
+            return fields | {_TEXT: apply_diff("", operation.diff or "", mode="create")}
     return fields
