@@ -1,10 +1,12 @@
 import os
+from weakref import WeakSet
 
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
 from ccs_core import CoherenceAdapterCore
+from ccs_core.views.open_refusals import OpenRefusals
 from tests.support.overlap import Overlap
 from tests.support.postgres import PostgresServer, find_binaries
 
@@ -38,6 +40,16 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CCS_URL", raising=False)
     monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path / "crewai"))
+
+
+@pytest.fixture(autouse=True)
+def _own_log(monkeypatch):
+    """A core logs its unsaved changes when it is collected, which would be in some later test."""
+    made, init = WeakSet(), OpenRefusals.__init__
+    monkeypatch.setattr(OpenRefusals, "__init__", lambda self, *a: made.add(self) or init(self, *a))
+    yield
+    for refusals in list(made):
+        refusals._open.clear()
 
 
 @pytest.fixture(scope="session")

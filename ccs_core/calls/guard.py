@@ -94,6 +94,10 @@ class Guard(Uncopied):
         self.core = self.given_core or default_core()
 
     @property
+    def has_files(self) -> bool:
+        return bool(self.files or self.patterns)
+
+    @property
     def takes_turns(self) -> bool:
         return self.options.get("take_turns") is not False
 

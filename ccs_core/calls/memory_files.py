@@ -60,6 +60,11 @@ class MemoryFiles:
             for root, its in by_root.items()
         ]
 
+    def meet(self, tools: Iterable[StockTool]) -> None:
+        """Coverage does this too, for the tools that it finds."""
+        for tool in tools:
+            self._places.of(tool)
+
     def inherit(self, other: "MemoryFiles") -> None:
         self._listings |= other._listings
         self.opened |= other.opened

@@ -168,18 +168,23 @@ class Patterns:
 
     def files(self, prefix: str = "") -> set[str]:
         """The managed files whose names start with `prefix`. Only what can match is walked."""
+        names = set()
+        for found in self.spellings(prefix):
+            with suppress(InvalidInput):
+                if self.cover(found, name := self._root.name(found)):
+                    names.add(name)
+        return {name for name in names if name.startswith(prefix)}
+
+    def spellings(self, prefix: str = "") -> set[str]:
+        """The matches as they are found, with links not followed. That is much quicker."""
         # Where no pattern reaches, only links lead, and they may be anywhere.
         within = prefix if self.may_hold(prefix.rpartition("/")[0]) else ""
         starts = {
             ("/".join(fixed), float("inf") if "**" in rest else len(rest))
             for fixed, rest in self._globs
         }
-        names = set()
-        for found in {found for start in starts for found in self._root.walk(*start, within)}:
-            with suppress(InvalidInput):
-                if self.match(found) and self.cover(found, name := self._root.name(found)):
-                    names.add(name)
-        return {name for name in names if name.startswith(prefix)}
+        walked = {found for start in starts for found in self._root.walk(*start, within)}
+        return set(filter(self.match, walked))
 
 
 def _matches(glob: tuple[str, ...], parts: tuple[str, ...]) -> bool:

@@ -35,6 +35,7 @@ class Place:
         self._rest = parts[len(fixed) :]
         self.start = Path(os.path.realpath(base.joinpath(*fixed)))
         """The folder or the file that the pattern names before its first wildcard."""
+        self.identity = self.start, self._rest
         base = Path(os.path.realpath(base))
         if PurePath(pattern).anchor or not self.start.is_relative_to(base):
             base = self.start if self._rest or self.start.is_dir() else self.start.parent
@@ -95,18 +96,25 @@ class Places:
 
     def __init__(self, patterns: Sequence[AnyPath]) -> None:
         self.patterns = [os.path.expanduser(spelled(pattern)) for pattern in patterns]
-        self._working_folder = Path.cwd()
         self._of_tools: dict[tuple[tuple[str, Path], ...], list[Place]] = {}
         self.loaded_into: OrderedDict[int, list[Path]] = OrderedDict()
         """The files that were found in recent instructions, by the hash of those."""
         self._volumes: dict[tuple[object, ...], ManagedFiles] = {}
+
+    @cached_property
+    def _working_folder(self) -> Path:
+        """Not asked for when wrapping, which may be on an event loop that forbids it."""
+        return Path.cwd()
 
     def of(self, tool: StockTool) -> list[Place]:
         """Those in which the tool's files may be. A tool that was asked about is remembered."""
         folders = tuple(tool.folders.items())
         if folders not in self._of_tools:
             found = (Place(*one) for p in self.patterns for one in self._readings(p, tool.folders))
-            self._of_tools[folders] = list(found)
+            distinct: dict[object, Place] = {}
+            for place in found:
+                distinct.setdefault(place.identity, place)
+            self._of_tools[folders] = list(distinct.values())
         return self._of_tools[folders]
 
     def _readings(self, pattern: str, folders: Mapping[str, Path]) -> Iterator[tuple[Path, str]]:

@@ -73,9 +73,9 @@ class StockCall(DeclaredTools):
         """The managed ones, from the folder. That may be above the volume's root."""
         root, real = self._files.root.path, Path(os.path.realpath(folder))
         start = real.relative_to(root).as_posix() if real.is_relative_to(root) else "."
-        names = self._files.patterns.files("" if start == "." else f"{start}/")
-        inside = (root / name for name in sorted(names) if (root / name).is_relative_to(real))
-        return [path.relative_to(real).as_posix() for path in inside]
+        names = self._files.patterns.spellings("" if start == "." else f"{start}/")
+        paths, inside = (f"{root.as_posix()}/{name}" for name in names), f"{real.as_posix()}/"
+        return sorted(path.removeprefix(inside) for path in paths if path.startswith(inside))
 
     def keys(self, call: Tool) -> dict[str, Use]:
         return {key: "read" if use.kind == "read" else "edit" for key, use in self._steps.items()}

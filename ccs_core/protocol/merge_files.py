@@ -28,7 +28,7 @@ def merge_file(name: str, base: str | None, theirs: str, mine: str, *, close: bo
     """Raises `Unmergeable`. `close` is as for `merge`."""
     if base and not all(side.endswith("\n") for side in (base, theirs, mine) if side):
         ended = merge_file(name, _ended(base), _ended(theirs), _ended(mine), close=close)
-        return ended if theirs.endswith("\n") else ended.removesuffix("\n")
+        return ended if theirs[-1:] == mine[-1:] == "\n" else ended.removesuffix("\n")
     format_ = format_of(name)
     if format_ is None:
         return _merge_with_front_matter(base or "", theirs, mine, close)

@@ -103,7 +103,7 @@ def test_a_lone_agent_is_never_refused_or_told_anything(tool, notes):
         rename,
         command("delete", "/memories/old"),
         command("delete", "/memories/b/n.md"),
-        create("- last\n"),
+        [create("- first\n"), command("str_replace", old_str="first", new_str="last")],
     ).run(tool)
     assert (chat.failed, notes.read_text()) == ([], "- last\n")
     assert "[memory]" not in str(chat.results)

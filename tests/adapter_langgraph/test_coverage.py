@@ -199,7 +199,7 @@ def test_a_deep_agents_folder_is_named(core, warned, tmp_path):
     coherent(create_deep_agent(script(), backend=backend), core=core)
     (warning,) = warned()
     assert f"the files in {tmp_path}" in warning
-    assert "files=CoherentVolume(" in warning
+    assert 'files="**"' in warning
 
 
 def test_a_dynamic_prompt_counts_as_a_read(core):

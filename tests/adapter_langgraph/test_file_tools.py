@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 import pytest
+from blockbuster import blockbuster_ctx
 from deepagents import create_deep_agent
 from deepagents.backends import (
     CompositeBackend,
@@ -22,7 +23,7 @@ from langchain_community.agent_toolkits import FileManagementToolkit
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
-from ccs_adapters.langgraph import coherent, coverage
+from ccs_adapters.langgraph import CoherenceMiddleware, coherent, coverage
 from ccs_adapters.langgraph.driver import ScriptedChat
 from ccs_core import CoherenceAdapterCore, CoherentVolume, Unguarded
 from ccs_core.conformance import Call
@@ -183,6 +184,25 @@ def toolkit(model, **options):
 
 def put(text, path="memory/notes.md", **more):
     return Call("write_file", {"file_path": path, "text": text, **more})
+
+
+def test_on_a_servers_event_loop_nothing_blocks(notes):
+    model = Steps(adding(notes), put("- one\n- mine\n"))
+    middleware = CoherenceMiddleware(files="memory/**")
+    agent = toolkit(model, system_prompt=notes.read_text(), middleware=[middleware])
+
+    async def main():
+        with blockbuster_ctx():
+            await agent.ainvoke(GO)
+
+    asyncio.run(main())
+    assert "to keep both changes" in model.heard[0]
+
+
+def test_a_word_in_the_prompt_is_no_copy_of_a_file_of_one_word(notes):
+    model = Steps(put("failed\n"))
+    coherent(toolkit(model, system_prompt="Give one answer."), files="memory/**").invoke(GO)
+    assert model.refused == [0]
 
 
 def test_a_copy_that_a_server_loaded_once_is_told_to_be_old(notes):

@@ -73,8 +73,8 @@ def refuse_a_write_over_what_a_peer_wrote(judge, engine, change, head):
 
 
 @_plant("views.repairs.propose", "keys: two increments never merge")
-def merge_two_equal_increments(propose, base, theirs, mine):
-    return f"{mine.plain()}\n" if mine == theirs else propose(base, theirs, mine)
+def merge_two_equal_increments(propose, base, theirs, mine, file):
+    return f"{mine.plain()}\n" if mine == theirs else propose(base, theirs, mine, file)
 
 
 @_plant("ledger.ledger.Ledger.tombstones", "keys: repair and a forget")

@@ -44,6 +44,8 @@ class Conversations:
     def leave(self, caller: Caller | None, agent: GuardedAgent, *, is_heard: bool) -> str | None:
         """After a turn's last command, returns the notice, if the result takes one. It blocks."""
         if caller and caller.call_id != _turn_of(caller)[-1]:
+            for turns in agent.all_turns():  # A turn's commands run in order, each on the last.
+                turns.show({k: s for k, s in turns.pending.items() if s.wrote and not s.refused})
             return None
         notice = file_news(agent) if is_heard else None
         if caller and not self._guard.session:

@@ -114,7 +114,8 @@ def _add_tool(survey: Survey, tool: BaseTool, guard: Any) -> None:
         return survey.known_tool(tool.name, guard, elsewhere)
     if is_served(function):
         return survey.unseen_tool(tool.name, guard, "runs on an MCP server")
-    if tool.name == "shell" or stock.is_a(tool, "langchain", "ShellTool"):
+    owner = seams.owner_of(function) if inspect.isfunction(function) else tool
+    if stock.is_a(owner, "langchain", "ShellTool", "ShellToolMiddleware"):
         return survey.unseen_tool(tool.name, guard, "can change any file")
     return survey.tool(tool.name, function, tool.args, guard)
 

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import ToolException
+from langchain_core.tools import BaseTool, ToolException
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from ccs_adapters.langgraph import seams
@@ -19,7 +19,7 @@ from ccs_adapters.langgraph.prompts import Notice, Prompt, keep
 from ccs_adapters.langgraph.runs import Here, Task, task_of
 from ccs_adapters.langgraph.store import GuardedStore
 from ccs_core.calls import Guard, GuardOptions
-from ccs_core.kit import acting, conflict_in, offload, setting
+from ccs_core.kit import StockTool, acting, conflict_in, offload, setting
 
 _briefed: ContextVar[Task | None] = ContextVar("ccs_langgraph_briefed", default=None)
 
@@ -71,7 +71,7 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
         with setting(_briefed, task):
             conversation = task.graph.conversation(guard, hooked=True)
             agent, prompt = conversation.agent, Prompt(request, conversation.agent)
-            if agent.saved or prompt.quoting:
+            if agent.saved or prompt.quoting or agent.files:
                 await offload(_begin_turn, conversation, task, request, prompt)
             else:
                 _begin_turn(conversation, task, request, prompt)
@@ -82,7 +82,7 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
         guard = self._guard_for(request.runtime.store)
-        if (call := _open(guard, request)) is None:
+        if (call := _open(guard, request, _stock_tool(guard, request))) is None:
             return handler(request)
         result, error = None, None
         try:
@@ -101,7 +101,8 @@ class CoherenceMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
         guard = await self._aguard_for(request.runtime.store)
-        if (call := _open(guard, request)) is None:
+        known = await offload(_stock_tool, guard, request) if guard.has_files else None
+        if (call := _open(guard, request, known)) is None:
             return await handler(request)
         result, error = None, None
         try:
@@ -145,15 +146,21 @@ def _begin_turn(
     earlier = [store.core.engine] if saved and isinstance(store, GuardedStore) else []
     conversation.begin_turn(task, [*task.run.engines(), *earlier])
     prompt.withdraw_the_forgotten()
+    if files := conversation.agent.files:  # Their folders' files may be in the prompt.
+        tools = (stock_tool(tool) for tool in request.tools if isinstance(tool, BaseTool))
+        files.meet(filter(None, tools))
 
 
-def _open(guard: Guard, request: ToolCallRequest) -> Call | None:
+def _stock_tool(guard: Guard, request: ToolCallRequest) -> StockTool | None:
+    return stock_tool(request.tool) if request.tool and guard.has_files else None
+
+
+def _open(guard: Guard, request: ToolCallRequest, known: StockTool | None) -> Call | None:
     """None if an outer hook of ours has this call already, or if no graph is running."""
     task, current = task_of(request.runtime.config, guard), acting.get()
     outer = current.place if isinstance(current, Here) else None
     if task is None or (isinstance(outer, Call) and outer.task is task):
         return None
-    known = stock_tool(request.tool) if request.tool and (guard.files or guard.places) else None
     call = task.call(guard, request.tool_call, hooked=True, stock=known)
     call.run = request.runtime
     return call
