@@ -10,7 +10,7 @@ from anthropic.tools.memory import (
 )
 
 from ccs_adapters.anthropic import coherent, coverage
-from ccs_core import CoherentVolume, InvalidInput
+from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput
 from tests.adapter_anthropic.runner import Chat, command
 from tests.support.processes import in_processes, in_thread
 from tests.support.steps import LONG, adding, file_with
@@ -194,6 +194,18 @@ def test_a_session_keeps_it_in_another_process(notes):
     adding(notes)()
     later = coherent(BetaLocalFilesystemMemoryTool(), session="s")
     assert Chat(DELETE, messages=first.messages).run(later).failed == [0]
+
+
+def test_on_postgresql(notes, postgres_url):
+    notes.write_text(LONG)
+    with CoherenceAdapterCore(postgres_url) as core:
+        tool = coherent(BetaLocalFilesystemMemoryTool(), core=core)
+        first = Chat(command("view", view_range=[1, 5])).run(tool)
+        chat = Chat(
+            [DELETE, create("- fact 0\n")], create(LONG + "- mine\n"), messages=first.messages
+        )
+        assert (chat.run(tool).failed, notes.read_text()) == ([0, 1], LONG + "- mine\n")
+        assert core.unsaved() == []
 
 
 def test_a_loop_of_ones_own(notes):
