@@ -54,6 +54,7 @@ def judge_unseen(engine: Engine, change: Change, model: Seen, head: Head) -> Ver
     label = engine.keyspace.label(head.key)
     repair = None
     is_text = mine is not None and "bytes" not in (head.payload.kind, change.payload.kind)
+    is_text = is_text and not _may_rival(engine, head, model, back)
     if is_text and (text := _with_unseen(label, current, mine or "", dropped, back)):
         repair = engine.keyspace.encode(head.key, with_text(change.payload, text))
     merges = engine.policy.on_stale(label, change.on_stale_write) == "merge"
@@ -97,6 +98,17 @@ def _lost(
     removed -= {*known, *now}
     dropped = dict.fromkeys(now[at] for at in sorted(hidden))
     return list(dropped), [piece for piece in written if piece in removed]
+
+
+def _may_rival(engine: Engine, head: Head, model: Seen, back: Collection[str]) -> bool:
+    """Whether a peer has replaced a line that the write may still have, under one of its twins.
+
+    To put the peer's "status: done" back would leave the model's "status: open" beside it.
+    """
+    old = pieces_of(engine, head.key, model.sight.since) if model.sight else []
+    now = pieces(text_of(head.payload) or "")
+    kept = set(matched(old, now).values())
+    return any(at not in kept and piece in now for at, piece in enumerate(old) if piece not in back)
 
 
 def _left_the_chat(

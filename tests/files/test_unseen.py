@@ -116,6 +116,17 @@ def test_nor_a_change_to_a_value_that_the_page_has_too(run, form):
     assert (model.refused, notes.read_text()) == ([2], tasks(1))
 
 
+def test_a_merge_never_leaves_the_old_value_beside_the_peers(run):
+    before = "".join(f"## T-{n}\nstatus: open\n" for n in range(60))
+    notes, after = (
+        file_with("notes.md", before),
+        before.replace("59\nstatus: open", "59\nstatus: done"),
+    )
+    steps = [reading(), reading(100)], lambda: file_with(notes, after), reading()
+    assert run(*steps, saving("# Tasks\n" + before), on_stale_write="merge").refused == [2]
+    assert notes.read_text() == after
+
+
 def test_nor_a_line_that_the_peer_removed(run, notes):
     def remove():
         file_with(notes, LONG.replace("- fact 120\n", ""))
