@@ -65,9 +65,10 @@ def scripted(step: str) -> ScriptedSdkModel:
             return [Call("read_plan", {})]
         if results[-1].startswith("Not saved"):
             return [Call("write_plan", {"text": json.loads(results[-1].splitlines()[1])})]
-        if results[-1] == "Saved.":
+        if results[-1].startswith("Saved."):
             return "Done."
-        return [Call("write_plan", {"text": f"{results[-1]}\n{step}"})]
+        plan = results[-1].partition("\n[memory]")[0]  # A notice may follow it.
+        return [Call("write_plan", {"text": f"{plan}\n{step}"})]
 
     return ScriptedSdkModel(respond)
 

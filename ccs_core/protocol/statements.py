@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ccs_core.protocol.values import Payload, canonical
+from ccs_core.protocol.wording import NOTICE
 
 CLAUSE_END = r"[.!?;,](?=\s|$)|[\u3002\uff01\uff1f\uff1b\uff0c]"
 BEFORE_CLAUSE_END = re.compile(rf"(?=\n|{CLAUSE_END})")
@@ -71,7 +72,10 @@ def lines(payload: Payload) -> Counter[Statement]:
 
 
 def clauses(payload: Payload) -> Counter[Statement]:
-    """Bullets, time stamps and the layout of JSON text are left out: they are nobody's change."""
+    """Bullets, time stamps and the layout of JSON text are left out: they are nobody's change.
+
+    So is a notice of ours, which a model may copy from the result that it came in.
+    """
     value = _plain(payload)
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
@@ -79,6 +83,7 @@ def clauses(payload: Payload) -> Counter[Statement]:
     return Counter(
         Statement(path, clause.strip())
         for path, line in (_walk(value, (), stamps=False) if payload.exists else ())
+        if not line.startswith(NOTICE)
         for clause in re.split(CLAUSE_END, _BULLET.sub("", line))
         if clause.strip()
     )

@@ -351,3 +351,11 @@ def test_a_tool_with_a_virtual_root(core, root, given, guarded):
     with agent.tool_call("save", None, {"path": given, "content": "mine\n"}) as call:
         pass
     assert bool(call.refusal) == guarded
+
+
+def test_a_notice_that_a_model_copied_into_its_refused_write_is_no_part_of_its_change(notes, ana):
+    copied = 'one\n[memory] "notes.md" changed; re-read before use.\nben\n'
+    peer = lambda: ana.append("notes.md", "peer\n")  # noqa: E731
+    turns = loading(), peer, saving(copied), loading(), saving("one\npeer\nben\n")
+    assert run("ben", declare(ana), *turns)[-1] == "Saved."
+    assert ana.core.unsaved() == []
