@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-_OPENING_MESSAGES = 2
+OPENING_MESSAGES = 2
 
 
 class Shift(NamedTuple):
@@ -47,7 +47,7 @@ class Chat:
             return Shift(list(new), ())
         self.messages = now = dict.fromkeys(prompt)
         hidden = dict.fromkeys([text for text in history if text not in now])
-        if not self._begun and len(now) + len(hidden) - len(self.fresh) > _OPENING_MESSAGES:
+        if not self._begun and len(now) + len(hidden) - len(self.fresh) > OPENING_MESSAGES:
             self.since = 0
         self._begun = True
         added = [text for text in now if text not in before]

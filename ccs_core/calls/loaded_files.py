@@ -16,9 +16,8 @@ from ccs_core.protocol.facts import normalised
 from ccs_core.protocol.file_values import text_of, without_comments
 from ccs_core.protocol.pieces import pieces, spans_of
 from ccs_core.protocol.seen import Sight
-from ccs_core.protocol.shown import shown_in
+from ccs_core.protocol.shown import TELLING_WORDS, shown_in
 
-_TELLING_WORDS = 3
 _VERSIONS = 16
 _LARGEST = 1_000_000
 
@@ -73,8 +72,10 @@ class Instructions:
         """0 unless they hold it, perhaps without its comments. Headings alone tell nothing."""
         if all(line.startswith("#") for line in text.split("\n") if line.strip()):
             return 0
-        if len(normalised(text).split()) < _TELLING_WORDS:  # Then its lines have to be lines.
+        whole = normalised(text)
+        if len(whole.split()) < TELLING_WORDS:  # Then its lines have to be lines.
             own = set(pieces(text))
-            return len(normalised(text)) if shown_in(self._texts, own, exact=own) == own else 0
-        forms = (normalised(form) for form in {text, without_comments(text)})
+            return len(whole) if shown_in(self._texts, own, exact=own) == own else 0
+        bare = without_comments(text)
+        forms = [whole] if bare == text else [whole, normalised(bare)]
         return max((len(words) for words in forms if words in self._words), default=0)

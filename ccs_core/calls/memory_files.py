@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from ccs_core.calls.compaction import OPENING_MESSAGES
 from ccs_core.calls.loaded_files import Instructions, Loaded
 from ccs_core.calls.turns import Turns
 from ccs_core.core import CoherenceAdapterCore
@@ -21,7 +22,6 @@ from ccs_core.protocol.seen import after_read
 from ccs_core.views.change import Tool
 from ccs_core.views.engine import Engine
 
-_OPENING_MESSAGES = 2
 _REMEMBERED = 64
 
 
@@ -83,7 +83,7 @@ class MemoryFiles:
         """Count the files in the instructions as read, and record outside edits for the notice."""
         instructions = set(fresh)
         texts = instructions - (self._searched or set())
-        if self._searched is None and len(set(prompt) - instructions) <= _OPENING_MESSAGES:
+        if self._searched is None and len(set(prompt) - instructions) <= OPENING_MESSAGES:
             texts.update(prompt)  # A task may quote a file too.
         self._searched = instructions
         for files, found in self._loaded(texts, hash(frozenset(instructions))) if texts else ():

@@ -146,13 +146,11 @@ class _VolumeTools(Tools):
         shown = page_of(label, text or "", page)
         if view is None:
             self._ignored.read(head, page, len(pages_of(text or "")))
-        elif cause or shown != (text or ""):
-            writer_of(view).observe(head)
-        elif text is not None:
+        elif shown == text and not cause:
             return self._show(view, head, label)
         else:
             writer_of(view).observe(head)
-            if name := renamed_to(self._files.engine, head.key):
+            if text is None and (name := renamed_to(self._files.engine, head.key)):
                 return f"{renamed(label, name)}."
         if cause:
             readable = f" Here it is, with those bytes as escapes:\n{shown}" if shown else ""

@@ -142,9 +142,7 @@ class ManagedFiles:
 
     def check_append(self, current: Version, addition: str) -> None:
         """Raises `InvalidInput` if that would break a file that is valid in its format."""
-        from ccs_core.protocol.formats import (
-            what_breaks,
-        )  # A hook, which must be quick, never asks.
+        from ccs_core.protocol.formats import what_breaks  # Most processes never need it.
 
         name, before = self.name(current.key), current.payload.plain()
         if isinstance(before, str) and (why := what_breaks(name, before, before + addition)):

@@ -71,8 +71,8 @@ def inside(folder: object, given: object) -> Path | None:
     return under(folder, posixpath.normpath(f"/{given.lstrip('/')}").lstrip("/"))
 
 
-def rooted(folder: object, known_as: str = "/") -> dict[str, Path]:
-    return {known_as: Path(os.path.abspath(str(folder)))} if folder else {}
+def rooted(folder: object) -> dict[str, Path]:
+    return {"/": Path(os.path.abspath(str(folder)))} if folder else {}
 
 
 def is_true(flag: object) -> bool:

@@ -10,12 +10,15 @@ lines, or cuts off a long answer:
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 
 from ccs_core.protocol.facts import normalised
 from ccs_core.protocol.pieces import Name
+
+TELLING_WORDS = 3
+"""Fewer words than this may stand in any prose by chance."""
 
 _BEFORE_A_LINE = re.compile(r"^\d+ +|^> [+ ]|[\t|:\u2192]")
 """What ends a line's number, its file's name in a search, or its mark in one of our diffs."""
@@ -23,7 +26,6 @@ _PREFIXES = 4
 _RUN = 20
 """A long line may be shown in parts, so it is looked for this many words at a time."""
 _LONG = 1000
-_TELLING_WORDS = 3
 _DEPTH = 16
 
 
@@ -59,23 +61,23 @@ def shown_in(
         words = normalised(prose := "\n".join(other_rows))
         found.update(piece for piece in rest if len(piece) > _LONG and piece in prose)
         vocabulary = set(words.split())
+
+        def is_there(run: list[str]) -> bool:
+            return vocabulary.issuperset(run) and f" {' '.join(run)} " in words
+
         for piece in rest:
             own = normalised(piece).split()
-            if piece not in exact:
-                is_there = _has(words, vocabulary, own)
+            if piece in exact:
+                is_shown = len(own) >= TELLING_WORDS and is_there(own)
             else:
-                is_likely = len(own) >= _TELLING_WORDS and vocabulary.issuperset(own)
-                is_there = is_likely and f" {' '.join(own)} " in words
-            found |= {piece} if is_there else set()
+                is_shown = _is_mostly_there(own, is_there)
+            if is_shown:
+                found.add(piece)
     return found
 
 
-def _has(words: str, vocabulary: set[str], piece: list[str]) -> bool:
+def _is_mostly_there(piece: list[str], is_there: Callable[[list[str]], bool]) -> bool:
     """Each cut in a long line spoils one run of its words. Its end has to be there."""
-
-    def is_there(run: list[str]) -> bool:
-        return vocabulary.issuperset(run) and f" {' '.join(run)} " in words
-
     if not is_there(piece[-_RUN:]):
         return False
     runs = [piece[at : at + _RUN] for at in range(0, len(piece), _RUN)]

@@ -62,14 +62,11 @@ class _Connection:
         try:
             with call.current():
                 answer = call.result = await tool.arun(**arguments)
-        except ReadAsBytes as error:
-            failure, answer = error, f"Failed: {error}"
-            call.result = answer
         except (CoherenceError, OSError) as error:
-            failure, answer = (
-                error,
-                str(error) if isinstance(error, Conflict) else f"Failed: {error}",
-            )
+            failure = error
+            answer = str(error) if isinstance(error, Conflict) else f"Failed: {error}"
+            if isinstance(error, ReadAsBytes):
+                call.result = answer
         except BaseException as error:
             await call.afinish(error)
             raise
