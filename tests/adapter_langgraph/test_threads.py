@@ -135,6 +135,15 @@ def test_separate_conversations_never_wait(core, apart):
         assert sorted(state["said"][-1] for state in ends) == [0, 1]
 
 
+def test_a_savers_connection_is_used_only_under_its_lock(core):
+    """Threads share that connection, and sqlite3 fails at random if two use it at once."""
+    with SqliteSaver.from_conn_string("a.db") as saver:
+        locked = []
+        saver.conn.set_trace_callback(lambda statement: locked.append(saver.lock.locked()))
+        says(coherent(chat(saver), core=core), "a")()
+    assert set(locked) == {True}
+
+
 def test_a_run_that_waits_too_long_gets_a_clear_error_and_changes_nothing(core):
     def think(state):
         with pytest.raises(ConversationBusy, match=r'the thread "t1" for 0\.05 seconds'):

@@ -1,5 +1,6 @@
 """Which storage a checkpointer is on. Two threads of one name are one thread only if that is."""
 
+import inspect
 from pathlib import Path
 from typing import Any
 from weakref import finalize
@@ -9,7 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from ccs_adapters.langgraph import postgres
 from ccs_adapters.langgraph.storage import sqlite_file
 from ccs_core import InvalidInput
-from ccs_core.kit import awaited, new_id
+from ccs_core.kit import new_id, wait_for
 
 _ON_A_SERVER = ("postgres", "redis", "mongodb", "mysql")
 _known: dict[int, str | Path | None] = {}
@@ -34,7 +35,9 @@ def _identify(saver: Any) -> str | Path | None:
     if isinstance(saver, InMemorySaver):
         return new_id()
     if _is_a("sqlite", saver):
-        awaited(saver.setup())  # As its first use would. An async one connects only then.
+        # An async one connects only then. A sync one's `setup` is unsafe outside the saver's lock.
+        if inspect.iscoroutinefunction(saver.setup):
+            wait_for(saver.setup())
         return sqlite_file(saver) or new_id()
     if _is_a("postgres", saver):
         try:  # Without the host and the port, which each host may spell in its own way.
