@@ -83,6 +83,11 @@ class AgentState(Uncopied):
         self.notice: list[Paragraph] = []
         """The last notice, for an adapter that has to keep it in its place. See `SentNotices`."""
 
+    @property
+    def instructions(self) -> list[str]:
+        """The texts of its last prompt that the app made anew for that call."""
+        return [text for text in self._chat.fresh if not text.startswith(NOTICE)]
+
     def turns_on(self, engine: Engine) -> Turns:
         """The agent has one view for each ledger, however many cores have that ledger open."""
         if self.expects_checkpoint and engine.ledger.instance != self.engine.ledger.instance:

@@ -6,7 +6,7 @@ A write from that prompt would pass as one with no read before it. So before suc
 in the prompt for the versions that peers have replaced since the run began.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 
 from ccs_core.ledger.ledger import Ledger
@@ -23,9 +23,19 @@ _TELLING = 3
 
 
 def outdated_in(
-    prompt: Sequence[str], ledger: Ledger, key: str, since: float, *, shows_absence: bool
+    prompt: Sequence[str],
+    instructions: Collection[str],
+    ledger: Ledger,
+    key: str,
+    mine: Payload,
+    since: float,
+    *,
+    shows_absence: bool,
 ) -> int | None:
     """The old version that the prompt holds whole, unless it holds as much of the current one.
+
+    A peer's new line may be in the chat only because the user said it to both. So a write of
+    `mine` that drops it is judged by the instructions alone.
 
     No text shows that an item was absent. So that counts only with `shows_absence`, which says that
     the prompt was built from the key's store.
@@ -33,10 +43,21 @@ def outdated_in(
     head = ledger.head(key)
     if head.version < (1 if shows_absence else 2) or (head.at or 0) < since - _SLACK:
         return None
-    words = "".join(map(normalised, prompt))
+    found = _outdated_in(prompt, ledger, head, since, shows_absence)
+    if found is not None or not (instructions and mine.kept):
+        return found
+    if not _size_in("".join(map(normalised, lines_of(mine))), head.payload):
+        return _outdated_in(instructions, ledger, head, since, shows_absence)
+    return None
+
+
+def _outdated_in(
+    texts: Iterable[str], ledger: Ledger, head: Head, since: float, shows_absence: bool
+) -> int | None:
+    words = "".join(map(normalised, texts))
     best, found = _size_in(words, head.payload), None
     oldest: Head | Version = head
-    for old in islice(ledger.versions.newest_first(key, before=head.version), _VERSIONS):
+    for old in islice(ledger.versions.newest_first(head.key, before=head.version), _VERSIONS):
         oldest = old
         if (size := _size_in(words, old.payload)) > max(best, _TELLING - 1):
             best, found = size, old.version

@@ -21,6 +21,7 @@ from ccs_core.ledger.trace import event
 from ccs_core.protocol.errors import Conflict, LedgerError
 from ccs_core.protocol.seen import EVERYTHING, Sight
 from ccs_core.protocol.shown import texts_in
+from ccs_core.protocol.values import Payload
 from ccs_core.stores.declared import DeclaredTools, HeldItems
 from ccs_core.views.change import Tool
 from ccs_core.views.current import Acting, acting
@@ -311,11 +312,15 @@ def _held_for(agent: AgentState, name: str, stock: StockTool | None) -> HeldItem
     return HeldItems(find, observes=all(engine.policy.observe_only for engine in engines))
 
 
-def _outdated_in_prompt(agent: AgentState, engine: Engine, tool: str, key: str) -> int | None:
+def _outdated_in_prompt(
+    agent: AgentState, engine: Engine, tool: str, key: str, mine: Payload
+) -> int | None:
     if not (prompt := agent.context.prompt):
         return None
     shown = any(tools.is_read_into_prompts and tool in tools.uses for tools in agent.declared)
-    return outdated_in(prompt, engine.ledger, key, agent.began, shows_absence=shown)
+    return outdated_in(
+        prompt, agent.instructions, engine.ledger, key, mine, agent.began, shows_absence=shown
+    )
 
 
 def conflict_in(error: BaseException | None) -> Conflict | None:

@@ -7,7 +7,8 @@ A waiter has nothing that a holder could need: no connection, and no place in a 
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from weakref import finalize
@@ -44,6 +45,18 @@ class KeyLocks:
         names.difference_update(*_holds.get())
         return Holding(self, names)
 
+    @contextmanager
+    def hold_free(self, keys: Iterable[str]) -> Iterator[list[str]]:
+        """Like `hold`, but it waits for none. Yields those that it has."""
+        held = []
+        with ExitStack() as holds:
+            for key in keys:
+                with suppress(LockTimeout):
+                    names = {(self._ledger_id, _slot(key, "source"))}.difference(*_holds.get())
+                    holds.enter_context(Holding(self, names, waits=False))
+                    held.append(key)
+            yield held
+
     def take(self, keys: Iterable[str]) -> "Hold":
         """Like `hold`, for a hold that may end in another thread or context than it began in."""
         return Hold(self.hold(keys))
@@ -77,8 +90,9 @@ class KeyLocks:
 class Holding(Block[None]):
     """Locks for the length of a `with` block. Everyone takes them in one order."""
 
-    def __init__(self, locks: KeyLocks, names: set[_Name]) -> None:
+    def __init__(self, locks: KeyLocks, names: set[_Name], *, waits: bool = True) -> None:
         self._locks, self._names = locks, names
+        self._timeout = locks.database.timeout if waits else 0
         self._tickets: list[Ticket] = []
         self._slots: Sequence[int] = ()
         self._claim: Claim | None = None
@@ -99,13 +113,13 @@ class Holding(Block[None]):
             return
         for name in names:
             self._tickets.append(ticket := self._locks.ticket(name))
-            if not ticket.wait(database.timeout):
+            if not ticket.wait(self._timeout):
                 raise _timeout(database)
         self._slots = [slot for _, slot in names]
         self._locks.give_way(self._slots[0])
         claim = self._claim = database.claim(self._slots)
         if not claim.try_lock():
-            patience = min(ticket.patience_left(database.timeout) for ticket in self._tickets)
+            patience = min(ticket.patience_left(self._timeout) for ticket in self._tickets)
             if not any(claim.try_lock() for _ in tries(patience, _POLL)):
                 raise _timeout(database)
         for ticket in self._tickets:
@@ -196,3 +210,8 @@ def _timeout(database: Database) -> LedgerError:
 
 def holds_a_lock() -> bool:
     return any(_holds.get())
+
+
+def holds_a_source_lock() -> bool:
+    """Then waiting for another could deadlock, since the two were not taken in their order."""
+    return any(slot % 2 for names in _holds.get() for _, slot in tuple(names))

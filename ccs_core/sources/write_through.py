@@ -21,6 +21,7 @@ from itertools import islice
 from weakref import WeakValueDictionary
 
 from ccs_core.ledger.ledger import Ledger
+from ccs_core.ledger.locks import holds_a_source_lock
 from ccs_core.ledger.model import Commit, Head, Moved, Write
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
@@ -146,7 +147,12 @@ class WriteThrough:
         keys = [status.key for status in statuses]
         if not keys:
             return []
-        with self._ledger.locks.hold(keys):
+        locks = self._ledger.locks
+        if holds_a_source_lock():  # A key that is locked has a writer at work, who will finish it.
+            with locks.hold_free(keys) as free:
+                self._reconcile(free)
+                return [head for head in self._ledger.heads(keys).values() if head.unfinished]
+        with locks.hold(keys):
             self._reconcile(keys)
             return [head for head in self._ledger.heads(keys).values() if head.unfinished]
 

@@ -13,7 +13,9 @@ from typing import Any, Self
 
 from ccs_core.ledger.model import Head
 from ccs_core.log import log
+from ccs_core.protocol.errors import Conflict
 from ccs_core.protocol.values import Payload
+from ccs_core.protocol.wording import READ_AGAIN, REFUSED
 from ccs_core.sources.write_through import ON_TRIAL
 from ccs_core.stores.functions import FunctionSource
 from ccs_core.stores.in_place import as_change, check_write, record_write
@@ -76,9 +78,23 @@ class Trial:
         else:
             with self._source.traffic.gap():
                 self._put_back(found)
-                if not (found.kept or head.payload.kept):  # The arguments are all we can keep.
-                    check_write(writer, head, writer.change(head.key, "call", self._arguments))
-                writer.commit([change])
+                self._write_again(change)
+
+    def _write_again(self, change: Change) -> None:
+        """The tool has said that it saved, so its model must hear of any failure from us."""
+        writer, head = self._writer, self._head
+        try:
+            if not (change.payload.kept or head.payload.kept):  # The arguments are all we can keep.
+                check_write(writer, head, writer.change(head.key, "call", self._arguments))
+            writer.commit([change])
+        except Conflict:
+            raise
+        except Exception as error:
+            log.error("A stale write of %r was taken back, and then failed: %r", head.key, error)
+            failure = Conflict(f"{REFUSED} the write failed. {READ_AGAIN}", key=head.key)
+            if writer.report:
+                writer.report(head.key, failure)
+            raise failure from error
 
     def _worked_from_the_current_value(self, change: Change) -> bool:
         from ccs_core.protocol.tool_edits import adds_to, builds_on  # Slow to import.

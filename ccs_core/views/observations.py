@@ -49,7 +49,7 @@ class Observations:
         """The messages of the model's last call, if they are known."""
         return None
 
-    def before_overwrite(self, key: str) -> None:
+    def before_overwrite(self, key: str, mine: Payload) -> None:
         """The caller is about to state the key's whole value, or to forget it."""
 
     def peeked(self, key: str) -> bool:
@@ -158,7 +158,7 @@ class Fork(Observations):
         self,
         model: Mapping[str, Seen],
         lost: LostView | None = None,
-        quoted: Callable[[str], int | None] = lambda key: None,
+        quoted: Callable[[str, Payload], int | None] = lambda key, mine: None,
         sent: object = None,
     ) -> None:
         """`quoted` finds an outdated version that the model's prompt holds."""
@@ -189,13 +189,13 @@ class Fork(Observations):
             self._model[key] = self._seen.shared[key] = seen
             self._touched.add(key)
 
-    def before_overwrite(self, key: str) -> None:
+    def before_overwrite(self, key: str, mine: Payload) -> None:
         """A value in the prompt binds as an own write does: the model may have no tool to read."""
         model = self._model.get(key)
         is_judged_anyway = self._lost or (model and (model.looked or model.repair))
         if is_judged_anyway or key in self._read or key in self._touched:
             return
-        version = self._quoted(key)
+        version = self._quoted(key, mine)
         if version is not None and (model is None or version > model.version):
             with self._mutex:
                 self._model[key] = self._seen.shared[key] = Seen(version, wrote=True)

@@ -115,7 +115,7 @@ class Writer:
             require_positive("ttl", ttl)
         payload = ABSENT if value is MISSING else self.engine.keyspace.encode(key, value)
         if self.tool and derive is None and expected is None and not force:
-            self.observations.before_overwrite(key)
+            self.observations.before_overwrite(key, payload)
         saw, model_saw = self.observations.caller_saw(key), self.observations.model_saw(key)
         lease = self.fences.lease_on(key)
         token = lease._token if lease else None

@@ -107,6 +107,35 @@ async def test_instructions_that_read_the_plain_store_count_as_a_read(core):
     assert profiles["u1"] == "likes tea\npeer\nmine\n"
 
 
+@pytest.mark.parametrize("start", ["likes tea\n", ""], ids=["outdated", "absent"])
+@on_a_loop
+async def test_a_peers_line_that_is_only_in_the_chat_does_not_make_the_instructions_current(
+    core, start
+):
+    """Two runs on one session: the second hears the first's message before that has been saved."""
+    profiles = {"u1": start} if start else {}
+
+    @function_tool
+    def save(user: str, text: str) -> str:
+        profiles[user] = text
+        return "Saved."
+
+    store = guard_store(profiles, core=core)
+    agent = speaker(
+        lambda: store.append("u1", "I work nights\n"),
+        call("save", user="u1", text=f"{start}I cycle\n"),
+        instructions=lambda context, agent: f"The user: {profiles.get('u1')}",
+        tools=[save],
+    )
+    agent = coherent(
+        agent, core=core, stores=store.tools(writes={"save": "user"}), on_stale_write="merge"
+    )
+    await Runner.run(
+        agent, [{"role": "user", "content": text} for text in ("I work nights", "I cycle")]
+    )
+    assert profiles["u1"] == f"{start}I work nights\nI cycle\n"
+
+
 @on_a_loop
 async def test_an_agent_that_a_tool_runs_has_a_view_of_its_own(core, warned):
     core.agent("setup").write("plan", "first plan")

@@ -4,12 +4,14 @@ import json
 import threading
 from collections import defaultdict, deque
 from datetime import datetime
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
-from ccs_core import MISSING, InvalidInput
+from ccs_core import MISSING, InvalidInput, LedgerError
 from ccs_core.calls import Guard
+from ccs_core.ledger.refusals import Refusals
 from ccs_core.stores.traffic import Traffic
 from tests.core.models import Model, offered, refused
 from tests.core.test_guard_store import on
@@ -65,6 +67,44 @@ def test_a_declared_tools_stale_write_ends_in_a_repair(tool, app, rows, core):
     assert [record.writer for record in app.store.history("u1")] == ["external", "bob", "ana"]
     assert (core.unsaved(), core.audit().clean) == ([], True)
     assert [finding.kind for finding in core.doctor().findings] == []
+
+
+@pytest.mark.parametrize("lists", [False, True])
+def test_stale_calls_on_two_items_at_once_do_not_wait_for_each_other(lists, open_core):
+    core, rows = open_core(timeout=5), {"u1": "milk\n", "u2": "milk\n"}
+    app, both = App(rows, core), threading.Barrier(2, timeout=60)
+    models = {"u1": app.ana, "u2": app.bob}
+    for user, model in models.items():
+        model.call(app.get, user=user)
+        app.store.append(user, "eggs\n")
+
+    def put(user, value):
+        both.wait()
+        if lists:
+            assert app.store.keys() == ["u1", "u2"]
+        return app.put(user, value)
+
+    calls = (partial(model.call, put, user=u, value="milk\ntea\n") for u, model in models.items())
+    assert list(map(offered, in_threads(*calls))) == ["milk\neggs\ntea\n"] * 2
+
+
+def test_a_write_that_is_taken_back_and_then_fails_is_not_called_saved(app, rows, monkeypatch):
+    def fail(*_):
+        raise LedgerError("The disk is full.")
+
+    monkeypatch.setattr(Refusals, "keep", fail)
+    assert refused(app.ana.call(app.put, user="u1", value="milk\ntea\n"))
+    assert rows["u1"] == "milk\neggs\n"
+
+
+def test_a_notice_that_quotes_the_peers_line_does_not_make_the_instructions_current(rows, core):
+    app = App(rows, core)
+    fresh = ["Notes: milk", "[memory] Another run has added to this chat.\n> user: eggs"]
+    app.bob.call(app.add, user="u1", line="eggs\n")
+    app.ana.agent.before_model_call([*fresh, "tea"], fresh=fresh)
+    with app.ana.agent.tool_call("put", None, {"user": "u1", "value": "milk\ntea\n"}) as call:
+        app.put("u1", "milk\ntea\n")
+    assert offered(call.refusal) == "milk\neggs\ntea\n"
 
 
 def test_a_tool_that_keeps_the_peers_change_is_not_refused(app, rows):
