@@ -53,3 +53,11 @@ def browser(session):
     """The report, in the Chromium that is on PATH."""
     session.install(".", "--group=test-browser")
     session.run("pytest", "-q", "tests/browser")
+
+
+@nox.session(venv_backend="venv")
+def doctor_model(session):
+    """The doctor's local model, which is downloaded. With pip, whose settings may pick a torch."""
+    session.install("uv", "torch==2.13.0")
+    session.run("uv", "pip", "install", "--quiet", ".[doctor-model]", "--group=test")
+    session.run("pytest", "-q", "tests/diagnose/model_tests.py")

@@ -31,6 +31,7 @@ def build_notice(
             room = _DIFF_CHARS - sum(map(len, diffs)) if eager and len(diffs) < _DIFFS else 0
             if room > 0 and (text := _send_diff(part, notice, room, lasting)):
                 diffs.append(text)
+                writer.trace("sent-diff", notice.key, notice.version, notice.seen_version)
                 continue
             label, is_asked = (
                 part.engine.keyspace.label(notice.key),

@@ -96,10 +96,20 @@ class PromptTracker:
         for item, (head, injected) in wanted.items():
             messages = [*chat.messages, *chat.fresh] if injected else recent
             if (head := head or fetched.get(item)) and head.payload.exists:
-                self._find(item, head, injected, messages, plains)
+                self._find(item, head, "injected" if injected else "tool", messages, plains)
+
+    def handed_over(self, answer: str) -> None:
+        """For a server, which sees no prompt: what was read has gone to its client in `answer`."""
+        with self._mutex:
+            coming, self._coming = self._coming, {}
+        fetched, plains = _heads(i for i, (head, _) in coming.items() if head is None), _Plains()
+        for item, (head, _) in coming.items():
+            if (head := head or fetched.get(item)) and head.payload.exists:
+                self._find(item, head, "client", [answer], plains)
+        self._places.clear()
 
     def _find(
-        self, item: _Item, head: Head, injected: bool, messages: Sequence[str], plains: "_Plains"
+        self, item: _Item, head: Head, via: str, messages: Sequence[str], plains: "_Plains"
     ) -> None:
         lines = lines_of(head.payload)
         if not (probes := probes_of(lines)):
@@ -111,7 +121,7 @@ class PromptTracker:
                 best = _Place(message, found)
             if len(found) == len(probes):
                 break
-        detail: dict[str, object] = {"via": "injected" if injected else "tool"}
+        detail: dict[str, object] = {"via": via}
         detail["reached"] = bool(best.probes)
         if best.probes:
             detail["tokens"] = min(tokens_in("\n".join(lines)), tokens_in(best.message))
@@ -121,7 +131,7 @@ class PromptTracker:
                 self._trace("left-prompt", oldest := next(iter(self._places)), compacted=False)
                 del self._places[oldest]
             self._places[item] = best
-        elif injected:
+        elif via == "injected":
             self._absent.add(item)
         if head.standing != CURRENT:
             detail["role"], detail["superseded_by"] = head.standing

@@ -11,7 +11,8 @@ from ccs_core.protocol.errors import CoherenceError
 _MODULES = {
     "conformance": ("conformance",),
     "coverage": ("coverage",),
-    "diagnosis": ("doctor", "health"),
+    "doctor": ("doctor", "undo"),
+    "health": ("health",),
     "incidents": ("export", "replay", "report"),
     "ledger": ("audit", "backup", "copy", "status"),
     "run": ("run",),

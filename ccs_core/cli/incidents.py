@@ -1,51 +1,33 @@
 """`ccs export`, `report` and `replay`."""
 
-import math
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
-from datetime import UTC, datetime
 from typing import Any
 
 import click
 
 from ccs_core import CoherenceAdapterCore, InvalidInput
+from ccs_core.cli.filters import filter_options, selection_of
 from ccs_core.cli.opening import open_core, url_option, with_core
 from ccs_core.cli.output import json_option, say, say_json
 from ccs_core.diagnose import export as exports
 from ccs_core.diagnose.doctor import diagnose
-from ccs_core.diagnose.evidence import Evidence, LedgerEvidence
+from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.incident import Incident, capture
+from ccs_core.diagnose.live_evidence import LiveEvidence
 from ccs_core.diagnose.replay import replay as run_again
 from ccs_core.diagnose.report.clashes import Values
+from ccs_core.diagnose.selection import Selection
+from ccs_core.diagnose.settings import Settings
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.protocol.values import PURGED, Payload
 from ccs_core.protocol.wording import quote
 
 
-def _moment(_ctx: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    try:
-        moment = None if text is None else datetime.fromisoformat(text)
-    except ValueError:
-        raise click.BadParameter("write it as 2030-01-31 or 2030-01-31T14:30.") from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
-
-
-def _selection(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option("--until", metavar="TIME", callback=_moment),
-        click.option("--since", metavar="TIME", callback=_moment, help="ISO 8601; UTC if no zone."),
-        click.option("--run", "runs", metavar="RUN", multiple=True, help="Only this run's keys."),
-        click.option("--key", "keys", metavar="PREFIX", multiple=True, help="Only these keys."),
-    ):
-        command = option(command)
-    return command
-
-
-def _capture(ledger: Ledger, selection: dict[str, Any], *, values: bool) -> Incident:
-    incident = capture(ledger, values=values, **selection)
-    if any(selection.values()) and not incident.trace:
+def _capture(ledger: Ledger, selection: Selection, *, values: bool) -> Incident:
+    incident = capture(ledger, selection, values=values)
+    if selection and not incident.trace:
         raise InvalidInput(f"No event in {ledger.url} matches. `ccs status` lists its keys.")
     return incident
 
@@ -61,12 +43,12 @@ def _write_output(output: str, parts: Any, what: str) -> None:
 @click.command()
 @click.option("--output", "-o", metavar="FILE", default="-", help="Default: standard output.")
 @click.option("--values", is_flag=True, help="Include values and kept prompt text.")
-@_selection
+@filter_options
 @url_option
 @with_core
-def export(core: CoherenceAdapterCore, output: str, values: bool, **selection: Any) -> None:
+def export(core: CoherenceAdapterCore, output: str, values: bool, **filters: Any) -> None:
     """Write the trace as JSON Lines, for `ccs replay` or your own tools."""
-    incident = _capture(core.engine.ledger, selection, values=values)
+    incident = _capture(core.engine.ledger, selection_of(core, filters), values=values)
     what = f"{len(incident.trace):,} events, {'with' if values else 'without'} values"
     _write_output(output, exports.lines(incident), what)
 
@@ -75,35 +57,34 @@ def export(core: CoherenceAdapterCore, output: str, values: bool, **selection: A
 @click.option("--output", "-o", metavar="FILE", required=True)
 @click.option("--no-values", is_flag=True, help="Leave out diffs and quotes.")
 @click.option("--from", "source", metavar="EXPORT", help="Use an export instead of a ledger.")
-@_selection
+@filter_options
 @url_option
 def report(
-    output: str, no_values: bool, source: str | None, url: str | None, **selection: Any
+    output: str, no_values: bool, source: str | None, url: str | None, **filters: Any
 ) -> None:
-    """Write one HTML page with the findings and a timeline of each agent."""
+    """Write one HTML page with the outcomes, the findings and a timeline of each agent."""
     from ccs_core.diagnose.report.page import page
 
-    if source is not None and (url or any(selection.values())):
+    if source is not None and (url or any(filters.values())):
         raise click.UsageError("--from shows a whole export. Select when you export it.")
     evidence: Evidence
     with ExitStack() as opened:
         if source is None:
-            ledger = opened.enter_context(open_core(url)).engine.ledger
-            incident, evidence = _capture(ledger, selection, values=False), LedgerEvidence(ledger)
+            core = opened.enter_context(open_core(url))
+            ledger, selection = core.engine.ledger, selection_of(core, filters)
+            evidence, incident = (
+                LiveEvidence(core.engine),
+                _capture(ledger, selection, values=False),
+            )
             values = Values(ledger.payload, lambda id_: _refused(ledger, id_))
         else:
             evidence = incident = exports.load(source)
-            no_values = no_values or not incident.has_values
+            no_values, selection = no_values or not incident.has_values, Selection()
             kept = {one.id: one.content.known for one in incident.refusals}
             values = Values(incident.payload, kept.get)
         # The doctor sees the whole trace, since a part of it can look like a fault.
-        findings = diagnose(evidence).findings
-        if any(selection.values()):
-            keys = {event.key for event in incident.trace}
-            since, until = selection["since"] or 0, selection["until"] or math.inf
-            findings = [f for f in findings if f.key in keys and (f.at >= since or f.count > 1)]
-            findings = [f for f in findings if f.at <= until]
-        html = page(incident, findings, None if no_values else values)
+        diagnosis = diagnose(evidence, Settings(**vars(selection)))
+        html = page(incident, diagnosis, None if no_values else values)
     what = f"{len(incident.trace):,} events, {'without' if no_values else 'with'} diffs of values"
     _write_output(output, [html], what)
 
@@ -121,7 +102,8 @@ def replay(file: str, as_json: bool) -> None:
     result = run_again(file)
     if as_json:
         steps = [asdict(step) | {"differs": step.differs} for step in result.steps]
-        say_json({"steps": steps, "findings": list(map(asdict, result.findings))})
+        found = {"findings": result.findings, "suspicions": result.suspicions}
+        say_json({"steps": steps} | {name: list(map(asdict, some)) for name, some in found.items()})
     else:
         for number, step in enumerate(result.steps, 1):
             mark = "!" if step.differs else "=" if step.how == "rerun" else " "
@@ -136,4 +118,6 @@ def replay(file: str, as_json: bool) -> None:
         )
         for finding in result.findings:
             say(f"{finding.kind}: {finding.summary}")
+        for finding in result.suspicions:
+            say(f"{finding.kind}, suspected: {finding.summary}")
     sys.exit(bool(result.differences))

@@ -5,18 +5,20 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
 from ccs_core import CoherenceAdapterCore
 from ccs_core.calls.turns import PENDING
-from ccs_core.cli.opening import ledger_command, open_core
+from ccs_core.cli.filters import filter_options, selection_of
+from ccs_core.cli.opening import as_url, ledger_command, open_core
 from ccs_core.cli.output import json_option, say, say_json, say_table, when
 from ccs_core.coverage.announce import recorded
 from ccs_core.coverage.report import Entry
 from ccs_core.diagnose.audit import Audit
 from ccs_core.diagnose.runs import recent_runs
+from ccs_core.diagnose.selection import Focus
 from ccs_core.ledger.copy import back_up, copy_ledger
 
 _SHOWN = 200
@@ -26,15 +28,24 @@ _NOTHING = Entry("nothing is guarded", "no state")
 
 @ledger_command
 @click.argument("prefix", default="")
-def status(core: CoherenceAdapterCore, prefix: str, as_json: bool) -> None:
+@filter_options
+def status(core: CoherenceAdapterCore, prefix: str, as_json: bool, **filters: Any) -> None:
     """Show what recent runs guarded, and the keys, leases, saved views and unfinished writes."""
     ledger = core.engine.ledger
-    keys = ledger.statuses_under(prefix)
-    leases = [lease for lease in ledger.leases.live() if lease.key.startswith(prefix)]
+    selection = selection_of(core, filters | {"keys": [*filters["keys"], *filter(None, [prefix])]})
+    focus = Focus(selection, ledger.trace.events())
+    found = {one for start in selection.keys or [""] for one in ledger.statuses_under(start)}
+    keys = [one for one in sorted(found) if focus.has([one.key], one.writer, one.at or 0)]
+    leases = [lease for lease in ledger.leases.live() if focus.has_key(lease.key)]
     views = ledger.saved_views.all()
     views = [view._replace(agent=view.agent.replace(PENDING, " (mid-turn)")) for view in views]
     unfinished = [key for key in keys if key.unfinished]
     wrapped, runs = recorded(ledger, _SHOWN)[:_RECENT], recent_runs(ledger, _RECENT)
+    runs = [
+        run
+        for run in runs
+        if selection.has_time(run.at) and any(selection.has_author(a, run.run) for a in run.agents)
+    ]
     if as_json:
         parts: dict[str, Sequence[NamedTuple]]
         parts = {"keys": keys, "leases": leases, "views": views, "unfinished": unfinished}
@@ -50,8 +61,8 @@ def status(core: CoherenceAdapterCore, prefix: str, as_json: bool) -> None:
         for entry in [one for one in coverage if one.status != "no state"] or [_NOTHING]
     ]
     say_table("Coverage", ("target", "wrapped", "status", "what"), covered)
-    run_rows = [(when(run.at), ", ".join(run.agents), *run[3:]) for run in runs]
-    headings = ("when", "agents", "model calls", "tool calls", "reads", "writes", "refusals")
+    run_rows = [(run.run, when(run.at), ", ".join(run.agents), *run[3:]) for run in runs]
+    headings = ("run", "when", "agents", "model calls", "tool calls", "reads", "writes", "refusals")
     say_table("Recent runs", headings, run_rows)
     key_rows = [
         (k.key, k.version, "exists" if k.exists else "forgotten", k.writer, when(k.at))
@@ -103,8 +114,8 @@ def backup(core: CoherenceAdapterCore, target: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("source")
-@click.argument("target")
+@click.argument("source", callback=as_url)
+@click.argument("target", callback=as_url)
 @json_option
 def copy(source: str, target: str, as_json: bool) -> None:
     """Copy a ledger, whole, into an empty ledger. Stop its writers first."""

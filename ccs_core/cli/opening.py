@@ -1,19 +1,37 @@
-"""From a command's arguments to an open ledger and a key."""
+"""From a command's arguments to an open ledger."""
 
+import os
+import sys
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import click
 
 from ccs_core import CoherenceAdapterCore, InvalidInput
 from ccs_core.cli.output import json_option
+from ccs_core.ledger import FOLDER
 from ccs_core.ledger.retention import KEEP_ALL
 from ccs_core.ledger.urls import default_url, named_url, open_ledger
-from ccs_core.protocol.values import check_key
-from ccs_core.sources.source import OWN_STORE
 
-url_option = click.option("--url", help="The ledger. Default: CCS_URL, else .ccs/ledger.db.")
+
+def as_url(_ctx: click.Context, _option: click.Parameter, given: str | None) -> str | None:
+    """A ledger may be named by its file, or by the project's folder."""
+    if given is None or "://" in given or not os.path.exists(path := os.path.expanduser(given)):
+        return given
+    if os.path.isdir(path):
+        folder = Path(path).resolve()
+        return default_url(folder.parent if folder.name == FOLDER else folder)
+    return f"sqlite:///{os.path.abspath(path)}"
+
+
+url_option = click.option(
+    "--url",
+    callback=as_url,
+    help="The ledger, its file or its project. Default: CCS_URL, else .ccs/ledger.db.",
+)
 
 
 def open_core(url: str | None, *, create: bool = False) -> CoherenceAdapterCore:
@@ -43,15 +61,13 @@ def ledger_command(function: Callable[..., None]) -> click.Command:
     return url_option(json_option(command))
 
 
-def find_key(core: CoherenceAdapterCore, name: str) -> str:
-    """A key, or the item of a wrapped store that goes by this name, such as a file's path."""
-    ledger = core.engine.ledger
-    check_key(name, core.engine.policy.limits)
-    candidates = [name, OWN_STORE + name, *(prefix + name for prefix in ledger.source_prefixes())]
-    written = {status.key for status in ledger.statuses(candidates) if status.version}
-    found = sorted(written or {key for key in candidates if ledger.refusals.of(key)})
-    if name in found or len(found) == 1:
-        return name if name in found else found[0]
-    if found:
-        raise InvalidInput(f"{name!r} is in several stores. Name one of: {', '.join(found)}.")
-    raise InvalidInput(f"{core.url} has no key {name!r}. `ccs status` lists its keys.")
+def users_function(name: str) -> Callable[..., Any]:
+    """From `module:function`, where the module may be in the working folder."""
+    sys.path.append(os.getcwd())
+    try:
+        found: Callable[..., Any] = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InvalidInput(f"{name!r} can't be loaded: {error}") from None
+    if not callable(found):
+        raise InvalidInput(f"{name!r} is not a function.")
+    return found

@@ -19,7 +19,7 @@ import click
 from ccs_core import CoherenceAdapterCore, CoherenceError, InvalidInput
 from ccs_core import core as cores
 from ccs_core.cli import output, wrapping
-from ccs_core.cli.diagnosis import say_findings
+from ccs_core.cli.doctor import say_findings
 from ccs_core.coverage import announce
 from ccs_core.coverage.report import Coverage, Entry
 from ccs_core.ledger.retention import KEEP_ALL

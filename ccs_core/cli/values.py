@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from ccs_core import CoherenceAdapterCore, Record
-from ccs_core.cli.opening import find_key, ledger_command
+from ccs_core.cli.filters import filter_options, find_key, selection_of
+from ccs_core.cli.opening import ledger_command
 from ccs_core.cli.output import say, say_json, say_json_reversed, say_table, when
 from ccs_core.diagnose import restore as restoring
 from ccs_core.diagnose.reach import reaching
@@ -42,11 +43,21 @@ def _newest_first(core: CoherenceAdapterCore, key: str) -> Iterator[Record]:
 
 @ledger_command
 @click.argument("key")
-def history(core: CoherenceAdapterCore, key: str, as_json: bool) -> None:
+@filter_options
+def history(core: CoherenceAdapterCore, key: str, as_json: bool, **filters: Any) -> None:
     """List a key's versions, oldest first."""
     key = find_key(core, key)
     _current_version(core, key)
-    records = _newest_first(core, key)
+    selection, steps = (
+        selection_of(core, filters),
+        core.engine.ledger.refusals.versions_since(key, 0),
+    )
+    runs = {version: author.run for version, author, _ in steps}
+    records = (
+        r
+        for r in _newest_first(core, key)
+        if selection.has(key, r.writer, runs.get(r.version), r.at)
+    )
     if as_json:
         say_json_reversed({"key": key}, "versions", map(_as_dict, records))
         return
@@ -121,9 +132,17 @@ def diff(
 @ledger_command
 @click.argument("key", required=False)
 @click.option("--unsaved", "only_unsaved", is_flag=True, help="Only those never made good.")
-def refused(core: CoherenceAdapterCore, key: str | None, only_unsaved: bool, as_json: bool) -> None:
+@filter_options
+def refused(
+    core: CoherenceAdapterCore, key: str | None, only_unsaved: bool, as_json: bool, **filters: Any
+) -> None:
     """List the refused writes of a key, or of all keys, oldest first."""
     refusals = core.refused(None if key is None else find_key(core, key))
+    selection = selection_of(core, filters)
+    runs = (
+        {w.id: w.author.run for w in core.engine.ledger.refusals.writes()} if selection.runs else {}
+    )
+    refusals = [r for r in refusals if selection.has(r.key, r.writer, runs.get(r.id), r.at)]
     unsaved = {refusal.id for refusal in core.unsaved()}
     refusals = [r for r in refusals if r.id in unsaved or not only_unsaved]
     if as_json:

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from ccs_core import CoherenceAdapterCore, CoherentVolume, Record, Watcher
+from ccs_core.cli.opening import as_url
 from ccs_core.cli.output import json_option, say, when
 from ccs_core.files.volume import files_of
 from ccs_core.views.stale import renamed_to
@@ -22,7 +23,9 @@ from ccs_core.views.stale import renamed_to
     metavar="PATTERN",
     help="Default: all but secrets and ignored files.",
 )
-@click.option("--url", help="The ledger. Default: CCS_URL, or else the folder's own.")
+@click.option(
+    "--url", callback=as_url, help="The ledger. Default: CCS_URL, or else the folder's own."
+)
 @click.option("--poll", is_flag=True, help="Poll, as a network disk needs.")
 @click.option("--interval", default=2.0, show_default=True, help="Seconds between polls.")
 @click.option("--once", is_flag=True, help="Look once, and exit.")

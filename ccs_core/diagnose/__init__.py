@@ -2,8 +2,10 @@
 
 `diagnostics` has the core's methods for all of this, and imports each part when it is first used.
 
-- What went wrong? `doctor` passes the trace once through `rules/`, which report `findings`.
-  `why` follows one fact from its write to a prompt.
+- What went wrong? `doctor` passes the values and the trace once through `rules/`. They report to a
+  `casebook`, which groups their reports into `findings` and suspicions. `wording/` has the guesses
+  about words, and `damage` the checks that need none. `why` follows one fact to a prompt.
+- Can it be undone? A rule may attach `mends` to a finding, which `undo` applies.
 - Does it work now? `health` runs `checks`, and watches the user's `hooks`. `audit` compares the
   ledger with the wrapped stores, and `restore` writes an old or refused value again.
 - Can it be studied elsewhere? `incident` takes a stretch of the trace, and `export` saves it.
@@ -13,7 +15,7 @@ The rules read only `evidence.Evidence`. A ledger and an exported incident both 
 
 Ana writes "user/prefs". Bob reads "users/prefs" and finds nothing. From those two events
 `rules.keys` notes one key as written but unread, and the other as missed. After the last event it
-asks `near_keys`, which calls the difference a typo, and so it reports a `key-mismatch` finding.
+asks `wording.keys`, which calls the difference a typo, and so it reports a `key-mismatch` finding.
 
 Start at `doctor`, then read `rules/rule.py` and one rule, such as `rules/keys.py`.
 """

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ccs_core.diagnose.audit import Audit, PeriodicAudit
     from ccs_core.diagnose.findings import Diagnosis
     from ccs_core.diagnose.health import Health
+    from ccs_core.diagnose.undo import Undone
     from ccs_core.diagnose.why import Explanation
 
 
@@ -29,21 +30,30 @@ class Diagnostics:
         raise NotImplementedError
 
     def doctor(self, **settings: Any) -> "Diagnosis":
-        """Find the losses in the trace.
+        """Find the losses in the trace, and say what became of each conflict.
 
-        Takes `matcher`, `memory_tokens`, `expected`, `min_precision` and `since`.
+        Takes `matcher`, `model`, `memory_tokens`, `expected` and `min_precision`, and the filters
+        `keys`, `runs`, `agents`, `since` and `until`.
         """
-        from ccs_core.diagnose.doctor import Settings, diagnose
-        from ccs_core.diagnose.evidence import LedgerEvidence
+        from ccs_core.diagnose.doctor import diagnose
+        from ccs_core.diagnose.live_evidence import LiveEvidence
+        from ccs_core.diagnose.settings import Settings
 
-        return diagnose(LedgerEvidence(self.engine.ledger), Settings.checked(settings))
+        checked = Settings.checked(settings)
+        return diagnose(LiveEvidence(self.engine), checked)
 
     def why(self, key_or_text: str, *, agent: str | None = None, **settings: Any) -> "Explanation":
         """Follow one fact from its write to a prompt: `agent`'s, or anyone's."""
-        from ccs_core.diagnose.doctor import Settings
+        from ccs_core.diagnose.settings import Settings
         from ccs_core.diagnose.why import why
 
-        return why(self.engine.ledger, key_or_text, agent, Settings.checked(settings))
+        return why(self.engine, key_or_text, agent, Settings.checked(settings))
+
+    def undo(self, finding: str) -> "Undone":
+        """Undo the damage that the finding with this `id` names. Later writes are kept."""
+        from ccs_core.diagnose.undo import undo
+
+        return undo(self.engine, finding)
 
     def restore(
         self, key: str, version: int | None = None, *, refused: str | None = None
@@ -144,6 +154,7 @@ class Diagnostics:
     arestore = twin(restore)
     aaudit = twin(audit)
     adoctor = twin(doctor)
+    aundo = twin(undo)
     awhy = twin(why)
     acompacted = twin(compacted)
     apin = twin(pin)

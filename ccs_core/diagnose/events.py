@@ -20,6 +20,7 @@ KINDS: dict[Component, tuple[str, ...]] = {
         "missed-heartbeat",
         "notice",
         "pin",
+        "sent-diff",
         "shown",
         "truncated",
         "would-notify",
@@ -32,6 +33,7 @@ KINDS: dict[Component, tuple[str, ...]] = {
         "lease",
         "list",
         "lost-under-tombstone",
+        "misplaced",
         "over-broad-forget",
         "read",
         "refusal",
@@ -43,7 +45,15 @@ KINDS: dict[Component, tuple[str, ...]] = {
         "would-refuse",
         "write",
     ),
-    "environment": ("adopt", "alert", "external", "failed-read", "failed-save", "repair"),
+    "environment": (
+        "adopt",
+        "alert",
+        "external",
+        "failed-read",
+        "failed-save",
+        "repair",
+        "unreadable",
+    ),
 }
 
 _COMPONENTS = {kind: label for label, kinds in KINDS.items() for kind in kinds}

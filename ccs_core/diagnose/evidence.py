@@ -1,6 +1,6 @@
 """All that a diagnosis may look at. A ledger provides it, and so does an exported incident."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from ccs_core.ledger.chained_texts import unpacked
@@ -13,6 +13,9 @@ from ccs_core.views.unsaved import Past
 
 SEARCHED_BYTES = 256 * 1024
 """Larger values are not searched for a fact or a task."""
+
+DISMISSED = "dismissed "
+"""Starts the name of the ledger's fact about a dismissed finding."""
 
 _PAGE = 256
 
@@ -41,6 +44,15 @@ class Evidence(Past, Protocol):
     def texts(self) -> Iterable[KeptText]:
         """Oldest first."""
 
+    def existing(self, prefix: str) -> Iterable[str]:
+        """The keys under a prefix now, with those that only their store knows, if we can ask it."""
+
+    def was_renamed(self, key: str) -> bool:
+        """Whether an absent item is known to have only moved."""
+
+    def dismissed(self) -> Mapping[str, float]:
+        """The ids of the findings that are silenced, with when each had last occurred."""
+
 
 class LedgerEvidence(LedgerPast):
     def events(self) -> Iterable[Event]:
@@ -66,3 +78,13 @@ class LedgerEvidence(LedgerPast):
 
     def texts(self) -> Iterable[KeptText]:
         return unpacked(self._ledger.texts.all())
+
+    def existing(self, prefix: str) -> Iterable[str]:
+        return self._ledger.keys(prefix)
+
+    def was_renamed(self, key: str) -> bool:
+        return False
+
+    def dismissed(self) -> Mapping[str, float]:
+        facts = self._ledger.facts().items()
+        return {n[len(DISMISSED) :]: float(at) for n, at in facts if n.startswith(DISMISSED) and at}

@@ -4,6 +4,7 @@ import base64
 import codecs
 import io
 import json
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ccs_core.diagnose.events import component
 from ccs_core.diagnose.incident import Content, Incident, KeptRefusal, KeptVersion, capture
+from ccs_core.diagnose.selection import Selection
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Event, Role
@@ -123,7 +125,9 @@ def export(
     Without `values`, the file has no value, no prompt text and no hash of either.
     """
     ledger = core.engine.ledger
-    incident = capture(ledger, keys=keys, runs=runs, since=since, until=until, values=values)
+    until = math.inf if until is None else until
+    selection = Selection(keys=keys, runs=runs, since=since or 0, until=until)
+    incident = capture(ledger, selection, values=values)
     save(path, lines(incident))
     return len(incident.trace)
 

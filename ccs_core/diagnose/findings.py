@@ -7,6 +7,11 @@ from typing import Any, Literal, TypeAlias, get_args
 from ccs_core.diagnose.events import Component
 
 Kind: TypeAlias = Literal[
+    "mass-deletion",
+    "history-lost",
+    "cut-short",
+    "erased-fields",
+    "wrong-scope",
     "lost-update",
     "unsaved-write",
     "lost-under-tombstone",
@@ -19,8 +24,10 @@ Kind: TypeAlias = Literal[
     "repeated-work",
     "context-degradation",
 ]
+Outcome: TypeAlias = Literal["both kept", "merged", "overridden", "unsaved", "forgotten"]
 
 WORST_FIRST: tuple[Kind, ...] = get_args(Kind)
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,11 +47,34 @@ class Finding:
     count: int = 1
     quotes: tuple[str, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
+    id: str = ""
+    """For `ccs undo` and `ccs doctor --dismiss`. It stays the same when the cause recurs."""
+    last_at: float = 0
+    keys: tuple[str, ...] = ()
+    """All that it concerns."""
+    undo: str | None = None
+    """The command that undoes the damage, if there is one."""
+
+
+@dataclass(frozen=True)
+class ConflictEnding:
+    """What became of one change that met a peer's, however often it was refused."""
+
+    outcome: Outcome
+    key: str
+    agent: str
+    at: float
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     findings: list[Finding]
-    """Worst first."""
+    """What the trace proves, or nearly so. Worst first."""
     counts: dict[str, int]
     """What is worth knowing and is no fault, such as the losses that were prevented."""
+    suspicions: list[Finding] = field(default_factory=list)
+    """What rests on a guess about wording or intent."""
+    outcomes: dict[Outcome, int] = field(default_factory=dict)
+    """How many of the conflicts ended in each way."""
+    conflicts: list[ConflictEnding] = field(default_factory=list)
+    """Oldest first."""

@@ -2,17 +2,17 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from ccs_core.diagnose.evidence import SEARCHED_BYTES, LedgerEvidence, Stored
+from ccs_core.diagnose.selection import Focus, Selection
 from ccs_core.diagnose.timeline import AUTHORED, OBJECTIONS
 from ccs_core.ledger.database import Row
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.texts import KeptText
-from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Author, Event, RefusedWrite, Role
 from ccs_core.protocol.values import ABSENT, PURGED, Payload
 
@@ -99,26 +99,21 @@ class Incident:
     def texts(self) -> Iterable[KeptText]:
         return self.kept_texts
 
+    def existing(self, prefix: str) -> Iterable[str]:
+        last = {key: kept.content.kind for (key, _), kept in sorted(self.versions.items())}
+        return [key for key, kind in last.items() if key.startswith(prefix) and kind != "absent"]
 
-def capture(
-    ledger: Ledger,
-    *,
-    keys: Sequence[str] = (),
-    runs: Sequence[str] = (),
-    since: float | None = None,
-    until: float | None = None,
-    values: bool = False,
-) -> Incident:
-    """`keys` are prefixes. `runs` selects all that anyone did to the keys that they touched."""
-    if isinstance(keys, str) or isinstance(runs, str):
-        raise InvalidInput('keys= and runs= take lists, as in keys=["plan"].')
-    events = [
-        event
-        for event in ledger.trace.events()
-        if (since is None or event.at >= since) and (until is None or event.at <= until)
-    ]
-    if keys or runs:
-        events = _select(events, tuple(keys), set(runs))
+    def was_renamed(self, key: str) -> bool:
+        return False
+
+    def dismissed(self) -> Mapping[str, float]:
+        return {}
+
+
+def capture(ledger: Ledger, selection: Selection, *, values: bool = False) -> Incident:
+    events = [event for event in ledger.trace.events() if selection.has_time(event.at)]
+    if selection.keys or selection.names_authors:
+        events = _select(events, selection)
     return around(events, ledger, values=values)
 
 
@@ -193,23 +188,22 @@ def _cause_among(newest_first: Sequence[KeptRefusal], event: Event) -> int:
     return -1
 
 
-def _select(events: list[Event], prefixes: tuple[str, ...], runs: Collection[str]) -> list[Event]:
+def _select(events: list[Event], selection: Selection) -> list[Event]:
     """What happened to the chosen keys, and the model, tool and hook calls of those who did it."""
-    touched = {key for event in events if event.run in runs for key in _keys_of(event)}
+    focus = Focus(selection, events)
 
     def chosen(event: Event) -> bool:
         if event.key is None:
             return False
-        if event.kind in _SCOPED and any(prefix.startswith(event.key) for prefix in prefixes):
-            return not runs or event.run in runs
-        return event.key.startswith(prefixes or "") and (not runs or event.key in touched)
+        if event.kind in _SCOPED and any(key.startswith(event.key) for key in selection.keys):
+            return selection.has_author(event.agent, event.run)
+        return focus.has_key(event.key)
 
-    involved = {event.run for event in events if chosen(event)} | set(runs)
+    def is_asked_for(event: Event) -> bool:
+        return selection.names_authors and selection.has_author(event.agent, event.run)
+
+    involved = {event.run for event in events if chosen(event) or is_asked_for(event)}
     return [e for e in events if chosen(e) or (e.key is None and e.run in involved)]
-
-
-def _keys_of(event: Event) -> list[str]:
-    return [] if event.key is None else [event.key, *event.detail.get("hits", ())]
 
 
 def _version_rows(ledger: Ledger, events: Sequence[Event], columns: str) -> list[Row]:

@@ -1,29 +1,41 @@
-"""Follow one fact: was memory healthy, did the write fire, was it retrieved, was it shown?"""
+"""Follow one fact: was memory healthy, did the write fire, was it retrieved, was it shown?
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+Each answer is yes, no, or that the trace doesn't say. Only a no calls the fact lost.
+"""
 
-from ccs_core.diagnose.doctor import Settings, diagnose
-from ccs_core.diagnose.evidence import SEARCHED_BYTES, LedgerEvidence
-from ccs_core.ledger.ledger import Ledger
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from ccs_core.diagnose import search
+from ccs_core.diagnose.doctor import all_cases
+from ccs_core.diagnose.evidence import SEARCHED_BYTES, Evidence
+from ccs_core.diagnose.findings import Finding
+from ccs_core.diagnose.live_evidence import LiveEvidence
+from ccs_core.diagnose.search import Stretch
+from ccs_core.diagnose.settings import Settings
+from ccs_core.diagnose.wording.matcher import drops
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.facts import Passages, lines_of, normalised
-from ccs_core.protocol.records import Event
-from ccs_core.protocol.values import Payload
+from ccs_core.protocol.facts import normalised
+from ccs_core.protocol.records import Event, RefusedWrite
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import source_prefix
-from ccs_core.views.pins import PINS
+from ccs_core.views.engine import Engine
 
-Verdict = Literal["reached", "lost", "never-written", "forgotten"]
+Verdict = Literal["reached", "unknown", "lost", "forgotten", "never-written"]
+"""The last means only that nothing matches. It keeps its released name."""
 
+_BEST_FIRST = ("reached", "unknown", "lost", "forgotten", "never-written")
 _WRITES = ("write", "adopt", "external", "repair", "forget", "expire")
+_DAMAGE = ("mass-deletion", "history-lost", "cut-short", "erased-fields", "wrong-scope")
+_DELIVERIES = ("shown", "pin", "sent-diff")
 
 
 @dataclass(frozen=True)
 class Step:
     question: str
-    answer: bool
+    answer: bool | None
+    """None if the trace doesn't say."""
     evidence: str
 
 
@@ -34,12 +46,14 @@ class Explanation:
     """A finding's kind, or: unhealthy, refused, overwritten, not-retrieved, not-in-prompt."""
     key: str | None
     steps: list[Step]
-    """Up to the first no."""
+    """Up to the first that is no yes."""
     fix: str
+    nearest: list[dict[str, Any]] = field(default_factory=list)
+    """If nothing matches: the `key`, `version` and `text` of the lines that come closest."""
 
 
 class _No(NamedTuple):
-    """The answer "no" to one of the questions. A "yes" is only its evidence, as text."""
+    """Any answer but "yes" to one of the questions. A "yes" is only its evidence, as text."""
 
     evidence: str
     kind: str | None
@@ -47,129 +61,117 @@ class _No(NamedTuple):
     verdict: Verdict = "lost"
 
 
-def why(ledger: Ledger, subject: str, agent: str | None, settings: Settings) -> Explanation:
+@dataclass(frozen=True)
+class _Asked:
+    evidence: Evidence
+    findings: Sequence[Finding]
+    subject: str
+    by_text: bool
+    agent: str | None
+    refused: Sequence[RefusedWrite]
+
+
+def why(engine: Engine, subject: str, agent: str | None, settings: Settings) -> Explanation:
     """`subject` is a key, a wrapped store's name for an item, or words of the fact."""
     if not isinstance(subject, str) or not subject.strip():
         raise InvalidInput("Name a key, or give some words of the fact.")
-    fact = _FactHistory(ledger, subject, agent, settings)
-    steps = []
-    questions = {
-        "Was memory healthy?": fact.healthy,
-        "Did the write fire?": fact.written,
-        "Was it retrieved?": fact.retrieved,
-        "Did it reach the prompt?": fact.shown,
-    }
-    for question, ask in questions.items():
-        answer = ask()
-        if isinstance(answer, _No):
-            steps.append(Step(question, False, answer.evidence))
-            return Explanation(answer.verdict, answer.kind, fact.key, steps, answer.fix)
-        steps.append(Step(question, True, answer))
-    fix = "Memory did its part. Look at the instructions, or at what else the prompt held."
-    return Explanation("reached", None, fact.key, steps, fix)
+    evidence, words = LiveEvidence(engine), normalised(subject)
+    findings = all_cases(evidence, settings).proven()
+    key = search.key_named(evidence, subject)
+    refused = [
+        entry
+        for entry in engine.ledger.refusals.up_to_size(SEARCHED_BYTES)
+        if (entry.key == key if key else search.holds(entry.payload, words))
+    ]
+    asked = _Asked(evidence, findings, subject, key is None, agent, refused)
+    stretches = [] if key else search.stretches_with(evidence, words)
+    unstored = Stretch(key or (refused[-1].key if refused else ""), 0, 0)
+    # Any one of the keys that hold it may have brought it to the prompt.
+    explanations = [_FactHistory(asked, one).explain() for one in stretches or [unstored]]
+    return min(explanations, key=lambda one: (_BEST_FIRST.index(one.verdict), -len(one.steps)))
 
 
 class _FactHistory:
-    def __init__(self, ledger: Ledger, subject: str, agent: str | None, settings: Settings) -> None:
-        evidence = self._evidence = LedgerEvidence(ledger)
-        self._agent, self._findings = agent, diagnose(evidence, settings).findings
-        self._subject, self._words = subject, normalised(subject)
+    def __init__(self, asked: _Asked, stretch: Stretch) -> None:
+        self._asked, evidence = asked, asked.evidence
+        self.key, self._first, self._last = stretch
         self._alerts: dict[str, bool] = {}
-        self._first, self._last = 1, 0
-        """The stretch of versions that holds the fact; `_last` is 0 if it reaches the present."""
-        self.key = self._as_key()
-        self._by_text = self.key is None
-        self._refused = [
-            entry
-            for entry in ledger.refusals.up_to_size(SEARCHED_BYTES)
-            if (self._holds(entry.payload) if self._by_text else entry.key == self.key)
-        ]
-        self.key = self.key or self._as_text()
-        self._events = [e for e in evidence.events() if self._concerns(e)] if self.key else []
-        failed = {e.version for e in self._events if e.kind == "failed-save"}
-        self._writes = [e for e in self._events if e.kind in _WRITES and e.version not in failed]
-        if not self._by_text:
-            live = [e for e in self._writes if e.kind not in ("forget", "expire")]
-            known = [s.version for s in evidence.values() if s.key == self.key and s.payload.exists]
-            self._first = max([*(e.version or 0 for e in live), *known], default=0)
-            ended = [e.version or 0 for e in self._writes if (e.version or 0) > self._first]
-            self._last = self._first if ended else 0
-        self._stored = bool(self.key and self._first)
-        self._first_write = next((e for e in self._writes if e.version == self._first), None)
-
-    def _as_key(self) -> str | None:
-        keys = {stored.key for stored in self._evidence.values()}
-        for event in self._evidence.events():
+        self._events: list[Event] = []
+        for event in evidence.events():
             if event.kind == "alert":
                 self._alerts[str(event.detail.get("check"))] = event.detail.get("state") != "ended"
-            elif event.key and event.kind not in ("list", "search"):
-                keys.add(event.key)
-        if self._subject in keys:
-            return self._subject
-        items = keys - {PINS + self._subject}
-        named = sorted(key for key in items if key == source_prefix(key) + self._subject)
-        if len(named) > 1:
-            raise InvalidInput(f"{self._subject!r} is in several stores: {', '.join(named[:8])}.")
-        return named[0] if named else None
+            elif self.key and self._concerns(event):
+                self._events.append(event)
+        failed = {e.version for e in self._events if e.kind == "failed-save"}
+        self._writes = [e for e in self._events if e.kind in _WRITES and e.version not in failed]
+        if not asked.by_text:
+            steps = evidence.steps(self.key, after=0)
+            self._first = max((version for version, _, exists in steps if exists), default=0)
+            self._last = self._first if steps and steps[-1][0] > self._first else 0
+        self._first_write = next((e for e in self._writes if e.version == self._first), None)
 
-    def _as_text(self) -> str | None:
-        """A key that still holds the words, or else one that held them."""
-        spans: dict[str, tuple[int, int, bool]] = {}
-        for key, version, payload in self._evidence.values():
-            first, last, current = spans.get(key, (version, version, False))
-            if self._holds(payload) and not key.startswith(PINS):
-                spans[key] = first if current else version, version, True
-            elif key in spans:
-                spans[key] = first, last, False
-        if not spans:
-            self._first = 0
-            return self._refused[-1].key if self._refused else None
-        key = max(spans, key=lambda key: spans[key][2])
-        self._first, last, current = spans[key]
-        self._last = 0 if current else last
-        return key
-
-    def _holds(self, payload: Payload) -> bool:
-        return bool(self._words.strip()) and self._words in normalised("\n".join(lines_of(payload)))
+    def explain(self) -> Explanation:
+        steps, key = [], self.key or None
+        questions = {
+            "Was memory healthy?": self._healthy,
+            "Did the write fire?": self._written,
+            "Was it retrieved?": self._retrieved,
+            "Did it reach the prompt?": self._shown,
+        }
+        for question, ask in questions.items():
+            if isinstance(answer := ask(), str):
+                steps.append(Step(question, True, answer))
+                continue
+            said = None if answer.verdict == "unknown" else False
+            steps.append(Step(question, said, answer.evidence))
+            no_match = answer.verdict == "never-written"
+            near = search.nearest(self._asked.evidence, self._asked.subject) if no_match else []
+            nearest = [one._asdict() for one in near]
+            return Explanation(answer.verdict, answer.kind, key, steps, answer.fix, nearest)
+        fix = "Memory did its part. Look at the instructions, or at what else the prompt held."
+        return Explanation("reached", None, key, steps, fix)
 
     def _concerns(self, event: Event) -> bool:
         if event.kind == "failed-read":
-            return source_prefix(event.key or "") == source_prefix(self.key or "")
+            return source_prefix(event.key or "") == source_prefix(self.key)
         return event.key == self.key or self.key in event.detail.get("hits", ())
 
     def _finding(self, *kinds: str) -> _No | None:
-        for finding in self._findings:
-            about_it = self.key and self.key in (finding.key, finding.details.get("missed"))
-            if finding.kind in kinds and (about_it or finding.kind == "dead-hook"):
-                return _No(" ".join(finding.evidence), finding.kind, finding.fix)
+        for finding in self._asked.findings:
+            if finding.kind in kinds and (self.key in finding.keys or finding.kind == "dead-hook"):
+                fix = f"`{finding.undo}` undoes it. {finding.fix}" if finding.undo else finding.fix
+                return _No(" ".join(finding.evidence), finding.kind, fix)
         return None
 
     def _by_reader(self, *kinds: str) -> Iterator[Event]:
         for event in self._events:
             current = event.kind == "search" or (event.version or 0) >= self._first
-            if event.kind in kinds and current and self._agent in (None, event.agent):
+            if event.kind in kinds and current and self._asked.agent in (None, event.agent):
                 yield event
 
-    def healthy(self) -> str | _No:
+    def _healthy(self) -> str | _No:
+        asked, stored = self._asked, bool(self._first)
         failure = self._finding("failed-save")
-        saved_later = self._stored and any(
-            f.key == self.key and f.details.get("saved_later") for f in self._findings
+        saved_later = stored and any(
+            f.key == self.key and f.details.get("saved_later") for f in asked.findings
         )
         # A failure without a version is of a queued save, whose key is all that holds the text.
         queued = any(e.kind == "failed-save" and not e.version for e in self._events)
-        if failure and not saved_later and (queued or not (self._by_text and self._stored)):
+        if failure and not saved_later and (queued or not (asked.by_text and stored)):
             return failure
-        if not self._stored and not self._refused and not self._finding("key-mismatch"):
+        if not stored and not asked.refused and not self._finding("key-mismatch"):
+            no_match = "Nothing in memory matches, which may be because of this:"
             if dead := self._finding("dead-hook"):
-                return dead
+                return dead._replace(evidence=f"{no_match} {dead.evidence}")
             if failing := [name for name, is_open in self._alerts.items() if is_open]:
-                return _No(f"Failing: {', '.join(failing)}.", "unhealthy", "Run `ccs health`.")
+                said = f"{no_match} {', '.join(failing)} is failing."
+                return _No(said, "unhealthy", "Run `ccs health`.")
         if any(e.kind == "failed-read" for e in self._events) and not any(self._by_reader("read")):
             return _No("Searching its store failed.", "unhealthy", "Run `ccs health`.")
         return "No failure in the trace bears on it."
 
-    def written(self) -> str | _No:
-        if not self._stored:
+    def _written(self) -> str | _No:
+        if not self._first:
             return self._never_stored()
         if vanished := self._finding("lost-under-tombstone"):
             return vanished
@@ -180,54 +182,100 @@ class _FactHistory:
             return f"{said}."
         end = next((e for e in self._writes if (e.version or 0) > self._last), None)
         stale = end is not None and ("stale" in end.detail or end.kind == "external")
-        causes = ["lost-update", "compaction-drop"] if stale else ["compaction-drop"]
-        if cause := self._finding(*causes):
+        if cause := self._finding(*_DAMAGE, "compaction-drop", *["lost-update"] * stale):
             return cause._replace(evidence=f"{said}, but it did not last. {cause.evidence}")
         fix = f"`ccs restore` writes version {self._last} again, unless it was purged."
         who = quote(end.agent) if end else "someone"
         if end and end.kind in ("forget", "expire"):
             said += f", and {who} forgot it in version {end.version}."
             return _No(said, None, fix, "forgotten")
-        return _No(f"{said}, and {who} wrote over it.", "overwritten", fix)
+        now = self._asked.evidence.steps(self.key, after=self._last)[-1:]
+        if now and self._is_reworded_in(now[0][0]):
+            said += f". Version {now[0][0]} may have it in other words."
+            return _No(said, None, "Ask again with that version's words, or its key.", "unknown")
+        verb = "deleted it" if now and not now[0][2] else "wrote over it"
+        return _No(f"{said}, and {who} {verb}.", "overwritten", fix)
+
+    def _is_reworded_in(self, version: int) -> bool:
+        payload = self._asked.evidence.payload(self.key, version)
+        if payload is None or len(payload.data) > SEARCHED_BYTES:
+            return True
+        return payload.exists and search.has_in_other_words(payload, self._asked.subject)
 
     def _never_stored(self) -> _No:
-        if self._refused:
-            last = self._refused[-1]
-            said = f"A write to {quote(last.key)} was refused ({last.code}), and never made again."
+        asked = self._asked
+        if asked.refused:
+            last = asked.refused[-1]
+            said = f"A write to {quote(last.key)} was refused ({last.code}), and no version has it."
             return _No(said, "refused", f"`ccs restore` takes its id: --refused {last.id}.")
         if mismatch := self._finding("key-mismatch"):
             return mismatch
-        for text in self._evidence.texts() if self._by_text and self._words.strip() else ():
-            dropped = text.after and self._words in normalised("\n".join(text.before))
-            if dropped and not Passages("\n".join(text.after)).hold(self._subject):
-                said = "It was only ever in the chat, and a compaction dropped it from there."
-                return _No(said, "compaction-drop", "Save such facts to memory, and pin them.")
-        said = "Nobody ever wrote this, as far back as the ledger goes. Purged text leaves no sign."
-        return _No(said, None, "Give the agent a tool or a hook that saves it.", "never-written")
+        words = normalised(asked.subject)
+        for text in asked.evidence.texts() if asked.by_text and words.strip() else ():
+            after = "\n".join(text.after)
+            was_there = text.after and words in normalised("\n".join(text.before))
+            if was_there and words not in normalised(after):
+                gone = (one.fact.text for one in drops(text.before, after) if one.sure)
+                if any(words in normalised(fact) or normalised(fact) in words for fact in gone):
+                    said = "It was in the chat and in no value, and a compaction dropped it."
+                    return _No(said, "compaction-drop", "Save such facts to memory, and pin them.")
+        said = (
+            "No key or value matches that word for word. It may be there in other words, in a "
+            "store or a file that has not passed the guard, or in a version that is no longer kept."
+        )
+        fix = "If nothing saves such facts, give the agent a tool or a hook that does."
+        return _No(said, None, fix, "never-written")
 
-    def retrieved(self) -> str | _No:
-        write = self._first_write
-        for read in self._by_reader("read", "search", "shown", "pin"):
+    def _retrieved(self) -> str | _No:
+        write, agent = self._first_write, self._asked.agent
+        for read in self._by_reader("read", "search", *_DELIVERIES):
             own = write and (read.agent, read.run) == (write.agent, write.run)
             early = write and read.kind == "search" and read.at < write.at
-            if not early and (read.kind != "read" or not own):
+            if not early and (read.kind != "read" or not own or self._was_delivered_to(read)):
                 return f"{quote(read.agent)} retrieved it."
-        who = quote(self._agent) + " has not" if self._agent else "No one has"
+        if mismatch := self._finding("key-mismatch"):
+            return mismatch
         fix = f"Have the agent read it, or pin it: core.pin({quote(self.key)}, always=True)."
-        return self._finding("key-mismatch") or _No(f"{who} read it since.", "not-retrieved", fix)
+        said = f"The trace has no read of it{f' by {quote(agent)}' if agent else ''} since."
+        if refusal := next(self._by_reader("refusal"), None):
+            said += f" It may have been in the refusal that {quote(refusal.agent)} got."
+        elif write is None:
+            said += " But the trace doesn't go back to the write."
+        else:
+            return _No(f"{said} A read around the guard is not seen.", "not-retrieved", fix)
+        return _No(said, None, fix, "unknown")
 
-    def shown(self) -> str | _No:
-        """Judged by the last prompt that it came into, or left."""
-        last = None
-        for event in self._by_reader("shown", "left-prompt", "pin"):
-            arrived = event.detail.get("reached") or event.detail.get("restored")
-            if arrived or event.detail.get("compacted"):
-                last = event
-        if last is None:
-            fix = "Return what is read from the tool, uncut, and wrap the agent with coherent(...)."
-            return _No("It was read, and found in no prompt.", "not-in-prompt", fix)
-        if last.kind == "left-prompt":
-            said = f"It reached {quote(last.agent)}, and then a compaction dropped it."
+    def _was_delivered_to(self, read: Event) -> bool:
+        return any(event.run == read.run for event in self._by_reader(*_DELIVERIES))
+
+    def _shown(self) -> str | _No:
+        """It has reached the prompt if any reader's still holds it, as far as the trace goes."""
+        last: dict[tuple[str, str], Event] = {}
+        missed = None
+        for event in self._by_reader("left-prompt", *_DELIVERIES):
+            detail = event.detail
+            in_the_diff = event.kind == "sent-diff" and (event.rested_on or 0) < self._first
+            if in_the_diff or any(map(detail.get, ("reached", "restored", "compacted"))):
+                earlier = last.pop((event.agent, event.run), None)
+                was_whole = earlier and earlier.kind != "left-prompt" and detail.get("partial")
+                last[event.agent, event.run] = earlier if earlier and was_whole else event
+            elif event.kind == "shown" and detail.get("via") != "client":
+                missed = event
+        arrivals = [event for event in reversed(last.values()) if event.kind != "left-prompt"]
+        for event in arrivals:
+            if not (event.detail.get("partial") and self._asked.by_text):
+                part = "Part of the value" if event.detail.get("partial") else "It"
+                if event.detail.get("via") == "client":
+                    return f"{part} was handed to {quote(event.agent)}, whose prompt we don't see."
+                return f"{part} was in a prompt of {quote(event.agent)}."
+        if arrivals:
+            said = f"{quote(arrivals[0].agent)} got a part of the value, perhaps not these words."
+            return _No(said, None, "Have the agent read all of it, or keep it shorter.", "unknown")
+        if last:
+            said = f"It reached {quote([*last][-1][0])}, and then a compaction dropped it."
             return _No(said, "compaction-drop", f"Pin it: core.pin({quote(self.key)}).")
-        part = "Part of the value" if last.detail.get("partial") else "It"
-        return f"{part} was in a prompt of {quote(last.agent)}."
+        if missed:
+            said = f"It was read for {quote(missed.agent)}, whose next prompt lacked its words."
+            return _No(said, "not-in-prompt", "Return what is read from the tool, uncut.")
+        said = "It was read, and we saw no prompt that it could have gone into."
+        return _No(said, None, "Wrap the agent with coherent(...) to see its prompts.", "unknown")

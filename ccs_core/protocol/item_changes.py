@@ -16,8 +16,10 @@ until an add shows that it was half of a trim. That add, a *refill*, lifts it:
 import hashlib
 import json
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any, NamedTuple, Self
 
+from ccs_core.protocol.facts import is_blank
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.seen import Seen
 from ccs_core.protocol.unkept import encode_any
@@ -127,6 +129,29 @@ class Change(NamedTuple):
 
 
 NO_CHANGE = Change("adopt", [], Shape(0, []), Shape(0, []), 0)
+
+
+class PutBack(NamedTuple):
+    """An operator's order to return lost items to a list. It is written to the list's key."""
+
+    items: list[Any]
+    at: int
+    replaces: int
+    """So many items from there on were left by the loss. Those that add nothing make way."""
+
+    def value(self) -> dict[str, Any]:
+        return {"op": "put back", **self._asdict()}
+
+    @classmethod
+    def parse(cls, payload: Payload) -> Self | None:
+        value = payload.plain()
+        is_order = isinstance(value, dict) and value.get("op") == "put back"
+        return cls(value["items"], value["at"], value["replaces"]) if is_order else None
+
+    def applied_to(self, found: list[Any]) -> list[Any]:
+        end, known = self.at + self.replaces, set(map(item_digest, self.items))
+        left = [one for one in found[self.at : end] if item_digest(one) not in known]
+        return [*found[: self.at], *self.items, *filterfalse(is_blank, left), *found[end:]]
 
 
 @dataclass

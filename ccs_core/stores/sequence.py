@@ -15,6 +15,7 @@ from ccs_core.ledger.trace import event
 from ccs_core.log import log
 from ccs_core.protocol import wording
 from ccs_core.protocol.errors import InvalidInput, StaleView
+from ccs_core.protocol.facts import is_blank
 from ccs_core.protocol.item_changes import (
     NO_CHANGE,
     TAIL,
@@ -95,7 +96,7 @@ class ItemSequence:
         ledger = self.engine.ledger
         last = next(changes_of(ledger, self.key), NO_CHANGE)
         changes = list(changes_of(ledger, self.key, after=last.cleared))
-        return [item for change in reversed(changes) for item in change.items]
+        return [item for one in reversed(changes) if one.op != "adopt" for item in one.items]
 
 
 class OpenSequence(SequenceLog):
@@ -188,13 +189,20 @@ class OpenSequence(SequenceLog):
             self._refuse(stale, "replace", items, "Start again from what it holds now.")
         else:
             items = [*items, *found[len(base.items) :]]
+        self._keep_if_wiped(reader, found, items)
         change = self._next("replace", items, Shape.of(items))
         self._write(reader, change, lambda: self._put(items), found)
 
-    def replaced(self, reader: Reader) -> None:
-        """Record a replacement that the store has just made in a transaction of its own."""
+    def replaced(self, reader: Reader, base: ListSnapshot) -> None:
+        """Record that the store has just replaced `base`, in a transaction of its own."""
         items = self._store.load()
+        self._keep_if_wiped(reader, base.items, items)
         self._commit(reader, self._next("replace", items, Shape.of(items)), applied=True)
+
+    def _keep_if_wiped(self, reader: Reader, old: list[Any], new: list[Any]) -> None:
+        """An empty summary must be undoable, and the ledger may lack the list's oldest items."""
+        if old and (not new or any(map(is_blank, new))):
+            self._commit(reader, self._next("adopt", old, Shape.of(old)), applied=True)
 
     def _whole(self, reader: Reader, items: list[Any]) -> list[Any]:
         items, loose = self._store.whole(items)

@@ -7,7 +7,7 @@ apply, mark. `WriteThrough` can't do that for us, since it compares and stores w
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, Protocol
 
 from ccs_core.ledger.ledger import Ledger
@@ -32,6 +32,9 @@ class ItemStore(Protocol):
     def add(self, items: list[Any]) -> object: ...
     def pop(self) -> Any: ...
     def clear(self) -> object: ...
+
+    def skipped(self) -> int:
+        """How many stored items `load` leaves out because it can't read them, if that is known."""
 
     def whole(self, items: list[Any]) -> tuple[list[Any], list[Any]]:
         """A run's items as they can be added now, and those that can't be.
@@ -209,20 +212,33 @@ class SequenceLog:
         self._ledger.purge_versions(self._key, versions)
 
     def _obey_operator(self) -> None:
-        """The key was written directly. A forget clears the list; restored items are appended."""
+        """The key was written directly. A forget clears the list, and restored items are appended.
+
+        What `ccs undo` puts back goes to its old place.
+        """
         operator, cleared = item_changes.Reader(Author(self._head.writer or "", "")), False
         items: list[Any] = []
+        orders: list[item_changes.PutBack] = []
         for _, version, payload, *_ in self._ledger.newest_first(self._key):
             if change := item_changes.Change.parse(version, payload):
                 self._last = change
                 break
             cleared = cleared or not payload.exists
-            items = items if cleared else _items_in(payload) + items
+            if not cleared and (order := item_changes.PutBack.parse(payload)):
+                orders.insert(0, order)
+            elif not cleared:
+                items = _items_in(payload) + items
         self._last = self._last._replace(after=item_changes.Shape.of(self._store.load()))
         if cleared:
             self._write(operator, self._clearing(informed=False), self._store.clear)
-        change = self._next("append", items, self._last.after.plus(items))
-        self._write(operator, change, lambda: self._store.add(items))
+        if orders:
+            found = self._store.load()
+            whole = [*reduce(lambda now, order: order.applied_to(now), orders, found), *items]
+            change = self._next("replace", whole, item_changes.Shape.of(whole))
+            self._write(operator, change, lambda: self._put(whole), found)
+        else:
+            change = self._next("append", items, self._last.after.plus(items))
+            self._write(operator, change, lambda: self._store.add(items))
 
     def _load(self) -> list[Any]:
         """The whole list. If it isn't what the ledger expects, that becomes a version."""
@@ -239,6 +255,12 @@ class SequenceLog:
             else:
                 change = self._next("external", [], shape)
             self._commit(item_changes.Reader(EXTERNAL), change, applied=True)
+            if shape.length < known.length and (rows := self._store.skipped()):
+                where = (EXTERNAL, self._key, self._head.version)
+                self._ledger.trace.add(event("unreadable", *where, cause="rows", items=rows))
+                log.error(
+                    "%d rows of %r can't be read. `ccs doctor` can undo that.", rows, self._key
+                )
         return found
 
     def _tail_matches(self) -> bool:

@@ -53,7 +53,7 @@ def repair_of(engine: Engine, base: Payload | None, head: Head, mine: Payload) -
     if base is not None:
         with suppress(Unmergeable):
             value = propose(base, head.payload, mine, _file_name(engine, head))
-            merged = _encoded_like(engine, head.key, mine, value)
+            merged = encoded_like(engine, head.key, mine, value)
             return None if merged.digest == head.payload.digest else merged
     return None
 
@@ -71,7 +71,7 @@ def merged_unseen(
         if mine.kind != head.payload.kind:
             raise Unmergeable
         value = merge_as(_file_name(engine, head), base, head.payload, mine, close=False)
-        return _encoded_like(engine, head.key, mine, value)
+        return encoded_like(engine, head.key, mine, value)
     try:
         value = choice(base.value(), head.payload.value(), mine.value())
         if value is not None:
@@ -92,7 +92,7 @@ def _file_name(engine: Engine, head: Head) -> str | None:
     return engine.keyspace.label(head.key) if is_file(engine, head) else None
 
 
-def _encoded_like(engine: Engine, key: str, mine: Payload, value: Any) -> Payload:
+def encoded_like(engine: Engine, key: str, mine: Payload, value: Any) -> Payload:
     """A merged pydantic model has to pass its class's checks, if the class is known here."""
     try:
         merged = engine.keyspace.encode(key, value)

@@ -48,9 +48,9 @@ def main():
     def handle(user, text):
         new_flow().kickoff(inputs={"id": user, "message": text})
 
+    print(coverage(new_flow()))  # First, since CrewAI can't set a flow's class up from two threads.
     with ThreadPoolExecutor(len(MESSAGES)) as pool:
         list(pool.map(handle, *zip(*MESSAGES, strict=True)))
-    print(coverage(new_flow()))
     check(lambda user: str(saved.load_state(user)["history"]))
 
 

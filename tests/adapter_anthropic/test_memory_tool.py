@@ -233,3 +233,9 @@ def test_a_class_of_ones_own_needs_its_folder(notes):
     tool = coherent(Own(), root=notes.parent, on_stale_write="merge")
     assert Chat(VIEW, adding(notes), create("- one\n- mine\n")).run(tool).failed == []
     assert notes.read_text() == "- one\n- peer\n- mine\n"
+
+
+def test_why_counts_what_the_tool_has_shown(plain, core):
+    file_with("memory/memories/notes.md", "- Maria owns billing.\n")
+    Chat(VIEW).run(coherent(plain, core=core))
+    assert core.why("Maria owns billing").verdict == "reached"

@@ -120,3 +120,4 @@ def test_wrapped_ends_right_wherever_plain_does(seed):
         return
     with CoherenceAdapterCore("memory://", limits=app.limits) as core:
         assert run(app.ending(core)) == right
+        assert core.doctor().findings == []

@@ -297,3 +297,10 @@ def test_the_ledger_is_off_limits(ana):
 )
 def test_events_that_name_no_file_get_no_answer(project, event):
     assert answer(event) is None
+
+
+def test_why_counts_what_claude_has_read(ana, volume):
+    volume.append("CLAUDE.md", "Maria owns billing.\n")
+    assert volume.core.why("Maria owns billing").kind == "not-retrieved"
+    ana.read()
+    assert volume.core.why("Maria owns billing").verdict == "reached"

@@ -76,6 +76,12 @@ def plain_and_wrapped(play):
             folder = tempfile.mkdtemp(dir=".")
             outcomes.append((play(wrap, folder), steady(records(folder))))
         assert core.refused() == []
+        # Its scripts forget and save by wrong scopes on purpose, which is rightly found.
+        assert {f.kind for f in core.doctor().findings} <= {
+            "lost-under-tombstone",
+            "key-mismatch",
+            "wrong-scope",
+        }
     return outcomes
 
 

@@ -14,7 +14,9 @@ SEEDS = range(int(os.environ.get("CCS_SEEDS", "12")))
 
 def wrong_when_wrapped(seed, **options):
     with CoherenceAdapterCore("memory://") as core:
-        return App(seed, partial(coherent, core=core, **options)).run()
+        wrong = App(seed, partial(coherent, core=core, **options)).run()
+        assert wrong or core.doctor().findings == []
+        return wrong
 
 
 @pytest.mark.parametrize("seed", SEEDS)

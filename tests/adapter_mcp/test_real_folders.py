@@ -114,3 +114,14 @@ def test_secret_and_ignored_files_stay_out_of_the_ledger_and_a_stale_write_is_re
     call("read", path=local.name)
     assert not call("write", path=local.name, content="hunter2\n- peer\nmine\n").failed
     assert not any(b"hunter2" in file.read_bytes() for file in (root / ".ccs").iterdir())
+
+
+def test_why_counts_what_the_server_handed_over_and_no_more(tmp_path):
+    file_with(tmp_path / "short.md", "- Maria owns billing.\n")
+    file_with(tmp_path / "long.md", "".join(f"- Lesson {n}: {'retry ' * 9}\n" for n in range(3000)))
+    with ccs_mcp(tmp_path) as client:
+        for name in ("short.md", "long.md"):
+            client.call("memory_read", path=name)
+    core = CoherentVolume(tmp_path).core
+    assert core.why("Maria owns billing").verdict == "reached"
+    assert core.why("Lesson 2999").verdict == "unknown"

@@ -110,4 +110,5 @@ async def play_agent(steps, streamed, core):
 def test_an_agent_over_several_runs(steps, streamed):
     with CoherenceAdapterCore("memory://") as core:
         wrapped = asyncio.run(play_agent(steps, streamed, core))
+        assert core.doctor().findings == []
     assert wrapped == asyncio.run(play_agent(steps, streamed, None))

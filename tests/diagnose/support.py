@@ -1,6 +1,9 @@
 """An agent loop small enough to follow, on the seams that every adapter uses."""
 
+from click.testing import CliRunner
+
 from ccs_core.calls import Guard
+from ccs_core.cli import main
 
 
 class Chat:
@@ -13,7 +16,7 @@ class Chat:
         """One model call, after `keep` has truncated the chat. Returns the notice."""
         self.messages += said
         if keep is not None:
-            self.messages = self.messages[len(self.messages) - keep :]
+            self.messages = self.messages[max(len(self.messages) - keep, 0) :]
         with self.agent.showing():
             fresh = [str(self.core.current().read(key).value) for key in injected]
         prompt = [*fresh, *self.messages]
@@ -44,3 +47,22 @@ def the_finding(core, kind, **settings):
     assert finding.evidence
     assert finding.fix
     return finding
+
+
+def all_kinds(core, **settings):
+    found = core.doctor(**settings)
+    return [one.kind for one in (*found.findings, *found.suspicions)]
+
+
+def ccs(core, *arguments):
+    core.trace()
+    return CliRunner().invoke(main, [*arguments, "--url", core.url])
+
+
+def undone(core, finding):
+    """Run the command that a finding gives. After that, the doctor has no more to say of it."""
+    done = ccs(core, *finding.undo.split()[1:])
+    assert done.exit_code == 0, done.output
+    for key in finding.keys:  # A store that the command can't reach gets the value now.
+        core.engine.keyspace.head(key)
+    assert finding.id not in [one.id for one in core.doctor().findings]

@@ -7,8 +7,8 @@ import pytest
 from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput
 from ccs_core.calls import memory_tools
 from ccs_core.diagnose.events import KINDS, component
+from ccs_core.diagnose.wording.matcher import drops
 from ccs_core.ledger.trace import event
-from ccs_core.protocol.facts import dropped_facts
 from ccs_core.protocol.records import Author
 from ccs_core.stores.sequence import ItemSequence, Reader
 from tests.diagnose.support import Chat, kinds, the_finding
@@ -105,7 +105,7 @@ def test_a_listing_of_a_near_scope_is_a_mismatch(core):
     ],
 )
 def test_how_facts_are_matched(fact, summary, kept):
-    assert (dropped_facts(fact, summary) == []) == kept
+    assert (drops([fact], summary) == []) == kept
 
 
 def test_a_summary_that_loses_the_reason_is_reported(core):
@@ -342,6 +342,9 @@ def test_a_bad_setting_is_named(core, settings):
 
 class Items(list):
     add = list.extend
+
+    def skipped(self):
+        return 0
 
     def load(self, last=None):
         return self[-last:] if last else self[:]

@@ -5,7 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from ccs_core import CoherentVolume, StaleView
+from ccs_core import CoherenceAdapterCore, CoherentVolume, StaleView
 from ccs_core.cli import main
 from ccs_core.files.folder import Folder
 from tests.diagnose.support import Chat
@@ -62,6 +62,54 @@ def test_a_fact_that_was_only_in_the_chat(core):
     chat.ask(FACT)
     chat.ask("Go on.", keep=1)
     assert outcome(core, "12 May") == ("lost", "compaction-drop", 2)
+
+
+def test_with_no_match_it_says_so_and_shows_the_nearest(core, ccs):
+    core.agent("bob").write("owners", "Tom runs the servers.\nMaria owns billing.")
+    found = core.why("billing is owned by Maria")
+    assert found.nearest[0] == {"key": "owners", "version": 1, "text": "Maria owns billing."}
+    said = ccs("doctor", "--why", "billing is owned by Maria").output
+    assert "No match" in said
+    assert "Maria owns billing." in said
+    assert "never" not in said.lower()
+    assert core.why("ownres").nearest[0]["key"] == "owners"
+    assert core.why("the wifi password").nearest == []
+
+
+def test_what_the_trace_does_not_show_is_not_called_lost(core, ccs):
+    (bob := core.agent("bob")).write("launch", FACT)
+    core.agent("script").read("launch")
+    assert outcome(core, FACT) == ("unknown", None, 4)
+    assert "Lost" not in ccs("doctor", "--why", FACT).output
+    bob.write("launch", "Launch: May 12th.")
+    assert outcome(core, FACT) == ("unknown", None, 2)
+
+
+def test_a_part_of_a_value_does_not_vouch_for_the_words_asked_about(core):
+    core.agent("bob").write("notes", f"The first line.\n{FACT}")
+    chat = Chat(core)
+    chat.call("head", lambda view: view.read("notes").value.splitlines()[0])
+    chat.ask()
+    assert (core.why(FACT).verdict, core.why("notes").verdict) == ("unknown", "reached")
+
+
+def test_any_key_that_holds_a_fact_may_deliver_it(core):
+    core.agent("bob").atomic_publish({"a": FACT, "b": FACT, "c": FACT})
+    chat = Chat(core)
+    chat.read("b")
+    chat.ask()
+    assert (core.why(FACT).verdict, core.why(FACT).key) == ("reached", "b")
+
+
+def test_a_diff_in_a_notice_delivers_a_fact():
+    with CoherenceAdapterCore("memory://", strategy="eager") as core:
+        core.agent("bob").write("notes", "The first line.\n")
+        chat = Chat(core)
+        chat.read("notes")
+        chat.ask()
+        core.agent("bob").append("notes", FACT)
+        assert FACT in chat.ask()
+        assert outcome(core, FACT) == ("reached", None, 4)
 
 
 def test_a_failed_save_or_a_dead_hook_stops_at_the_first_question(core, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from ccs_core.cli import main
 from ccs_core.diagnose.export import lines, parse
 from ccs_core.diagnose.incident import capture
 from ccs_core.diagnose.replay.player import play
+from ccs_core.diagnose.selection import Selection
 
 
 def ccs(*arguments):
@@ -25,8 +26,8 @@ def race(core, key="plan", names=("ana", "bob"), texts=("a\n", "a\nfrom ana\n", 
     return ana, bob
 
 
-def exported(core, **options):
-    return "".join(lines(capture(core.engine.ledger, **options))).encode()
+def exported(core, values=False, **filters):
+    return "".join(lines(capture(core.engine.ledger, Selection(**filters), values=values))).encode()
 
 
 def records(data):

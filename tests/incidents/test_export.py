@@ -11,11 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ccs_core import CoherenceAdapterCore, InvalidInput
+from ccs_core.diagnose.doctor import diagnose
 from ccs_core.diagnose.export import export, lines, load, parse
 from ccs_core.diagnose.incident import capture
 from ccs_core.diagnose.replay.player import play
 from ccs_core.diagnose.report.clashes import Values
 from ccs_core.diagnose.report.page import page
+from ccs_core.diagnose.selection import Selection
 from examples.incidents import record
 from tests.incidents.support import ccs, exported, joined, outcomes, race, records, replayed
 
@@ -109,7 +111,7 @@ def test_the_file_is_private_and_a_failure_leaves_nothing(memory, tmp_path):
     race(memory)
     assert export(memory, "out.jsonl") == 4
     assert stat.S_IMODE(os.stat("out.jsonl").st_mode) == 0o600
-    assert load("out.jsonl").trace == capture(memory.engine.ledger).trace
+    assert load("out.jsonl").trace == capture(memory.engine.ledger, Selection()).trace
     with pytest.raises(InvalidInput, match=r"Can't write nowhere/out\.jsonl: No such file"):
         export(memory, "nowhere/out.jsonl")
     assert os.listdir(tmp_path) == ["out.jsonl"]
@@ -182,7 +184,7 @@ def _use(data):
     except InvalidInput as error:
         return str(error)
     assert result == play(incident, {})
-    return page(incident, result.findings, Values(incident.payload, lambda _: None))
+    return page(incident, diagnose(incident), Values(incident.payload, lambda _: None))
 
 
 @settings(max_examples=int(os.environ.get("CCS_FUZZ", 120)))

@@ -41,8 +41,11 @@ class Conversations:
                 turns.begin()
         return agent
 
-    def leave(self, caller: Caller | None, agent: GuardedAgent, *, is_heard: bool) -> str | None:
+    def leave(
+        self, caller: Caller | None, agent: GuardedAgent, *, is_heard: bool, answer: object = ""
+    ) -> str | None:
         """After a turn's last command, returns the notice, if the result takes one. It blocks."""
+        agent.tracker.handed_over(str(answer))
         if caller and caller.call_id != _turn_of(caller)[-1]:
             for turns in agent.all_turns():  # A turn's commands run in order, each on the last.
                 turns.show({k: s for k, s in turns.pending.items() if s.wrote and not s.refused})

@@ -46,7 +46,7 @@ class GuardedTool(Uncopied):
         except ToolError:
             leave(is_heard=False)
             raise
-        return _answer(call, leave(is_heard=True))
+        return _answer(call, leave(is_heard=True, answer=call.result))
 
     async def arun(self, original: Callable[[Any], Awaitable[Any]], command: Any) -> Any:
         if self._is_running():
@@ -61,7 +61,7 @@ class GuardedTool(Uncopied):
         except ToolError:
             await offload(leave, is_heard=False)
             raise
-        return _answer(call, await offload(leave, is_heard=True))
+        return _answer(call, await offload(leave, is_heard=True, answer=call.result))
 
     def _is_running(self) -> bool:
         return isinstance(call := acting.get(), ToolCall) and call.stock is self.stock

@@ -145,8 +145,14 @@ class Conversation:
     def sight_of(self, head: Head, shown: str, before: Seen | None) -> Sight | None:
         return sight_after(self._engine, head, before, [shown])
 
-    def trace_read(self, key: str, version: int, **detail: bool) -> None:
-        self._ledger.trace.add(event("read", self._agent.author, key, version, None, **detail))
+    def trace_read(self, key: str, version: int, sight: Sight | None, **detail: bool) -> None:
+        author, trace = self._agent.author, self._ledger.trace
+        trace.add(event("read", author, key, version, None, **detail))
+        if not detail.get("miss"):
+            part = {"partial": True} if sight else {}
+            trace.add(
+                event("shown", author, key, version, None, via="client", reached=True, **part)
+            )
 
     def _after_read(self, key: str, call: FileCall, version: int) -> None:
         head = Head(key, version, self._ledger.payload(key, version) or ABSENT)
@@ -160,7 +166,7 @@ class Conversation:
         seen = {key: after_read(None, version, sight)}
         # The model sees a result when its batch ends, but older versions never say when that is.
         self.turns.collect(seen) if _BATCHES in self._notes else self.turns.show(seen)
-        self.trace_read(key, version, **detail)
+        self.trace_read(key, version, sight, **detail)
 
     def _record(self, key: str, call: FileCall, begun: int | None) -> str | None:
         head, writer = self._ledger.head(key), self._writer(call)

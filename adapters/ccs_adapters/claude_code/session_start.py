@@ -21,7 +21,7 @@ def started(conversation: Conversation, loaded: Iterable[str]) -> Iterator[str]:
             sight = conversation.sight_of(head, loaded_part(name, text)[0], before=None)
             conversation.turns.show({key: after_read(None, head.version, sight)})
             conversation.note_loaded({key: Seen(head.version)})
-            conversation.trace_read(key, head.version)
+            conversation.trace_read(key, head.version, sight)
             yield from filter(None, [past_the_limit(name, text)])
 
 

@@ -19,6 +19,7 @@ from ccs_adapters.crewai.journal import Save
 from ccs_adapters.crewai.plans import Plan, make_plans
 from ccs_adapters.crewai.records import value_of
 from ccs_adapters.crewai.runs import running
+from ccs_adapters.crewai.scopes import check_save
 from ccs_adapters.crewai.stale import Refusal
 from ccs_adapters.crewai.storage import store_of
 from ccs_adapters.crewai.store import Caller, RecallState, Store
@@ -202,6 +203,8 @@ def _store(job: Job, plans: Sequence[Plan], heads: dict[str, kit.Head]) -> None:
         key = records.key(id_)
         job.written.add((key, heads[id_].version, after[key].version))
     job.stored += [plan.result for plan in plans if plan.result]
+    for record in (plan.result for plan in plans if plan.result and plan.result.id in staged):
+        check_save(caller, after[records.key(record.id)], record.scope, job.save.options)
     for id_ in (id_ for plan in plans for id_ in plan.merged):
         if tool := caller.writer.tool:
             tool.remark(merged_remark(records.engine, heads[id_]))

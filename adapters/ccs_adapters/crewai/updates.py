@@ -9,6 +9,7 @@ from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.records import value_of
 from ccs_adapters.crewai.runs import tool_writes
 from ccs_adapters.crewai.saves import MAX_ATTEMPTS, too_busy
+from ccs_adapters.crewai.scopes import check_move
 from ccs_adapters.crewai.storage import Storage
 from ccs_adapters.crewai.store import Caller, Store
 from ccs_core import Conflict
@@ -50,6 +51,7 @@ def update(proceed: Any, memory: Memory, store: Store, asked: dict[str, Any]) ->
                 caller.recall_state.must_show.add(id_)
                 raise
             tool_writes().add((head.key, head.version, after[head.key].version))
+        check_move(caller, after[head.key], edit.before.scope, edit.after.scope, memory.root_scope)
         return result
     raise too_busy()
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from ccs_core import CoherenceAdapterCore, CoherentVolume
+from ccs_core.cli.opening import as_url
 from ccs_core.protocol.values import check_label
 
 
@@ -17,7 +18,9 @@ from ccs_core.protocol.values import check_label
     metavar="PATTERN",
     help="Default: all but secrets and ignored files.",
 )
-@click.option("--url", help="The ledger. Default: CCS_URL, or else the folder's own.")
+@click.option(
+    "--url", callback=as_url, help="The ledger. Default: CCS_URL, or else the folder's own."
+)
 @click.option("--name", default="mcp", show_default=True, help="What others see as the writer.")
 @click.option("--session", help="Save the view under this name, so that it survives a restart.")
 @click.option("--merge", is_flag=True, help="Merge a stale write when the changes don't overlap.")

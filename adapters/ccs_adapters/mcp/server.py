@@ -76,5 +76,6 @@ class _Connection:
     def _finish(self, call: ToolCall, failure: Exception | None) -> str | None:
         with self._mutex, suppress(LedgerError):  # The call's own outcome must still get through.
             call.finish(None if isinstance(failure, ReadAsBytes) else failure)
+            self._agent.tracker.handed_over(str(call.result))
             return file_news(self._agent, [self._files])
         return None

@@ -58,6 +58,13 @@ class History:
             writer.trace("truncated", key, seen.version, hidden=hidden)
             kit.log.info("A limit hides the oldest %d items of %r from a run.", hidden, key)
 
+    def note_foreign(self, count: int) -> None:
+        """The session has left out so many items, which its encryption key doesn't open."""
+        if count:
+            writer, key = kit.Writer(self.sequence.engine, self.reader.author), self.sequence.key
+            writer.trace("unreadable", key, cause="key", items=count)
+            kit.log.error("%d items of %r were encrypted with another key.", count, key)
+
     def pass_own_clear(self) -> None:
         """A run is not held back by its own clear."""
         if self.own_clear:

@@ -39,6 +39,7 @@ class Visit:
 
 class Methods:
     def __init__(self, layer: object) -> None:
+        self.layer = layer
         self.methods = {name: getattr(layer, name) for name in METHODS}
         self._takes_wrapper = seams.takes_wrapper(layer)
 
@@ -77,6 +78,9 @@ class Store:
 
     def clear(self) -> Any:
         return self._call("clear_session")
+
+    def skipped(self) -> int:
+        return seams.unreadable_rows(self.plain.layer)
 
     def _call(self, name: str, *arguments: Any) -> Any:
         method = self.special.get(name) or partial(self.plain.call, name, self.visit)

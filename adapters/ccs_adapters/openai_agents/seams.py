@@ -2,11 +2,13 @@
 
 import dataclasses
 import inspect
+import sqlite3
 import sys
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing, suppress
 from contextvars import ContextVar
 from functools import cache, wraps
+from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -213,6 +215,27 @@ def decrypted(layer: Any, items: list[Any]) -> list[Any]:
     """Stored items as an `EncryptedSession` shows them. Other layers change nothing."""
     unwrap = getattr(type(layer), "_unwrap_valid_items", None)
     return unwrap(layer, items) if unwrap else items
+
+
+def foreign_items(layer: Any, items: list[Any]) -> int:
+    """How many an `EncryptedSession` can't open, however young they are."""
+    if not encrypts(layer):
+        return 0
+    timeless = object.__new__(type(layer))
+    vars(timeless).update(vars(layer), ttl=None)
+    return len(items) - len(decrypted(timeless, items))
+
+
+def unreadable_rows(storage: Any) -> int:
+    """A `SQLiteSession` skips a row that is not JSON."""
+    path = Path(str(getattr(storage, "db_path", ":memory:")))
+    if not (hasattr(storage, "messages_table") and path.is_file()):
+        return 0
+    table = storage.messages_table.replace('"', '""')
+    query = f'SELECT count(*) FROM "{table}" WHERE session_id = ? AND NOT json_valid(message_data)'
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as connection:
+        return int(connection.execute(query, [storage.session_id]).fetchone()[0])
+    return 0
 
 
 def encrypts(session: object) -> bool:

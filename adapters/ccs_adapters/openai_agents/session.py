@@ -42,6 +42,7 @@ class GuardedSession:
         self._storage = storage
         self._layers: list[Any] = []
         self._callers = Callers()
+        self._key_checked = False
         self._plain = Methods(storage)
         self._patch(storage, self._plain, self._get, self._add, self._pop, self._clear)
         if hasattr(type(storage), seams.VALIDATED_POP):
@@ -164,6 +165,10 @@ class GuardedSession:
         if hidden > 0:
             older = await self._plain.call("get_items", visit, len(found) + _HIDDEN_READ)
         history.began_with(found, hidden, older[: len(older) - len(found)])
+        if history.encrypted and len(found) < visit.length and not (limited or self._key_checked):
+            self._key_checked = True
+            stored = await self._plain.call("get_items", visit, visit.length)
+            history.note_foreign(sum(seams.foreign_items(one, stored) for one in self._layers))
 
     @staticmethod
     async def _add_for_run(history: History, new: list[Any], add: seams.Method) -> None:
@@ -268,8 +273,9 @@ class GuardedSession:
 
     async def _native_compaction(self, swap: seams.Method) -> bool:
         def work(sequence: kit.OpenSequence) -> bool:
+            base = sequence.snapshot()
             if swapped := bool(kit.wait_for(swap())):
-                sequence.replaced(visit.reader)
+                sequence.replaced(visit.reader, base)
             return swapped
 
         async with self.visit() as visit:

@@ -1,7 +1,7 @@
 """What goes into a replay, and what comes out."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from ccs_core.diagnose.findings import Finding
@@ -64,6 +64,7 @@ class Replay:
     """Agent → for each of its model calls, the keys that reached the prompt."""
     problems: list[str]
     """What the live health check said, each time that it failed."""
+    suspicions: list[Finding] = field(default_factory=list)
 
     @property
     def differences(self) -> list[Step]:

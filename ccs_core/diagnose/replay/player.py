@@ -270,8 +270,10 @@ class _Player:
         known = {h.key for h in replayed.heads.values()} | {key for key, _ in ending.versions}
         heads = replayed.ledger.heads(sorted(known) if has_values else [])
         values = {key: head.payload.plain() for key, head in heads.items() if head.payload.exists}
-        findings = diagnose(ending).findings
-        return Replay(self._steps, findings, values, _prompts(self._trace), self._problems)
+        found, prompts = diagnose(ending), _prompts(self._trace)
+        return Replay(
+            self._steps, found.findings, values, prompts, self._problems, found.suspicions
+        )
 
 
 def _author(event: Event) -> Author:

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -12,7 +11,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from ccs_core.diagnose.events import component
-from ccs_core.diagnose.findings import Finding
+from ccs_core.diagnose.findings import Diagnosis, Finding
 from ccs_core.diagnose.incident import Incident
 from ccs_core.diagnose.report.clashes import Values, clashes
 from ccs_core.diagnose.timeline import in_order
@@ -21,7 +20,7 @@ from ccs_core.protocol.records import Event
 _FINDINGS = 500
 
 
-def page(incident: Incident, findings: Sequence[Finding], values: Values | None) -> str:
+def page(incident: Incident, diagnosis: Diagnosis, values: Values | None) -> str:
     """Without `values`, the page has no diff and no quote."""
     events = in_order(incident.trace)
     found = clashes(events, incident.refusals, values)
@@ -37,9 +36,11 @@ def page(incident: Incident, findings: Sequence[Finding], values: Values | None)
         period=_period(min(times), max(times)) if times else "The trace is empty",
         agents=len({event.agent for event in events}),
         keys=len({event.key for event in events if event.version is not None}),
-        outcomes=Counter(clash.outcome for clash in found),
-        total=len(findings),
-        findings=[(finding, _keys_of(finding)) for finding in findings[:_FINDINGS]],
+        outcomes=diagnosis.outcomes,
+        total=len(diagnosis.findings),
+        findings=[(one, _keys_of(one)) for one in diagnosis.findings[:_FINDINGS]],
+        suspected=len(diagnosis.suspicions),
+        suspicions=[(one, _keys_of(one)) for one in diagnosis.suspicions[:_FINDINGS]],
         quotes=values is not None,
         data={**_table(events), "clashes": list(map(vars, found))},
     )
@@ -59,7 +60,11 @@ def _table(events: Sequence[Event]) -> dict[str, Any]:
 
 
 def _keys_of(finding: Finding) -> list[str]:
-    keys = (finding.key, finding.details.get("written"), finding.details.get("missed"))
+    keys = (
+        *finding.keys[:_FINDINGS],
+        finding.details.get("written"),
+        finding.details.get("missed"),
+    )
     return list(dict.fromkeys(key for key in keys if key and isinstance(key, str)))
 
 

@@ -1,18 +1,29 @@
 """compaction-drop: a fact was there before a summary, truncation or rewrite, and not after."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import NamedTuple
 
+from ccs_core.diagnose.chat_items import change_at, items_at
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.rules.rule import SHOWN, Rule, excerpts, on, origin
+from ccs_core.diagnose.rules.rule import Rule, excerpts, on, origin
+from ccs_core.diagnose.wording import matcher
+from ccs_core.diagnose.wording.matcher import Drop, Passages
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.facts import Passages, dropped_facts, normalised
+from ccs_core.protocol.facts import is_blank, normalised, text_in
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import NOTICE, REFUSED, quote
 
 _OUR_WORDS = (NOTICE, REFUSED, "Not run:", "Not read:", 'Saved "')
 _PIN = "Pin what must stay with core.pin(key), or have the summary keep it."
-_SAID = ("content", "text", "output")
+_WINDOW = "A rolling window dropped it, as it is meant to, and it is no standing rule."
+_ROLLS = 3
+
+
+class _Gone(NamedTuple):
+    text: str
+    how: str
+    sure: bool
 
 
 class Compactions(Rule):
@@ -22,8 +33,15 @@ class Compactions(Rule):
         """Key → the run that last changed a value that it had."""
         self._outdated: dict[tuple[str, str], list[Event]] = {}
         self._kept: dict[str, tuple[Event, list[Event]]] = {}
+        self._slides: Counter[str] = Counter()
+        """For each agent, the cuts that took no more of its chat than they left."""
         self._rewrites: list[Event] = []
         self._replaced: list[Event] = []
+        self._drops = matcher.drops
+        if self.settings.model:
+            from ccs_core.diagnose.wording import entailment
+
+            self._drops = entailment.load(self.settings.model).drops
 
     @on("write", "forget", "expire", "external")
     def _on_write(self, event: Event) -> None:
@@ -44,7 +62,8 @@ class Compactions(Rule):
     @on("compaction")
     def _on_compaction(self, event: Event) -> None:
         outdated = self._outdated.pop((event.agent, event.run), [])
-        if "text" in event.detail and event.at >= self.settings.since:
+        self._slides[event.agent] += _is_a_slide(event)
+        if "text" in event.detail and self.casebook.focus.has((), event.agent, event.at):
             self._kept[event.detail["text"]] = event, outdated
 
     @on("consolidation")
@@ -69,78 +88,81 @@ class Compactions(Rule):
     def conclude(self) -> None:
         for text in self.evidence.texts() if self._kept else ():
             if text.id in self._kept:
-                event, outdated = self._kept[text.id]
-                before = "\n".join(m for m in text.before if not m.startswith(_OUR_WORDS))
-                # Losing a value that memory has since replaced is no loss.
-                old = normalised("\n".join(self._text(e.key, e.version) for e in outdated))
-                after = "\n".join(text.after)
-                facts = [f for f in self._dropped(before, after) if not _within(f, old)]
-                self._report(event, facts, after, f"the prompt of {quote(event.agent)}", _PIN)
+                self._judge_prompt(*self._kept[text.id], text.before, "\n".join(text.after))
         for event in self._rewrites:
             if after := self._text(event.key, event.version):
-                left = Passages(after)
-                facts = self._dropped(self._text(event.key, event.rested_on), after)
+                before = self._text(event.key, event.rested_on)
                 fix = f"Version {event.rested_on} has it. Have the rewrite keep such facts."
-                facts = [fact for fact in facts if not left.revise(fact)]
-                self._report(event, facts, after, quote(event.key), fix)
+                gone = self._gone([before], after, may_revise=True)
+                self._report(event, gone, quote(event.key), fix)
         for event in self._replaced:
-            if sides := self._session_around(event.key or "", event.version or 0):
-                self._report(event, self._dropped(*sides), sides[1], quote(event.key), _PIN)
+            key, version = event.key or "", event.version or 0
+            change = change_at(self.evidence, key, version)
+            # An empty summary is the histories' rule's, and an encrypted one can't be read.
+            left = change.items if change and "encrypted_content" not in str(change.items) else []
+            if not any(map(is_blank, left)) and (after := text_in(left)):
+                said = map(text_in, items_at(self.evidence, key, version - 1).items)
+                self._report(event, self._gone(list(said), after), quote(key), _PIN)
 
-    def _dropped(self, before: str, after: str) -> list[str]:
-        matcher = self.settings.matcher
-        if matcher is dropped_facts:
-            return [fact for fact in matcher(before, after) if not _is_title(fact)]
-        facts = matcher(before, after)
-        if isinstance(facts, str) or not isinstance(facts, Iterable):
-            raise InvalidInput(f"A matcher returns a list of texts, not {type(facts).__name__}.")
-        return list(map(str, facts))
+    def _judge_prompt(
+        self, event: Event, outdated: Sequence[Event], dropped: Sequence[str], after: str
+    ) -> None:
+        before = [message for message in dropped if not message.startswith(_OUR_WORDS)]
+        rolls = _is_a_slide(event) and self._slides[event.agent] >= _ROLLS
+        # Losing a value that memory has since replaced is no loss.
+        old = normalised("\n".join(self._text(e.key, e.version) for e in outdated))
+        gone = [one for one in self._gone(before, after, rolls=rolls) if not _within(one.text, old)]
+        if is_blank(after) and not self.settings.matcher:
+            gone = [_Gone(one.text, "The summary is empty.", sure=True) for one in gone]
+        self._report(event, gone, f"the prompt of {quote(event.agent)}", _PIN)
+
+    def _gone(
+        self, before: Sequence[str], after: str, *, rolls: bool = False, may_revise: bool = False
+    ) -> list[_Gone]:
+        if own := self.settings.matcher:
+            facts = own("\n".join(before), after)
+            if isinstance(facts, str) or not isinstance(facts, Iterable):
+                kind = type(facts).__name__
+                raise InvalidInput(f"A matcher returns a list of texts, not {kind}.")
+            return [_Gone(str(fact), "Your matcher says so.", sure=True) for fact in facts]
+        drops = [one for one in self._drops(before, after) if not _is_title(one.fact.text)]
+        if may_revise and drops:
+            left = Passages(after)
+            drops = [d for d in drops if d.how == matcher.NO_REASON or not left.revises(d.fact)]
+        return [_excused(one) if rolls else _Gone(one.fact.text, *one[1:]) for one in drops]
 
     def _text(self, key: str | None, version: int | None) -> str:
         return "\n".join(self.lines(key, version))
 
-    def _session_around(self, key: str, version: int) -> tuple[str, str] | None:
-        """What a chat session said before and after it was replaced, if both can be read."""
-        after = self._change(key, version)
-        if after is None or any("encrypted_content" in str(item) for item in after["items"]):
-            return None
-        before: list[Any] = []
-        popped = []
-        while (version := version - 1) > 0 and (change := self._change(key, version)):
-            if change["op"] == "pop":
-                popped += change["items"]
-            else:
-                before[:0] = [item for item in change["items"] if item not in popped]
-            if change["op"] in ("replace", "clear", "external"):
-                break
-        summary = _said(after["items"])
-        return (_said(before), summary) if summary else None
-
-    def _change(self, key: str, version: int) -> dict[str, Any] | None:
-        payload = self.evidence.payload(key, version)
-        value = payload.plain() if payload and payload.structured else None
-        is_change = isinstance(value, dict) and {"op", "items", "cleared"} <= value.keys()
-        return value if is_change else None
-
-    def _report(self, event: Event, facts: Sequence[str], after: str, where: str, fix: str) -> None:
-        if not facts:
-            return
-        left = Passages(after)
+    def _report(self, event: Event, gone: Sequence[_Gone], where: str, fix: str) -> None:
         what = "A background rewrite" if event.kind == "consolidation" else "A compaction"
-        said = f"{what} dropped {len(facts)} {'fact' if len(facts) == 1 else 'facts'}."
-        if any(map(left.lack_only_the_reason, facts[:SHOWN])):
-            said += " A decision was kept without its reason."
-        finding = Finding(
-            kind="compaction-drop",
-            component="memory" if event.key else "harness",
-            summary=f"Facts were in {where} before it was shortened, and gone after.",
-            evidence=(said,),
-            fix=fix,
-            count=len(facts),
-            quotes=excerpts(facts),
-            **origin(event, event.key),
-        )
-        self.report(finding, where)
+        for sure in {one.sure for one in gone}:
+            some = [one for one in gone if one.sure == sure]
+            facts = f"{len(some)} {'fact' if len(some) == 1 else 'facts'}"
+            said = f"{what} {'dropped' if sure else 'may have dropped'} {facts}."
+            ending = "gone after" if sure else "not found after"
+            finding = Finding(
+                kind="compaction-drop",
+                component="memory" if event.key else "harness",
+                summary=f"Facts were in {where} before it was shortened, and {ending}.",
+                evidence=(" ".join([said, *dict.fromkeys(one.how for one in some)]),),
+                fix=fix,
+                count=len(some),
+                quotes=excerpts([one.text for one in some]),
+                **origin(event, event.key),
+            )
+            self.report(finding, where, sure=sure)
+
+
+def _is_a_slide(compaction: Event) -> bool:
+    dropped, left = (compaction.detail.get(name, 0) for name in ("dropped", "left"))
+    return bool(1 < left >= dropped)
+
+
+def _excused(drop: Drop) -> _Gone:
+    if drop.sure and not drop.fact.is_rule:
+        return _Gone(drop.fact.text, _WINDOW, sure=False)
+    return _Gone(drop.fact.text, drop.how, drop.sure)
 
 
 def _within(fact: str, text: str) -> bool:
@@ -149,14 +171,8 @@ def _within(fact: str, text: str) -> bool:
 
 def _is_title(fact: str) -> bool:
     """The lines that the ready-made read and list tools put around a value."""
-    return fact.startswith('"') and (
-        '", version ' in fact or fact.endswith(('"', '" does not exist.', '" is forgotten.'))
+    return (
+        fact.startswith('"')
+        and '": ' not in fact
+        and ('", version ' in fact or fact.endswith(('"', '" does not exist.', '" is forgotten.')))
     )
-
-
-def _said(value: Any) -> str:
-    if isinstance(value, dict):
-        value = [value[name] for name in _SAID if name in value]
-    if isinstance(value, list):
-        return "\n".join(filter(None, map(_said, value)))
-    return value if isinstance(value, str) else ""

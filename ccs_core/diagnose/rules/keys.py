@@ -3,8 +3,10 @@
 from bisect import bisect_left
 
 from ccs_core.diagnose.findings import Finding
-from ccs_core.diagnose.near_keys import near_pairs, parents
 from ccs_core.diagnose.rules.rule import Rule, on, origin
+from ccs_core.diagnose.wording.keys import Difference
+from ccs_core.diagnose.wording.near_keys import near_pairs
+from ccs_core.diagnose.wording.owners import parents
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import quote
 from ccs_core.views.pins import PINS
@@ -87,8 +89,9 @@ class Keys(Rule):
                 self._report(scopes[scope], scope, other, how, *empty[other])
 
     def _report(
-        self, key: str, name: str, missed: str, how: tuple[str, ...], reader: str, at: float
+        self, key: str, name: str, missed: str, difference: Difference, reader: str, at: float
     ) -> None:
+        how = difference.how
         finding = Finding(
             kind="key-mismatch",
             component="harness",
@@ -101,10 +104,11 @@ class Keys(Rule):
             fix=_FIX,
             at=at,
             key=key,
+            keys=(key, missed),
             agent=reader,
             details={"written": name, "missed": missed, "differences": list(how)},
         )
-        self.report(finding, missed)
+        self.report(finding, missed, sure=difference.sure)
 
 
 def _has_keys(in_order: list[str], scope: str) -> bool:

@@ -3,36 +3,28 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
-from ccs_core.diagnose.evidence import Evidence
+from ccs_core.diagnose.evidence import Stored
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import Handlers, Rule, excerpts, on, origin
-from ccs_core.protocol.facts import lines_in, stems
+from ccs_core.diagnose.wording.owners import belong_together, owners_of
+from ccs_core.diagnose.wording.tasks import Task, go_the_same_way, task_of, tasks_in
+from ccs_core.protocol.facts import lines_in
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.values import Payload
 from ccs_core.protocol.wording import quote
 
-_DONE = "done|completed|finished"
-_OPEN = "to ?do|pending|planned|proposed|proposal|next(?: step)?"
-_MARKED = re.compile(
-    rf"(?:[-*] |\d+\. )?(?:(?P<mark>\[[x ]\]|(?:{_DONE}|{_OPEN}):) *(?P<task>.+)"
-    rf"|(?P<named>.+?)(?::| -) *(?P<state>{_DONE}|{_OPEN})\.?)",
-    re.I,
-)
-_IS_DONE = re.compile(rf"\[x\]|(?:{_DONE}):?", re.I)
-_IS_OPEN = re.compile(f"open|{_OPEN}", re.I)
-_HINT = re.compile(rf"\[[x ]\]|{_DONE}|{_OPEN}|open".encode())
-_TITLES = ("task", "title", "name", "description", "content")
 _PER_TOOL = 256
+_OWNERS = 16
 _CHECK_FIRST = "Tell the agent to check what is done before it acts, or make the tool idempotent."
 
-Task = frozenset[str]
 Tasks = dict[Task, str]
 
 
 class _Marks(NamedTuple):
+    """What a version newly marks as done, no longer marks so, and newly proposes."""
+
     done: Tasks
     undone: set[Task]
     proposed: Tasks
@@ -45,15 +37,36 @@ class _Record(NamedTuple):
 
 class Work(Rule):
     def start(self) -> None:
-        self._marks = _marks(self.evidence)
-        self._keys = {key for (key, _), marks in self._marks.items() if marks.done}
-        self._done: dict[Task, _Record] = {}
+        self._marks: dict[tuple[str, int], _Marks] = {}
+        self._last = Tasks(), Tasks()
+        self._keys: set[str] = set()
+        """Those that record something as done."""
+        self._proposals: set[Task] = set()
+        self._done: dict[Task, dict[str, _Record]] = {}
+        """By task and then by key, since each user's list may have the same task."""
+        self._wordier: dict[Task, Task] = {}
+        """A proposed task → a done one that has one word more."""
         self._by_stem: dict[str, dict[Task, None]] = {}
         self._consulted: dict[tuple[str, str, str], int] = {}
         self._reached: dict[tuple[str, str, str], int] = {}
         self._turn_began: dict[tuple[str, str], float] = {}
-        texts = self.evidence.texts() if self._keys else ()
-        self._arguments = {t.id: t.before[0] for t in texts if t.before and not t.after}
+
+    def see(self, stored: Stored, earlier: Stored | None) -> None:
+        done, proposed = self._last if earlier else ({}, {})
+        now_done, now_open = self._last = tasks_in(stored.payload)
+        if now_done or now_open or done:
+            self._marks[stored.key, stored.version] = _Marks(
+                {task: text for task, text in now_done.items() if task not in done},
+                done.keys() - now_done.keys(),
+                {task: text for task, text in now_open.items() if task not in proposed},
+            )
+            self._proposals.update(now_open)
+        if now_done:
+            self._keys.add(stored.key)
+
+    @cached_property
+    def _arguments(self) -> dict[str, str]:
+        return {t.id: t.before[0] for t in self.evidence.texts() if t.before and not t.after}
 
     def handlers(self) -> Handlers:
         return super().handlers() if self._keys else {}
@@ -80,19 +93,35 @@ class Work(Rule):
         marks = self._marks.get((event.key or "", event.version or 0))
         if marks is None or "unchanged" in event.detail:
             return
-        unaware = "blind" in event.detail or "stale" in event.detail
         for task, text in marks.proposed.items():
-            record = self._done.get(task)
-            # Whoever reads a record and reopens it has decided that the work is not done.
-            if record and (task not in marks.undone or (unaware and _others(record, event))):
-                self._report(event, record, f"proposed it again in {quote(event.key)}", text)
+            self._judge_proposal(event, task, text, reopened=task in marks.undone)
         for task in marks.undone:
-            if task in self._done and self._done[task].event.key == event.key:
-                del self._done[task]
+            self._done.get(task, {}).pop(event.key or "", None)
         for task, text in marks.done.items():
-            self._done[task] = _Record(event, text)
+            self._done.setdefault(task, {})[event.key or ""] = _Record(event, text)
             for stem in task if self._arguments else ():
                 self._by_stem.setdefault(stem, {})[task] = None
+            if self._proposals:
+                self._wordier |= {less: task for less in _less_one(task) if less in self._proposals}
+
+    def _judge_proposal(self, event: Event, task: Task, text: str, *, reopened: bool) -> None:
+        key, unaware = event.key or "", "blind" in event.detail or "stale" in event.detail
+        for done in (task, self._wordier.get(task, task), *_less_one(task)):
+            for record in self._records(done, key):
+                together = belong_together(record.event.key or "", key)
+                # Whoever reads a record and reopens it has decided that the work is not done.
+                if reopened and not (unaware and _others(record, event)):
+                    continue
+                if together is not False and go_the_same_way(record.text, text):
+                    how, sure = f"proposed it again in {quote(key)}", together and done == task
+                    self._report(event, record, how, text, sure=bool(sure))
+                    return
+
+    def _records(self, task: Task, key: str = "") -> list[_Record]:
+        """The key's own record of a task, and the latest of other keys."""
+        by_key = self._done.get(task, {})
+        latest = [by_key[one] for one, _ in zip(reversed(by_key), range(_OWNERS), strict=False)]
+        return [by_key[key], *latest] if key in by_key else latest
 
     @on("tool-call")
     def _on_tool_call(self, event: Event) -> None:
@@ -109,12 +138,16 @@ class Work(Rule):
             called = tool | _argument_stems(arguments)
             rarest = min((self._by_stem.get(stem, {}) for stem in called), key=len, default={})
             tasks = [called, *(task for task in list(rarest)[-_PER_TOOL:] if _covers(task, called))]
-        for record in filter(None, map(self._done.get, dict.fromkeys(tasks))):
-            began = self._turn_began.get((event.agent, event.run), event.at)
-            if record.event.at < began:  # Otherwise the record may be of this very call.
-                self._report(event, record, f"did it again with {quote(detail.get('tool'))}", "")
+        began = self._turn_began.get((event.agent, event.run), event.at)
+        for record in (one for task in dict.fromkeys(tasks) for one in self._records(task)):
+            key = record.event.key or ""
+            is_theirs = not owners_of(key) or (event.agent, event.run, key) in self._consulted
+            if is_theirs and record.event.at < began:  # A later record may be of this very call.
+                # Without its arguments, "send_email" may be another email.
+                how = f"did it again with {quote(detail.get('tool'))}"
+                self._report(event, record, how, "", sure=arguments is not None)
 
-    def _report(self, event: Event, record: _Record, how: str, text: str) -> None:
+    def _report(self, event: Event, record: _Record, how: str, text: str, *, sure: bool) -> None:
         key, version = record.event.key or "", record.event.version or 0
         who, own = (event.agent, event.run, key), not _others(record, event)
         consulted = own or self._consulted.get(who, 0) >= version
@@ -138,11 +171,17 @@ class Work(Rule):
             details={"consulted": consulted, "reached_prompt": reached},
             **origin(event, key),
         )
-        self.report(finding, key, event.agent, said)
+        self.report(finding, key, event.agent, said, sure=sure)
 
 
 def _others(record: _Record, event: Event) -> bool:
     return (record.event.agent, record.event.run) != (event.agent, event.run)
+
+
+def _less_one(task: Task) -> Iterator[Task]:
+    """Without each of its words in turn. A number makes it another task."""
+    words = sorted(filter(str.isalpha, task)) if 2 < len(task) < 16 else ()
+    return (task - {word} for word in words if len(word) > 2)
 
 
 def _covers(task: Task, called: Task) -> bool:
@@ -152,57 +191,11 @@ def _covers(task: Task, called: Task) -> bool:
 
 @lru_cache(maxsize=1024)
 def _name_stems(name: str) -> Task:
-    return stems(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    return task_of(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
 
 
 def _argument_stems(arguments: str) -> Task:
     try:
-        return stems(" ".join(lines_in(json.loads(arguments))))
+        return task_of(" ".join(lines_in(json.loads(arguments))))
     except (ValueError, RecursionError):  # It was cut short.
-        return stems(arguments)
-
-
-def _marks(evidence: Evidence) -> dict[tuple[str, int], _Marks]:
-    """What each version newly marks as done, no longer marks so, and newly proposes."""
-    found = {}
-    last_key, done, proposed = "", Tasks(), Tasks()
-    for key, version, payload in evidence.values():
-        if key != last_key:
-            last_key, done, proposed = key, {}, {}
-        now_done, now_open = _tasks(payload)
-        if now_done or now_open or done:
-            found[key, version] = _Marks(
-                {task: text for task, text in now_done.items() if task not in done},
-                done.keys() - now_done.keys(),
-                {task: text for task, text in now_open.items() if task not in proposed},
-            )
-        done, proposed = now_done, now_open
-    return found
-
-
-def _tasks(payload: Payload) -> tuple[Tasks, Tasks]:
-    done, proposed = Tasks(), Tasks()
-    lowered = b"" if payload.kind == "bytes" else payload.data.lower()
-    if _HINT.search(lowered):
-        for is_done, text in _stated(payload.plain()):
-            if len(task := stems(text)) > 1:
-                (done if is_done else proposed)[task] = text
-    return done, proposed
-
-
-def _stated(value: Any) -> Iterator[tuple[bool, str]]:
-    if isinstance(value, str):
-        for found in filter(None, map(_MARKED.fullmatch, map(str.strip, value.splitlines()))):
-            mark = found["mark"] or found["state"]
-            yield bool(_IS_DONE.fullmatch(mark)), found["task"] or found["named"]
-    elif isinstance(value, list):
-        for item in value:
-            yield from _stated(item)
-    elif isinstance(value, dict):
-        title = next((value[name] for name in _TITLES if isinstance(value.get(name), str)), None)
-        state = str(value.get("status", value.get("state")))
-        if title and (_IS_DONE.fullmatch(state) or _IS_OPEN.fullmatch(state)):
-            yield bool(_IS_DONE.fullmatch(state)), f"{title} {value.get('id', '')}".strip()
-        else:
-            for item in value.values():
-                yield from _stated(item)
+        return task_of(arguments)

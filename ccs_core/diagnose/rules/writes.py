@@ -41,6 +41,8 @@ class Writes(Rule):
         self._failures: dict[str, list[Event]] = {}
         self._saved_later: set[str] = set()
         self._vanished: dict[str, Event] = {}
+        self.harmless: set[int] = set()
+        """The `id` of each event of an overwrite that turned out to have lost nothing."""
 
     @on("adopt", "expire")
     def _note(self, event: Event) -> None:
@@ -183,6 +185,7 @@ class Writes(Rule):
         elif (was - theirs) & mine & now:
             how = "What it removed is back."
         else:
+            self.harmless.add(id(event))
             return
         command = f"ccs diff {shlex.quote(key)} {base} {lost}"
         fix = f"The change is in the history: see `{command}`, and apply it again."
