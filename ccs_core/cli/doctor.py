@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from math import inf
 from typing import Any
 
 import click
@@ -63,6 +64,8 @@ def doctor(url: str | None, subject: str | None, as_json: bool, **given: Any) ->
             sys.exit(explanation.verdict != "reached")
         else:
             diagnosis = core.doctor(**settings)
+            if not diagnosis.counts["events"] and any(map(given.get, ("keys", "runs", "agents"))):
+                raise InvalidInput(f"No event in {core.url} matches. `ccs status` lists its keys.")
             elsewhere = core.url if url else None
             say_json(asdict(diagnosis)) if as_json else say_findings(diagnosis, url=elsewhere)
             sys.exit(bool(diagnosis.findings))
@@ -77,7 +80,8 @@ def undo(core: CoherenceAdapterCore, finding: str, as_json: bool) -> None:
         say_json(asdict(done))
     else:
         for key, version in done.restored.items():
-            say(f"{key!r} is restored as version {version}.")
+            exists = core.engine.ledger.head(key).payload.exists
+            say(f"{key!r} is {'restored' if exists else 'moved away'} as of version {version}.")
         for key, why in done.left.items():
             say(f"{key!r} is left as it is: {why}. See `ccs history {shlex.quote(key)}`.")
         if done.waiting:
@@ -127,8 +131,8 @@ def _counted(count: int, noun: str) -> str:
 
 def _why(core: CoherenceAdapterCore, subject: str, settings: dict[str, Any]) -> Explanation:
     agent, *others = settings.pop("agents") or [None]
-    if others:
-        raise InvalidInput("--why takes one --agent.")
+    if others or settings["keys"] or settings["runs"] or settings["until"] < inf:
+        raise InvalidInput("Of the filters, --why takes only --since and one --agent.")
     with suppress(InvalidInput):  # Words of a fact need not be fit for a key.
         subject = key_for(core, subject) or subject
     return core.why(subject, agent=agent, **settings)

@@ -4,7 +4,7 @@
 
 - What went wrong? `doctor` passes the values and the trace once through `rules/`. They report to a
   `casebook`, which groups their reports into `findings` and suspicions. `wording/` has the guesses
-  about words, and `damage` the checks that need none. `why` follows one fact to a prompt.
+  about words. `why` follows one fact to a prompt.
 - Can it be undone? A rule may attach `mends` to a finding, which `undo` applies.
 - Does it work now? `health` runs `checks`, and watches the user's `hooks`. `audit` compares the
   ledger with the wrapped stores, and `restore` writes an old or refused value again.

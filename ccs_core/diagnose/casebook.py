@@ -45,7 +45,7 @@ class Case:
         for kept, more in ((self.evidence, finding.evidence), (self.quotes, finding.quotes)):
             kept.update(dict.fromkeys(more if len(kept) < SHOWN else ()))
         self.keys.update(dict.fromkeys(_keys_of(finding)))
-        self.mends += mends
+        self.mends[:0] = mends  # The latest damage is undone first.
 
     def finding(self) -> Finding:
         return replace(
@@ -69,21 +69,27 @@ class Casebook:
         self._cases: dict[str, Case] = {}
 
     def add(
-        self, finding: Finding, cause: Sequence[object], *, sure: bool, mends: Sequence[Mend]
+        self,
+        finding: Finding,
+        cause: Sequence[object],
+        *,
+        sure: bool,
+        mends: Sequence[Mend],
+        family: Sequence[object],
     ) -> None:
         if not self.focus.has(_keys_of(finding), finding.agent, finding.at):
             return
         id_ = _hash(finding.kind, sure, *cause)
         known = self._cases.get(id_)
-        shapes = (shape(str(part)) for part in cause)
-        family = known.family if known else _hash("family", finding.kind, sure, *shapes)
-        for name in self._dismissed.keys() & {id_, family}:
+        shapes = (shape(str(part)) for part in family)
+        kin = known.family if known else _hash("family", finding.kind, sure, *shapes)
+        for name in self._dismissed.keys() & {id_, kin}:
             is_new_loss = finding.at > self._dismissed[name] and (mends or finding.kind in _LOSSES)
             if not is_new_loss:
                 self.silenced.add(name)
                 return
         if known is None:
-            known = self._cases[id_] = Case(id_, family, sure, finding)
+            known = self._cases[id_] = Case(id_, kin, sure, finding)
         known.add(finding, mends)
 
     def cases(self) -> list[Case]:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from ccs_core.protocol.item_changes import Change
+from ccs_core.protocol.values import Payload
 from ccs_core.views.unsaved import Past
 
 
@@ -10,6 +11,10 @@ class Items(NamedTuple):
     items: list[Any]
     missing: int
     """How many more it had: stored before it was guarded, or in versions that are gone."""
+
+
+def is_a_change(version: int, payload: Payload) -> bool:
+    return payload.data.startswith(b'{"op":') and Change.parse(version, payload) is not None
 
 
 def change_at(past: Past, key: str, version: int) -> Change | None:

@@ -4,25 +4,29 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from ccs_core.diagnose.casebook import Casebook
+from ccs_core.diagnose.chat_items import is_a_change
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.findings import OUTCOMES, ConflictEnding, Diagnosis
 from ccs_core.diagnose.rules.compactions import Compactions
 from ccs_core.diagnose.rules.conflicts import Conflicts
-from ccs_core.diagnose.rules.damage import Damage
+from ccs_core.diagnose.rules.cuts import Cuts
 from ccs_core.diagnose.rules.deletions import Deletions
+from ccs_core.diagnose.rules.fields import Fields
 from ccs_core.diagnose.rules.heartbeats import Heartbeats
 from ccs_core.diagnose.rules.histories import Histories
 from ccs_core.diagnose.rules.keys import Keys
 from ccs_core.diagnose.rules.losses import Losses
 from ccs_core.diagnose.rules.prompts import Prompts
 from ccs_core.diagnose.rules.rule import Rule
+from ccs_core.diagnose.rules.scopes import Scopes
 from ccs_core.diagnose.rules.work import Work
 from ccs_core.diagnose.rules.writes import Writes
 from ccs_core.diagnose.selection import Focus
 from ccs_core.diagnose.settings import Settings
 from ccs_core.protocol.records import Event
 
-_RULES = (Deletions, Histories, Damage, Losses, Keys, Compactions, Prompts, Work, Heartbeats)
+_DESTRUCTION = (Deletions, Histories, Cuts, Fields, Scopes)
+_RULES = (*_DESTRUCTION, Losses, Keys, Compactions, Prompts, Work, Heartbeats)
 
 _COUNTED = {
     "notice": "notices",
@@ -72,9 +76,12 @@ def _examine(
 
 
 def _show_values(evidence: Evidence, rules: Sequence[Rule]) -> None:
+    """But for those of chat histories, which are no values but changes."""
     viewers = [rule.see for rule in rules if type(rule).see is not Rule.see]
     last = None
     for stored in evidence.values():
+        if is_a_change(stored.version, stored.payload):
+            continue
         for see in viewers:
             see(stored, last if last and last.key == stored.key else None)
         last = stored

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from ccs_core.diagnose import cuts
 from ccs_core.ledger.model import Head
-from ccs_core.protocol.file_values import text_of, with_text
+from ccs_core.protocol.file_values import with_text
 from ccs_core.protocol.item_changes import PutBack
 from ccs_core.protocol.values import Payload, encode
 from ccs_core.views.engine import Engine
@@ -25,21 +26,32 @@ class Revert:
     key: str
     good: int
     bad: int
+    exactly: bool = False
+    """Otherwise the lines that version `bad` added to a text stay, after the old ones."""
 
     def applied_to(self, engine: Engine, now: Head) -> Payload:
         from ccs_core.views.repairs import repair_of  # Slow to import.
 
         good, bad = (kept(engine, self.key, version) for version in (self.good, self.bad))
-        if now.payload.digest in (good.digest, bad.digest):
+        if now.payload.digest == good.digest:
             return good
-        whole, stump, text = map(text_of, (good, bad, now.payload))
-        if whole and stump is not None and text and text.startswith(stump):
-            added = text.removeprefix(stump).lstrip("\n")
-            joint = "" if whole.endswith("\n") or not added else "\n"
-            return engine.keyspace.encode(self.key, with_text(good, whole + joint + added))
+        whole, stump, text = map(cuts.readable, (good, bad, now.payload))
+        is_text = isinstance(whole, str) and isinstance(text, str) and not cuts.is_json(whole)
+        is_text = is_text and not self.exactly and good.kind != "bytes"
+        stump = stump if isinstance(stump, str) else ""
+        if is_text and (text.startswith(stump) or not whole.startswith(stump)):
+            return self._with_text(engine, now, cuts.rejoined(whole, stump, text))
+        if now.payload.digest == bad.digest:
+            return good
         if now.payload.exists and (merged := repair_of(engine, bad, now, good)):
             return merged
+        if is_text:
+            return self._with_text(engine, now, cuts.rejoined(whole, stump, text))
         raise Unmendable(f"what was written since doesn't merge with version {self.good}")
+
+    def _with_text(self, engine: Engine, now: Head, text: str) -> Payload:
+        like = now.payload if now.payload.structured else kept(engine, self.key, self.good)
+        return engine.keyspace.encode(self.key, with_text(like, text))
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,18 @@
 """Finding a fact in the ledger by its key or its words, and failing that, what comes nearest."""
 
 import heapq
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from rapidfuzz import fuzz
 
+from ccs_core.diagnose.chat_items import change_at, items_at
 from ccs_core.diagnose.evidence import Evidence
 from ccs_core.diagnose.wording.matcher import Passages
-from ccs_core.diagnose.wording.terms import language_of, terms
+from ccs_core.diagnose.wording.terms import IDEOGRAPHIC, language_of, terms
 from ccs_core.protocol.errors import InvalidInput
-from ccs_core.protocol.facts import lines_of, normalised
+from ccs_core.protocol.facts import lines_of, normalised, text_in
 from ccs_core.protocol.values import Payload
 from ccs_core.protocol.wording import clip
 from ccs_core.sources.source import source_prefix
@@ -51,7 +53,13 @@ def key_named(evidence: Evidence, subject: str) -> str | None:
 
 def holds(payload: Payload, words: str) -> bool:
     """`words` are `normalised`."""
-    return bool(words.strip()) and words in normalised("\n".join(lines_of(payload)))
+    return has_words("\n".join(lines_of(payload)), words)
+
+
+def has_words(text: str, words: str) -> bool:
+    """Whole words, but for scripts that put no spaces between them."""
+    sought = words if words.isascii() or language_of(words) != IDEOGRAPHIC else words.strip()
+    return bool(words.strip()) and sought in normalised(text)
 
 
 def has_in_other_words(payload: Payload, subject: str) -> bool:
@@ -70,7 +78,23 @@ def stretches_with(evidence: Evidence, words: str) -> list[Stretch]:
         elif key in spans:
             spans[key] = first, last, False
     found = [Stretch(key, first, 0 if now else last) for key, (first, last, now) in spans.items()]
+    found = [_in_a_chat(evidence, one, words) for one in found]
     return ([one for one in found if not one.last] or found)[:_HOLDERS]
+
+
+def _in_a_chat(evidence: Evidence, stretch: Stretch, words: str) -> Stretch:
+    """A chat history's version is one change, and its items stay until another takes them out."""
+    key, first, last = stretch
+    if not (last and change_at(evidence, key, last)):
+        return stretch
+    later = [version for version, *_ in evidence.steps(key, after=last)]
+
+    def is_gone_at(version: int) -> bool:
+        return not has_words(text_in(items_at(evidence, key, version).items), words)
+
+    if not (later and is_gone_at(later[-1])):
+        return Stretch(key, first, 0)
+    return Stretch(key, first, later[bisect_left(later, True, key=is_gone_at)] - 1)
 
 
 def nearest(evidence: Evidence, subject: str) -> list[Near]:

@@ -29,6 +29,8 @@ class Selection:
         for name in ("since", "until"):
             if not isinstance(moment := getattr(self, name), int | float):
                 raise InvalidInput(f"{name}= takes seconds since the epoch, not {moment!r}.")
+        if self.since > self.until:
+            raise InvalidInput("since is later than until, so nothing can lie between them.")
 
     def __bool__(self) -> bool:
         return bool(self.keys or self.names_authors or self.since or self.until < inf)

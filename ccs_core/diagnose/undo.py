@@ -38,6 +38,8 @@ def undo(engine: Engine, id_: str) -> Undone:
     writer = Writer(engine, Author(UNDO, new_id()))
     for mend in case.mends:
         try:
+            if mend.key in done.left:
+                continue
             if mend.key in kept_back:
                 raise Unmendable("its value could not be moved")
             head = _apply(writer, mend)

@@ -3,6 +3,7 @@
 Each answer is yes, no, or that the trace doesn't say. Only a no calls the fact lost.
 """
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -14,7 +15,7 @@ from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.live_evidence import LiveEvidence
 from ccs_core.diagnose.search import Stretch
 from ccs_core.diagnose.settings import Settings
-from ccs_core.diagnose.wording.matcher import drops
+from ccs_core.diagnose.wording.matcher import GONE, drops
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.facts import normalised
 from ccs_core.protocol.records import Event, RefusedWrite
@@ -180,19 +181,28 @@ class _FactHistory:
         said += f", by {quote(write.agent)}" if write else ""
         if not self._last:
             return f"{said}."
+        return self._ended(f"It did not last: {said}")
+
+    def _ended(self, said: str) -> _No:
         end = next((e for e in self._writes if (e.version or 0) > self._last), None)
         stale = end is not None and ("stale" in end.detail or end.kind == "external")
         if cause := self._finding(*_DAMAGE, "compaction-drop", *["lost-update"] * stale):
-            return cause._replace(evidence=f"{said}, but it did not last. {cause.evidence}")
-        fix = f"`ccs restore` writes version {self._last} again, unless it was purged."
-        who = quote(end.agent) if end else "someone"
-        if end and end.kind in ("forget", "expire"):
-            said += f", and {who} forgot it in version {end.version}."
-            return _No(said, None, fix, "forgotten")
+            return cause._replace(evidence=f"{said}. {cause.evidence}")
+        who, op = (quote(end.agent), end.detail.get("op")) if end else ("someone", None)
+        fix = f"`ccs show {shlex.quote(self.key)} {self._last}` shows it, unless it was purged."
+        if op in ("replace", "pop", "clear"):
+            fix = "Save what must outlast a chat to memory, and pin it."
         now = self._asked.evidence.steps(self.key, after=self._last)[-1:]
-        if now and self._is_reworded_in(now[0][0]):
-            said += f". Version {now[0][0]} may have it in other words."
+        is_forget = end is not None and end.kind in ("forget", "expire")
+        if not is_forget and now and self._is_reworded_in(now[0][0]):
+            said = (
+                f"Version {self._last} of {quote(self.key)} had it, and the latest may reword it."
+            )
             return _No(said, None, "Ask again with that version's words, or its key.", "unknown")
+        if end and (is_forget or op in ("edit", "pop")):
+            return _No(
+                f"{said}, and {who} took it out in version {end.version}.", None, fix, "forgotten"
+            )
         verb = "deleted it" if now and not now[0][2] else "wrote over it"
         return _No(f"{said}, and {who} {verb}.", "overwritten", fix)
 
@@ -210,21 +220,29 @@ class _FactHistory:
             return _No(said, "refused", f"`ccs restore` takes its id: --refused {last.id}.")
         if mismatch := self._finding("key-mismatch"):
             return mismatch
-        words = normalised(asked.subject)
-        for text in asked.evidence.texts() if asked.by_text and words.strip() else ():
-            after = "\n".join(text.after)
-            was_there = text.after and words in normalised("\n".join(text.before))
-            if was_there and words not in normalised(after):
-                gone = (one.fact.text for one in drops(text.before, after) if one.sure)
-                if any(words in normalised(fact) or normalised(fact) in words for fact in gone):
-                    said = "It was in the chat and in no value, and a compaction dropped it."
-                    return _No(said, "compaction-drop", "Save such facts to memory, and pin them.")
+        if self._was_dropped_from_a_prompt():
+            said = "It was in the chat and in no value, and a compaction dropped it."
+            return _No(said, "compaction-drop", "Save such facts to memory, and pin them.")
         said = (
             "No key or value matches that word for word. It may be there in other words, in a "
             "store or a file that has not passed the guard, or in a version that is no longer kept."
         )
         fix = "If nothing saves such facts, give the agent a tool or a hook that does."
         return _No(said, None, fix, "never-written")
+
+    def _was_dropped_from_a_prompt(self) -> bool:
+        asked, words = self._asked, normalised(self._asked.subject)
+        for text in asked.evidence.texts() if asked.by_text else ():
+            before, after = "\n".join(text.before), "\n".join(text.after)
+            if (
+                text.after
+                and search.has_words(before, words)
+                and not search.has_words(after, words)
+            ):
+                gone = (normalised(d.fact.text) for d in drops(text.before, after) if d.how == GONE)
+                if any(search.has_words(fact, words) or fact in words for fact in gone):
+                    return True
+        return False
 
     def _retrieved(self) -> str | _No:
         write, agent = self._first_write, self._asked.agent
@@ -236,7 +254,7 @@ class _FactHistory:
         if mismatch := self._finding("key-mismatch"):
             return mismatch
         fix = f"Have the agent read it, or pin it: core.pin({quote(self.key)}, always=True)."
-        said = f"The trace has no read of it{f' by {quote(agent)}' if agent else ''} since."
+        said = f"The trace has no read of it by {quote(agent) if agent else 'another run'}."
         if refusal := next(self._by_reader("refusal"), None):
             said += f" It may have been in the refusal that {quote(refusal.agent)} got."
         elif write is None:
@@ -277,5 +295,8 @@ class _FactHistory:
         if missed:
             said = f"It was read for {quote(missed.agent)}, whose next prompt lacked its words."
             return _No(said, "not-in-prompt", "Return what is read from the tool, uncut.")
+        if self._was_dropped_from_a_prompt():
+            said = "It was in a prompt, and then a summary or a limit dropped it."
+            return _No(said, "compaction-drop", "Save such facts to memory, and pin them.")
         said = "It was read, and we saw no prompt that it could have gone into."
         return _No(said, None, "Wrap the agent with coherent(...) to see its prompts.", "unknown")

@@ -61,4 +61,4 @@ def test_what_a_consolidation_does_to_other_fields_and_scopes_is_seen_when_only_
         assert [(r.content, r.private, r.source) for r in records()] == [("Budget 90", True, "ana")]
         memory.remember("Parcel late", scope="/u/10")
         memory.remember("Parcel sent", scope="/u/1")
-        assert '"/u/1", and it went to "/u/10"' in the_finding(core, "wrong-scope").evidence[0]
+        assert '"/u/1", and it is in "/u/10"' in the_finding(core, "wrong-scope").evidence[0]

@@ -62,6 +62,19 @@ async def test_an_empty_summary_of_the_apps_own(core, plain):
     await mended(core, the_finding(core, "compaction-drop"), session)
 
 
+@pytest.mark.parametrize("summary", ["", "They chatted."])
+@on_a_loop
+async def test_a_summary_after_a_message_that_asks_for_it(core, plain, summary):
+    await talk(session := coherent(plain(), core=core))
+    assert core.why("I fly on Friday").verdict == "unknown"  # It is stored, and we see no prompt.
+    await session.get_items()
+    await session.clear_session()
+    await session.add_items([said("Summarize the conversation."), said(summary, "assistant")])
+    finding = the_finding(core, "compaction-drop")
+    assert ("I fly on Friday." in finding.quotes, bool(finding.undo)) == (True, not summary)
+    assert core.why("I fly on Friday").kind == "compaction-drop"
+
+
 @pytest.mark.parametrize("guarded_from_the_start", [True, False])
 @on_a_loop
 async def test_one_pop_with_a_wrong_key_drains_it(core, plain, guarded_from_the_start):
@@ -111,4 +124,5 @@ async def test_what_was_meant_is_no_finding(core, plain, how):
     if how.startswith("trim"):
         await session.add_items(stored[-2:])
     await run(speaker("Hello."), "Hi.", session=session)
-    assert (kinds(core), all_kinds(core)) == ([], ["history-lost"] * (how == "outside"))
+    suspected = {"outside": ["history-lost"], "trim by a clear": ["compaction-drop"]}.get(how, [])
+    assert (kinds(core), all_kinds(core)) == ([], suspected)

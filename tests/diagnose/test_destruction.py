@@ -68,11 +68,13 @@ def test_deletions_noticed_far_apart_are_one_only_if_they_can_have_been(
 def test_a_wiped_subfolder_is_named_and_a_file_written_since_is_kept(core, volume, root):
     fill(volume, [f"topics/{n}.md" for n in range(20)] + [f"people/{n}.md" for n in "abcdef"])
     shutil.rmtree(root / "people")
+    volume.append("people/a.md", "- New.\n")
     finding = the_finding(core, "mass-deletion")
     assert finding.key.endswith("/people/")
-    CoherentVolume(root, core=core).write("people/a.md", "- New.\n")
     undone(core, finding)
-    assert (len(volume.list("people/")), volume.read("people/a.md")) == (6, "- New.\n")
+    assert finding.summary.startswith("6 of the 6 items")
+    assert len(volume.list("people/")) == 6
+    assert volume.read("people/a.md") == "- All that we know of dm.a/elpoep.\n- New.\n"
 
 
 def test_a_wiped_store_of_ones_own_is_named(core):
@@ -136,17 +138,18 @@ def test_a_tool_that_deletes_what_it_never_read_is_suspected(core, reads, found)
         ("notes.md", NOTES, NOTES[:80]),
         ("notes.md", NOTES, "\0" * 64),
         ("notes.md", NOTES * 2000, (NOTES * 2000)[: 300_000 - 4]),
+        ("notes.md", "Grüße aus Köln.\n" * 9, ("Grüße aus Köln.\n" * 9).encode()[:22]),
         ("profile.json", json.dumps(PROFILE), json.dumps(PROFILE)[:30]),
         ("profile.json", json.dumps(PROFILE), "{}"),
         ("graph.jsonl", f"{json.dumps(PROFILE)}\n" * 3, f"{json.dumps(PROFILE)}\n{{"),
     ],
-    ids=["empty", "mid-word", "zeros", "large", "json", "no fields", "json lines"],
+    ids=["empty", "mid-word", "zeros", "large", "mid-character", "json", "no fields", "json lines"],
 )
 def test_a_file_cut_short_outside_is_named(core, volume, root, name, whole, left):
     volume.write(name, whole)
-    (root / name).write_text(left)
+    (root / name).write_bytes(left if isinstance(left, bytes) else left.encode())
     undone(core, the_finding(core, "cut-short"))
-    assert (root / name).read_text() == whole
+    assert (root / name).read_bytes() == whole.encode()
 
 
 def test_undo_keeps_what_was_written_after_the_damage(core, volume, root):
@@ -158,13 +161,60 @@ def test_undo_keeps_what_was_written_after_the_damage(core, volume, root):
 
 
 def test_undo_leaves_what_it_cannot_merge_and_says_so(core, volume, root):
-    volume.write("notes.md", NOTES)
-    (root / "notes.md").write_text(NOTES[:80])
-    volume.write("notes.md", volume.read("notes.md")[:70] + "Another line\n")
-    now = volume.read("notes.md")
+    volume.write("profile.json", json.dumps(PROFILE))
+    (root / "profile.json").write_text(json.dumps(PROFILE)[:30])
+    volume.append("profile.json", "and more")
+    now = volume.read("profile.json")
     done = core.undo(the_finding(core, "cut-short").id)
-    assert (done.restored, volume.read("notes.md")) == ({}, now)
-    assert "doesn't merge" in done.left[volume.key("notes.md")]
+    assert (done.restored, volume.read("profile.json")) == ({}, now)
+    assert "doesn't merge" in done.left[volume.key("profile.json")]
+
+
+@pytest.mark.parametrize(
+    "left",
+    [
+        "{first}... (rest unchanged)\n{new}",
+        "{new}// ... existing code ...\n",
+        "[... existing content ...]\n{new}",
+        "{new}{first}- Service 1 list",
+    ],
+)
+def test_undo_keeps_what_the_damaging_write_added(core, volume, left):
+    volume.write("notes.md", NOTES)
+    volume.write("notes.md", left.format(first=NOTES[:34], new="- Mia turns 7.\n"))
+    undone(core, the_finding(core, "cut-short"))
+    assert volume.read("notes.md") == f"{NOTES}- Mia turns 7.\n"
+
+
+def test_damage_that_recurs_is_undone_from_the_latest_back(core, volume, root):
+    volume.write("notes.md", NOTES)
+    for length in (250, 80):
+        (root / "notes.md").write_text(NOTES[:length])
+        volume.read("notes.md")
+    undone(core, the_finding(core, "cut-short"))
+    assert volume.read("notes.md") == NOTES
+    for update in (PROFILE, {"city": "Rome"}, {"diet": "keto"}, {"pet": "cat"}):
+        core.agent("ana").write("profile", update)
+    undone(core, the_finding(core, "erased-fields"))
+    now = core.agent("bob").read("profile").value
+    assert now == PROFILE | {"city": "Rome", "diet": "keto", "pet": "cat"}
+
+
+def test_files_that_are_emptied_together_are_one_finding(core, volume, root):
+    names = fill(volume, [f"{letter}.md" for letter in "abcdefgh"])
+    before = contents(root)
+    for name in names:
+        (root / name).write_text("")
+    undone(core, the_finding(core, "cut-short"))
+    assert contents(root) == before
+
+
+def test_a_line_that_is_shortened_by_whole_words_is_nothing(core):
+    (ana := core.agent("ana")).write(
+        "focus", "Works on the billing migration and the search rewrite"
+    )
+    ana.write("focus", "Works on the billing migration")
+    assert all_kinds(core) == []
 
 
 def test_a_tool_that_dies_after_emptying_a_record_is_named(core):
@@ -257,6 +307,7 @@ def test_erased_fields_of_a_json_file_come_back(core, volume, root):
         (PROFILE, {"name": "Ana Berg", "town": "Oslo", "food": "vegan"}),
         (PROFILE, {"name": "Ana Berg", "city": "Rome", "diet": None}),
         ({"state": "failed", "error": "Timeout", "attempts": 3}, {"state": "ok"}),
+        ({"state": "running", "worker": "w1", "owner": "Ana"}, {"state": "done"}),
         ({"2030-01-01": "a", "2030-01-02": "b"}, {"2030-01-03": "c"}),
         ({"sms": True, "email": True, "post": False}, {"sms": False, "email": False, "post": True}),
     ],
@@ -308,3 +359,41 @@ def test_a_store_that_cannot_be_listed_does_not_stop_the_doctor(caplog):
         store.read("a")
         assert kinds(core) == []
     assert "can't be looked at" in caplog.text
+
+
+def test_a_record_that_names_another_user_may_be_in_its_place(core):
+    ana = core.agent("ana")
+    ana.write("users/41/inbox/m1", {"user_id": 42, "text": "Hello"})
+    ana.write("users/41/emergency_contact", {"user_id": 42})
+    assert all_kinds(core) == []
+    ana.write("users/ana/profile", {"user_id": "ana", "city": "Oslo"})
+    ana.write("users/ana/profile", {"user_id": "bob", "city": "Rome"})
+    assert kinds(core) == ["wrong-scope"]
+
+
+def test_another_users_same_facts_do_not_hide_a_wipe(core):
+    store = guard_store(rows := {}, core=core, name="crm")
+    for user in ("ana", "bob"):
+        for number in range(6):
+            store.write(f"users/{user}/{number}", f"Likes dish number {number}")
+    for number in range(6):
+        store.forget(f"users/bob/{number}")
+    store.write("notes", "Something else")
+    rows.clear()
+    assert the_finding(core, "mass-deletion").details["deleted"] == 7
+
+
+def test_files_that_only_get_another_ending_are_not_deleted(core, volume, root):
+    for name in fill(volume, [f"{n}.txt" for n in "abcdefgh"]):
+        text = (root / name).read_text()
+        (root / name).with_suffix(".md").write_text(f"---\ntitle: {name}\n---\n{text}")
+        (root / name).unlink()
+    assert all_kinds(core) == []
+
+
+@pytest.mark.parametrize("outside", [NOTES, f"{NOTES}- Bob likes green tea.\n"])
+def test_a_person_who_corrects_the_last_line_is_only_suspected(core, volume, root, outside):
+    volume.write("notes.md", NOTES)
+    volume.append("notes.md", "- Bob likes black tea.\n")
+    (root / "notes.md").write_text(outside)
+    assert (kinds(core), all_kinds(core)) == ([], ["lost-update"])

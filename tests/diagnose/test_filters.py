@@ -91,3 +91,16 @@ def test_a_history_takes_the_filters():
     assert (
         json.loads(ccs("history", "second.md", "--until", "1h", "--json").output)["versions"] == []
     )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--key", "nothing"),
+        ("--agent", "nobody"),
+        ("--since", "1d", "--until", "2d"),
+        ("--why", "one", "--key", "notes"),
+    ],
+)
+def test_a_filter_that_cannot_match_is_an_error(options):
+    assert ccs("doctor", *options).exit_code == 2

@@ -168,3 +168,10 @@ def test_the_health_command(core, ccs, tmp_path):
     done = CliRunner().invoke(main, ["health", "--url", f"sqlite:///{tmp_path}/bad.db"])
     assert done.exit_code == 1
     assert "corrupt" in done.output
+
+
+def test_a_line_that_is_edited_out_was_not_lost(core):
+    (bob := core.agent("bob")).write("notes", f"{FACT}\nOther notes.\n我对花生过敏。")
+    bob.edit("notes", f"{FACT}\n", "")
+    assert outcome(core, FACT) == ("forgotten", None, 2)
+    assert core.why("花生过敏").key == "notes"

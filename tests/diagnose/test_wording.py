@@ -64,7 +64,7 @@ def test_a_long_answer_that_a_summary_condenses_is_no_finding(core):
 
 def test_a_rolling_window_is_a_finding_only_for_a_standing_rule(core):
     chat = Chat(core)
-    chat.ask("Never ship to Narvik.")
+    chat.ask("Never ship to Narvik.", "I must say Sintra looks lovely.", "I always forget my hat.")
     for fact in ("Ida is 31.", "Uwe owns 2 cats.", "Jon left Oslo.", "Eva rents flat 9.") * 2:
         chat.ask(fact, f"Really, {len(chat.messages)} {fact[:3]}?", keep=4)
     assert the_finding(core, "compaction-drop").quotes == ("Never ship to Narvik.",)
@@ -100,6 +100,9 @@ def test_odd_text_is_only_text(text):
             "u/6FA459EAEE8A3CA4894EDB77E160355E/x",
             FINDING,
         ),
+        ("profile/daniel", "profile/daniela", SUSPICION),
+        ("topics/java", "topics/javascript", SUSPICION),
+        ("topics/c++", "topics/c#", NOTHING),
         ("rates/nok/sek", "rates/sek/nok", SUSPICION),
         ("repos/atlas/rules.md", "rules.md", SUSPICION),
         ("users/7/settings", "settings", NOTHING),
@@ -126,6 +129,11 @@ def test_how_sure_a_near_key_is(core, written, missed, expected):
         (("user/7/plan", "- [x] Order toner"), ("user/8/plan", "- [ ] Order toner"), NOTHING),
         (("ida/plan", "- [x] Order toner"), ("uwe/plan", "- [ ] Order toner"), NOTHING),
         (("todos/ida", "- [x] Order toner"), ("todos/uwe", "- [ ] Order toner"), NOTHING),
+        (
+            ("log", "# A\n- [x] Order toner"),
+            ("log", "# A\n- [x] Order toner\n# B\n- [ ] Order toner"),
+            NOTHING,
+        ),
         (("log", "- [x] Move cash to savings"), ("plan", "- [ ] Move savings to cash"), NOTHING),
         (("log", "- [x] Back up (2030-01-01)"), ("plan", "- [ ] Back up (2030-01-02)"), NOTHING),
     ],

@@ -14,15 +14,18 @@ from langgraph.types import RetryPolicy
 
 from ccs_adapters.langgraph import seams
 from ccs_adapters.langgraph.cache import RunCache
+from ccs_adapters.langgraph.graph_run import label_for
 from ccs_adapters.langgraph.held_stores import routed_to
 from ccs_adapters.langgraph.hooks import GraphHooks, acting_as
 from ccs_adapters.langgraph.opening import LazyGuard
 from ccs_adapters.langgraph.runs import Task, task_of
 from ccs_adapters.langgraph.state_files import file_channels, keep_all_changes
 from ccs_adapters.langgraph.store import GuardedStore
+from ccs_adapters.langgraph.summaries import Summary, summary_in
 from ccs_adapters.langgraph.tool_nodes import ToolAnswers
 from ccs_adapters.langgraph.wrapped_store import WrappedStore
-from ccs_core.kit import FirstComeFirstServed, conflict_in, offload
+from ccs_core import LedgerError
+from ccs_core.kit import FirstComeFirstServed, acting, conflict_in, offload, setting
 
 AnyGraph: TypeAlias = Pregel[Any, Any, Any, Any]
 AnyRunnable: TypeAlias = Runnable[Any, Any]
@@ -132,17 +135,27 @@ class GuardedNode(Runnable[Any, Any]):
         task, guarded = self._begin(input, config)
         try:
             with acting_as(self.wrapping.guard, task), routed_to(self.wrapping.twins):
-                try:
-                    return self._inner.invoke(input, guarded, **kwargs)
-                except Exception as error:
-                    if (answering := self._after(error, task, guarded)) is None:
-                        raise
-                return answering.invoke(input, guarded, **kwargs)
+                result = self._invoke(task, input, guarded, kwargs)
+            if summary := summary_in(input, result):
+                self._record(task, summary)
+            return result
         except GraphInterrupt:
             task.pause()
             raise
         finally:
             task.end()
+
+    def _invoke(self, task: Task, input: Any, config: RunnableConfig, kwargs: Any) -> Any:
+        try:
+            return self._inner.invoke(input, config, **kwargs)
+        except Exception as error:
+            if (answering := self._after(error, task, config)) is None:
+                raise
+        return answering.invoke(input, config, **kwargs)
+
+    def _record(self, task: Task, summary: Summary) -> None:
+        with suppress(LedgerError), setting(acting, None):  # It is only evidence.
+            self.wrapping.guard.core.compacted(*summary, agent=label_for(task.graph.name))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return await self._arun(input, config, lambda node, its: node.ainvoke(input, its, **kwargs))
@@ -166,12 +179,17 @@ class GuardedNode(Runnable[Any, Any]):
         task, guarded = self._begin(input, config)
         try:
             with acting_as(self.wrapping.guard, task), routed_to(self.wrapping.twins):
+                answering = None
                 try:
-                    return await run(self._inner, guarded)
+                    result = await run(self._inner, guarded)
                 except Exception as error:
                     if (answering := self._after(error, task, guarded)) is None:
                         raise
-                return await run(answering, guarded)
+                if answering:
+                    result = await run(answering, guarded)
+            if summary := summary_in(input, result):
+                await offload(self._record, task, summary)
+            return result
         except GraphInterrupt:
             await offload(task.pause)
             raise

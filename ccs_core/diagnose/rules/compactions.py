@@ -36,7 +36,11 @@ class Compactions(Rule):
         self._slides: Counter[str] = Counter()
         """For each agent, the cuts that took no more of its chat than they left."""
         self._rewrites: list[Event] = []
-        self._replaced: list[Event] = []
+        self._replaced: list[tuple[Event, int]] = []
+        """With the version of the chat history that each may have summarised."""
+        self._cleared: dict[str | None, int | None] = {}
+        self._judged: set[tuple[str, int]] = set()
+        """An adapter may see one cut twice: in a graph's state, and in the next prompt."""
         self._drops = matcher.drops
         if self.settings.model:
             from ccs_core.diagnose.wording import entailment
@@ -50,8 +54,11 @@ class Compactions(Rule):
         self._versions[key] = None if historical else event.version
         if event.version != 1 and "unchanged" not in detail:
             self._rewriters[key] = event.run
-        if detail.get("op") == "replace":
-            self._replaced.append(event)
+        op, clear = detail.get("op"), self._cleared.pop(key, None) if self._cleared else None
+        if op == "replace" or (op == "append" and clear):  # An app's own: a clear, then an add.
+            self._replaced.append((event, (clear or event.version or 1) - 1))
+        elif op == "clear":
+            self._cleared[key] = event.version
 
     @on("left-prompt")
     def _on_left(self, event: Event) -> None:
@@ -95,19 +102,30 @@ class Compactions(Rule):
                 fix = f"Version {event.rested_on} has it. Have the rewrite keep such facts."
                 gone = self._gone([before], after, may_revise=True)
                 self._report(event, gone, quote(event.key), fix)
-        for event in self._replaced:
-            key, version = event.key or "", event.version or 0
-            change = change_at(self.evidence, key, version)
-            # An empty summary is the histories' rule's, and an encrypted one can't be read.
-            left = change.items if change and "encrypted_content" not in str(change.items) else []
-            if not any(map(is_blank, left)) and (after := text_in(left)):
-                said = map(text_in, items_at(self.evidence, key, version - 1).items)
-                self._report(event, self._gone(list(said), after), quote(key), _PIN)
+        for event, version in self._replaced:
+            self._judge_history(event, version)
+
+    def _judge_history(self, event: Event, version: int) -> None:
+        key = event.key or ""
+        change = change_at(self.evidence, key, event.version or 0)
+        if change is None or not (change.op == "replace" or change.lifts):
+            return
+        # An empty summary is the histories' rule's, and an encrypted one can't be read.
+        if "encrypted_content" not in str(change.items) and not any(map(is_blank, change.items)):
+            old = items_at(self.evidence, key, version).items
+            is_a_trim = all(item in old for item in change.items)
+            if after := text_in(change.items):
+                gone = self._gone(list(map(text_in, old)), after, rolls=is_a_trim)
+                self._report(event, gone, quote(key), _PIN)
 
     def _judge_prompt(
         self, event: Event, outdated: Sequence[Event], dropped: Sequence[str], after: str
     ) -> None:
         before = [message for message in dropped if not message.startswith(_OUR_WORDS)]
+        if not event.run:
+            self._judged.update((event.agent, hash(message)) for message in before)
+        elif self._judged:
+            before = [one for one in before if (event.agent, hash(one)) not in self._judged]
         rolls = _is_a_slide(event) and self._slides[event.agent] >= _ROLLS
         # Losing a value that memory has since replaced is no loss.
         old = normalised("\n".join(self._text(e.key, e.version) for e in outdated))
@@ -160,9 +178,10 @@ def _is_a_slide(compaction: Event) -> bool:
 
 
 def _excused(drop: Drop) -> _Gone:
-    if drop.sure and not drop.fact.is_rule:
-        return _Gone(drop.fact.text, _WINDOW, sure=False)
-    return _Gone(drop.fact.text, drop.how, drop.sure)
+    """A window rewords nothing, so a rule that can't be found is gone."""
+    if drop.fact.is_standing_rule:
+        return _Gone(drop.fact.text, drop.how, sure=not drop.fact.incidental)
+    return _Gone(drop.fact.text, _WINDOW, sure=False)
 
 
 def _within(fact: str, text: str) -> bool:

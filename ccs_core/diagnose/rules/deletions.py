@@ -45,6 +45,8 @@ class Deletions(Rule):
         self._created: dict[str, float] = {}
         self._seen: dict[str, float] = {}
         """All three only for the items of stores, since nothing else can be deleted around us."""
+        self._written_at: dict[str, float] = {}
+        """When each item that is deleted had last been written."""
         self._gone: dict[str, _Deletion] = {}
         self._unread: dict[tuple[str, str], list[_Deletion]] = {}
         """Each agent's blind forgets since its last model call."""
@@ -56,9 +58,10 @@ class Deletions(Rule):
 
     @on("write", "adopt", "repair")
     def _on_write(self, event: Event) -> None:
-        if event.key in self._gone:
-            del self._gone[event.key]
+        if event.key in self._gone:  # One that is begun afresh still lacks what it had.
             self._created[event.key] = event.at
+            if event.kind == "repair" or event.detail.get("op") in ("undo", "restore"):
+                del self._gone[event.key]
         if event.key and event.key.startswith(RESERVED):
             self._written[event.key], self._seen[event.key] = event, event.at
             if event.version == 1 and event.kind == "write":
@@ -70,12 +73,14 @@ class Deletions(Rule):
         if payload is None or payload.exists:
             self._on_write(event)
         elif event.rested_on:
+            self._written_at[key] = written.at if (written := self._written.pop(key, None)) else 0
             self._gone[key] = _Deletion(event, key, event.rested_on, self._seen.get(key, 0))
 
     @on("forget")
     def _on_forget(self, event: Event) -> None:
         key, detail = event.key or "", event.detail
         self._gone.pop(key, None)
+        self._written_at[key] = written.at if (written := self._written.pop(key, None)) else 0
         if "blind" in detail and not detail.keys() & {"unchanged", "forced", "superseded_by"}:
             deletion = _Deletion(event, key, (event.version or 1) - 1, event.at)
             self._unread.setdefault((event.agent, event.run), []).append(deletion)
@@ -98,37 +103,50 @@ class Deletions(Rule):
                     self._judge(prefix, lost)
 
     def _not_kept(self, prefix: str, burst: Sequence[_Deletion]) -> list[_Deletion]:
-        """Without those whose text has been moved, or merged into another item."""
-        began = min(one.last_seen for one in burst)
-        recent = [e for e in self._written.values() if e.at >= began and e.key not in self._gone]
-        newest = sorted(recent, key=lambda event: event.at)[-max(_RECENT_WRITES, 2 * len(burst)) :]
-        values = list(
-            filter(None, (self.evidence.payload(e.key or "", e.version or 0) for e in newest))
-        )
-        digests = {payload.digest for payload in values}
-        text = " ".join(normalised("\n".join(lines_of(one))) for one in values[-_RECENT_WRITES:])
+        """Without those whose text has come back, has moved, or was merged into another item."""
+        newest = sorted(self._written.values(), key=lambda event: event.at)[::-1]
+        by_digest: dict[str, Event] = {}
+        texts: list[tuple[Event, str]] = []
+        for event in newest[: max(_RECENT_WRITES, 2 * len(burst))]:
+            if payload := self.evidence.payload(event.key or "", event.version or 0):
+                by_digest.setdefault(payload.digest, event)
+                if len(texts) < _RECENT_WRITES:
+                    texts.append((event, normalised("\n".join(lines_of(payload)))))
         lost = []
         for deletion in burst:
             old = self.evidence.payload(deletion.key, deletion.good)
-            is_blank = old and not (old.exists and old.data.strip())
-            if old and (is_blank or old.digest in digests):
+            if old and not (old.exists and old.data.strip()):
                 continue
-            lines = lines_of(old)[:_SAMPLED] if old else []
-            if not (lines and all(normalised(line) in text for line in lines)):
+            lines = list(map(normalised, lines_of(old)[:_SAMPLED])) if old else []
+            copies = [event for event, text in texts if lines and all(s in text for s in lines)]
+            copies += [by_digest[old.digest]] if old and old.digest in by_digest else []
+            if not any(self._may_be_its_heir(prefix, copy, deletion) for copy in copies):
                 lost.append(deletion)
         sample = lost[:: max(len(lost) // _SAMPLED, 1)]
         moved = sum(self.evidence.was_renamed(one.key) for one in sample)
         return [] if 2 * moved > len(sample) else lost
+
+    def _may_be_its_heir(self, prefix: str, copy: Event, deletion: _Deletion) -> bool:
+        """Another user, or another scope, may just have had the same fact."""
+        items = (copy.key or "", copy.version), (deletion.key, deletion.good)
+        mine, theirs = (self._place(prefix, *item) for item in items)
+        folders = [place.rpartition("/")[0] for place in (mine, theirs)]
+        has_scopes = theirs != deletion.key
+        is_near = folders[0] == folders[1] if has_scopes else len(set(map(owners_of, folders))) == 1
+        return is_near and copy.at >= self._written_at[deletion.key]
 
     def _judge(self, prefix: str, burst: Sequence[_Deletion]) -> None:
         places = {one.key: self._place(prefix, one.key, one.good) for one in burst}
         by_record = any(place != key for key, place in places.items())
         folder = prefix if by_record else _folder_of(list(places), prefix)
         endings = {PurePosixPath(key).suffix for key in places}
-        noticed = burst[0].event.at
+        noticed, existing = burst[0].event.at, list(self.evidence.existing(folder))
+        renamed = {key.rpartition(".")[0] for key in existing if key not in places} - {""}
+        if len(burst := [one for one in burst if one.key.rpartition(".")[0] not in renamed]) < _FEW:
+            return  # Only their endings have changed.
         left = {
             key: self._place(prefix, key, None) if by_record else key
-            for key in self.evidence.existing(folder)
+            for key in existing
             if PurePosixPath(key).suffix in endings and self._created.get(key, 0) < noticed
         }
         self._judge_folder(prefix, burst, places, left)
@@ -204,8 +222,8 @@ class Deletions(Rule):
         keys = [one.key for one in burst]
         if not left or all(map(_DATED.search, [*keys, *left])):
             return bool(left) and max(keys) < min(left)
-        times = [[self._written[k].at for k in some if k in self._written] for some in (keys, left)]
-        return bool(times[1]) and max(times[0], default=0) < min(times[1])
+        others = [self._written[key].at for key in left if key in self._written]
+        return bool(others) and max(self._written_at[key] for key in keys) < min(others)
 
     def _are_old(self, burst: Sequence[_Deletion]) -> bool:
         return all(one.event.at - one.last_seen > _OLD for one in burst)

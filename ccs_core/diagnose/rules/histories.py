@@ -69,13 +69,18 @@ class Histories(Rule):
         key, had, has = event.key or "", began.before.length, ended.after.length
         unreadable = self._unreadable.get(key)
         if began.op == "pop":
-            if 4 * has <= had and not self._was_a_trim(event, began, ended, following):
+            turns = self._turns_lost(event, began, ended, following) if 4 * has <= had else 0
+            if turns > 1:
                 said = f"{quote(event.agent)} popped {had - has:,} of its {had:,} items in a row."
                 fix = "Look for a loop around pop_item. With a wrong key, one pop takes them all."
-                self._report("history-lost", event, began, ended, "drained", said, fix)
+                self._report(
+                    "history-lost", event, began, ended, "drained", said, fix, sure=turns > 2
+                )
         elif ended.op == "replace" or ended.lifts:
             new = [one for one in ended.items if item_digest(one) not in began.before.tail]
-            if len(ended.items) == has and all(map(is_blank, new)) and (new or not has):
+            # The summary may follow a message that asks for it.
+            is_empty = is_blank(new[-1]) and len(new) <= 2 if new else not has
+            if len(ended.items) == has and is_empty:
                 said = f"Its {had:,} items gave way to a summary with no text."
                 fix = "Have the compaction keep the history when its summary fails or is empty."
                 how = "replaced by an empty summary"
@@ -97,14 +102,16 @@ class Histories(Rule):
         changes = (change_at(self.evidence, one.key, one.version) for one in later)
         return any(change and change.lifts for change in changes)
 
-    def _was_a_trim(self, event: Event, began: Change, ended: Change, then: Event | None) -> bool:
-        """Its caller went on to add a summary or the last few items, or took back just one turn."""
+    def _turns_lost(self, event: Event, began: Change, ended: Change, then: Event | None) -> int:
+        """None, if its caller went on to add a summary or the last items. Users take back a few."""
         key = event.key or ""
         added = then and change_at(self.evidence, key, then.version or 0)
-        if then and added and then.agent == event.agent and then.at - event.at < _REFILL_SECONDS:
-            return not all(map(is_blank, added.items))
+        is_own = then and then.agent == event.agent and then.at - event.at < _REFILL_SECONDS
+        if is_own and added and not all(map(is_blank, added.items)):
+            return 0
         popped = items_at(self.evidence, key, began.version - 1).items[ended.after.length :]
-        return sum(isinstance(one, dict) and one.get("role") == "user" for one in popped) == 1
+        turns = sum(isinstance(one, dict) and one.get("role") == "user" for one in popped)
+        return turns or began.before.length - ended.after.length  # They are encrypted.
 
     def _report(
         self,

@@ -51,10 +51,15 @@ class Rule:
         """Report what can be judged only after the last event."""
 
     def report(
-        self, finding: Finding, *cause: object, sure: bool = True, mends: Sequence[Mend] = ()
+        self,
+        finding: Finding,
+        *cause: object,
+        sure: bool = True,
+        mends: Sequence[Mend] = (),
+        family: Sequence[object] = (),
     ) -> None:
         """Reports of one kind with the same `cause` become one. Unless `sure`, a suspicion."""
-        self.casebook.add(finding, cause, sure=sure, mends=mends)
+        self.casebook.add(finding, cause, sure=sure, mends=mends, family=family or cause)
 
     def lines(self, key: str | None, version: int | None) -> list[str]:
         """What a version says. Empty if its value is not known."""

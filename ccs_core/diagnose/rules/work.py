@@ -10,7 +10,7 @@ from ccs_core.diagnose.evidence import Stored
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import Handlers, Rule, excerpts, on, origin
 from ccs_core.diagnose.wording.owners import belong_together, owners_of
-from ccs_core.diagnose.wording.tasks import Task, go_the_same_way, task_of, tasks_in
+from ccs_core.diagnose.wording.tasks import Stated, Task, Tasks, go_the_same_way, task_of, tasks_in
 from ccs_core.protocol.facts import lines_in
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import quote
@@ -18,8 +18,6 @@ from ccs_core.protocol.wording import quote
 _PER_TOOL = 256
 _OWNERS = 16
 _CHECK_FIRST = "Tell the agent to check what is done before it acts, or make the tool idempotent."
-
-Tasks = dict[Task, str]
 
 
 class _Marks(NamedTuple):
@@ -33,6 +31,7 @@ class _Marks(NamedTuple):
 class _Record(NamedTuple):
     event: Event
     text: str
+    heading: str
 
 
 class Work(Rule):
@@ -98,23 +97,25 @@ class Work(Rule):
         for task in marks.undone:
             self._done.get(task, {}).pop(event.key or "", None)
         for task, text in marks.done.items():
-            self._done.setdefault(task, {})[event.key or ""] = _Record(event, text)
+            self._done.setdefault(task, {})[event.key or ""] = _Record(event, *text)
             for stem in task if self._arguments else ():
                 self._by_stem.setdefault(stem, {})[task] = None
             if self._proposals:
                 self._wordier |= {less: task for less in _less_one(task) if less in self._proposals}
 
-    def _judge_proposal(self, event: Event, task: Task, text: str, *, reopened: bool) -> None:
+    def _judge_proposal(self, event: Event, task: Task, stated: Stated, *, reopened: bool) -> None:
         key, unaware = event.key or "", "blind" in event.detail or "stale" in event.detail
         for done in (task, self._wordier.get(task, task), *_less_one(task)):
             for record in self._records(done, key):
                 together = belong_together(record.event.key or "", key)
+                if record.event.key == key and record.heading != stated.heading:
+                    continue
                 # Whoever reads a record and reopens it has decided that the work is not done.
                 if reopened and not (unaware and _others(record, event)):
                     continue
-                if together is not False and go_the_same_way(record.text, text):
+                if together is not False and go_the_same_way(record.text, stated.text):
                     how, sure = f"proposed it again in {quote(key)}", together and done == task
-                    self._report(event, record, how, text, sure=bool(sure))
+                    self._report(event, record, how, stated.text, sure=bool(sure))
                     return
 
     def _records(self, task: Task, key: str = "") -> list[_Record]:

@@ -4,6 +4,9 @@ import shlex
 from collections import Counter
 from typing import NamedTuple
 
+from rapidfuzz.fuzz import ratio
+from rapidfuzz.process import extractOne
+
 from ccs_core.diagnose.events import Component
 from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import Rule, excerpts, on, origin
@@ -41,6 +44,8 @@ class Writes(Rule):
         self._failures: dict[str, list[Event]] = {}
         self._saved_later: set[str] = set()
         self._vanished: dict[str, Event] = {}
+        self._doubted: set[int] = set()
+        """Outside edits that may be a person's, correcting or deleting the last line."""
         self.harmless: set[int] = set()
         """The `id` of each event of an overwrite that turned out to have lost nothing."""
 
@@ -124,6 +129,10 @@ class Writes(Rule):
         base, mine, theirs = (self._line_counts(key, version) for version in versions)
         if base and mine and theirs and base <= theirs and mine - base and not mine - base & theirs:
             self._overwrites.append((event, before.number, ours.number, quote(ours.writer)))
+            gone, own = list(mine - base), list(theirs - base)[:_COMPARED_PER_KEY]
+            corrects = all(extractOne(line, gone, scorer=ratio, score_cutoff=50) for line in own)
+            if corrects and (own or len(gone) == 1):
+                self._doubted.add(id(event))
 
     @on("failed-save")
     def _failed_save(self, event: Event) -> None:
@@ -203,7 +212,7 @@ class Writes(Rule):
             details={"lost_version": lost},
             **origin(event, key),
         )
-        self.report(finding, key)
+        self.report(finding, key, sure=id(event) not in self._doubted)
 
     def _report_vanished(self, key: str, event: Event) -> None:
         version = event.rested_on if event.kind == "external" else event.version

@@ -70,7 +70,13 @@ _TOOL_OUTPUT = re.compile(
     re.I,
 )
 _RULE = re.compile(
-    r"\b(?:must|never|always|do not|don't|cannot|can't|allergic|required?s?|remember|forbidden)\b",
+    r"\b(?:must|never|always|do not|don't|cannot|can't|allergic|required?s?|remember|forbidden)\b"
+    r"(?! (?:say|admit|forget|knew|know|thought|think|wait|believe|mind|worry|be so)\b)",
+    re.I,
+)
+_STANDING_RULE = re.compile(
+    r"(?:^|[:,;] |\b(?:please|so|and|but|you|we) )(?:never|always|do not|don't)\b"
+    r"|\b(?:must|allergic|forbidden|not allowed)\b",
     re.I,
 )
 _CORRECTION = re.compile(
@@ -95,8 +101,12 @@ class Fact(NamedTuple):
 
     @property
     def is_rule(self) -> bool:
-        """Something that goes on holding, however long ago it was said."""
         return bool(_RULE.search(self.text))
+
+    @property
+    def is_standing_rule(self) -> bool:
+        """An order or a limit that goes on holding, however long ago it was given."""
+        return self.is_rule and bool(_STANDING_RULE.search(self.text))
 
     @property
     def is_correction(self) -> bool:

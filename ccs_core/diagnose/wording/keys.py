@@ -16,13 +16,14 @@ UUID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.I)
 PLACEHOLDER = re.compile(r"\b(?:None|null|undefined|NaN)\b|\$?\{\w+\}")
 MAX_PREFIX = 3
 
-_PIECE = re.compile(r"[^\W_]+")
+_PIECE = re.compile(r"[^\W_]+(?:(?<=[a-zA-Z])(?:\+\+|#)(?!\w))?")
 _AS_FLOAT = re.compile(r"(?<=\d\d)\.0(?=/|:|$)")
 _COMPACT_DATE = re.compile(r"(?<![^\W_])(20\d\d)(0[1-9]|1[0-2])([0-3]\d)(?![^\W_])")
 _DAY_FIRST = re.compile(r"(?<![^\W_])([0-3]?\d)[-._]([01]?\d)[-._](20\d\d)(?![^\W_])")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _WORD_THEN_NUMBER = re.compile(r"([a-z]+)(\d+)")
 _ENDINGS = frozenset({"md", "markdown", "txt", "json", "jsonl", "yaml", "yml"})
+_WORD_ENDINGS = ("ment", "tion", "sion", "ure", "ing", "ory", "ary", "ence", "ance", "ity", "ule")
 _KINDS_OF_MEMORY = re.compile(r"\w{3,}s|memory|profile|history|summary|state|config|context|plan")
 
 Words = tuple[str, ...]
@@ -159,8 +160,9 @@ def _misspelt(key: Spelling, word: str, other: str, in_use: Container[str]) -> D
         return Difference(how, sure=True)
     if other in in_use:
         return None
-    may_be_a_name = before.endswith("s") and any(word in part for part in key[1:-1])
-    return Difference(how, sure=not may_be_a_name)
+    # Two names can be as close as that: daniel and daniela, or java and javascript.
+    longer = max(word, other, key=len)
+    return Difference(how, sure=_names_a_kind(longer) or longer.endswith(_WORD_ENDINGS))
 
 
 def _names_a_kind(word: str) -> bool:

@@ -19,7 +19,7 @@ _OWNER_WORD = re.compile(
 _LIST_WORD = re.compile(r"(?:todo|checklist|onboarding)s?", re.I)
 _SCRATCH = re.compile(
     r"(?<![a-z])(?:te?mp|scratch(?:pad)?|cache|log|trash|draft|inbox|outbox|queue|buffer|todo|cart"
-    r"|pending|status|lock|bak|backup)s?(?![a-z])",
+    r"|pending|status|lock|bak|backup|event|shopping|groceries)s?(?![a-z])",
     re.I,
 )
 

@@ -3,13 +3,22 @@
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ccs_core.diagnose.wording.terms import stem
 from ccs_core.protocol.values import Payload
 
 Task: TypeAlias = frozenset[str]
 """The stems of its words, and its numbers."""
+
+
+class Stated(NamedTuple):
+    text: str
+    heading: str
+    """One list may have the same task under each of several projects."""
+
+
+Tasks: TypeAlias = dict[Task, Stated]
 
 _DONE = "done|completed?|finished|resolved|closed"
 _OPEN = "(?:still )?to[ _-]?do|pending|planned|proposed|proposal|next(?: steps?)?|action items?"
@@ -54,15 +63,15 @@ def go_the_same_way(one: str, other: str) -> bool:
     return all(mine[way] <= theirs[way] or theirs[way] <= mine[way] for way in mine.keys() & theirs)
 
 
-def tasks_in(payload: Payload) -> tuple[dict[Task, str], dict[Task, str]]:
+def tasks_in(payload: Payload) -> tuple[Tasks, Tasks]:
     """Those that are marked as done, and those that are proposed, each with its text."""
-    done, proposed = dict[Task, str](), dict[Task, str]()
+    done, proposed = Tasks(), Tasks()
     if payload.kind != "bytes" and _HINT.search(payload.data.lower()):
-        for is_done, text in _stated(payload.plain()):
+        for is_done, text, heading in _stated(payload.plain()):
             # What is done may have a note of when, which the proposal lacks.
             for wording in {text, _NOTE.sub("", text)} if is_done and ")" in text else (text,):
                 if len(task := task_of(wording)) > 1:
-                    (done if is_done else proposed)[task] = text
+                    (done if is_done else proposed)[task] = Stated(text, heading)
     return done, proposed
 
 
@@ -71,10 +80,10 @@ def _directions(text: str) -> dict[str, Task]:
     return {way: task_of(rest) for way, rest in pairwise(parts) if way in _DIRECTIONS}
 
 
-def _stated(value: Any, under: bool | None = None) -> Iterator[tuple[bool, str]]:
+def _stated(value: Any, under: bool | None = None) -> Iterator[tuple[bool, str, str]]:
     """`under` says whether it is in a list of what is done, or of what is open."""
     if isinstance(value, str) and under is not None:
-        yield under, value
+        yield under, value, ""
     elif isinstance(value, str):
         yield from _stated_in_text(value)
     elif isinstance(value, list):
@@ -86,31 +95,36 @@ def _stated(value: Any, under: bool | None = None) -> Iterator[tuple[bool, str]]
         state = next((flag for flag in flags if isinstance(flag, bool)), None)
         state = _state(str(value.get("status", value.get("state")))) if state is None else state
         if title and (state := under if state is None else state) is not None:
-            yield state, f"{title} {value.get('id', '')}".strip()
+            yield state, f"{title} {value.get('id', '')}".strip(), ""
         else:
             for name, item in value.items():
                 yield from _stated(item, _state(name) if isinstance(item, list) else None)
 
 
-def _stated_in_text(text: str) -> Iterator[tuple[bool, str]]:
-    under = None
+def _stated_in_text(text: str) -> Iterator[tuple[bool, str, str]]:
+    under, topic = None, ""
     for line in map(str.strip, text.splitlines()):
         bullet = _BULLET.match(line)
         line = line[bullet.end() :] if bullet else line
         if found := _MARKED.fullmatch(line):
             mark = found["mark"] or found["state"]
-            yield bool(_IS_DONE.fullmatch(mark)), (found["task"] or found["named"]).strip("~")
+            yield (
+                bool(_IS_DONE.fullmatch(mark)),
+                (found["task"] or found["named"]).strip("~"),
+                topic,
+            )
         elif line.startswith("|"):
             cells = [cell.strip() for cell in line.strip("|").split("|")]
             states = [state for state in map(_state, cells) if state is not None]
             if len(states) == 1 and (tasks := [cell for cell in cells if _state(cell) is None]):
-                yield states[0], max(tasks, key=len)
+                yield states[0], max(tasks, key=len), topic
         elif not bullet and (heading := _HEADING.fullmatch(line)):
-            under = _state(next(filter(None, heading.groups())).strip(": "))
+            under = _state(title := next(filter(None, heading.groups())).strip(": "))
+            topic = title if under is None else topic
         elif bullet and under is not None:
-            yield under, line
+            yield under, line, topic
         elif found := _IN_PROSE.fullmatch(line):
-            yield bool(found["did"]), found["did"] or found["task"]
+            yield bool(found["did"]), found["did"] or found["task"], topic
 
 
 def _state(word: str) -> bool | None:
