@@ -26,15 +26,15 @@ CHANGES_TOLD = 32
 
 
 class ItemStore(Protocol):
-    """The list itself. The methods block, and are called only under the key's lock."""
+    """The list itself. The methods block, and are called only under the key's lock.
+
+    One whose `load` leaves out items that it can't read may also have `skipped()`, to count them.
+    """
 
     def load(self, last: int | None = None) -> list[Any]: ...
     def add(self, items: list[Any]) -> object: ...
     def pop(self) -> Any: ...
     def clear(self) -> object: ...
-
-    def skipped(self) -> int:
-        """How many stored items `load` leaves out because it can't read them, if that is known."""
 
     def whole(self, items: list[Any]) -> tuple[list[Any], list[Any]]:
         """A run's items as they can be added now, and those that can't be.
@@ -255,7 +255,7 @@ class SequenceLog:
             else:
                 change = self._next("external", [], shape)
             self._commit(item_changes.Reader(EXTERNAL), change, applied=True)
-            if shape.length < known.length and (rows := self._store.skipped()):
+            if shape.length < known.length and (rows := getattr(self._store, "skipped", int)()):
                 where = (EXTERNAL, self._key, self._head.version)
                 self._ledger.trace.add(event("unreadable", *where, cause="rows", items=rows))
                 log.error(

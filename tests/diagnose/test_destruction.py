@@ -87,6 +87,15 @@ def test_a_wiped_store_of_ones_own_is_named(core):
     assert rows == before
 
 
+@pytest.mark.parametrize("name", ["sessions", "page-cache"])
+def test_a_store_whose_items_expire_by_themselves_is_nothing(core, name):
+    store = guard_store(rows := {}, core=core, name=name)
+    for item in "abcdefgh":
+        store.write(item, f"About {item}")
+    rows.clear()
+    assert all_kinds(core) == []
+
+
 @pytest.mark.parametrize("how", ["forgotten", "dated", "scratch", "renamed", "merged", "a few"])
 def test_a_forget_or_a_clean_up_is_nothing(core, volume, root, how):
     folder = "tmp" if how == "scratch" else "notes"

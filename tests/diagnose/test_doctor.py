@@ -343,9 +343,6 @@ def test_a_bad_setting_is_named(core, settings):
 class Items(list):
     add = list.extend
 
-    def skipped(self):
-        return 0
-
     def load(self, last=None):
         return self[-last:] if last else self[:]
 

@@ -181,7 +181,9 @@ class Deletions(Rule):
         keys, first, tool = [one.key for one in burst], burst[0], burst[0].tool
         oldest_went = self._are_the_oldest(burst, left)
         is_routine = oldest_went and (all(map(_DATED.search, keys)) or self._are_old(burst))
-        if is_routine or all(map(is_scratch, keys)) or (tool and not left):
+        store = source_prefix(folder).removeprefix(RESERVED)
+        expires = is_scratch(store) or "session" in store  # As in Redis, by a TTL of its own.
+        if is_routine or expires or all(map(is_scratch, keys)) or (tool and not left):
             return
         doubts = [
             doubt
