@@ -11,6 +11,8 @@ import pytest
 
 from ccs_core import MISSING, InvalidInput, LedgerError
 from ccs_core.calls import Guard
+from ccs_core.diagnose.settings import Settings
+from ccs_core.diagnose.undo import dismiss
 from ccs_core.ledger.refusals import Refusals
 from ccs_core.stores.traffic import Traffic
 from tests.core.models import Model, offered, refused
@@ -339,3 +341,15 @@ def test_a_declaration_that_misses_its_item_is_warned_of(notes, rows, core, capl
         with guard.agent("ana").tool_call(tool, None, {"user": user}):
             rows[user.lower()] = "tea"
     assert "it is not guarded" in caplog.text
+
+
+def test_a_wipe_is_dismissed_and_undone_on_each_ledger(notes, rows, core):
+    for name in "abcdef":
+        notes.write(name, f"About {name}")
+    before = dict(rows)
+    for name in "abcdef":
+        del rows[name]
+    (finding,) = core.doctor().findings
+    dismiss(core.engine, [finding.id], Settings())
+    assert core.doctor().findings == []
+    assert (core.undo(finding.id).left, rows) == ({}, before)

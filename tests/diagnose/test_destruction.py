@@ -52,6 +52,13 @@ def test_a_wiped_folder_is_named_whether_or_not_anyone_has_read_since(core, volu
     assert contents(root) == before
 
 
+def test_a_survivor_that_was_edited_outside_does_not_make_it_a_clean_up(core, volume, root):
+    for name in fill(volume, [f"{n}.md" for n in range(8)])[1:]:
+        (root / name).unlink()
+    (root / "0.md").write_text("- Edited.\n")
+    the_finding(core, "mass-deletion")
+
+
 def test_deletions_noticed_far_apart_are_one_only_if_they_can_have_been(
     core, volume, root, monkeypatch
 ):

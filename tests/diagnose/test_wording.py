@@ -77,7 +77,17 @@ def test_an_empty_summary_is_a_finding_whatever_it_replaced(core):
 
 
 @pytest.mark.parametrize(
-    "text", ["\ud800 is 5", "9" * 5000, "1." * 3000, "a" * 50_000, "[" * 5000, "0000-99-99 25:61"]
+    "text",
+    [
+        "\ud800 is 5",
+        "9" * 5000,
+        "1." * 3000,
+        "a" * 50_000,
+        "1," * 100_000,
+        "[" * 5000,
+        "0000-99-99 25:61",
+    ],
+    ids=lambda text: ascii(text[:4]),
 )
 def test_odd_text_is_only_text(text):
     assert drops([f"The code is {text}."], f"The code is {text}.") == []

@@ -224,7 +224,10 @@ class Deletions(Rule):
         keys = [one.key for one in burst]
         if not left or all(map(_DATED.search, [*keys, *left])):
             return bool(left) and max(keys) < min(left)
-        others = [self._written[key].at for key in left if key in self._written]
+        latest = filter(None, map(self._written.get, left))
+        others = [
+            one.at for one in latest if one.kind != "external"
+        ]  # That is when it was noticed.
         return bool(others) and max(self._written_at[key] for key in keys) < min(others)
 
     def _are_old(self, burst: Sequence[_Deletion]) -> bool:

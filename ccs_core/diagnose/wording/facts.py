@@ -90,6 +90,7 @@ _CORRECTION = re.compile(
 _OF_ONESELF = re.compile(r"\b(?:I|[Mm]y|[Ww]e|[Oo]ur)\b|^(?:Never|Always)\b")
 _LONG, _BULK = 4, 12
 _REACH = 200
+_LONGEST = 1000
 
 
 class Fact(NamedTuple):
@@ -157,8 +158,8 @@ def sentences(text: str) -> Iterator[tuple[str, bool]]:
                 parts, in_json = list(_fields(json.loads(line), "")), True
         for part in (one for field in parts for one in unescaped(field).splitlines()):
             for sentence in _SENTENCE_END.split(_LIST_MARK.sub("", part.strip())):
-                if sentence:
-                    yield sentence, in_json
+                for start in range(0, len(sentence), _LONGEST):  # Such as a table on one line.
+                    yield sentence[start : start + _LONGEST], in_json
 
 
 def _is_statement(sentence: str) -> bool:

@@ -43,6 +43,7 @@ _HINTS = (
     *("open", "backlog", "started", *_DONE_SIGNS, *_OPEN_SIGNS),
 )
 _HINT = re.compile(b"|".join(re.escape(hint.encode()) for hint in _HINTS))
+_LONGEST = 1000
 _TITLES = ("task", "title", "name", "description", "content", "text", "item", "step")
 _WORD = re.compile(r"[^\W_]+")
 _NOTE = re.compile(r" *\([^()]*\d[^()]*\)$")
@@ -103,7 +104,7 @@ def _stated(value: Any, under: bool | None = None) -> Iterator[tuple[bool, str, 
 
 def _stated_in_text(text: str) -> Iterator[tuple[bool, str, str]]:
     under, topic = None, ""
-    for line in map(str.strip, text.splitlines()):
+    for line in (one.strip() for one in text.splitlines() if len(one) <= _LONGEST):
         bullet = _BULLET.match(line)
         line = line[bullet.end() :] if bullet else line
         if found := _MARKED.fullmatch(line):
