@@ -1,12 +1,14 @@
 """The threads that do async callers' blocking work.
 
 No fixed number of them is enough: calls that wait for a key can take them all, and then the key's
-holder gets none to finish with. So when jobs are queued and none is ending, we start more.
+holder gets none to finish with. So when jobs are queued and none is ending, we start more. Those
+take the newest job first, since the holder's is queued behind all the calls that wait for it.
 """
 
 import atexit
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
@@ -17,6 +19,8 @@ from ccs_core.forks import mutex
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_Job = list[tuple[Future[Any], Callable[[], Any]]]
+"""It has one item, until a thread claims it by taking that out."""
 
 _USUAL = 256
 """Up to this many are started as soon as a job finds none free."""
@@ -28,7 +32,8 @@ _IDLE = 10
 class Workers(Executor):
     def __init__(self) -> None:
         self._mutex = mutex()
-        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self._newest: deque[_Job] = deque(maxlen=_USUAL)
         self._threads: set[int] = set()
         self._idle: set[int] = set()
         self._ended = 0
@@ -37,7 +42,8 @@ class Workers(Executor):
 
     def submit(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
-        self._jobs.put((future, lambda: work(*args, **kwargs)))
+        self._jobs.put(job := [(future, lambda: work(*args, **kwargs))])
+        self._newest.append(job)
         try:
             self._staff()
         except RuntimeError:  # The system has no more threads to give.
@@ -71,7 +77,15 @@ class Workers(Executor):
             if ended == self._ended:
                 with suppress(RuntimeError):
                     for _ in range(min(self._jobs.qsize(), len(self._threads) // 2 + 1)):
-                        _start(self._serve)
+                        _start(self._serve_newest_first)
+
+    def _serve_newest_first(self) -> None:
+        self._threads.add(threading.get_ident())
+        with suppress(IndexError):
+            while not _run(self._newest.pop()):
+                pass
+            self._ended += 1
+        self._serve()
 
     def _serve(self) -> None:
         self._threads.add(me := threading.get_ident())
@@ -88,16 +102,27 @@ class Workers(Executor):
         self._idle.discard(me)
         with suppress(RuntimeError):
             self._staff()  # Another job may have counted on this thread.
-        if job and job[0].set_running_or_notify_cancel():
-            try:
-                job[0].set_result(job[1]())
-            except BaseException as error:
-                job[0].set_exception(error)
+        if job:
+            _run(job)
         return job is not None
 
     def _wait_for_jobs(self) -> None:
         while self._threads and (self._threads - self._idle or not self._jobs.empty()):
             time.sleep(0.005)
+
+
+def _run(job: _Job) -> bool:
+    """False if another thread has claimed it."""
+    try:
+        future, work = job.pop()
+    except IndexError:
+        return False
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+    return True
 
 
 def _start(loop: Callable[[], None]) -> threading.Thread:

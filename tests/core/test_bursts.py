@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import psycopg
 import pytest
 
-from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput, LedgerError
+from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput, LedgerError, workers
 from ccs_core.calls import Guard
 from ccs_core.ledger import postgres_locks, postgres_pool, waiting
 from ccs_core.ledger.waiting import Line, Ticket
@@ -57,6 +57,25 @@ def test_jobs_that_wait_for_a_later_job_get_it_run():
     pool, go = Workers(), threading.Event()
     waiters = [pool.submit(go.wait, 60) for _ in range(600)]
     pool.submit(go.set)
+    assert all(waiter.result() for waiter in waiters)
+
+
+def test_a_holders_job_does_not_wait_for_each_waiter_to_get_a_thread(monkeypatch):
+    """Thousands of threads take longer than the timeout to start, in a process that is busy."""
+    pool, queued, go, start = Workers(), threading.Event(), threading.Event(), workers._start
+    spare = threading.Semaphore(1)
+
+    def start_just_one_more(loop):
+        if threading.current_thread() is pool._watcher:
+            queued.wait(60)
+            if not spare.acquire(blocking=False):
+                raise RuntimeError("can't start new thread")
+        return start(loop)
+
+    monkeypatch.setattr(workers, "_start", start_just_one_more)
+    waiters = [pool.submit(go.wait, 20) for _ in range(600)]
+    pool.submit(go.set)
+    queued.set()
     assert all(waiter.result() for waiter in waiters)
 
 
