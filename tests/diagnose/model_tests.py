@@ -34,8 +34,12 @@ def test_it_clears_a_paraphrase_and_confirms_a_drop_in_another_language(core, fo
     core.compacted("The physician prescribed tablets.", "The doctor gave a prescription for pills.")
     assert (kinds(core, model=True), all_kinds(core) != []) == ([], True)
     core.compacted("Il ne faut pas appeler le propriétaire.", "They talked about the flat.")
+    done = ccs(core, "doctor", "--model", folder)  # Short, and we know rules only in English.
+    assert (done.exit_code, "propriétaire" in done.output) == (0, True)
+    core.compacted("Marie est allergique aux arachides.", "They talked about the dinner menu.")
+    assert kinds(core) == []
     done = ccs(core, "doctor", "--model", folder)
-    assert (done.exit_code, "propriétaire" in done.output) == (1, True)
+    assert (done.exit_code, "arachides" in done.output) == (1, True)
     assert "physician" not in done.output
 
 
