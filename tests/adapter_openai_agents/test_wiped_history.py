@@ -1,13 +1,14 @@
 """A history that is wiped, drained or made unreadable is named, and `ccs undo` brings it back."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
 import pytest
 from agents import SQLiteSession
 from agents.extensions.memory import EncryptedSession
 from agents.memory import OpenAIResponsesCompactionSession
+from cryptography.fernet import InvalidToken
 
 from ccs_adapters.openai_agents import coherent
 from tests.adapter_openai_agents.support import on_a_loop, run, said, speaker, texts
@@ -16,10 +17,17 @@ from tests.diagnose.support import all_kinds, kinds, the_finding, undone
 TURNS = ["I fly on Friday.", "Noted.", "I am vegan.", "Noted too.", "Book a table.", "Booked."]
 
 
+class OtherBackEnd(SQLiteSession):
+    """Newer SDKs check the key before a pop, but only with their own SQLite `pop_item`."""
+
+    async def pop_item(self):
+        return await super().pop_item()
+
+
 @pytest.fixture
 def plain():
     opened = []
-    yield lambda: opened.append(SQLiteSession("chat", "chats.db")) or opened[-1]
+    yield lambda kind=SQLiteSession: opened.append(kind("chat", "chats.db")) or opened[-1]
     for session in opened:
         session.close()
 
@@ -79,13 +87,27 @@ async def test_a_summary_after_a_message_that_asks_for_it(core, plain, summary):
 @on_a_loop
 async def test_one_pop_with_a_wrong_key_drains_it(core, plain, guarded_from_the_start):
     def encrypted(key):
-        return EncryptedSession("chat", plain(), key)
+        return EncryptedSession("chat", plain(OtherBackEnd), key)
 
     await talk(
         coherent(encrypted("old"), core=core) if guarded_from_the_start else encrypted("old")
     )
     assert await coherent(encrypted("new"), core=core).pop_item() is None
     await mended(core, the_finding(core, "history-lost"), coherent(encrypted("old"), core=core))
+
+
+@on_a_loop
+async def test_a_pop_with_a_wrong_key_ends_as_it_does_plain_and_is_named(core, plain):
+    async def left_after_a_pop(wrap):
+        await talk(wrap(EncryptedSession("chat", plain(), "old")))
+        with suppress(InvalidToken):
+            await wrap(EncryptedSession("chat", plain(), "new")).pop_item()
+        return await texts(EncryptedSession("chat", plain(), "old"))
+
+    left = await left_after_a_pop(lambda session: session)
+    await plain().clear_session()
+    assert await left_after_a_pop(lambda session: coherent(session, core=core)) == left
+    assert (left, kinds(core)) in [(TURNS, ["failed-save"]), ([], ["history-lost"])]
 
 
 @on_a_loop
