@@ -171,7 +171,7 @@ class Deletions(Rule):
     def _place(self, prefix: str, key: str, version: int | None) -> str:
         """A record that has a scope lies there, whatever its key."""
         if version is None:
-            version = max((step[0] for step in self.evidence.steps(key, after=0)), default=0)
+            version = self.newest(key)
         record = record_of(self.evidence.payload(key, version)) or {}
         if isinstance(scope := record.get("scope"), str) and "content" in record:
             return f"{prefix}{scope.strip('/')}/{key.removeprefix(prefix)}"
@@ -225,9 +225,8 @@ class Deletions(Rule):
         if not left or all(map(_DATED.search, [*keys, *left])):
             return bool(left) and max(keys) < min(left)
         latest = filter(None, map(self._written.get, left))
-        others = [
-            one.at for one in latest if one.kind != "external"
-        ]  # That is when it was noticed.
+        # An outside edit's time is only when it was noticed.
+        others = [one.at for one in latest if one.kind != "external"]
         return bool(others) and max(self._written_at[key] for key in keys) < min(others)
 
     def _are_old(self, burst: Sequence[_Deletion]) -> bool:

@@ -50,6 +50,10 @@ class Rule:
     def conclude(self) -> None:
         """Report what can be judged only after the last event."""
 
+    def newest(self, key: str) -> int:
+        """Its last version, or 0."""
+        return max((step[0] for step in self.evidence.steps(key, after=0)), default=0)
+
     def report(
         self,
         finding: Finding,

@@ -50,8 +50,7 @@ class Scopes(ChangeRule):
                 # Otherwise its writer may have named the new scope.
                 self._report_move(suspect, values, moved, sure=fell_back or suspect.in_background)
         for key, event in self._misplaced.items():
-            newest = max((step[0] for step in self.evidence.steps(key, after=0)), default=0)
-            record = record_of(self.evidence.payload(key, newest)) or {}
+            record = record_of(self.evidence.payload(key, self.newest(key))) or {}
             asked, found, fix = (event.detail.get(name) for name in ("asked", "found", "fix"))
             if record and record.get("scope") == found:
                 said = (
