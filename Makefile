@@ -33,7 +33,7 @@ matrix: .venv/ready
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --extra all --group dev --python-version 3.11 \
-		--universal --no-header --no-annotate --upgrade --quiet -o constraints.txt
+		--no-header --no-annotate --upgrade --quiet -o constraints.txt
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
