@@ -7,12 +7,15 @@ docs/adapters.md says what each is for.
 from ccs_core.calls.conversations import ConversationLock
 from ccs_core.calls.direct_actor import DirectActor
 from ccs_core.calls.file_news import file_news
-from ccs_core.calls.losses import name_loss
+from ccs_core.calls.losses import name_loss, suspect_rivals
+from ccs_core.calls.participant import Asked, Participant, Said
 from ccs_core.calls.prompt_tracker import is_repeated_in
 from ccs_core.calls.sent_notices import Mark, Paragraph, SentNotices
 from ccs_core.calls.server_chats import ServerChat, note_pins
+from ccs_core.calls.supported import require_supported
 from ccs_core.calls.tool_call import conflict_in
 from ccs_core.calls.turns import NOTHING
+from ccs_core.calls.working_copy import WorkingCopy, is_json
 from ccs_core.concurrency import (
     FirstComeFirstServed,
     Uncopied,
@@ -54,6 +57,7 @@ from ccs_core.protocol.wording import NOTICE, REFUSED, clip, quote, quoted_block
 from ccs_core.sources.source import OWN_STORE, Source, is_in_memory
 from ccs_core.stand_ins import passing_for
 from ccs_core.stores.claims import claim_storage, rival_of, warn_of_a_rival
+from ccs_core.stores.native import NativeStore, value_of
 from ccs_core.stores.schemas import WHERE_IS, Table
 from ccs_core.stores.sequence import ItemSequence, OpenSequence
 from ccs_core.stores.shared import PostgresStorage, core_for_ordinary_keys, is_named
@@ -68,6 +72,8 @@ from ccs_core.views.view import writer_of
 from ccs_core.views.writer import Writer
 
 __all__ = [  # noqa: RUF022
+    # A conversation whose messages the framework keeps.
+    "Participant", "Said", "Asked",
     # Who is acting.
     "Acting", "acting", "Author", "DirectActor", "NOTHING", "conflict_in",
     # Which storage, and which ledger.
@@ -76,6 +82,7 @@ __all__ = [  # noqa: RUF022
     "default_core", "default_url", "is_named", "is_open", "Engine", "Ledger",
     "PostgresStorage", "Table", "WHERE_IS", "core_for_ordinary_keys",
     # Reading and writing a framework's memory.
+    "NativeStore", "WorkingCopy", "value_of", "is_json", "suspect_rivals",
     "Source", "OWN_STORE", "Writer", "writer_of", "Change", "Write", "Head", "Version", "Payload",
     "Observations", "Seen", "Repair", "LostView", "StalePolicy", "stale",
     # A chat history.
@@ -95,5 +102,5 @@ __all__ = [  # noqa: RUF022
     "caller", "on_behalf_of", "setting", "mutex", "block", "FirstComeFirstServed",
     # Checks and odds.
     "check_core", "check_key", "check_label", "check_stale_policy", "require_positive",
-    "Uncopied", "passing_for", "new_id", "log",
+    "require_supported", "Uncopied", "passing_for", "new_id", "log",
 ]  # fmt: skip

@@ -18,6 +18,7 @@ from ccs_core.files.tools import FileTools
 from ccs_core.ledger.trace import event
 from ccs_core.log import log
 from ccs_core.protocol.seen import Seen, after_read
+from ccs_core.stores.declared import DeclaredTools
 
 _ALIKE = 0.85
 
@@ -163,16 +164,18 @@ class GuardedAgent(AgentState):
         *,
         run: Any = None,
         stock: StockTool | None = None,
+        uses: DeclaredTools | None = None,
     ) -> ToolCall:
         """A fork of what the model had seen when it asked for the call.
 
         `arguments` are the model's, parsed or as JSON text. `run` is the framework's object for
         the run, which a user's function may ask for a prefix or an item's name. `stock` is
-        for a file tool that the adapter knows. It matters only if `has_files`.
+        for a file tool that the adapter knows. It matters only if `has_files`. `uses` is for
+        a tool of the framework's own memory: see `NativeStore.used_by_a_tool`.
         """
         if self.effects or self.declared:
             _warn_of_a_typo(name, self.declared_tools())
-        return ToolCall(self, name, call_id, arguments, run=run, stock=stock)
+        return ToolCall(self, name, call_id, arguments, run=run, stock=stock, uses=uses)
 
     @property
     def has_files(self) -> bool:

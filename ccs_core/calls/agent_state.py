@@ -21,7 +21,7 @@ from ccs_core.ledger.model import new_id
 from ccs_core.ledger.retention import IN_MEMORY
 from ccs_core.ledger.texts import KeptText
 from ccs_core.protocol.records import Author
-from ccs_core.protocol.seen import join
+from ccs_core.protocol.seen import Seen, join
 from ccs_core.protocol.wording import NOTICE
 from ccs_core.stores.declared import DeclaredTools
 from ccs_core.views.engine import Engine
@@ -159,6 +159,19 @@ class AgentState(Uncopied):
                 mine.lose(warn=False)
             known = mine.shown.keys() | mine.pending.keys() if only_new else ()
             mine.show({k: s for k, s in (theirs.shown | theirs.pending).items() if k not in known})
+
+    def overhear(self, other: "AgentState") -> None:
+        """This agent's prompt has `other`'s calls and their results, as in a group chat.
+
+        A key that only `other` has read binds this agent too. Its own older read of a key stands,
+        but a write that keeps the change which it has overheard passes.
+        """
+        for theirs in other.all_turns():
+            heard = self.turns_on(theirs.engine).overheard
+            for key, seen in (theirs.shown | theirs.pending).items():
+                if key not in heard or heard[key].version <= seen.version:
+                    looked = seen.looked or (key in heard and heard[key].looked)
+                    heard[key] = Seen(seen.version, looked, sight=seen.sight)
 
     def branch(self, into: "AgentState") -> None:
         """A part of this agent's work goes on in a chat of its own. `join` brings that back."""

@@ -101,6 +101,10 @@ class Guard(Uncopied):
     def takes_turns(self) -> bool:
         return self.options.get("take_turns") is not False
 
+    @property
+    def turn_timeout(self) -> float:
+        return self.options.get("turn_timeout") or TURN_TIMEOUT
+
     def conversation(
         self, storage: str | Path, name: str, label: str, *, server: str | None = None
     ) -> ConversationLock:
@@ -112,8 +116,7 @@ class Guard(Uncopied):
         claim = self._claims.get(storage)
         if claim is None or not is_open(claim.core):
             claim = self._claims[storage] = self._claim(storage, server)
-        timeout = self.options.get("turn_timeout") or TURN_TIMEOUT
-        return ConversationLock(claim.core.engine, f"{claim.name}/{name}", label, timeout)
+        return ConversationLock(claim.core.engine, f"{claim.name}/{name}", label, self.turn_timeout)
 
     def _claim(self, storage: str | Path, server: str | None) -> Claim:
         """A marker leads processes in different folders to one ledger. Lacking one stops no run."""

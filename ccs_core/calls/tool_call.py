@@ -56,6 +56,7 @@ class ToolCall:
         *,
         run: Any = None,
         stock: StockTool | None = None,
+        uses: DeclaredTools | None = None,
         silent: bool = False,
     ) -> None:
         self.agent = agent
@@ -67,7 +68,9 @@ class ToolCall:
         self.stock = stock
         self.result: object = None
         """Set it before the call ends, so that a file counts only as far as it was shown."""
-        self._held = None if silent else _held_for(agent, name, stock)
+        self.is_untrue = False
+        """Its write was refused only after the tool had said that it was saved."""
+        self._held = None if silent else _held_for(agent, name, stock, uses)
         self._files_read: dict[tuple[str, str], tuple[Engine, Head]] = {}
         self._mutex = mutex()
         self._forks: dict[str, tuple[Turns, Fork]] = {}
@@ -112,7 +115,7 @@ class ToolCall:
 
     def with_refusal(self, result: object) -> str:
         """The result of a tool that was refused yet returned, followed by the refusal."""
-        untrue = result is None or (self._held and self._held.taken_back)
+        untrue = result is None or self.is_untrue or (self._held and self._held.taken_back)
         text, refusal = "" if untrue else str(result), self.refusal or ""
         return text if refusal in text else f"{text}\n{refusal}".lstrip()
 
@@ -126,7 +129,8 @@ class ToolCall:
                 turns = self.agent.turns_on(engine)
                 start = turns.starting_point()
                 quoted = partial(_outdated_in_prompt, self.agent, engine, self.name)
-                self._forks[ledger] = turns, Fork(start, turns.lost, quoted, self.agent.sent)
+                fork = Fork(start, turns.lost, quoted, self.agent.sent, turns.overheard)
+                self._forks[ledger] = turns, fork
             turns, fork = self._forks[ledger]
         report, on_read = partial(self._on_write, ledger), partial(self._on_read, engine)
         agent, tool = self.agent, None if self._silent else self
@@ -297,9 +301,12 @@ class ToolCall:
         return error is not None and conflict_in(error) is not None
 
 
-def _held_for(agent: AgentState, name: str, stock: StockTool | None) -> HeldItems | None:
+def _held_for(
+    agent: AgentState, name: str, stock: StockTool | None, uses: DeclaredTools | None
+) -> HeldItems | None:
     """What the user has declared for a tool comes before a pattern."""
     declared = [tools for tools in agent.declared if name in tools.uses]
+    declared += [uses] if uses else []
     files = None if any(isinstance(tools, FileTools) for tools in declared) else agent.files
     if not (declared or (files and stock)):
         return None

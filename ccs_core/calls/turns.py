@@ -32,6 +32,8 @@ class Turns:
         self._lent: dict[str, Seen] = {}
         self.shown: dict[str, Seen] = {}
         self.pending: dict[str, Seen] = {}
+        self.overheard: dict[str, Seen] = {}
+        """What other agents have seen in a chat that this one's model gets too. It isn't saved."""
         self.lost: LostView | None = None
         self.found = False
         """The ledger knows the session or the checkpoint that the view started from."""
@@ -68,7 +70,8 @@ class Turns:
 
     def starting_point(self) -> dict[str, Seen]:
         with self._mutex:
-            return self.shown | self._lent
+            read = {key: seen for key, seen in self.overheard.items() if seen.looked}
+            return read | self.shown | self._lent
 
     def collect(self, outcome: Mapping[str, Seen]) -> None:
         """Take in what a tool call saw."""

@@ -41,7 +41,7 @@ def conformance(
             pass
     cells = [cell for cell in runner.CELLS if not scenarios or cell[0] in scenarios]
     reports = {}
-    os.environ["OTEL_SDK_DISABLED"] = "true"  # Some frameworks set up telemetry on import.
+    os.environ.update(OTEL_SDK_DISABLED="true", MEM0_TELEMETRY="False")  # These are read on import.
     across = None
     with redirect_stdout(sys.stderr):  # Frameworks print.
         drivers = _drivers(adapters)
@@ -51,6 +51,7 @@ def conformance(
                 results.append(runner.run_cell(driver, name, surface, url))
                 _say_progress(f"[{number:2}/{len(cells)}] {adapter}", results[-1])
             reports[adapter] = matrix.Report(runner.versions(driver), results)
+        drivers = {adapter: driver for adapter, driver in drivers.items() if driver.has_agents}
         if len(drivers) > 1 and (not scenarios or together.NAME in scenarios):
             across = runner.run_together(list(drivers.values()), url)
             _say_progress(" + ".join(drivers), across)

@@ -75,5 +75,8 @@ def _load(name: str) -> Any:
 def _adapter_for(target: object) -> str | None:
     if isinstance(target, type):  # Its metaclass may be the framework's.
         return None
-    packages = {kind.__module__.partition(".")[0] for kind in type(target).__mro__}
-    return next((e.adapter for e in entrances.installed() if packages & {*e.packages}), None)
+    modules = [f"{kind.__module__}." for kind in type(target).__mro__]
+    for one in entrances.installed():
+        if any(module.startswith(f"{name}.") for module in modules for name in one.packages):
+            return one.adapter
+    return None

@@ -18,7 +18,8 @@ earned it:
 3. The ledger's trace shows that the guard was live in the wrapped run.
 """
 
-from ccs_core.conformance.driver import Driver, Memory, NotApplicable, Role, TextMemory
+from ccs_core.conformance.driver import Driver, Memory, NotApplicable, Role, TextMemory, on_a_thread
+from ccs_core.conformance.loop import StoreDriver
 from ccs_core.conformance.model import Call, Message, Prompt, ScriptedModel
 from ccs_core.conformance.runner import check
 
@@ -31,6 +32,8 @@ __all__ = [
     "Prompt",
     "Role",
     "ScriptedModel",
+    "StoreDriver",
     "TextMemory",
     "check",
+    "on_a_thread",
 ]

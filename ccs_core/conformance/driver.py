@@ -4,12 +4,14 @@ Register a `Driver` subclass under the entry point group `ccs.drivers`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ccs_core.calls import GuardOptions
+from ccs_core.concurrency import offload
 from ccs_core.conformance.model import Call, Prompt, ScriptedModel
 
 
@@ -33,6 +35,16 @@ class Role:
     """A later run with the same conversation, in any process, resumes this one."""
     window: int | None = None
     """Have the framework truncate or summarise the chat down to about this many messages."""
+
+
+def on_a_thread(tool: Callable[..., str]) -> Callable[..., Coroutine[Any, Any, str]]:
+    """A role's tool as an async one, for a framework that would run it on the event loop."""
+
+    @wraps(tool)
+    async def run(**arguments: Any) -> str:
+        return await offload(tool, **arguments)
+
+    return run
 
 
 class Memory(ABC):
@@ -147,6 +159,9 @@ class Driver(ABC):
 
     memory_exceptions: ClassVar[Mapping[str, str]] = {}
     """Scenario → why it can't happen on the framework's own memory."""
+
+    has_agents: ClassVar[bool] = True
+    """False for a store, whose only surface is its memory."""
 
     def __init__(self, folder: Path, options: GuardOptions | None, scenario: str) -> None:
         self.folder = folder

@@ -58,7 +58,8 @@ def render(reports: Mapping[str, Report], across: Result | None) -> str:
     reasons: dict[tuple[str, str], list[str]] = {}
     for (adapter, name, _), result in cells.items():
         if result.status == "not applicable":
-            reasons.setdefault((adapter, result.reason), []).append(name)
+            names = reasons.setdefault((adapter, result.reason), [])
+            names += [name] if result.surface == "memory" else []
     lines += [_row(adapter, ", ".join(names), why) for (adapter, why), names in reasons.items()]
     lines += ["", "## The scenarios", "", _row("Scenario", "What happens"), "|---|---|"]
     lines += [_row(name, scenario.summary) for name, scenario in SCENARIOS.items()]

@@ -11,6 +11,8 @@ from ccs_core.protocol.wording import NOTICE, REFUSED
 
 DONE = "Done."
 
+Tool = Callable[..., str]
+
 
 class Message(NamedTuple):
     role: Literal["system", "user", "assistant", "tool"]

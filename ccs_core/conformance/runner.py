@@ -21,6 +21,7 @@ from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Event
 
 CELLS = [(s.name, surface) for s in SCENARIOS.values() for surface in s.surfaces]
+NO_AGENTS = "a store has no agents, so no scenario on tools or on a declared store applies"
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ def run_together(drivers: Sequence[type[Driver]], url: str | None = None) -> Res
 def _run(driver: type[Driver], scenario: Scenario, surface: Surface, url: str | None) -> Result:
     """The one place that decides whether a cell has passed."""
     name, control = scenario.name, ""
+    if surface != "memory" and not driver.has_agents:
+        return Result(name, surface, "not applicable", "not applicable", NO_AGENTS)
     try:
         if surface == "memory" and name in driver.memory_exceptions:
             raise NotApplicable(driver.memory_exceptions[name])

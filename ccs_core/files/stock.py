@@ -80,6 +80,15 @@ def is_true(flag: object) -> bool:
     return str(flag).lower() in ("true", "t", "yes", "y", "on", "1")
 
 
+def by_path(kind: Kind, folder: object) -> StockTool:
+    """A tool that does one thing to the file at `path`, with the `content` if it takes one."""
+
+    def uses(given: Arguments) -> Iterator[FileUse]:
+        yield FileUse(kind, under(folder, given.get("path")), given.get("content"))
+
+    return StockTool(uses, rooted(folder), reads=kind == "read", writes=kind != "read")
+
+
 def editor_uses(locate: Locate, given: Arguments, *, replaces: bool) -> Iterator[FileUse]:
     """The commands of Anthropic's memory tool and text editor.
 

@@ -1,7 +1,7 @@
 """Views that outlive their process."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ccs_core.ledger.database import Database, Sql
@@ -71,6 +71,15 @@ class SavedViews:
         query = f"SELECT EXISTS ({rows}), EXISTS ({rows} AND key = ? {whose})"
         ((known, lost),) = self._database.rows(query, session, session, _LOST, *names)
         return Marks(bool(known), bool(lost))
+
+    def owners(self, sessions: Collection[str]) -> dict[str, set[str]]:
+        """For each name that any view was saved under, whose those are."""
+        places = ", ".join("?" * len(sessions))
+        query = f"SELECT DISTINCT session, agent FROM {{ccs}}views WHERE session IN ({places})"
+        found: dict[str, set[str]] = {}
+        for session, agent in self._database.rows(query, *sessions):
+            found.setdefault(session, set()).add(agent.partition("\x1f")[0])
+        return found
 
     def mark(self, session: str, agent: str, *, empty: bool, lost: bool) -> None:
         """An empty view has no rows, and needs a mark to tell it from one that is missing."""

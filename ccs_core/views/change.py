@@ -74,6 +74,8 @@ class Change:
     """What the model saw, whatever its tool has read since."""
     sent: object = None
     """The messages of the model's last call, if the adapter has them all."""
+    overheard: int | None = None
+    """A version that another agent has read or written in the model's chat."""
     declared: bool = False
     """A declared tool is about to make it, so it is the model's own and not worked out by code."""
     given: Any = None

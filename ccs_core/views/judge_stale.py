@@ -43,6 +43,8 @@ def judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verdi
     base = base_of(engine, head.key, seen)
     if base and _continues_own_call(engine, change, seen, base, head):
         return Verdict(mine, rested_on=head.version)
+    if _builds_on_overheard(engine, change, seen, head):
+        return Verdict(mine, rested_on=head.version)
     unread, cause = _never_read(engine, seen, head), None
     try:
         merged = merged_unseen(engine, change.on_stale_write, base, head, mine)
@@ -94,6 +96,13 @@ def _continues_own_call(
     steps = engine.ledger.refusals.versions_since(head.key, seen.version)
     own = all(author == asker for _, author, _ in steps)
     return own and extends(base, head.payload, change.payload)
+
+
+def _builds_on_overheard(engine: Engine, change: Change, seen: Seen, head: Head) -> bool:
+    """The peer's change was made in this chat. An equal value may be the same increment again."""
+    if change.overheard != head.version or change.payload == head.payload:
+        return False
+    return change.payload.exists and _keeps_peer_changes(engine, seen, head, change.payload)
 
 
 def _overrides_knowingly(engine: Engine, change: Change, model: Seen, head: Head) -> bool:

@@ -49,6 +49,10 @@ class Observations:
         """The messages of the model's last call, if they are known."""
         return None
 
+    def overheard(self, key: str) -> int | None:
+        """The newest version that another agent has read or written in the model's chat."""
+        return None
+
     def before_overwrite(self, key: str, mine: Payload) -> None:
         """The caller is about to state the key's whole value, or to forget it."""
 
@@ -160,10 +164,12 @@ class Fork(Observations):
         lost: LostView | None = None,
         quoted: Callable[[str, Payload], int | None] = lambda key, mine: None,
         sent: object = None,
+        overheard: Mapping[str, Seen] | None = None,
     ) -> None:
         """`quoted` finds an outdated version that the model's prompt holds."""
         super().__init__(model, lost=lost)
         self._quoted, self._sent = quoted, sent
+        self._overheard = dict(overheard or {})
         self._sights: dict[str, Sight | None] = {}
         self._model: dict[str, Seen | None] = dict(model)
         self._read: dict[str, int] = {}
@@ -178,6 +184,9 @@ class Fork(Observations):
 
     def sent(self) -> object:
         return self._sent
+
+    def overheard(self, key: str) -> int | None:
+        return self._overheard[key].version if key in self._overheard else None
 
     def showed(self, key: str, sight: Sight | None) -> None:
         """The call's result has only this much of a file that it read."""

@@ -131,6 +131,7 @@ class Writer:
             change.asked = Asked(self.tool, rereads, self.author)
             change.model_knows = self.observations.model_knows(key)
             change.sent = self.observations.sent()
+            change.overheard = self.observations.overheard(key)
         return change
 
     def conflict_of(self, change: Change, head: Head) -> errors.Conflict | None:

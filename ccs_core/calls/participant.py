@@ -1,0 +1,226 @@
+"""One agent in one conversation, for a framework that keeps the messages and nothing of ours.
+
+Such a conversation goes on in a later run, in another process, from an earlier message, or with
+another agent. Its tool calls are all that says what was read. So each view is saved under a call:
+
+    ana: read("plan")   Ana's view is saved under this call
+    bob: read("todo")   Bob's under this one
+    ana: …              she resumes from the first, and has overheard what the second read
+
+An adapter translates messages into `Said` and `Asked`, and calls `catch_up`, `brief`, `answered`,
+`tool_call`, `finish` and `end`. All of them but `tool_call` block, and have an async twin.
+"""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from ccs_core.calls.agent import GuardedAgent
+from ccs_core.calls.guard import Guard
+from ccs_core.calls.sent_notices import Mark, SentNotices
+from ccs_core.calls.tool_call import ToolCall
+from ccs_core.concurrency import Uncopied, offload, twin
+from ccs_core.forks import mutex
+from ccs_core.ledger.model import new_id
+from ccs_core.protocol.values import digest_of, utf8
+
+_LOOKBACK = 256
+"""How many of the latest calls are searched for a saved view."""
+
+
+class Said(NamedTuple):
+    """A message of a prompt, or a part of one."""
+
+    role: Literal["user", "assistant", "tool"]
+    content: object
+    """Text, or data with text in it."""
+    id: str | None = None
+    """For a tool's result, that of its call."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(_flat(self.content))
+
+
+class Asked(NamedTuple):
+    """A tool call in a conversation, by any agent."""
+
+    id: str | None
+    tool: str
+    arguments: Mapping[str, Any] | str = ""
+    ran: bool = False
+    """The tool is one that we would have seen run, and it did."""
+
+    @property
+    def label(self) -> str:
+        """Some providers number their calls afresh in each chat, so the id alone is not enough."""
+        parts = json.dumps([self.id, self.tool, sorted(_flat(self.arguments))])
+        return f"call-{digest_of('call', utf8(parts))}"
+
+
+class Participant(Uncopied):
+    def __init__(
+        self, guard: Guard, name: str, *, run: str | None = None, conversation: str | None = None
+    ) -> None:
+        """`conversation` is the framework's id for it, if it has one. This does no I/O."""
+        self.guard = guard
+        self._run, self._conversation = run or new_id(), conversation
+        self.view = guard.agent(name, run=self._run)
+        self._notices = SentNotices(self.view.engine.ledger)
+        self._mutex = mutex()
+        self._met: set[str] | None = None
+        """The labels of the calls that `catch_up` has been given."""
+        self._prompt: Sequence[Said] = ()
+        self._turn: str | None = None
+        """The label under which the latest turn that used memory is saved."""
+        self._turn_is_over = False
+        self._latest: str | None = None
+
+    def catch_up(self, calls: Sequence[Asked], *, continued: bool = False) -> None:
+        """Give it the conversation's calls, oldest first: before its first call of any kind, and
+        again whenever other agents may have spoken.
+
+        `continued` says that the model has replied in it before. The view is then found by the
+        conversation's id, should the app have dropped the calls.
+        """
+        with self._mutex:
+            self._catch_up(calls, continued)
+
+    def _catch_up(self, calls: Sequence[Asked], continued: bool) -> None:
+        is_first, met = self._met is None, self._met or set()
+        newest_first = [(one.label, one) for one in reversed(calls[-_LOOKBACK:])]
+        labels = [label for label, _ in newest_first if label not in met]
+        self._met = met.union(labels)
+        if is_first and continued and self._conversation:
+            labels.append(self._label_of_conversation)
+        owners = self.view.engine.ledger.saved_views.owners(labels) if labels else {}
+        latest: dict[str, str] = {}
+        for label in labels:
+            latest = dict.fromkeys(owners.get(label, ()), label) | latest
+        own = latest.pop(self.view.author.name, None)
+        if is_first:
+            self._resume(own, newest_first, owners)
+        for name, label in latest.items():
+            self.view.overhear(self._saved(self.guard.without_session(), name, label))
+
+    def _resume(
+        self, label: str | None, calls: list[tuple[str, Asked]], owners: Mapping[str, object]
+    ) -> None:
+        if label and not self.guard.session:
+            self.view, self._turn = self._saved(self.guard, self.view.author.name, label), label
+        self.view.conversation = self.view.conversation or self._conversation
+        unsaved = []
+        for its_label, call in calls:
+            if its_label in owners:
+                break
+            unsaved.append((its_label, {call.tool} if call.ran else set()))
+        if unsaved:
+            self.view.check_earlier(unsaved, lookback=0)
+
+    def _saved(self, guard: Guard, name: str, label: str) -> GuardedAgent:
+        view = guard.agent(name, run=self._run, resume=label)
+        view.all_turns()
+        return view
+
+    def brief(
+        self, instructions: Sequence[str], prompt: Sequence[Said], history: Sequence[Said] = ()
+    ) -> dict[int, str]:
+        """Before a model call: the words to add to the prompt, by the message that they follow.
+
+        That is each earlier notice in its place, and perhaps a new one. After a tool's result they
+        go inside it. `history` is the conversation before any truncation, if the framework has it.
+        """
+        began, view, notices = time.time(), self.view, self._notices
+        texts, marks = [one.text for one in prompt], _marks(prompt)
+        if not self._prompt and len(marks) > 1 and not view.engine.policy.observe_only:
+            notices.recall(marks, self._scope)
+        if any(paragraph.shows for paragraph in notices):
+            notices.drop_outdated()
+        earlier = [paragraph for placed in notices.placed(marks).values() for paragraph in placed]
+        if pins := [paragraph for paragraph in earlier if paragraph.pin]:
+            view.had_pins(pins)
+        # As `fresh`, our own words are never reported as facts that a compaction has dropped.
+        fresh = [*filter(None, instructions), *(paragraph.text for paragraph in earlier)]
+        whole = [*fresh, *(one.text for one in history)] if history else ()
+        view.before_model_call(fresh + texts, history=whole, fresh=fresh, messages=fresh + texts)
+        notices.add(marks, view.notice, since=began)
+        self._prompt, self._turn_is_over = prompt, True
+        return {
+            at: "\n".join(paragraph.text for paragraph in paragraphs)
+            for at, paragraphs in notices.placed(marks).items()
+        }
+
+    def answered(self, reply: Sequence[Said]) -> None:
+        """The model has replied, in the form that later prompts will have."""
+        if reply and self._notices.unanswered:
+            self._notices.answered(_marks([*self._prompt, reply[0]])[-1], self._scope)
+
+    def tool_call(self, asked: Asked, **details: Any) -> ToolCall:
+        """`details` are as for `GuardedAgent.tool_call`. End the call with `finish`."""
+        details = {"arguments": asked.arguments} | details
+        return self.view.tool_call(asked.tool, asked.id, **details)
+
+    def finish(
+        self, asked: Asked, call: ToolCall, error: BaseException | None = None
+    ) -> str | None:
+        """Returns the words that take the place of the call's result, if it was refused."""
+        refusal = call.finish(error)
+        call.note_if_without_memory()
+        with self._mutex:
+            self._latest = asked.label
+            if call.touched_memory:
+                if self._turn_is_over or self._turn is None:
+                    self._turn, self._turn_is_over = self._latest, False
+                self.view.checkpoint(self._turn)
+        return refusal and call.with_refusal(None if error else call.result)
+
+    def end(self, *, paused: bool = False) -> None:
+        """The agent has stopped: for good, until its next input, or `paused` for an approval."""
+        with self._mutex:
+            if self.view.all_turns():
+                by_id = self._label_of_conversation if self._conversation else None
+                for label in {self._latest or self._turn, by_id}:
+                    if label:
+                        self.view.checkpoint(label)
+        if not paused:
+            self.view.end_run()
+
+    acatch_up = twin(catch_up)
+    abrief = twin(brief)
+    afinish = twin(finish)
+    aend = twin(end)
+
+    async def aanswered(self, reply: Sequence[Said]) -> None:
+        if self._notices.unanswered:
+            await offload(self.answered, reply)
+
+    @property
+    def _label_of_conversation(self) -> str:
+        return f"conversation-{digest_of('conversation', utf8(self._conversation or ''))}"
+
+    @property
+    def _scope(self) -> str:
+        return json.dumps([self.view.author.name, self.view.session, self._conversation])
+
+
+def _marks(prompt: Sequence[Said]) -> list[Mark]:
+    """A notice stays after the first "yes" when a second one comes."""
+    marks, earlier = [], Counter[tuple[str, str | None, str]]()
+    for one in prompt:
+        earlier[key := (one.role, one.id, one.text)] += 1
+        marks.append(Mark.of(ascii((*key[:2], earlier[key])), key[2], unique=False))
+    return marks
+
+
+def _flat(content: object) -> Iterator[str]:
+    if isinstance(content, Mapping):
+        for name, value in content.items():
+            lines = list(_flat(value))
+            yield from [f"{name}:", *lines] if len(lines) != 1 else [f"{name}: {lines[0]}"]
+    elif isinstance(content, list | tuple):
+        for value in content:
+            yield from _flat(value)
+    elif isinstance(content, str | int | float):
+        yield str(content)

@@ -1,0 +1,269 @@
+"""A run's copy of shared state: a dict that tools read and set with no I/O.
+
+Frameworks hand tools such a copy, and save it later. So what a tool does to it is noted, and judged
+once the tool has ended, before its model hears the result. A write rests on what its tool read:
+
+    the tool set the key without reading it    on what the model had seen, as any write does
+    it read what is still in the copy          on the version that the copy last had from the store
+    a parallel tool has replaced that since    on the version that the copy had at the read
+
+Only JSON data is guarded. Any other value is left to the framework.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+from ccs_core.calls.tool_call import ToolCall
+from ccs_core.concurrency import caller
+from ccs_core.forks import mutex
+from ccs_core.protocol.errors import Conflict
+from ccs_core.sources.source import MISSING
+from ccs_core.stores.native import NativeStore, value_of
+from ccs_core.views.current import acting
+from ccs_core.views.view import writer_of
+
+_UNREAD, _CURRENT, _REFUSED = object(), object(), {"refused": True}
+
+
+class _Read(NamedTuple):
+    handed: Any
+    """The very object, which the tool may change in place."""
+    value: Any
+    stored: Any
+
+
+class _Set(NamedTuple):
+    call: ToolCall
+    name: str
+    value: Any
+    rests_on: Any
+
+
+class WorkingCopy(dict[str, Any]):
+    """`watch` a call before its tool runs. Afterwards `close` it, `settle`, and `catch_up`.
+
+    Only `settle` blocks, and only it may run on another thread than the framework's.
+    """
+
+    def __init__(
+        self, values: Mapping[str, Any], store: NativeStore, item_of: Callable[[str], str | None]
+    ) -> None:
+        """`item_of` gives a key's item in the store, or None if the key is not to be guarded."""
+        super().__init__(values)
+        self.store, self.item_of = store, item_of
+        self.stored = {name: _kept(value) for name, value in values.items()}
+        """What the store had when the copy was last in step with it."""
+        self.read_outside: dict[str, object] = {}
+        """The keys that code other than a tool has read, and the task or thread that did."""
+        self.ever_read: set[str] = set()
+        self._reads: dict[object, dict[str, _Read]] = {}
+        self._written: dict[object, set[str]] = {}
+        self._sets: deque[_Set] = deque()
+        self._failed: WeakSet[ToolCall] = WeakSet()
+        self._settling = mutex()
+
+    def guards(self, name: str, value: Any) -> bool:
+        return self.item_of(name) is not None and (value is MISSING or is_json(value))
+
+    def peek(self, name: str) -> Any:
+        """The value or `MISSING`, and no read."""
+        return super().get(name, MISSING)
+
+    def is_changed(self, name: str) -> bool:
+        """Whether the copy has a value that has not been settled."""
+        return not _same(self.peek(name), self.stored.get(name, MISSING))
+
+    def is_in_use(self, name: str) -> bool:
+        """Whether a tool that is still running has read or written it."""
+        return any(name in names for names in [*self._reads.values(), *self._written.values()])
+
+    def watch(self, call: ToolCall) -> None:
+        self._reads[call], self._written[call] = {}, set()
+
+    def is_watching(self, call: ToolCall) -> bool:
+        return call in self._reads
+
+    def written_by(self, call: ToolCall) -> set[str]:
+        return self._written[call]
+
+    @property
+    def is_unsettled(self) -> bool:
+        return bool(self._sets)
+
+    def close(self, call: ToolCall, *, failed: bool = False) -> set[str]:
+        """The tool has ended. Returns the keys that it wrote; none, if it `failed`."""
+        for name, read in list(self._reads.get(call, {}).items()):
+            if not _same(read.handed, read.value) and self.guards(name, read.handed):
+                self._note_write(call, name, read.handed)
+        for name, read in self._reads.pop(call, {}).items():
+            if name not in self._written[call]:
+                self._sets.append(_Set(call, name, _UNREAD, self._rests_on(name, read)))
+        written = self._written.pop(call, set())
+        if failed:
+            self._failed.add(call)
+        return set() if failed else written
+
+    def settle(self) -> dict[str, Any]:
+        """Judge and commit the writes so far, in order. A call hears of its refusals by itself.
+
+        Returns what the store has instead of those that were refused or merged, for `catch_up`.
+        """
+        instead: dict[str, Any] = {}
+        with self._settling:
+            while self._sets:
+                call = self._sets[0].call
+                batch = list(next(groupby(self._sets.copy(), attrgetter("call")))[1])
+                try:
+                    if call not in self._failed:
+                        instead |= self._settle(call, batch)
+                finally:
+                    for _ in batch:  # Only now, so that `catch_up` leaves their keys alone.
+                        self._sets.popleft()
+        return instead
+
+    def _settle(self, call: ToolCall, batch: list[_Set]) -> dict[str, Any]:
+        """All of a call's writes pass or none does, so that its model can simply call it again."""
+        store = self.store
+        writer = writer_of(call.view_on(store.engine))
+        items = {one.name: self.item_of(one.name) or "" for one in batch}
+        read = {
+            items[name]: self.stored.get(name, MISSING) if rests_on is _CURRENT else rests_on
+            for _, name, _, rests_on in reversed(batch)
+            if rests_on is not _UNREAD
+        }
+        store.saw(read, by=writer)
+        written = {one.name: one.value for one in batch if one.value is not _UNREAD}
+        changes = {
+            name: store.change(items[name], value, writer) for name, value in written.items()
+        }
+        changes = {name: one for name, one in changes.items() if one.payload.kept or store.writable}
+        try:
+            heads = writer.commit(list(changes.values())) if changes else {}
+        except Conflict:
+            call.is_untrue = True
+            heads = store.engine.keyspace.heads([change.key for change in changes.values()])
+        instead = {}
+        for name, value in written.items():
+            head = heads.get(store.key(items[name]))
+            if head is None or head.payload.digest == changes[name].payload.digest:
+                self.stored[name] = value
+            else:
+                self.stored[name] = _REFUSED  # So that a write which builds on it is stale too.
+                instead[name] = value_of(head)
+        return instead
+
+    def catch_up(self, values: Mapping[str, Any]) -> None:
+        """The store has these now. A key with a write that is yet to be settled stays as it is."""
+        waiting = {one.name for one in list(self._sets)}
+        for name, value in values.items():
+            was = self.stored.get(name, MISSING)
+            if name not in waiting and (was is _REFUSED or not self.is_changed(name)):
+                self.take(name, value)
+
+    def take(self, name: str, value: Any) -> None:
+        """The store has this now, whatever the copy has."""
+        self.stored[name] = _kept(value)
+        if value is MISSING:
+            super().pop(name, None)
+        elif not _same(self.peek(name), value):
+            super().__setitem__(name, value)
+
+    def _note_read(self, name: str) -> None:
+        value, reads = self.peek(name), self._reads.get(acting.get())
+        self.ever_read.add(name)
+        if reads is None:
+            self.read_outside[name] = caller()
+        elif name not in reads and self.guards(name, value):
+            reads[name] = _Read(value, _kept(value), self.stored.get(name, MISSING))
+
+    def _rests_on(self, name: str, read: _Read) -> Any:
+        return _CURRENT if self.peek(name) is read.handed else read.stored
+
+    def _note_write(self, call: Any, name: str, value: Any) -> bool:
+        """False if it would go over a parallel tool's write, which others must go on seeing."""
+        read = self._reads[call].get(name)
+        rests_on = self._rests_on(name, read) if read else _UNREAD
+        self._written[call].add(name)
+        self._sets.append(_Set(call, name, _kept(value), rests_on))
+        clashes = read is not None and rests_on is not _CURRENT and not self.store.observes
+        if read and not clashes:
+            self._reads[call][name] = read._replace(handed=value, value=_kept(value))
+        return not clashes
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        call = acting.get()
+        is_watched = call in self._reads and self.guards(name, value)
+        if is_watched and not self._note_write(call, name, value):
+            return
+        if value is MISSING:
+            super().pop(name, None)
+        else:
+            super().__setitem__(name, value)
+
+    def __delitem__(self, name: str) -> None:
+        if self.peek(name) is MISSING:
+            raise KeyError(name)
+        self[name] = MISSING
+
+    def __getitem__(self, name: str) -> Any:
+        self._note_read(name)
+        return super().__getitem__(name)
+
+    def __contains__(self, name: object) -> bool:
+        found = super().__contains__(name)
+        if not found and isinstance(name, str):
+            self._note_read(name)
+        return found
+
+    def __iter__(self) -> Iterator[str]:
+        """With one of its own, a copy such as `dict(self)` reads each value."""
+        return super().__iter__()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self._note_read(name)
+        return super().get(name, default)
+
+    def items(self) -> Any:
+        if acting.get() in self._reads:
+            for name in self:
+                self._note_read(name)
+        return super().items()
+
+    def update(self, *others: Any, **values: Any) -> None:
+        for name, value in dict(*others, **values).items():
+            self[name] = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copied or pickled, it is a plain dict."""
+        return dict, (dict(super().items()),)
+
+
+def is_json(value: Any) -> bool:
+    """Whether every store gives the value back as it is."""
+    with suppress(RecursionError):
+        return _is_json(value)
+    return False
+
+
+def _is_json(value: Any) -> bool:
+    kind = type(value)
+    if kind is dict:
+        return all(type(name) is str and _is_json(part) for name, part in value.items())
+    if kind is list:
+        return all(map(_is_json, value))
+    return value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value))
+
+
+def _kept(value: Any) -> Any:
+    return deepcopy(value) if is_json(value) else value
+
+
+def _same(one: Any, other: Any) -> bool:
+    return one is other or (type(one) is type(other) and is_json(one) and bool(one == other))
