@@ -1,7 +1,7 @@
 # Needs only Python 3.11+ and make. Each target makes the environment that it needs.
 PYTHON ?= python3
 BIN := .venv/bin
-EXAMPLES := crewai autogen openai_agents langgraph
+EXAMPLES := crewai autogen autogen_classic openai_agents langgraph pydantic_ai google_adk mem0
 
 .PHONY: demo test lint prove bench real-model matrix constraints
 

@@ -1,8 +1,8 @@
-"""A crew, a team, an agent and a graph, in four processes, edit one plan and lose nothing.
+"""Agents of seven frameworks, each in a process of its own, edit one plan and lose nothing.
 
-python -m examples.four_frameworks [--model gpt-4.1]
+python -m examples.all_frameworks [--model gpt-4.1]
 
-All four read the plan before any of them writes. Set CCS_URL to put the plan on PostgreSQL.
+All of them read the plan before any of them writes. Set CCS_URL to put the plan on PostgreSQL.
 """
 
 import argparse
@@ -69,6 +69,50 @@ def langgraph(task, script, model):
     coherent(graph).invoke({"messages": [("user", task)]})
 
 
+def autogen_classic(task, script, model):
+    from autogen import ConversableAgent, register_function
+
+    from ccs_adapters.autogen_classic import coherent, memory_tools
+    from ccs_adapters.autogen_classic.scripted import LLM_CONFIG, quietly, use_script
+
+    config = {"config_list": [{"model": model}]} if model else LLM_CONFIG
+    with quietly():
+        agent = ConversableAgent("autogen_classic", llm_config=config, human_input_mode="NEVER")
+        proxy = ConversableAgent(
+            "proxy", human_input_mode="NEVER", is_termination_msg=lambda m: "tool_calls" not in m
+        )
+        for tool in memory_tools():
+            register_function(tool, caller=agent, executor=proxy, description=tool.__doc__)
+        if not model:
+            use_script(agent, script.respond)
+        proxy.initiate_chat(coherent(agent), message=task)
+
+
+def pydantic_ai(task, script, model):
+    from pydantic_ai import Agent
+
+    from ccs_adapters.pydantic_ai import coherent, memory_tools
+    from ccs_adapters.pydantic_ai.scripted import scripted_model
+
+    model = f"openai:{model}" if model else scripted_model(script.arespond)
+    coherent(Agent(model, name="pydantic_ai", tools=memory_tools())).run_sync(task)
+
+
+def google_adk(task, script, model):
+    from google.adk.agents import LlmAgent
+    from google.adk.runners import InMemoryRunner
+
+    from ccs_adapters.google_adk import coherent, memory_tools
+    from ccs_adapters.google_adk.scripted import ScriptedLlm
+
+    model = f"openai/{model}" if model else ScriptedLlm(respond=script.arespond)
+    agent = LlmAgent(name="google_adk", model=model, tools=memory_tools())
+    asyncio.run(coherent(InMemoryRunner(agent)).run_debug(task, quiet=True))
+
+
+FRAMEWORKS = (crewai, autogen, autogen_classic, openai_agents, langgraph, pydantic_ai, google_adk)
+
+
 def work(framework, key, all_have_read, model):
     logging.getLogger("ccs").setLevel(logging.ERROR)
     step = f"- a step from {framework.__name__}"
@@ -100,14 +144,16 @@ def main(model, folder):
         LANGSMITH_TRACING="false",
         OPENAI_AGENTS_DISABLE_TRACING="1",
         OTEL_SDK_DISABLED="true",
+        PYDANTIC_AI_NO_BANNER="1",
+        PYDANTIC_AI_NO_VERSION_CHECK="1",
     )
-    frameworks, key = (crewai, autogen, openai_agents, langgraph), f"plan-{uuid.uuid4().hex[:6]}"
+    key = f"plan-{uuid.uuid4().hex[:6]}"
     spawn = multiprocessing.get_context("spawn")
-    all_have_read = spawn.Barrier(len(frameworks))
+    all_have_read = spawn.Barrier(len(FRAMEWORKS))
     with CoherenceAdapterCore() as core:
         core.agent("setup").write(key, "- ship it")
         workers = [
-            spawn.Process(target=work, args=(f, key, all_have_read, model)) for f in frameworks
+            spawn.Process(target=work, args=(f, key, all_have_read, model)) for f in FRAMEWORKS
         ]
         for worker in workers:
             worker.start()
@@ -117,11 +163,11 @@ def main(model, folder):
             print(f"{refusal.writer} wrote from version {refusal.rested_on}, and was refused.")
         plan = core.agent("judge").read(key).value
     print(f"The plan:\n{plan}")
-    return 0 if all(f"from {framework.__name__}" in plan for framework in frameworks) else 1
+    return 0 if all(f"- a step from {f.__name__}" in plan.splitlines() for f in FRAMEWORKS) else 1
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Four frameworks edit one plan.")
+    parser = argparse.ArgumentParser(description="Seven frameworks edit one plan.")
     parser.add_argument("--model", help="an OpenAI model to use instead of the scripted ones")
     with tempfile.TemporaryDirectory() as scratch:
         sys.exit(main(parser.parse_args().model, scratch))

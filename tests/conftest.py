@@ -20,6 +20,8 @@ os.environ.update(
     MEM0_TELEMETRY="False",
     OPENAI_AGENTS_DISABLE_TRACING="1",
     OTEL_SDK_DISABLED="true",
+    PYDANTIC_AI_NO_BANNER="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
 )
 
 settings.register_profile(

@@ -45,3 +45,35 @@ LANGGRAPH = Entrances(
     _on_self("langgraph.pregel.main:Pregel", "stream", "astream"),
     "ccs_adapters.langgraph.covered:lacks_the_line",
 )
+
+AUTOGEN_CLASSIC = Entrances(
+    "ccs_adapters.autogen_classic",
+    ("autogen",),
+    _on_self(
+        "autogen.agentchat.conversable_agent:ConversableAgent", "generate_reply", "a_generate_reply"
+    ),
+    "ccs_adapters.autogen_classic.covered:lacks_the_line",
+)
+
+PYDANTIC_AI = Entrances(
+    "ccs_adapters.pydantic_ai",
+    ("pydantic_ai",),
+    _on_self("pydantic_ai.agent:Agent", "iter"),
+    "ccs_adapters.pydantic_ai.covered:lacks_the_line",
+)
+
+GOOGLE_ADK = Entrances(
+    "ccs_adapters.google_adk",
+    ("google.adk",),
+    _on_self("google.adk.runners:Runner", "run_async"),
+    "ccs_adapters.google_adk.covered:lacks_the_line",
+)
+
+_MEM0_CALLS = ("add", "get", "get_all", "search", "update", "delete", "delete_all")
+MEM0 = Entrances(
+    "ccs_adapters.mem0",
+    ("mem0",),
+    _on_self("mem0.memory.main:Memory", *_MEM0_CALLS)
+    | _on_self("mem0.memory.main:AsyncMemory", *_MEM0_CALLS),
+    "ccs_adapters.mem0.wrap:lacks_the_line",
+)

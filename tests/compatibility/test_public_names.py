@@ -30,16 +30,20 @@ MODULES = [
     "ccs_core.diagnose.replay",
     "ccs_core.diagnose.spans",
     *(f"ccs_adapters.{name}" for name in ("autogen", "crewai", "langgraph", "openai_agents")),
+    *(f"ccs_adapters.{name}" for name in ("autogen_classic", "google_adk", "mem0", "pydantic_ai")),
     "ccs_adapters.anthropic",
 ]
 BUILT_BY_USERS = {
     *("CCSStore", "CoherenceAdapterCore", "CoherenceMiddleware", "CoherentVolume", "Driver"),
     *("Guard", "Limits", "Retention", "Watcher"),
+    *("Coherence", "CoherencePlugin"),
 }
 # Reached through a public call, and not exported by name.
 RETURNED = [Audit, Discrepancy, Event, GuardedStore, Lease, Notice, Refusal, Snapshot, Transaction]
 # Their other members serve this package's own adapters.
 ONLY = {
+    "Coherence": set(),
+    "CoherencePlugin": set(),
     "Guard": {"agent", "check_tools"},
     "GuardedAgent": {
         "before_model_call",

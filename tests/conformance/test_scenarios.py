@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from ccs_core.conformance import matrix, runner
+from tests.support import drivers
 
 ROOT = Path(__file__).parents[2]
 ADAPTERS = runner.driver_names()
@@ -46,20 +47,21 @@ def test_scenario(adapter, scenario, surface, url):
 
 
 def test_across_frameworks(url):
-    result = runner.run_together(list(map(runner.load_driver, ADAPTERS)), url)
+    result = runner.run_together(list(map(runner.load_driver, drivers.WITH_AGENTS)), url)
     assert result.status == "passed", result.reason
     assert matrix.across_line(result) in MATRIX.splitlines(), "Run `make matrix`."
 
 
 def test_across_frameworks_as_an_example(url):
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "CCS_URL": url or "sqlite:///ledger.db"}
-    command = [sys.executable, "-m", "examples.four_frameworks"]
+    command = [sys.executable, "-m", "examples.all_frameworks"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("from version 1, and was refused") == 3
-    assert done.stdout.count("- a step from") == 4
+    assert done.stdout.count("from version 1, and was refused") == 6
+    assert done.stdout.count("- a step from") == 7
 
 
 def test_the_matrix_has_no_verdict_that_is_not_checked():
     assert set(RECORDED) == {(adapter, *cell) for adapter in ADAPTERS for cell in runner.CELLS}
     assert {"autogen", "crewai", "langgraph", "openai-agents"} <= set(ADAPTERS)
+    assert {"autogen-classic", "google-adk", "mem0", "pydantic-ai"} <= set(ADAPTERS)

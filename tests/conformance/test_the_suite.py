@@ -17,6 +17,7 @@ from ccs_core.conformance.world import World
 from examples import own_framework
 from examples.own_framework import LoopDriver
 from tests.conformance import unguarded
+from tests.support import drivers
 
 
 class DoesNothing(LoopDriver):
@@ -110,7 +111,7 @@ def test_an_adapter_or_driver_that_does_nothing_passes_nothing(driver):
         assert result.status == ("not applicable" if result.surface == "memory" else "failed")
 
 
-@pytest.mark.parametrize("adapter", runner.driver_names())
+@pytest.mark.parametrize("adapter", drivers.WITH_MEMORY)
 def test_a_frameworks_own_memory_passes_nothing_unguarded(adapter, monkeypatch):
     def play(driver, scenario, surface, url, play=runner._play):
         """Grant that every control loses. That can only help a cell, and halves the time."""

@@ -8,6 +8,7 @@ from ccs_core.conformance import NotApplicable, runner
 from ccs_core.conformance.scenarios import SCENARIOS
 from ccs_core.conformance.world import Broken, Lost, Setting, World
 from examples.own_framework import LoopDriver
+from tests.support import drivers
 
 OVERWRITE = {"lost-update", "stale-write"}
 
@@ -103,7 +104,7 @@ def test_ordinary_work_is_not_reported(name, observe_only, tmp_path):
     assert found.counts["events"] > 0 == found.counts["prevented"]
 
 
-@pytest.mark.parametrize("adapter", runner.driver_names())
+@pytest.mark.parametrize("adapter", drivers.WITH_MEMORY)
 def test_ordinary_work_on_a_frameworks_own_memory_is_not_reported(adapter, tmp_path):
     driver, ran = runner.load_driver(adapter), 0
     for name in {"lone-agent", "taking-turns", "separate-keys", "appends", "recreate"}:
@@ -114,7 +115,7 @@ def test_ordinary_work_on_a_frameworks_own_memory_is_not_reported(adapter, tmp_p
     assert ran
 
 
-@pytest.mark.parametrize("adapter", runner.driver_names())
+@pytest.mark.parametrize("adapter", drivers.WITH_AGENTS)
 def test_the_gate_stops_a_run_before_its_model_is_called(adapter, tmp_path):
     url = f"sqlite:///{tmp_path}/ledger.db"
     setting = Setting(runner.load_driver(adapter), "gate", "tools", tmp_path, url, {}, False)

@@ -7,6 +7,7 @@ import pytest
 from ccs_core import CoherenceAdapterCore, CoherentVolume
 from ccs_core.conformance import Call, Role, runner
 from ccs_core.conformance.model import ScriptedModel
+from tests.support import drivers
 from tests.support.processes import in_thread
 
 
@@ -36,7 +37,7 @@ def volume(root, tmp_path):
     return CoherentVolume(root, core=CoherenceAdapterCore(f"sqlite:///{tmp_path}/f.db", timeout=10))
 
 
-@pytest.fixture(params=runner.driver_names())
+@pytest.fixture(params=drivers.WITH_AGENTS)
 def run(request, core, volume, tmp_path):
     files = volume.tools(reads={"load": "path"}, writes={"save": "path"}, edits={"add": "path"})
     driver = runner.load_driver(request.param)(tmp_path, {"core": core, "files": files}, "files")

@@ -8,6 +8,7 @@ from ccs_core import CoherentVolume
 from ccs_core.conformance import Call, Role, runner
 from ccs_core.protocol.pieces import pieces
 from ccs_core.protocol.shown import places_shown, shown_in, texts_in
+from tests.support import drivers
 from tests.support.processes import in_thread
 from tests.support.steps import LONG, Steps, adding, file_with
 
@@ -51,7 +52,7 @@ def notes():
     return file_with("notes.md", LONG)
 
 
-@pytest.fixture(params=runner.driver_names())
+@pytest.fixture(params=drivers.WITH_AGENTS)
 def run(request, core, tmp_path):
     volume = CoherentVolume(".", "*.md", core=core)
     files = volume.tools(reads={"page": "path"}, writes={"save": "path"}, edits={"swap": "path"})

@@ -5,6 +5,7 @@ import pytest
 from ccs_core import InvalidInput, guard_store
 from ccs_core.conformance import Call, Role, runner
 from ccs_core.conformance.model import ScriptedModel
+from tests.support import drivers
 from tests.support.processes import in_thread
 
 PROFILES = {}
@@ -21,7 +22,7 @@ def set_profile(user: str, text: str) -> str:
     return "Profile stored."
 
 
-@pytest.fixture(params=runner.driver_names())
+@pytest.fixture(params=drivers.WITH_AGENTS)
 def race(request, core, tmp_path):
     """Ana reads, Bob writes, and Ana writes. If she is offered a repair, she takes it."""
     PROFILES["u1"] = "likes tea\n"

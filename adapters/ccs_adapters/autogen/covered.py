@@ -17,12 +17,20 @@ from ccs_core.calls import Guard
 from ccs_core.kit import Coverage, Entry, Survey, quote, stock
 
 
-def coverage(target: Team | ChatAgent | Memory) -> Coverage:
+def coverage(target: object) -> Coverage:
     """Each piece of shared state and each tool: guarded, or else with the line that would be."""
+    if is_classic(target):
+        from ccs_adapters import autogen_classic
+
+        return autogen_classic.coverage(target)
     if not isinstance(target, Team | ChatAgent | Memory):
         kind = type(target).__name__
         raise InvalidInput(f"coverage takes an AutoGen team, agent or memory, not a {kind}.")
     return survey_of(target, held_by_code(target))
+
+
+def is_classic(target: object) -> bool:
+    return any(kind.__module__.startswith("autogen.") for kind in type(target).__mro__)
 
 
 def lacks_the_line(target: object) -> bool:

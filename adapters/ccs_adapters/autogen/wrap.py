@@ -18,7 +18,7 @@ from ccs_adapters.autogen import copies, seams
 from ccs_adapters.autogen.agents import AgentPatch, GuardedAssistant, GuardedCustomAgent
 from ccs_adapters.autogen.canvas import guard_canvas
 from ccs_adapters.autogen.conversations import TeamPatch
-from ccs_adapters.autogen.covered import survey_of
+from ccs_adapters.autogen.covered import is_classic, survey_of
 from ccs_adapters.autogen.dumps import dump_guarded
 from ccs_adapters.autogen.memories import guard_memory
 from ccs_adapters.autogen.parts import held_by_code, walk
@@ -26,7 +26,7 @@ from ccs_core import InvalidInput
 from ccs_core.calls import Guard, GuardOptions
 from ccs_core.kit import announce, check_label, require_one_ledger
 
-T = TypeVar("T", bound=Team | ChatAgent | Memory)
+T = TypeVar("T")
 
 
 def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptions]) -> T:
@@ -34,7 +34,13 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
 
     A wrapped memory also guards each `AssistantAgent` that uses it. `name` identifies the storage
     of a memory class of your own, so that all objects and processes on it share its versions.
+
+    It also takes classic AutoGen's agents and group chats.
     """
+    if is_classic(target) and name is None:
+        from ccs_adapters import autogen_classic
+
+        return autogen_classic.coherent(target, **options)
     if not isinstance(target, Team | ChatAgent | Memory):
         raise InvalidInput(
             f"coherent takes an AutoGen team, agent or memory, not a {type(target).__name__}."
