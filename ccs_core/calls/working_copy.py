@@ -12,7 +12,7 @@ Only JSON data is guarded. Any other value is left to the framework.
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from itertools import groupby
@@ -30,6 +30,7 @@ from ccs_core.views.current import acting
 from ccs_core.views.view import writer_of
 
 _UNREAD, _CURRENT, _REFUSED = object(), object(), {"refused": True}
+_SETS_KEPT = 64
 
 
 class _Read(NamedTuple):
@@ -63,6 +64,7 @@ class WorkingCopy(dict[str, Any]):
         self.read_outside: dict[str, object] = {}
         """The keys that code other than a tool has read, and the task or thread that did."""
         self.ever_read: set[str] = set()
+        self._set_outside: deque[tuple[str, Any, Any]] = deque(maxlen=_SETS_KEPT)
         self._reads: dict[object, dict[str, _Read]] = {}
         self._written: dict[object, set[str]] = {}
         self._sets: deque[_Set] = deque()
@@ -79,6 +81,12 @@ class WorkingCopy(dict[str, Any]):
     def is_changed(self, name: str) -> bool:
         """Whether the copy has a value that has not been settled."""
         return not _same(self.peek(name), self.stored.get(name, MISSING))
+
+    def base_of(self, name: str, value: Any) -> Any:
+        """What the store had when code other than a tool set this very value."""
+        sets = reversed(self._set_outside.copy())
+        found = (base for one, its, base in sets if one == name and its is value)
+        return next(found, self.stored.get(name, MISSING))
 
     def is_in_use(self, name: str) -> bool:
         """Whether a tool that is still running has read or written it."""
@@ -200,7 +208,9 @@ class WorkingCopy(dict[str, Any]):
     def __setitem__(self, name: str, value: Any) -> None:
         call = acting.get()
         is_watched = call in self._reads and self.guards(name, value)
-        if is_watched and not self._note_write(call, name, value):
+        if not is_watched:
+            self._set_outside.append((name, value, self.stored.get(name, MISSING)))
+        elif not self._note_write(call, name, value):
             return
         if value is MISSING:
             super().pop(name, None)
@@ -222,19 +232,21 @@ class WorkingCopy(dict[str, Any]):
             self._note_read(name)
         return found
 
-    def __iter__(self) -> Iterator[str]:
-        """With one of its own, a copy such as `dict(self)` reads each value."""
-        return super().__iter__()
-
     def get(self, name: str, default: Any = None) -> Any:
         self._note_read(name)
         return super().get(name, default)
 
+    def read_all(self) -> None:
+        """Only a tool's counts: frameworks copy the whole state for ends of their own."""
+        for name in list(self) if acting.get() in self._reads else ():
+            self._note_read(name)
+
     def items(self) -> Any:
-        if acting.get() in self._reads:
-            for name in self:
-                self._note_read(name)
+        self.read_all()
         return super().items()
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self.items())
 
     def update(self, *others: Any, **values: Any) -> None:
         for name, value in dict(*others, **values).items():

@@ -8,6 +8,7 @@ have done, and gets the merged value if there is one. Reads run as they are, and
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -30,6 +31,12 @@ from ccs_core.views.writer import Writer
 
 _VERSIONS = 32
 """How far back a value that was read is looked for."""
+
+
+@dataclass
+class _OwnCall:
+    call: Callable[[Any], object]
+    result: Any = None
 
 
 class NativeStore(Source, Uncopied):
@@ -111,11 +118,11 @@ class NativeStore(Source, Uncopied):
 
         Returns what `call` does, which is None if there was nothing to forget.
         """
-        writer, results = by or self.writer(), []
+        writer, own = by or self.writer(), _OwnCall(call) if call else None
         change = self.change(item, value, writer, force=force)
-        change.given = call and (lambda final: results.append(call(final)))
+        change.given = own
         writer.commit([change])
-        return results[0] if results else None
+        return own and own.result
 
     def change(self, item: str, value: Any, writer: Writer, *, force: bool = False) -> Change:
         op = "forget" if value is MISSING else "write"
@@ -135,8 +142,8 @@ class NativeStore(Source, Uncopied):
         return _OneUse(self, self.key(item), use)
 
     def apply(self, item: str, value: Any, given: Any, *, again: bool) -> None:
-        if given:
-            given(value)
+        if isinstance(given, _OwnCall):
+            given.result = given.call(value)
         else:
             super().apply(item, value, given, again=again)
 

@@ -72,7 +72,7 @@ def members(name, cls):
         bases = ", ".join(base.__name__ for base in cls.__bases__)
         yield f"{name}({bases}) {getattr(cls, 'code', '')}".strip()
         return
-    if dataclasses.is_dataclass(cls):
+    if dataclasses.is_dataclass(cls) and cls.__name__ not in ONLY:
         yield from (f"{name}.{field.name}" for field in dataclasses.fields(cls))
     for owner in cls.__mro__:
         if owner.__module__.startswith("ccs_"):

@@ -144,7 +144,7 @@ class Patch(Uncopied):
         party = [*seams.agents_in(reply.sender), self.agent]
         party.sort(key=lambda agent: agent.name != last[0].get("name"))
         patches = [patch for agent in party if (patch := patch_on(agent))]
-        for speaker in (one for patch in patches for one in patch.speakers.all()):
+        for speaker in (one for patch in [*patches, *_patches] for one in patch.speakers.all()):
             if asked.label in speaker.asked:
                 return Execution(self.agent, speaker, asked)
         patch = patches[0]  # The chat has been resumed, with this call still to run.

@@ -73,7 +73,7 @@ class Memos(NativeStore):
                 store.vec_db = store.db_client.get_or_create_collection("memos")
             self._loaded = saved
             numbers = (int(id_) for id_ in store.uid_text_dict if id_.isdecimal())
-            store.last_memo_id = max([store.last_memo_id, *numbers])
+            store.last_memo_id = max([store.last_memo_id, *numbers]) if store.uid_text_dict else 0
             yield
 
     def save_all(self) -> None:

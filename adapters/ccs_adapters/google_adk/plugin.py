@@ -4,6 +4,7 @@ import asyncio
 import re
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Unpack
 
 from google.adk.agents.invocation_context import InvocationContext
@@ -118,6 +119,8 @@ class CoherencePlugin(BasePlugin):
         opened = _OpenCall(run, agent, asked, call, tool_context, _open.get())
         if not seams.is_a(tool, "AgentTool"):  # That one's state is its own agent's to write.
             run.state.watch(call)
+            state = tool_context.state
+            state.to_dict = partial(_after_reading_all, run.state, state.to_dict)
         run.busy += 1
         _open.set(opened)
         if task := asyncio.current_task():
@@ -159,6 +162,11 @@ async def _finish(opened: _OpenCall, error: BaseException | None) -> dict[str, A
         acting.set(opened.outer.call if opened.outer else None)
         refusal = await opened.agent.afinish(opened.asked, call, error)
     return {"error": refusal} if refusal else None
+
+
+def _after_reading_all(state: SessionState, to_dict: Any) -> Any:
+    state.read_all()
+    return to_dict()
 
 
 def _abandon(opened: _OpenCall) -> None:

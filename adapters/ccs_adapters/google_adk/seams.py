@@ -1,5 +1,6 @@
 """Every private part of ADK that the adapter touches."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,11 @@ def become(session: Session, newer: Session) -> None:
     session.events, session.state = newer.events, newer.state
     session.last_update_time = newer.last_update_time
     session.__pydantic_private__ = newer.__pydantic_private__
+
+
+def is_adk_looking() -> bool:
+    """For `session.state.get`, which ADK calls as it merges events. `State` and templates don't."""
+    return str(sys._getframe(2).f_globals.get("__name__")).startswith("google.adk.")
 
 
 def folder_of(tool: Any) -> Path | None:

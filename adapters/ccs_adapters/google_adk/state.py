@@ -5,6 +5,7 @@ is committed to the ledger when its tool ends, and waits there. When the event i
 the keys' locks, it carries each key's newest version, whoever wrote that.
 """
 
+import json
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -24,15 +25,22 @@ from ccs_core.kit import (
     NativeStore,
     WorkingCopy,
     Writer,
+    is_json,
+    log,
     mutex,
     name_loss,
     offload,
     quote,
     value_of,
+    with_both,
 )
 
 _GUARD = "_ccs_state"
 _NO_EVENTS = GetSessionConfig(num_recent_events=0)
+_OVERWROTE = (
+    "%r set %r from an old value, outside any tool, over a change by %r. The history has that. "
+    "Make the change in a tool, where a stale write is refused and made again."
+)
 _mutex = mutex()
 
 
@@ -106,6 +114,11 @@ class SessionState(WorkingCopy):
             return None
         depth = 1 if name.startswith("app:") else 2 if name.startswith("user:") else 3
         return "/".join(escape(part, safe=":@ ") for part in (*self.where[:depth], name))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return (
+            dict.get(self, name, default) if seams.is_adk_looking() else super().get(name, default)
+        )
 
     def begin_agent(self, branch: str | None) -> None:
         self.began[branch] = self._events
@@ -191,20 +204,19 @@ class SessionState(WorkingCopy):
         store, item = self.store, self._item_of(name) or ""
         author = Author(event.author or "application", event.invocation_id or "run")
         writer = Writer(store.engine, author, on_stale_write="merge")
-        if was_read := name in self.read_outside:
-            store.saw({item: self.stored.get(name, MISSING)}, by=writer)
-        head, change = store.head(item), writer.change(store.key(item), "write", value)
+        base = self.base_of(name, value)
+        if name in self.read_outside:
+            store.saw({item: base}, by=writer)
+        head, change = store.head(item), store.change(item, value, writer)
         if not change.payload.kept:
             return
-        is_same = head.payload.digest == change.payload.digest
-        is_count = type(value) in (int, float) and type(self.stored.get(name)) is type(value)
-        if was_read and writer.conflict_of(change, head) and (is_count or not is_same):
-            said = f"{quote(author.name)} set {quote(name)} from an old value, outside any tool."
-            fix = "Make that change in a tool, where a stale write is refused and made again."
-            name_loss(store.engine, author, head.key, said, fix, value=value_of(head))
         if writer.conflict_of(change, head):
-            writer = Writer(store.engine, author)
-        store.save(item, value, by=writer, force=writer.on_stale_write is None)
+            is_count = type(value) in (int, float) and type(base) is type(value)
+            if not is_count and _includes(value_of(head), value, base):
+                return
+            log.warning(_OVERWROTE, author.name, name, head.writer)
+            change.force = True  # Which the doctor finds.
+        writer.commit([change])
 
     def _name_overlap(self, event: Event, name: str, head: Head) -> None:
         """Two children of a `ParallelAgent` have set one key, and neither had read it."""
@@ -220,9 +232,14 @@ class SessionState(WorkingCopy):
         if lost != value_of(head):
             both = f"{quote(earlier.author)} and {quote(event.author)}"
             said = f"{both} ran in parallel and both set {quote(name)}, so one value is gone."
-            author = Author(event.author, event.invocation_id)
+            author = Author(earlier.author, event.invocation_id)
             name_loss(
-                self.store.engine, author, head.key, said, "Give each its own key.", value=lost
+                self.store.engine,
+                author,
+                f"the state {name}",
+                said,
+                "Give each its own key.",
+                value=lost,
             )
 
 
@@ -231,6 +248,13 @@ async def _append(append: Any, session: Session, event: Event) -> Any:
     if isinstance(session.state, SessionState) and not event.partial:
         return await session.state.append(append, session, event)
     return await append(session, event)
+
+
+def _includes(theirs: Any, mine: Any, base: Any) -> bool:
+    """Whether a peer's value has this change already, as when it was built on it."""
+    if MISSING in (theirs, base) or not is_json([theirs, base]):
+        return bool(theirs == mine)
+    return with_both(*map(json.dumps, (base, mine, theirs))) == json.dumps(theirs)
 
 
 def guard_scratch(service: Any) -> None:

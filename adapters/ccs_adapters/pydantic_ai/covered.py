@@ -52,7 +52,7 @@ def _toolsets(agent: Any) -> list[Any]:
     found: list[Any] = []
     for toolset in agent.toolsets:
         toolset.apply(found.append)
-    return found
+    return list(map(unwrapped, found))
 
 
 def _functions(agent: Any) -> Iterator[tuple[str, Any, Any]]:

@@ -21,6 +21,8 @@ _USES: dict[str, Literal["read", "edit", "forget"]] = {
     "write_memory": "edit",
     "delete_memory": "forget",
 }
+_ALL = 2**24
+"""Characters. Not far more: SQLite wraps a larger length around, and gives a few bytes."""
 _GUARD = "_ccs_files"
 _mutex = mutex()
 
@@ -40,7 +42,7 @@ class _Files(NativeStore):
     files: Any
 
     def load(self, item: str) -> Any:
-        found = self.wait_for(self.files.read(item, max_chars=2**30))
+        found = self.wait_for(self.files.read(item, max_chars=_ALL))
         return MISSING if found is None else found.content
 
     def store(self, item: str, value: Any) -> None:

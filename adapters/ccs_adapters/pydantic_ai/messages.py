@@ -8,6 +8,7 @@ from pydantic_ai.messages import (
     BaseToolReturnPart,
     ModelMessage,
     SystemPromptPart,
+    TextContent,
     ThinkingPart,
     ToolCallPart,
     ToolReturnPart,
@@ -50,6 +51,8 @@ def _said(kind: str, part: Any) -> Said | None:
     if isinstance(part, ToolCallPart):
         return Said("assistant", [part.tool_name, part.args_as_dict()], part.tool_call_id)
     content = getattr(part, "content", None)
+    if isinstance(content, list):
+        content = [one.content if isinstance(one, TextContent) else one for one in content]
     return Said("user" if kind == "request" else "assistant", content) if content else None
 
 

@@ -1,0 +1,323 @@
+import asyncio
+import threading
+
+import pytest
+from google.adk.agents import LoopAgent, ParallelAgent, SequentialAgent
+from google.adk.tools import ToolContext
+from google.adk.tools.agent_tool import AgentTool
+
+from tests.adapter_google_adk.support import Site, agent, call, in_a_loop
+from tests.support import generated
+from tests.support.modes import LOST, both, kinds, observing
+from tests.support.steps import Steps
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+def bob_writes(site, key, text="milk\neggs"):
+    return site.meanwhile(agent(Steps(call("write", key=key, text=text)), "bob"))
+
+
+@both
+@pytest.mark.parametrize("key", ["user:plan", "app:plan"])
+@in_a_loop
+async def test_a_peer_session_writes_between_a_read_and_a_write(wrapped, key, storage, core):
+    site = Site(storage, wrapped and core)
+    await site.session({key: "milk"})
+    repair = [call("write", key=key, text="milk\neggs\ntea")] if wrapped else []
+    ana = Steps(
+        call("read", key=key),
+        bob_writes(site, key),
+        call("write", key=key, text="milk\ntea"),
+        *repair,
+    )
+    await site.run(agent(ana))
+    assert (await site.state())[key] == ("milk\neggs\ntea" if wrapped else "milk\ntea")
+    assert (ana.refused, kinds(core)) == ([1] if wrapped else [], [])
+
+
+@both
+@in_a_loop
+async def test_a_tool_that_reads_again_gets_the_peers_value(wrapped, storage, core):
+    site = Site(storage, wrapped and core)
+    await site.session({"user:plan": "milk"})
+    ana = Steps(bob_writes(site, "user:plan"), call("add", key="user:plan", fact="tea"))
+    await site.run(agent(ana))
+    assert (await site.state())["user:plan"] == ("milk\neggs\ntea" if wrapped else "milk\ntea")
+    assert ana.refused == []
+
+
+def buying(parties):
+    """A tool that reads, waits for the others' reads if it is a first try, and writes."""
+    all_have_read, tried = asyncio.Barrier(parties), set()
+
+    async def buy(item: str, tool_context: ToolContext) -> str:
+        cart = tool_context.state["cart"]
+        if item not in tried:
+            tried.add(item)
+            await all_have_read.wait()
+        tool_context.state["cart"] = [*cart, item]
+        tool_context.state[f"bought {item}"] = tool_context.state.get(f"bought {item}", 0) + 1
+        return f"Bought {item}."
+
+    return buy
+
+
+class Buyer:
+    """Asks for each item until it hears that it is bought."""
+
+    def __init__(self, *items):
+        self.items = items
+
+    async def arespond(self, prompt):
+        heard = "".join(message.text for message in prompt if message.role == "tool")
+        return [
+            call("buy", item=one) for one in self.items if f"Bought {one}" not in heard
+        ] or "Done."
+
+
+@both
+@pytest.mark.parametrize("shape", ["calls of one turn", "parallel children"])
+@in_a_loop
+async def test_two_tools_read_wait_and_write_one_key(wrapped, shape, storage, core):
+    site, tools = Site(storage, wrapped and core), [buying(2)]
+    children = [agent(Buyer(item), item, tools) for item in ("tea", "eggs")]
+    root = ParallelAgent(name="both", sub_agents=children)
+    root = root if shape == "parallel children" else agent(Buyer("tea", "eggs"), tools=tools)
+    await site.run(root, session := await site.session({"cart": []}))
+    state = await site.state(session)
+    assert len(state["cart"]) == (2 if wrapped else 1)
+    assert (state["bought tea"], state["bought eggs"], kinds(core)) == (1, 1, [])
+
+
+@both
+@in_a_loop
+async def test_what_plain_keeps_is_kept(wrapped, storage, core):
+    """Sync calls of one turn, changes in place, the event's own delta, and odd values."""
+
+    def count(tool_context: ToolContext) -> str:
+        tool_context.state["n"] += 1
+        return "Counted."
+
+    async def grow(item: str, tool_context: ToolContext) -> str:
+        tool_context.state["user:cart"]["items"].append(item)
+        await asyncio.sleep(0)
+        return "Added."
+
+    def odd(tool_context: ToolContext) -> str:
+        tool_context.actions.state_delta["direct"] = {"zz": 1, "a": None, "b": 1.5}
+        tool_context.state.update({"temp:x": object(), "pair": (1, 2), "none": None})
+        return "Set."
+
+    site = Site(storage, wrapped and core)
+    session = await site.session({"n": 0, "user:cart": {"items": []}})
+    turns = [
+        [call("count")] * 3,
+        [call("grow", item=i) for i in "ab"],
+        call("odd"),
+        call("read", key="direct"),
+    ]
+    events = await site.run(
+        agent(ana := Steps(*turns, call("odd")), tools=[count, grow, odd]), session
+    )
+    state = await site.state(session)
+    assert (state["n"], sorted(state["user:cart"]["items"]), list(state["pair"])) == (
+        3,
+        ["a", "b"],
+        [1, 2],
+    )
+    assert (state["direct"]["zz"], ana.refused, ana.prompts[-1].notices) == (1, [], 0)
+    deltas = [sorted(event.actions.state_delta) for event in events if event.actions.state_delta]
+    assert deltas == [["n"], ["user:cart"], *[["direct", "none", "pair"]] * 2]
+    assert [event.kind for event in core.trace() if event.kind == "external"] == kinds(core) == []
+
+
+@in_a_loop
+async def test_parallel_children_that_share_an_output_key_are_named(site):
+    class Says:
+        def __init__(self, text):
+            self.text = text
+
+        async def arespond(self, prompt):
+            await together.wait()
+            return self.text
+
+    together = asyncio.Barrier(2)
+    children = [agent(Says(name), name, output_key="answer") for name in ("ana", "bob")]
+    await site.run(ParallelAgent(name="both", sub_agents=children), session := await site.session())
+    (lost,) = site.core.unsaved()
+    assert {lost.value, (await site.state(session))["answer"]} == {"ana", "bob"}
+    assert kinds(site.core) == ["lost-update"]
+
+
+@in_a_loop
+async def test_a_pipeline_that_passes_one_key_along_is_left_alone(site):
+    class Sets:
+        def __init__(self, text):
+            self.text = text
+
+        async def arespond(self, prompt):
+            return (
+                self.text
+                if prompt[-1].role == "tool"
+                else [call("write", key="status", text=self.text)]
+            )
+
+    def step(name):
+        return agent(Sets(name), name, output_key="draft", instruction="Improve {draft?}.")
+
+    stages = [ParallelAgent(name=f"p{n}", sub_agents=[step(f"only{n}")]) for n in range(2)]
+    loop = LoopAgent(name="loop", sub_agents=[step("writer"), step("critic")], max_iterations=3)
+    await site.run(
+        SequentialAgent(name="all", sub_agents=[*stages, loop]), session := await site.session()
+    )
+    assert await site.state(session) == {"status": "critic", "draft": "critic"}
+    assert (site.core.refused(), kinds(site.core)) == ([], [])
+
+
+@both
+@in_a_loop
+async def test_a_value_in_the_instructions_has_been_read(wrapped, core):
+    site = Site("in memory", wrapped and core)
+    await site.session({"user:plan": "milk"})
+    ana = Steps(bob_writes(site, "user:plan"), call("write", key="user:plan", text="milk\ntea"))
+    await site.run(agent(ana, instruction="The plan: {user:plan}"))
+    assert (await site.state())["user:plan"] == ("milk\neggs" if wrapped else "milk\ntea")
+    assert ("eggs" in ana.prompts[-1].messages[0].text) == wrapped
+
+
+@pytest.mark.parametrize(
+    ("start", "change", "end", "named"),
+    [
+        ([], lambda old, who: [*old, who], ["bob", "ana"], []),
+        (0, lambda old, _: old + 1, 1, LOST),
+    ],
+    ids=["a list is merged", "a count is named"],
+)
+@in_a_loop
+async def test_callbacks_that_race(start, change, end, named, site):
+    def note_visit(callback_context, llm_request):
+        state = callback_context.state
+        state["app:visits"] = change(state["app:visits"], callback_context.agent_name)
+
+    await site.session({"app:visits": start})
+    bob = agent(Steps(), "bob", before_model_callback=note_visit)
+    await site.run(agent(Steps(site.meanwhile(bob)), before_model_callback=note_visit))
+    assert ((await site.state())["app:visits"], kinds(site.core)) == (end, named)
+
+
+@both
+@in_a_loop
+async def test_callbacks_of_parallel_children_whose_events_come_in_the_other_order(wrapped, core):
+    site, bob_is_done = Site("in memory", wrapped and core), threading.Event()
+    ana_has_signed = asyncio.Event()
+
+    async def sign(callback_context, llm_request):
+        if callback_context.agent_name == "bob":
+            await ana_has_signed.wait()
+        callback_context.state["names"] = [
+            *callback_context.state["names"],
+            callback_context.agent_name,
+        ]
+        ana_has_signed.set()
+
+    ana = agent(Steps(lambda: bob_is_done.wait(60)), before_model_callback=sign)
+    bob = agent(
+        Steps(),
+        "bob",
+        before_model_callback=sign,
+        after_agent_callback=lambda callback_context: bob_is_done.set(),
+    )
+    await site.run(
+        ParallelAgent(name="both", sub_agents=[ana, bob]),
+        session := await site.session({"names": []}),
+    )
+    assert (await site.state(session))["names"] == (["ana", "bob"] if wrapped else ["ana"])
+
+
+@in_a_loop
+async def test_a_callback_after_the_tool_has_the_last_word(site):
+    def shout(tool, args, tool_context, tool_response):
+        tool_context.state["plan"] = tool_context.state["plan"].upper()
+        tool_context.actions.state_delta["shouted"] = True
+
+    ana = agent(Steps(call("write", key="plan", text="tea")), after_tool_callback=shout)
+    await site.run(ana, session := await site.session())
+    assert await site.state(session) == {"plan": "TEA", "shouted": True}
+
+
+@in_a_loop
+async def test_an_agent_tools_stale_write_is_refused(storage, core):
+    site, key = Site(storage, core), "user:plan"
+    await site.session({key: "milk"})
+    writes = [call("write", key=key, text=text) for text in ("milk\ntea", "milk\neggs\ntea")]
+    inner = Steps(call("read", key=key), bob_writes(site, key), *writes)
+    helper = AgentTool(agent(inner, "helper", output_key="said"))
+    await site.run(
+        agent(outer := Steps(call("helper", request="Go.")), tools=[helper]),
+        session := await site.session(),
+    )
+    assert await site.state(session) == {key: "milk\neggs\ntea", "said": "Done."}
+    assert (inner.refused, outer.refused, kinds(core)) == ([1], [], [])
+
+
+@in_a_loop
+async def test_a_slow_sibling_does_not_bring_back_an_old_value(storage, core):
+    """Ana's write has passed, and waits for its event, when Bob adds to it."""
+    site, key = Site(storage, core), "user:plan"
+
+    async def slow() -> str:
+        while not any(event.kind == "write" for event in core.trace()):
+            await asyncio.sleep(0.005)
+        await site.run(agent(Steps(call("add", key=key, fact="eggs")), "bob"))
+        return "At last."
+
+    await site.run(agent(Steps([call("write", key=key, text="milk"), call("slow")]), tools=[slow]))
+    assert ((await site.state())[key], core.refused()) == ("milk\neggs", [])
+
+
+@both
+@in_a_loop
+async def test_the_write_of_a_tool_that_raises_is_dropped(wrapped, core):
+    def broken(tool_context: ToolContext) -> str:
+        tool_context.state["user:plan"] = "half done"
+        raise OSError("The disk is gone.")
+
+    site = Site("in memory", wrapped and core)
+    with pytest.raises(OSError, match="disk"):
+        await site.run(agent(Steps(call("broken")), tools=[broken]))
+    await site.run(agent(Steps(call("think"))))
+    assert await site.state() == {}
+
+
+@in_a_loop
+async def test_observing_changes_nothing_and_names_the_loss():
+    with observing() as core:
+        site = Site("in memory", core)
+        await site.session({"user:plan": "milk"})
+        await site.run(
+            agent(Steps(bob_writes(site, "user:plan"), call("add", key="user:plan", fact="tea")))
+        )
+        assert ((await site.state())["user:plan"], kinds(core)) == ("milk\ntea", LOST)
+
+
+@pytest.mark.parametrize("shape", ["sessions", "parallel children"])
+def test_wrapped_ends_right_wherever_plain_does(shape):
+    async def play(app, options):
+        site, prefix = (
+            Site("in memory", **options or {"core": None}),
+            "user:" * (shape == "sessions"),
+        )
+
+        def in_the_state(tool, args, tool_context):
+            args["key"] = prefix + args["key"]
+
+        session = await site.session({prefix + key: text for key, text in app.start.items()})
+        agents = [agent(app.model(n), n, before_tool_callback=in_the_state) for n in app.names]
+        if prefix:
+            await asyncio.gather(*map(site.run, agents))
+        else:
+            await site.run(ParallelAgent(name="all", sub_agents=agents), session)
+        return {key.removeprefix(prefix): text for key, text in (await site.state(session)).items()}
+
+    generated.check(lambda app, options: asyncio.run(play(app, options)))
