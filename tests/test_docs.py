@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import drivers
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -27,7 +29,7 @@ def test_a_pages_code_runs_as_one_script(page, tmp_path):
         assert shown in done.stdout.replace(os.getcwd(), "/app")
 
 
-@pytest.mark.parametrize("name", ["autogen", "crewai", "langgraph", "openai-agents"])
+@pytest.mark.parametrize("name", drivers.ALL)
 def test_a_frameworks_page_opens_with_its_line_and_its_coverage(name):
     opening = (ROOT / "docs" / f"{name}.md").read_text().partition("\n## ")[0]
     assert "= coherent(" in opening

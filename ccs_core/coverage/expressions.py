@@ -239,7 +239,7 @@ class Expressions(ast.NodeVisitor):
         """Into the attribute `name`, or else under `key`."""
         if self._is_unset(owner):
             return
-        if isinstance(owner, Text) and (owner.source or "").startswith("run.context"):
+        if isinstance(owner, Text) and (owner.source or "").startswith(verbs.RUN_CONTEXTS):
             self._walk.uses.unseen["changes the run's context, which runs may share"] = None
         elif name and isinstance(owner, Made):
             owner.attributes[name] = value

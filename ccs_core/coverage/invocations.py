@@ -167,7 +167,8 @@ class Invocations(Expressions):
         self._walk.uses.given_store |= source == "run.store"
         if method == "get" and args:
             return self._item(owner, args[0])
-        if source.startswith("run.context.") and not hasattr(str, method):
+        is_inside = source.startswith(verbs.RUN_CONTEXTS) and source != "run.context"
+        if is_inside and not hasattr(str, method):
             self._walk.uses.unseen[f"calls {source.removeprefix('run.')}.{method}"] = None
         if owner.holds and method in ("pop", "items", "values"):
             return owner.holds if method == "pop" else owner

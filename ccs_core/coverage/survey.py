@@ -11,7 +11,7 @@ from ccs_core.coverage.file_tools import FoundTool, entries_for
 from ccs_core.coverage.reach import OURS, package_of, reachable
 from ccs_core.coverage.report import Coverage, Entry, Status
 from ccs_core.coverage.uses import Framework, uses_of
-from ccs_core.coverage.values import Access, Place, Uses
+from ccs_core.coverage.values import MEM0, Access, Place, Uses
 from ccs_core.files.stock import StockTool, filesystem_server, is_filesystem_server
 from ccs_core.protocol.wording import quote
 
@@ -78,13 +78,21 @@ class Survey:
         return any(code.uses.given_store for code in self._code)
 
     def tool(
-        self, name: str, function: object, arguments: Collection[str], guard: Guard | None
+        self,
+        name: str,
+        function: object,
+        arguments: Collection[str],
+        guard: Guard | None,
+        uses: Sequence[Entry] = (),
     ) -> None:
-        """`name` is as `guard`, which is its agent's, would declare it."""
+        """`name` is as `guard`, which is its agent's, would declare it.
+
+        `uses` is for the state that the framework hands it.
+        """
         visit = name, id(getattr(function, "__self__", function)), id(guard)
         if visit not in self._seen:
             self._seen.add(visit)
-            self._add_tool(name, self._read(function, arguments), guard)
+            self._add_tool(name, self._read(function, arguments), guard, uses)
 
     def known_tool(self, name: str, guard: Guard | None, uses: Sequence[Entry] = ()) -> None:
         """One of the framework's own."""
@@ -174,7 +182,9 @@ class Survey:
                 for tools in self.guard.stores if self.guard else ():
                     tools.is_read_into_prompts |= any(c.tool in tools.uses for c in replacers)
             return Entry(what, "guarded", "by its declared tools")
-        if all(code.tool for code in replacers):
+        if isinstance(place.identity, tuple) and place.identity[0] is MEM0:
+            fix = f"ccs_adapters.mem0.coherent({place.name})"
+        elif all(code.tool for code in replacers):
             used = {code.tool: its for code, its in users if code.tool}
             fix = fixes.declaring(self._variable, place, used)
         else:

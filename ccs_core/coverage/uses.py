@@ -25,6 +25,7 @@ from ccs_core.coverage.reach import (
 )
 from ccs_core.coverage.syntax import definition_of
 from ccs_core.coverage.values import (
+    MEM0,
     UNIQUE,
     Access,
     Held,
@@ -38,6 +39,7 @@ from ccs_core.coverage.values import (
     as_text,
     kept,
 )
+from ccs_core.files.stock import is_a
 
 _DEPTH = 6
 _CALLS = 200
@@ -88,7 +90,10 @@ class _Walk:
         if self.is_state(thing):
             self.uses.held[id(thing)] = Held(thing, name)
             return None
-        if package_of(thing) in OURS and not isinstance(thing, type | ModuleType):
+        is_mem0 = is_a(thing, "mem0.memory", "Memory", "AsyncMemory")
+        if is_mem0 and package_of(attribute(thing, "update")) not in OURS:
+            return Part(Place("client", (MEM0, id(thing)), name))
+        if is_mem0 or (package_of(thing) in OURS and not isinstance(thing, type | ModuleType)):
             self.uses.guarded = True
             return None
         is_code = isinstance(thing, ModuleType | type) or inspect.isroutine(thing)

@@ -9,6 +9,9 @@ from typing import Any, Literal, TypeAlias
 
 from ccs_core.coverage.verbs import How
 
+MEM0 = object()
+"""Starts the identity of a mem0 memory, which has a line of its own."""
+
 
 @dataclass(frozen=True)
 class Place:

@@ -8,6 +8,8 @@ from typing import Literal, TypeAlias
 How: TypeAlias = Literal["read", "add", "replace"]
 """To add, or to count up, works from the current value. Only a replacement can lose a write."""
 
+RUN_CONTEXTS = ("run.context", "run.deps")
+"""Where frameworks keep the app's own object for a run."""
 DATABASES = frozenset(
     "aiomysql aiosqlite asyncpg chromadb dbm diskcache duckdb mem0 motor MySQLdb pinecone psycopg "  # noqa: SIM905
     "psycopg2 psycopg_pool pymongo pymysql qdrant_client redis shelve sqlalchemy sqlite3 _sqlite3 "

@@ -1,5 +1,6 @@
 """`coverage`: what the line guards in an agent or a group."""
 
+from inspect import signature
 from typing import Any
 
 from autogen import ConversableAgent, GroupChat
@@ -10,6 +11,8 @@ from ccs_adapters.autogen_classic.memos import memos_on
 from ccs_adapters.autogen_classic.tools import is_served, stock_tool
 from ccs_core import InvalidInput
 from ccs_core.kit import Coverage, Entry, Survey, quote
+
+_VARIABLES = "the context variables"
 
 
 def coverage(target: Any) -> Coverage:
@@ -47,10 +50,10 @@ def survey_of(target: Any, agents: list[Any]) -> Coverage:
             survey.file_tool(tool, guard, file_tool)
         elif is_served(function):
             survey.unseen_tool(tool, guard, "runs on an MCP server")
-        elif seams.takes_variables(function):
-            survey.known_tool(tool, guard, [survey.by_the_line("the context variables")])
         else:
-            survey.tool(tool, function, schemas.get(tool, ()), guard)
+            function, variables = seams.as_written(function), survey.by_the_line(_VARIABLES)
+            uses = [variables] if "context_variables" in signature(function).parameters else []
+            survey.tool(tool, function, schemas.get(tool, ()), guard, uses)
     for agent in agents:
         for store in seams.memo_stores_of(agent):
             what = f"the memos in {store.path_to_db_dir}"

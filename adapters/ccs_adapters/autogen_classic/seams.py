@@ -61,8 +61,9 @@ def memo_stores_of(agent: Any) -> list[Any]:
     return [one.memo_store for one in owners if stock.is_a(one, "autogen.", "Teachability") and one]
 
 
-def takes_variables(function: Any) -> bool:
-    """A group hides that parameter behind a wrapper, once it has been set up."""
-    is_hidden = "_modify_context_variables_param" in getattr(function, "__qualname__", "")
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return is_hidden or bool(code and "context_variables" in code.co_varnames[: code.co_argcount])
+def as_written(function: Any) -> Any:
+    """Under AutoGen's wrappers. The one that a group adds has the function only in its closure."""
+    function = inspect.unwrap(function)
+    if "_modify_context_variables_param" in getattr(function, "__qualname__", ""):
+        return as_written(inspect.getclosurevars(function).nonlocals["f"])
+    return function

@@ -18,6 +18,7 @@ from ccs_core.kit import Coverage, StockTool, Survey, announce, quote, stock
 NAME = "ccs"
 """The plugin's."""
 
+_STATE = "the session, user: and app: state"
 _FILE_TOOLS: Mapping[str, Any] = {"ReadFile": "read", "WriteFile": "write", "EditFile": "edit"}
 
 
@@ -96,7 +97,7 @@ def survey_of(root: Any, guard: Guard | None, services: Any) -> Coverage:
     variable = "app" if isinstance(services, App) else "runner"
     name = f"the agent {quote(root.name)}"
     survey = Survey(name, variable, guard, ("google",), (BaseAgent,), lambda *_: None)
-    survey.add(survey.by_the_line("the session, user: and app: state"))
+    survey.add(survey.by_the_line(_STATE))
     if guard is None or guard.takes_turns:
         survey.add(survey.by_the_line("two runs on one session", "they take turns"))
     for what in ("artifact", "memory"):
@@ -121,9 +122,9 @@ def _add_tool(survey: Survey, tool: Any, guard: Guard | None) -> None:
     elif file_tool := stock_tool(tool):
         survey.file_tool(tool.name, guard, file_tool)
     elif (arguments := _arguments(tool)) is not None:
-        survey.tool(
-            tool.name, getattr(tool, "func", None), arguments.keys() - {"tool_context"}, guard
-        )
+        context = seams.context_parameter(tool)
+        uses = [survey.by_the_line(_STATE)] if context in arguments else []
+        survey.tool(tool.name, vars(tool)["func"], arguments.keys() - {context}, guard, uses)
     elif seams.is_a(tool, "AgentTool") and not getattr(tool, "include_plugins", True):
         survey.unseen_tool(tool.name, guard, "runs its agent with include_plugins=False")
     elif type(tool).__module__.startswith("google.adk.tools") and not seams.langchain_tool_in(tool):

@@ -62,6 +62,10 @@ def is_adk_looking() -> bool:
     return str(sys._getframe(2).f_globals.get("__name__")).startswith("google.adk.")
 
 
+def context_parameter(tool: Any) -> str:
+    return str(getattr(tool, "_context_param_name", "tool_context"))
+
+
 def folder_of(tool: Any) -> Path | None:
     """For a tool of `EnvironmentToolset`, or that toolset, if it works on this machine."""
     environment = getattr(tool, "_environment", None)
