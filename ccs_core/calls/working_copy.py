@@ -68,6 +68,8 @@ class WorkingCopy(dict[str, Any]):
         self._reads: dict[object, dict[str, _Read]] = {}
         self._written: dict[object, set[str]] = {}
         self._sets: deque[_Set] = deque()
+        self._instead: dict[str, Any] = {}
+        """What the store has in the place of writes that were refused or merged."""
         self._failed: WeakSet[ToolCall] = WeakSet()
         self._settling = mutex()
 
@@ -89,8 +91,10 @@ class WorkingCopy(dict[str, Any]):
         return next(found, self.stored.get(name, MISSING))
 
     def is_in_use(self, name: str) -> bool:
-        """Whether a tool that is still running has read or written it."""
-        return any(name in names for names in [*self._reads.values(), *self._written.values()])
+        """Whether a tool has read or written it, and is yet to be settled."""
+        waiting = {one.name for one in self._sets.copy()}
+        others = [waiting, self._instead, *self._reads.values(), *self._written.values()]
+        return any(name in names for names in others)
 
     def watch(self, call: ToolCall) -> None:
         self._reads[call], self._written[call] = {}, set()
@@ -118,25 +122,20 @@ class WorkingCopy(dict[str, Any]):
             self._failed.add(call)
         return set() if failed else written
 
-    def settle(self) -> dict[str, Any]:
-        """Judge and commit the writes so far, in order. A call hears of its refusals by itself.
-
-        Returns what the store has instead of those that were refused or merged, for `catch_up`.
-        """
-        instead: dict[str, Any] = {}
+    def settle(self) -> None:
+        """Judge and commit the writes so far, in order. A call hears of its refusals by itself."""
         with self._settling:
             while self._sets:
                 call = self._sets[0].call
                 batch = list(next(groupby(self._sets.copy(), attrgetter("call")))[1])
                 try:
                     if call not in self._failed:
-                        instead |= self._settle(call, batch)
+                        self._settle(call, batch)
                 finally:
                     for _ in batch:  # Only now, so that `catch_up` leaves their keys alone.
                         self._sets.popleft()
-        return instead
 
-    def _settle(self, call: ToolCall, batch: list[_Set]) -> dict[str, Any]:
+    def _settle(self, call: ToolCall, batch: list[_Set]) -> None:
         """All of a call's writes pass or none does, so that its model can simply call it again."""
         store = self.store
         writer = writer_of(call.view_on(store.engine))
@@ -157,27 +156,29 @@ class WorkingCopy(dict[str, Any]):
         except Conflict:
             call.is_untrue = True
             heads = store.engine.keyspace.heads([change.key for change in changes.values()])
-        instead = {}
         for name, value in written.items():
             head = heads.get(store.key(items[name]))
             if head is None or head.payload.digest == changes[name].payload.digest:
                 self.stored[name] = value
+                self._instead.pop(name, None)
             else:
                 self.stored[name] = _REFUSED  # So that a write which builds on it is stale too.
-                instead[name] = value_of(head)
-        return instead
+                self._instead[name] = value_of(head)
 
-    def catch_up(self, values: Mapping[str, Any]) -> None:
-        """The store has these now. A key with a write that is yet to be settled stays as it is."""
-        waiting = {one.name for one in list(self._sets)}
-        for name, value in values.items():
-            was = self.stored.get(name, MISSING)
-            if name not in waiting and (was is _REFUSED or not self.is_changed(name)):
+    def catch_up(self, values: Mapping[str, Any] | None = None) -> None:
+        """Take in what `settle` found, and `values`, which the store has now.
+
+        A key with a write that is yet to be settled stays as it is.
+        """
+        waiting = {one.name for one in self._sets.copy() if one.value is not _UNREAD}
+        for name, value in {**(values or {}), **self._instead}.items():
+            if name not in waiting and (name in self._instead or not self.is_changed(name)):
                 self.take(name, value)
 
     def take(self, name: str, value: Any) -> None:
         """The store has this now, whatever the copy has."""
         self.stored[name] = _kept(value)
+        self._instead.pop(name, None)
         if value is MISSING:
             super().pop(name, None)
         elif not _same(self.peek(name), value):

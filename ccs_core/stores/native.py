@@ -9,7 +9,6 @@ have done, and gets the merged value if there is one. Reads run as they are, and
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -131,10 +130,15 @@ class NativeStore(Source, Uncopied):
         return change
 
     def record(self, item: str) -> None:
-        """The framework has stored the item by itself just now, under a new name."""
+        """The framework has changed the item by itself just now, and there is nothing to judge."""
         with self.engine.ledger.locks.hold([key := self.key(item)]):
-            if not self.engine.ledger.head(key).version:
-                finish_write(self.writer(), key, False, whole=True)
+            finish_write(self.writer(), key, False, whole=True)
+        self._purge_if_gone(key)
+
+    def _purge_if_gone(self, key: str) -> None:
+        head = self.engine.ledger.head(key) if self.engine.policy.purge_on_forget else None
+        if head and head.version and not head.payload.exists:
+            self.engine.ledger.purge({key: head.version})
 
     def used_by_a_tool(self, item: str, use: Literal["read", "edit", "forget"]) -> DeclaredTools:
         """For `tool_call(..., uses=)`: the tool goes to the store itself, under our lock."""
@@ -159,7 +163,7 @@ def value_of(head: Head) -> Any:
 class _OneUse(DeclaredTools):
     def __init__(self, store: NativeStore, key: str, use: str) -> None:
         super().__init__(store.engine, store.prefix)
-        self._key, self._use = key, use
+        self._store, self._key, self._use = store, key, use
 
     def keys(self, call: Tool) -> dict[str, Use]:
         return {self._key: "read" if self._use == "read" else "edit"}
@@ -169,4 +173,9 @@ class _OneUse(DeclaredTools):
             return None
         forgets = self._use == "forget"
         check_write(writer, head, writer.change(head.key, self._use, force=not forgets))
-        return partial(finish_write, writer, head.key, whole=forgets)
+
+        def after(failed: bool) -> None:
+            finish_write(writer, head.key, failed, whole=forgets)
+            self._store._purge_if_gone(head.key)
+
+        return after

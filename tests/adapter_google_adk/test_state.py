@@ -6,7 +6,8 @@ from google.adk.agents import LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.tools import ToolContext
 from google.adk.tools.agent_tool import AgentTool
 
-from tests.adapter_google_adk.support import Site, agent, call, in_a_loop
+from ccs_core import CoherenceAdapterCore
+from tests.adapter_google_adk.support import WHO, Site, agent, call, in_a_loop, write
 from tests.support import generated
 from tests.support.modes import LOST, both, kinds, observing
 from tests.support.steps import Steps
@@ -321,3 +322,31 @@ def test_wrapped_ends_right_wherever_plain_does(shape):
         return {key.removeprefix(prefix): text for key, text in (await site.state(session)).items()}
 
     generated.check(lambda app, options: asyncio.run(play(app, options)))
+
+
+@in_a_loop
+async def test_a_peers_session_is_deleted_while_a_write_waits_for_its_event(site):
+    async def brief_peer(tool_context: ToolContext) -> str:
+        await site.run(
+            agent(Steps(call("write", key="draft", text="x")), "bob"),
+            session := await site.session(),
+        )
+        await site.sessions.delete_session(**WHO, session_id=session)
+        return write("user:plan", "tea", tool_context)
+
+    await site.session({"user:plan": "milk"})
+    await site.run(agent(Steps(call("brief_peer")), tools=[brief_peer]))
+    assert (await site.state(), kinds(site.core)) == ({"user:plan": "tea"}, [])
+
+
+@in_a_loop
+async def test_a_deleted_sessions_state_is_forgotten():
+    with CoherenceAdapterCore("sqlite:///purging.db", purge_on_forget=True) as core:
+        site = Site("sqlite", core)
+        await site.run(
+            agent(Steps(call("write", key="card", text="4111"))), session := await site.session()
+        )
+        await site.sessions.delete_session(**WHO, session_id=session)
+        key = next(event.key for event in core.trace() if event.kind == "write")
+        history = await core.ahistory(key)
+        assert [record.value for record in history] == [None, None]

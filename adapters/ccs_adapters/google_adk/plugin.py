@@ -85,7 +85,7 @@ class CoherencePlugin(BasePlugin):
     async def on_event_callback(self, *, invocation_context: InvocationContext, event: Any) -> None:
         if run := _run_of(invocation_context):
             await run.resume()
-            if event.content and event.is_final_response():
+            if event.content and event.is_final_response() and not event.branch:
                 run.pause()
 
     async def before_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
@@ -110,6 +110,7 @@ class CoherencePlugin(BasePlugin):
     ) -> dict[str, Any] | None:
         if (run := _run_of(tool_context)) is None:
             return None
+        await run.resume()
         agent = run.agent(tool_context.agent_name, tool_context.branch)
         await run.catch_up(agent, tool_context.branch)
         asked = Asked(tool_context.function_call_id, tool.name)
@@ -121,7 +122,6 @@ class CoherencePlugin(BasePlugin):
             run.state.watch(call)
             state = tool_context.state
             state.to_dict = partial(_after_reading_all, run.state, state.to_dict)
-        run.busy += 1
         _open.set(opened)
         if task := asyncio.current_task():
             task.add_done_callback(lambda _: _abandon(opened))
@@ -148,7 +148,6 @@ class CoherencePlugin(BasePlugin):
 async def _finish(opened: _OpenCall, error: BaseException | None) -> dict[str, Any] | None:
     state, call = opened.run.state, opened.call
     opened.is_open = False
-    opened.run.busy -= 1
     try:
         if state.is_watching(call):
             for name, value in list(opened.context.actions.state_delta.items()):
@@ -156,7 +155,8 @@ async def _finish(opened: _OpenCall, error: BaseException | None) -> dict[str, A
                     state[name] = value
             state.judged[opened.asked.id] = state.close(call, failed=error is not None)
             if state.is_unsettled:
-                state.catch_up(await offload(state.settle))
+                await offload(state.settle)
+                state.catch_up()
     finally:
         _open.set(opened.outer)
         acting.set(opened.outer.call if opened.outer else None)
@@ -173,7 +173,6 @@ def _abandon(opened: _OpenCall) -> None:
     """No callback ends a call whose own callbacks have raised."""
     if opened.is_open:
         opened.is_open = False
-        opened.run.busy -= 1
         opened.run.state.close(opened.call, failed=True)
         keep_off_loop(lambda: opened.call.finish(_UNSEEN))
 
@@ -189,7 +188,7 @@ class _BeforeTheModel(BasePlugin):
         await run.catch_up(agent, callback_context.branch, llm_request.tools_dict)
         instructions = str(llm_request.config.system_instruction or "")
         spoken = contents.spoken(llm_request.contents)
-        if shown := _shown(run.state, instructions):
+        if shown := _shown(run.state, instructions.lower()):
             await offload(_count, agent, shown)
         words, places = await agent.abrief([instructions], list(spoken.values())), list(spoken)
         if words:
@@ -204,7 +203,7 @@ def _shown(state: SessionState, instructions: str) -> list[tuple[Any, dict[str, 
         state.read_outside[name], value = None, state.peek(name)
         is_stored = state.guards(name, value) and not state.is_changed(name)
         if is_stored and (
-            value is MISSING or all(line in instructions for line in _strings(value))
+            value is MISSING or all(word.lower() in instructions for word in _strings(value))
         ):
             values[state.item_of(name) or ""] = value
     loaded = loading.get() or []
@@ -217,7 +216,7 @@ def _strings(value: Any) -> list[str]:
     if isinstance(value, dict | list):
         parts = value.values() if isinstance(value, dict) else value
         return [text for part in parts for text in _strings(part)]
-    return re.findall(r"[A-Za-z0-9]+", value) if isinstance(value, str) else []
+    return [] if value is None else re.findall(r"[A-Za-z0-9]+", str(value)) or [str(value)]
 
 
 def _count(agent: Participant, shown: list[tuple[Any, dict[str, Any]]]) -> None:

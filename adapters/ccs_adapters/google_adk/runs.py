@@ -9,7 +9,8 @@ from google.adk.sessions import Session
 
 from ccs_adapters.google_adk import contents, seams
 from ccs_adapters.google_adk.services import guard_services
-from ccs_adapters.google_adk.state import SessionState, States, guard_scratch
+from ccs_adapters.google_adk.sessions import States, guard_appends
+from ccs_adapters.google_adk.state import SessionState
 from ccs_core.calls import Guard
 from ccs_core.kit import ConversationLock, Participant, offload
 
@@ -24,8 +25,6 @@ class Run:
 
     def __init__(self, context: InvocationContext, guard: Guard) -> None:
         self.context, self.guard = context, guard
-        self.busy = 0
-        """How many model and tool calls are under way."""
         self._agents: dict[tuple[str, str | None], Participant] = {}
         self._caught_up: set[Participant] = set()
         self._lock: ConversationLock | None = None
@@ -39,7 +38,7 @@ class Run:
         self._watcher = asyncio.create_task(self._end_if_cancelled())
         outer = caller and caller.session.state
         if outer is not None and seams.is_a(context.artifact_service, "ForwardingArtifactService"):
-            guard_scratch(context.session_service)
+            guard_appends(context.session_service)
             self.state = SessionState(session, outer.store, outer)
             self.state.outer_call = caller.function_call_id
         else:
@@ -77,7 +76,7 @@ class Run:
 
     def pause(self) -> None:
         """Apps commonly stop reading at a final response."""
-        if self._lock and not self.busy:
+        if self._lock:
             self._reader = asyncio.current_task()
             self._lock.pause()
 

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from google.genai import types
 
 from ccs_adapters.google_adk import seams
+from ccs_adapters.google_adk.sessions import item_of
 from ccs_core import MISSING
 from ccs_core.calls import Guard
 from ccs_core.kit import Author, NativeStore, acting, mutex, name_loss, offload, suspect_rivals
@@ -99,7 +100,7 @@ class Artifacts(NativeStore):
 def _item(where: dict[str, Any]) -> str:
     session = "" if where["filename"].startswith("user:") else where.get("session_id") or ""
     parts = (where["app_name"], where["user_id"], session, where["filename"])
-    return "/".join(quote(part, safe=":@ ") for part in parts)
+    return item_of(*parts)
 
 
 def _where(item: str) -> dict[str, Any]:

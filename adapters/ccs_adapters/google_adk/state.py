@@ -9,25 +9,20 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
-from urllib.parse import quote as escape
-from urllib.parse import unquote
 
 from google.adk.events import Event
 from google.adk.sessions import Session
-from google.adk.sessions.base_session_service import GetSessionConfig
 
 from ccs_adapters.google_adk import seams
+from ccs_adapters.google_adk.sessions import States, item_of
 from ccs_core import MISSING
-from ccs_core.calls import Guard
 from ccs_core.kit import (
     Author,
     Head,
-    NativeStore,
     WorkingCopy,
     Writer,
     is_json,
     log,
-    mutex,
     name_loss,
     offload,
     quote,
@@ -35,55 +30,10 @@ from ccs_core.kit import (
     with_both,
 )
 
-_GUARD = "_ccs_state"
-_NO_EVENTS = GetSessionConfig(num_recent_events=0)
 _OVERWROTE = (
     "%r set %r from an old value, outside any tool, over a change by %r. The history has that. "
     "Make the change in a tool, where a stale write is refused and made again."
 )
-_mutex = mutex()
-
-
-class States(NativeStore):
-    """One session service's. An item is `app/user/session/key`, less the parts that don't apply."""
-
-    writable = False
-    advice = "Read it again, then make your change to what it holds now."
-
-    def __init__(self, service: Any, guard: Guard) -> None:
-        place = seams.place_of(service)
-        super().__init__("adk", guard.given_core if "path" in place else guard.core, **place)
-        self.service = service
-        self.sessions: dict[tuple[str, ...], tuple[str, str, str]] = {}
-        """For each app, and each user with a run: a session through which to see their state."""
-        service.append_event = partial(_append, service.append_event)
-
-    @classmethod
-    def of(cls, service: Any, guard: Guard) -> "States":
-        with _mutex:
-            if _GUARD not in vars(service):
-                setattr(service, _GUARD, cls(service, guard))
-            return getattr(service, _GUARD)  # type: ignore[no-any-return]
-
-    async def fetch(self, app: str, user: str, id_: str, config: Any = _NO_EVENTS) -> Any:
-        return await self.service.get_session(
-            app_name=app, user_id=user, session_id=id_, config=config
-        )
-
-    def load(self, item: str) -> Any:
-        *scope, name = map(unquote, item.split("/"))
-        where = tuple(scope) if len(scope) == 3 else self.sessions.get(tuple(scope))
-        if session := where and self.wait_for(self.fetch(*where)):
-            return session.state.get(name, MISSING)
-        return value_of(self.engine.ledger.head(self.key(item)))  # There is no way to look.
-
-    def store(self, item: str, value: Any) -> None:
-        raise NotImplementedError("State is stored by an event.")
-
-    remove = store  # type: ignore[assignment]
-
-    def label(self, item: str) -> str:
-        return unquote(item.rpartition("/")[2])
 
 
 class SessionState(WorkingCopy):
@@ -113,7 +63,7 @@ class SessionState(WorkingCopy):
         if not isinstance(name, str) or name.startswith(("temp:", "_adk")):
             return None
         depth = 1 if name.startswith("app:") else 2 if name.startswith("user:") else 3
-        return "/".join(escape(part, safe=":@ ") for part in (*self.where[:depth], name))
+        return item_of(*self.where[:depth], name)
 
     def get(self, name: str, default: Any = None) -> Any:
         return (
@@ -126,7 +76,7 @@ class SessionState(WorkingCopy):
     async def refresh(self, *, owing: bool = False) -> None:
         """Bring the copy up to date. With `owing`, the next event stores what a dead run left."""
         store, where = self.store, self.where
-        store.sessions |= {where[:1]: where, where[:2]: where}
+        store.note_running(where, self if self.outer is None else self.outer)
         if store.observes:
             return
         waiting = await offload(self._waiting)
@@ -137,7 +87,7 @@ class SessionState(WorkingCopy):
 
     def _waiting(self) -> dict[str, Any]:
         """The writes that are in the ledger, and not yet in the store."""
-        store, app = self.store, escape(self.where[0], safe=":@ ")
+        store, app = self.store, item_of(self.where[0])
         found = store.engine.ledger.statuses_under(f"{store.prefix}{app}/", unfinished=True)
         names = {store.label(store.item(status.key)) for status in found}
         keys = {status.key for status in found}
@@ -154,10 +104,15 @@ class SessionState(WorkingCopy):
 
     async def append(self, append: Any, session: Session, event: Event) -> Any:
         self._events += 1
+        self.catch_up()
         delta, owed, self._owed = event.actions.state_delta, self._owed, set()
         judged = {n for r in event.get_function_responses() for n in self.judged.pop(r.id, ())}
         # What no tool call has answered for: a callback's write, a node's, or an `output_key`.
-        new = {name: self.peek(name) for name in judged if self.is_changed(name)}
+        new = {
+            name: self.peek(name)
+            for name in judged
+            if self.is_changed(name) and not self.is_in_use(name)
+        }
         new |= {name: value for name, value in delta.items() if name not in judged}
         new = {name: value for name, value in new.items() if self.guards(name, value)}
         names = {*new, *owed, *(name for name in judged if self.guards(name, self.peek(name)))}
@@ -167,7 +122,6 @@ class SessionState(WorkingCopy):
 
     def _save(self, append: Any, event: Event, new: dict[str, Any], names: Collection[str]) -> Any:
         store, delta = self.store, event.actions.state_delta
-        self.settle()
         with store.engine.ledger.locks.hold(map(self._key, names)):
             for name, value in new.items():
                 self._write(event, name, value)
@@ -243,19 +197,8 @@ class SessionState(WorkingCopy):
             )
 
 
-async def _append(append: Any, session: Session, event: Event) -> Any:
-    """Any other session is not one of a guarded run's, and its change is an outside edit."""
-    if isinstance(session.state, SessionState) and not event.partial:
-        return await session.state.append(append, session, event)
-    return await append(session, event)
-
-
 def _includes(theirs: Any, mine: Any, base: Any) -> bool:
     """Whether a peer's value has this change already, as when it was built on it."""
     if MISSING in (theirs, base) or not is_json([theirs, base]):
         return bool(theirs == mine)
     return with_both(*map(json.dumps, (base, mine, theirs))) == json.dumps(theirs)
-
-
-def guard_scratch(service: Any) -> None:
-    service.append_event = partial(_append, service.append_event)
