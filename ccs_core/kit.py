@@ -55,7 +55,7 @@ from ccs_core.protocol.seen import Repair, Seen
 from ccs_core.protocol.values import Payload, check_key, check_label, require_positive
 from ccs_core.protocol.wording import NOTICE, REFUSED, clip, quote, quoted_block
 from ccs_core.sources.source import OWN_STORE, Source, is_in_memory
-from ccs_core.stand_ins import passing_for
+from ccs_core.stand_ins import passing_for, patch_in_place
 from ccs_core.stores.claims import claim_storage, rival_of, warn_of_a_rival
 from ccs_core.stores.native import NativeStore, value_of
 from ccs_core.stores.schemas import WHERE_IS, Table
@@ -102,5 +102,5 @@ __all__ = [  # noqa: RUF022
     "caller", "on_behalf_of", "setting", "mutex", "block", "FirstComeFirstServed",
     # Checks and odds.
     "check_core", "check_key", "check_label", "check_stale_policy", "require_positive",
-    "require_supported", "Uncopied", "passing_for", "new_id", "log",
+    "require_supported", "Uncopied", "passing_for", "patch_in_place", "new_id", "log",
 ]  # fmt: skip

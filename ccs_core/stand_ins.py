@@ -1,8 +1,11 @@
-"""Makes a stand-in pass for the object that it wraps, wherever Python goes by an object's class."""
+"""Making a guarded object pass for the plain one: by its class, and when it is copied."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from functools import cache
 from typing import Any
+
+from ccs_core.log import warn_once
 
 _SPECIAL = "len bool iter aiter contains getitem str enter exit aenter aexit".split()  # noqa: SIM905
 
@@ -33,3 +36,29 @@ def _forward(name: str) -> Callable[..., Any]:
         return self if result is self.__wrapped__ else result
 
     return aenter if name == "__aenter__" else method
+
+
+def patch_in_place(
+    thing: Any, attributes: Mapping[str, Any], guard: Callable[[Any], object]
+) -> None:
+    """Put ours in front of the class's own. They are bound to `thing`, so no copy gets them.
+
+    A deep copy is passed to `guard`. A shallow copy or a pickle is the plain object.
+    """
+    replaced = {name: vars(thing)[name] for name in attributes.keys() & vars(thing).keys()}
+    kind, ours = type(thing), {*attributes, "__deepcopy__", "__reduce_ex__"}
+
+    def plain_state() -> dict[str, Any]:
+        return {name: one for name, one in vars(thing).items() if name not in ours} | replaced
+
+    def deep_copy(memo: dict[int, Any]) -> Any:
+        clone = memo[id(thing)] = object.__new__(kind)
+        vars(clone).update(deepcopy(plain_state(), memo))
+        guard(clone)
+        return clone
+
+    def reduce(_protocol: int) -> tuple[Any, ...]:
+        warn_once(f"A pickle or a shallow copy of a {kind.__name__} is not guarded. Wrap it too.")
+        return object.__new__, (kind,), plain_state()
+
+    vars(thing).update(attributes, __deepcopy__=deep_copy, __reduce_ex__=reduce)

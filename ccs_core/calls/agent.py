@@ -94,7 +94,9 @@ class GuardedAgent(AgentState):
             eager = engine.policy.strategy == "eager"
             needed = turns if eager or paragraphs else []
             seen = [(part.engine, part.shown.copy()) for part in needed]
-            paragraphs += build_notice(turns, self.author, eager=eager, lasting=lasting)
+            paragraphs += build_notice(
+                turns, self.author, eager=eager, lasting=lasting, unread=self.hears_of_unread
+            )
             self.notice = [*(paragraph_of(text, engine, seen) for text in paragraphs), *restored]
             for part in turns:
                 self.tracker.begin_with(part)

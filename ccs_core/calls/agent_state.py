@@ -64,6 +64,8 @@ class AgentState(Uncopied):
         """When its latest run did."""
         self.private = False
         """Set it to keep all of this agent's prompt text out of the ledger."""
+        self.hears_of_unread = True
+        """Unset it, and a key that the agent has only written brings no notice."""
         self.saved = bool(session or resume)
         self.session = session
         self.conversation = session

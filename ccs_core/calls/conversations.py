@@ -97,9 +97,9 @@ class ConversationLock:
             await asyncio.sleep(self._pause(self._join()))
         return None
 
-    def pause(self) -> None:
-        """A stream has handed a chunk to the app."""
-        self.paused_at = time.monotonic()
+    def pause(self, *, is_last: bool = False) -> None:
+        """A stream has handed a chunk to the app. After its likely last, it gives way sooner."""
+        self.paused_at = time.monotonic() - (0.9 * IDLE if is_last else 0)
         _holders.watch()
 
     def resume(self) -> None:

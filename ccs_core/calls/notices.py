@@ -17,7 +17,7 @@ _DIFFS = 8
 
 
 def build_notice(
-    turns: Sequence[Turns], author: Author, *, eager: bool, lasting: bool
+    turns: Sequence[Turns], author: Author, *, eager: bool, lasting: bool, unread: bool = True
 ) -> list[str]:
     """The paragraphs of the notice. Their size is bounded however many keys changed."""
     diffs: list[str] = []
@@ -27,7 +27,8 @@ def build_notice(
     for part in turns:
         writer = Writer(part.engine, author)
         told = {}
-        for notice in pending_notices(writer, part.shown.copy()):
+        held = {key: seen for key, seen in part.shown.copy().items() if unread or seen.looked}
+        for notice in pending_notices(writer, held):
             room = _DIFF_CHARS - sum(map(len, diffs)) if eager and len(diffs) < _DIFFS else 0
             if room > 0 and (text := _send_diff(part, notice, room, lasting)):
                 diffs.append(text)

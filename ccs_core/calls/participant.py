@@ -12,6 +12,7 @@ An adapter translates messages into `Said` and `Asked`, and calls `catch_up`, `b
 """
 
 import json
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +27,7 @@ from ccs_core.forks import mutex
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.values import digest_of, utf8
 
+_RANDOM = re.compile(r"(?=[a-z]*[A-Z\d])[A-Za-z\d]{8}")
 _LOOKBACK = 256
 """How many of the latest calls are searched for a saved view."""
 
@@ -52,11 +54,13 @@ class Asked(NamedTuple):
     arguments: Mapping[str, Any] | str = ""
     ran: bool = False
     """The tool is one that we would have seen run, and it did."""
+    scope: str | None = None
+    """Tells its chat or run from others, for providers that call every call "call_0"."""
 
     @property
     def label(self) -> str:
-        """Some providers number their calls afresh in each chat, so the id alone is not enough."""
-        parts = json.dumps([self.id, self.tool, sorted(_flat(self.arguments))])
+        scope = None if _RANDOM.search(self.id or "") else self.scope  # Apps may not store it.
+        parts = json.dumps([self.id, scope, self.tool, sorted(_flat(self.arguments))])
         return f"call-{digest_of('call', utf8(parts))}"
 
 
@@ -111,6 +115,7 @@ class Participant(Uncopied):
         if label and not self.guard.session:
             self.view, self._turn = self._saved(self.guard, self.view.author.name, label), label
         self.view.conversation = self.view.conversation or self._conversation
+        self.view.hears_of_unread = False
         unsaved = []
         for its_label, call in calls:
             if its_label in owners:
@@ -146,6 +151,8 @@ class Participant(Uncopied):
         whole = [*fresh, *(one.text for one in history)] if history else ()
         view.before_model_call(fresh + texts, history=whole, fresh=fresh, messages=fresh + texts)
         notices.add(marks, view.notice, since=began)
+        for turns in view.all_turns():  # What it wrote unread binds only a write that builds on it.
+            turns.begin_run()
         self._prompt, self._turn_is_over = prompt, True
         return {
             at: "\n".join(paragraph.text for paragraph in paragraphs)

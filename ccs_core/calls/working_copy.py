@@ -10,9 +10,10 @@ once the tool has ended, before its model hears the result. A write rests on wha
 Only JSON data is guarded. Any other value is left to the framework.
 """
 
+import json
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from itertools import groupby
@@ -20,17 +21,17 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
+from ccs_core.calls.copy_writes import commit_all, take_back
 from ccs_core.calls.tool_call import ToolCall
 from ccs_core.concurrency import caller
 from ccs_core.forks import mutex
-from ccs_core.protocol.errors import Conflict
 from ccs_core.sources.source import MISSING
 from ccs_core.stores.native import NativeStore, value_of
 from ccs_core.views.current import acting
 from ccs_core.views.view import writer_of
 
 _UNREAD, _CURRENT, _REFUSED = object(), object(), {"refused": True}
-_SETS_KEPT = 64
+_DATA = (str, int, float, list, tuple, dict)
 
 
 class _Read(NamedTuple):
@@ -50,7 +51,7 @@ class _Set(NamedTuple):
 class WorkingCopy(dict[str, Any]):
     """`watch` a call before its tool runs. Afterwards `close` it, `settle`, and `catch_up`.
 
-    Only `settle` blocks, and only it may run on another thread than the framework's.
+    Only `settle` and `take_back` block, and may run on another thread than the framework's.
     """
 
     def __init__(
@@ -61,10 +62,14 @@ class WorkingCopy(dict[str, Any]):
         self.store, self.item_of = store, item_of
         self.stored = {name: _kept(value) for name, value in values.items()}
         """What the store had when the copy was last in step with it."""
+        self.known: dict[str, Any] = {}
+        """For each key that any code has read: what the store had then, or has from us since."""
         self.read_outside: dict[str, object] = {}
         """The keys that code other than a tool has read, and the task or thread that did."""
-        self.ever_read: set[str] = set()
-        self._set_outside: deque[tuple[str, Any, Any]] = deque(maxlen=_SETS_KEPT)
+        self.passed: dict[str, set[int]] = {}
+        """For each key, the versions that tools have made."""
+        self.delegated: set[tuple[str, int]] = set()
+        """The ledger's keys and versions that agents have written while they ran as tools."""
         self._reads: dict[object, dict[str, _Read]] = {}
         self._written: dict[object, set[str]] = {}
         self._sets: deque[_Set] = deque()
@@ -84,12 +89,6 @@ class WorkingCopy(dict[str, Any]):
         """Whether the copy has a value that has not been settled."""
         return not _same(self.peek(name), self.stored.get(name, MISSING))
 
-    def base_of(self, name: str, value: Any) -> Any:
-        """What the store had when code other than a tool set this very value."""
-        sets = reversed(self._set_outside.copy())
-        found = (base for one, its, base in sets if one == name and its is value)
-        return next(found, self.stored.get(name, MISSING))
-
     def is_in_use(self, name: str) -> bool:
         """Whether a tool has read or written it, and is yet to be settled."""
         waiting = {one.name for one in self._sets.copy()}
@@ -99,7 +98,7 @@ class WorkingCopy(dict[str, Any]):
     def watch(self, call: ToolCall) -> None:
         self._reads[call], self._written[call] = {}, set()
 
-    def is_watching(self, call: ToolCall) -> bool:
+    def is_watching(self, call: object) -> bool:
         return call in self._reads
 
     def written_by(self, call: ToolCall) -> set[str]:
@@ -136,7 +135,6 @@ class WorkingCopy(dict[str, Any]):
                         self._sets.popleft()
 
     def _settle(self, call: ToolCall, batch: list[_Set]) -> None:
-        """All of a call's writes pass or none does, so that its model can simply call it again."""
         store = self.store
         writer = writer_of(call.view_on(store.engine))
         items = {one.name: self.item_of(one.name) or "" for one in batch}
@@ -147,23 +145,32 @@ class WorkingCopy(dict[str, Any]):
         }
         store.saw(read, by=writer)
         written = {one.name: one.value for one in batch if one.value is not _UNREAD}
-        changes = {
-            name: store.change(items[name], value, writer) for name, value in written.items()
-        }
+        changes = {n: store.change(items[n], value, writer) for n, value in written.items()}
         changes = {name: one for name, one in changes.items() if one.payload.kept or store.writable}
-        try:
-            heads = writer.commit(list(changes.values())) if changes else {}
-        except Conflict:
-            call.is_untrue = True
-            heads = store.engine.keyspace.heads([change.key for change in changes.values()])
-        for name, value in written.items():
-            head = heads.get(store.key(items[name]))
-            if head is None or head.payload.digest == changes[name].payload.digest:
-                self.stored[name] = value
+        self.stored |= {name: written[name] for name in written.keys() - changes.keys()}
+        if not changes:
+            return
+        keys = [change.key for change in changes.values()]
+        before = store.engine.keyspace.heads(keys)
+        after = commit_all(call, writer, list(changes.values()), before, self.delegated)
+        heads = after or store.engine.keyspace.heads(keys)
+        for name, change in changes.items():
+            head = heads[change.key]
+            if after and head.version > before[head.key].version:
+                self.passed.setdefault(name, set()).add(head.version)
+            if after and name in self.known:
+                self.known[name] = value_of(head)
+            if head.payload.digest == change.payload.digest:
+                self.stored[name] = written[name]
                 self._instead.pop(name, None)
             else:
                 self.stored[name] = _REFUSED  # So that a write which builds on it is stale too.
                 self._instead[name] = value_of(head)
+
+    def take_back(self, names: Iterable[str]) -> None:
+        """The framework will never store what has passed for these keys."""
+        for name in list(names):
+            take_back(self.store, self.item_of(name) or "", self.passed.pop(name, ()))
 
     def catch_up(self, values: Mapping[str, Any] | None = None) -> None:
         """Take in what `settle` found, and `values`, which the store has now.
@@ -172,7 +179,9 @@ class WorkingCopy(dict[str, Any]):
         """
         waiting = {one.name for one in self._sets.copy() if one.value is not _UNREAD}
         for name, value in {**(values or {}), **self._instead}.items():
-            if name not in waiting and (name in self._instead or not self.is_changed(name)):
+            if name in waiting or _same(value, self.stored.get(name, MISSING)):
+                continue
+            if name in self._instead or (self.guards(name, value) and not self.is_changed(name)):
                 self.take(name, value)
 
     def take(self, name: str, value: Any) -> None:
@@ -186,7 +195,8 @@ class WorkingCopy(dict[str, Any]):
 
     def _note_read(self, name: str) -> None:
         value, reads = self.peek(name), self._reads.get(acting.get())
-        self.ever_read.add(name)
+        if not self.is_changed(name):
+            self.known[name] = self.stored.get(name, MISSING)
         if reads is None:
             self.read_outside[name] = caller()
         elif name not in reads and self.guards(name, value):
@@ -209,9 +219,7 @@ class WorkingCopy(dict[str, Any]):
     def __setitem__(self, name: str, value: Any) -> None:
         call = acting.get()
         is_watched = call in self._reads and self.guards(name, value)
-        if not is_watched:
-            self._set_outside.append((name, value, self.stored.get(name, MISSING)))
-        elif not self._note_write(call, name, value):
+        if is_watched and not self._note_write(call, name, value):
             return
         if value is MISSING:
             super().pop(name, None)
@@ -259,7 +267,7 @@ class WorkingCopy(dict[str, Any]):
 
 
 def is_json(value: Any) -> bool:
-    """Whether every store gives the value back as it is."""
+    """Whether every store gives the value back as it is, or with lists for its tuples."""
     with suppress(RecursionError):
         return _is_json(value)
     return False
@@ -269,7 +277,7 @@ def _is_json(value: Any) -> bool:
     kind = type(value)
     if kind is dict:
         return all(type(name) is str and _is_json(part) for name, part in value.items())
-    if kind is list:
+    if kind in (list, tuple):
         return all(map(_is_json, value))
     return value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value))
 
@@ -279,4 +287,12 @@ def _kept(value: Any) -> Any:
 
 
 def _same(one: Any, other: Any) -> bool:
-    return one is other or (type(one) is type(other) and is_json(one) and bool(one == other))
+    if one is other or not isinstance(one, _DATA):
+        return one is other
+    with suppress(Exception):  # Anything may be inside, such as an array that has no truth.
+        if one == other:
+            return isinstance(one, bool) == isinstance(other, bool)
+        return not isinstance(one, str) and json.loads(json.dumps(one)) == json.loads(
+            json.dumps(other)
+        )
+    return False

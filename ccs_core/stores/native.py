@@ -127,6 +127,8 @@ class NativeStore(Source, Uncopied):
         op = "forget" if value is MISSING else "write"
         change = writer.change(self.key(item), op, value, force=force)
         change.on_stale_write = change.on_stale_write or self.on_stale_write
+        if writer is self._own and change.caller_saw and not change.caller_saw.looked:
+            change.caller_saw = None  # Unlike a model, code holds no value that it only wrote.
         return change
 
     def record(self, item: str) -> None:

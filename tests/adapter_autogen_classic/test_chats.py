@@ -1,6 +1,7 @@
 """Tools, in chats of two and in groups."""
 
 import asyncio
+import copy
 import json
 
 import pytest
@@ -242,3 +243,26 @@ def test_the_autogen_adapter_takes_a_classic_agent(notes, core):
 
     agent = autogen.coherent(executor(notes.tools()), **notes.declared(core))
     assert autogen.coverage(agent).ok
+
+
+@both
+@pytest.mark.parametrize("how", ["nested", "in a queue"])
+def test_a_chat_between_two_others_that_an_agent_starts(wrapped, how, notes, core):
+    model = Steps(read(), peer_adds(notes), write("milk\ntea"))
+    inner = {"sender": executor(notes.tools()), "recipient": assistant("ana", model, notes.tools())}
+    outer, chats = executor(name="outer"), [inner | {"message": "Go."}]
+    if how == "nested":
+        outer.register_nested_chats(chats, trigger=lambda _: True, position=0)
+    if wrapped:
+        coherent(outer, **notes.declared(core), on_unguarded="ignore")
+    if how == "nested":
+        executor(name="user").initiate_chat(outer, message="Go.", max_turns=1)
+    else:
+        outer.initiate_chats(chats)
+    assert notes["plan"] == ("milk\neggs" if wrapped else "milk\ntea")
+
+
+def test_a_shallow_copy_says_that_it_is_not_guarded(notes, core, caplog):
+    runner = coherent(executor(notes.tools()), **notes.declared(core))
+    assert not coverage(copy.copy(runner)).ok
+    assert "shallow copy of a ConversableAgent is not guarded" in caplog.text

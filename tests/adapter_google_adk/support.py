@@ -15,6 +15,7 @@ from sqlalchemy import NullPool
 from ccs_adapters.google_adk import coherent
 from ccs_adapters.google_adk.scripted import ScriptedLlm
 from ccs_core.conformance import Call
+from tests.support.steps import Steps
 
 WHO = {"app_name": "shop", "user_id": "kim"}
 
@@ -96,3 +97,7 @@ class Site:
 
     async def state(self, session=None):
         return (await self.get(session)).state
+
+
+def bob_writes(site, key, text="milk\neggs"):
+    return site.meanwhile(agent(Steps(call("write", key=key, text=text)), "bob"))

@@ -1,5 +1,4 @@
 import asyncio
-import threading
 
 import pytest
 from google.adk.agents import LoopAgent, ParallelAgent, SequentialAgent
@@ -7,16 +6,12 @@ from google.adk.tools import ToolContext
 from google.adk.tools.agent_tool import AgentTool
 
 from ccs_core import CoherenceAdapterCore
-from tests.adapter_google_adk.support import WHO, Site, agent, call, in_a_loop, write
+from tests.adapter_google_adk.support import WHO, Site, agent, bob_writes, call, in_a_loop, write
 from tests.support import generated
 from tests.support.modes import LOST, both, kinds, observing
 from tests.support.steps import Steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
-
-
-def bob_writes(site, key, text="milk\neggs"):
-    return site.meanwhile(agent(Steps(call("write", key=key, text=text)), "bob"))
 
 
 @both
@@ -187,66 +182,6 @@ async def test_a_value_in_the_instructions_has_been_read(wrapped, core):
     assert ("eggs" in ana.prompts[-1].messages[0].text) == wrapped
 
 
-@pytest.mark.parametrize(
-    ("start", "change", "end", "named"),
-    [
-        ([], lambda old, who: [*old, who], ["bob", "ana"], []),
-        (0, lambda old, _: old + 1, 1, LOST),
-    ],
-    ids=["a list is merged", "a count is named"],
-)
-@in_a_loop
-async def test_callbacks_that_race(start, change, end, named, site):
-    def note_visit(callback_context, llm_request):
-        state = callback_context.state
-        state["app:visits"] = change(state["app:visits"], callback_context.agent_name)
-
-    await site.session({"app:visits": start})
-    bob = agent(Steps(), "bob", before_model_callback=note_visit)
-    await site.run(agent(Steps(site.meanwhile(bob)), before_model_callback=note_visit))
-    assert ((await site.state())["app:visits"], kinds(site.core)) == (end, named)
-
-
-@both
-@in_a_loop
-async def test_callbacks_of_parallel_children_whose_events_come_in_the_other_order(wrapped, core):
-    site, bob_is_done = Site("in memory", wrapped and core), threading.Event()
-    ana_has_signed = asyncio.Event()
-
-    async def sign(callback_context, llm_request):
-        if callback_context.agent_name == "bob":
-            await ana_has_signed.wait()
-        callback_context.state["names"] = [
-            *callback_context.state["names"],
-            callback_context.agent_name,
-        ]
-        ana_has_signed.set()
-
-    ana = agent(Steps(lambda: bob_is_done.wait(60)), before_model_callback=sign)
-    bob = agent(
-        Steps(),
-        "bob",
-        before_model_callback=sign,
-        after_agent_callback=lambda callback_context: bob_is_done.set(),
-    )
-    await site.run(
-        ParallelAgent(name="both", sub_agents=[ana, bob]),
-        session := await site.session({"names": []}),
-    )
-    assert (await site.state(session))["names"] == (["ana", "bob"] if wrapped else ["ana"])
-
-
-@in_a_loop
-async def test_a_callback_after_the_tool_has_the_last_word(site):
-    def shout(tool, args, tool_context, tool_response):
-        tool_context.state["plan"] = tool_context.state["plan"].upper()
-        tool_context.actions.state_delta["shouted"] = True
-
-    ana = agent(Steps(call("write", key="plan", text="tea")), after_tool_callback=shout)
-    await site.run(ana, session := await site.session())
-    assert await site.state(session) == {"plan": "TEA", "shouted": True}
-
-
 @in_a_loop
 async def test_an_agent_tools_stale_write_is_refused(storage, core):
     site, key = Site(storage, core), "user:plan"
@@ -350,3 +285,66 @@ async def test_a_deleted_sessions_state_is_forgotten():
         key = next(event.key for event in core.trace() if event.kind == "write")
         history = await core.ahistory(key)
         assert [record.value for record in history] == [None, None]
+
+
+@both
+@in_a_loop
+async def test_the_calls_of_one_turn_run_in_their_order(wrapped, storage, core):
+    def visit(city: str, tool_context: ToolContext) -> str:
+        tool_context.state["recent"] = [*tool_context.state["recent"], city][-3:]
+        tool_context.state["last"] = city
+        return "Visited."
+
+    site, model = Site(storage, wrapped and core), Steps([call("visit", city=c) for c in "uvwxyz"])
+    session = await site.session({"recent": [], "last": ""})
+    await site.run(agent(model, tools=[visit], instruction="{recent} {last}"), session)
+    assert (await site.state(session), model.refused) == ({"recent": [*"xyz"], "last": "z"}, [])
+
+
+@both
+@in_a_loop
+async def test_a_delete_by_position_after_a_peers(wrapped, core):
+    def drop(index: int, tool_context: ToolContext) -> str:
+        items = tool_context.state["user:todo"]
+        tool_context.state["user:todo"] = items[:index] + items[index + 1 :]
+        return "Dropped."
+
+    site = Site("in memory", wrapped and core)
+    await site.session({"user:todo": ["milk", "eggs", "rent"]})
+    drops_milk = site.meanwhile(agent(Steps(call("drop", index=0)), "bob", [drop]))
+    tries = [call("drop", index=1), *[call("drop", index=0)] * wrapped]
+    await site.run(agent(Steps(call("read", key="user:todo"), drops_milk, *tries), tools=[drop]))
+    assert await site.state() == {"user:todo": ["rent"] if wrapped else ["milk", "rent"]}
+
+
+@in_a_loop
+async def test_a_refusal_quotes_nothing_that_only_the_tool_has_read(site):
+    peers = [agent(Steps(call("write", key="app:orders", text="bob's secret")), "bob")]
+
+    async def order(tool_context: ToolContext) -> str:
+        orders = tool_context.state["app:orders"]
+        if peers:
+            await site.run(peers.pop())
+        return write("app:orders", f"{orders}, ana's", tool_context)
+
+    await site.session({"app:orders": "none"})
+    await site.run(agent(ana := Steps(call("order"), call("order")), tools=[order]))
+    assert (ana.refused, await site.state()) == ([0], {"app:orders": "bob's secret, ana's"})
+    assert "secret" not in str(
+        [message.text for prompt in ana.prompts for message in prompt.messages]
+    )
+
+
+@both
+@in_a_loop
+async def test_a_tool_sets_what_the_agent_that_it_ran_has_set(wrapped, core):
+    async def ask(tool_context: ToolContext) -> str:
+        helper = agent(Steps(call("write", key="query", text="x")), "helper", output_key="answer")
+        said = await AgentTool(helper).run_async(args={"request": "?"}, tool_context=tool_context)
+        tool_context.state.update({"answer": f"Final: {said}", "query": None})
+        return said
+
+    site, model = Site("in memory", wrapped and core), Steps(call("ask"), call("ask"))
+    await site.run(agent(model, tools=[ask]), session := await site.session({"query": ""}))
+    assert await site.state(session) == {"answer": "Final: Done.", "query": None}
+    assert (model.refused, kinds(core)) == ([], [])

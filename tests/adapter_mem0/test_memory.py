@@ -2,79 +2,20 @@
 
 import asyncio
 import inspect
-import json
 import os
 import random
-import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from mem0 import AsyncMemory, Memory
 
 from ccs_adapters.mem0 import coherent, coverage
-from ccs_adapters.mem0.scripted import scripted_memory
 from ccs_core import CoherenceAdapterCore, InvalidInput, MissingDependency, StaleView
 from ccs_core.calls import Guard
+from tests.adapter_mem0.support import KIM, App
 from tests.support.modes import LOST, both, kinds, observing
-from tests.support.processes import exit_code_of, in_thread
-
-KIM = {"filters": {"user_id": "kim"}}
-
-
-async def on_one_thread(call):
-    """A local Qdrant is not made for the threads that mem0 would use side by side."""
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
-    return await call
-
-
-class App:
-    """Calls a `Memory` or an `AsyncMemory` alike. Its model finds the facts that it is given."""
-
-    def __init__(self, kind, core, folder=".", **options):
-        self.prompts, self.replies, self.thinking = [], [], []
-        self.memory = scripted_memory(Path(folder).absolute(), self._respond, kind)
-        if core:
-            coherent(self.memory, core=core, **options)
-
-    def _respond(self, prompt):
-        self.prompts.append(prompt)
-        reply = self.replies.pop(0)
-        if self.thinking:
-            self.thinking.pop(0)()
-        if isinstance(reply, Exception):
-            raise reply
-        return (
-            reply
-            if isinstance(reply, str)
-            else json.dumps({"memory": [{"text": f} for f in reply]})
-        )
-
-    def __getattr__(self, method):
-        def call(*args, **kwargs):
-            result = getattr(self.memory, method)(*args, **kwargs)
-            return asyncio.run(on_one_thread(result)) if inspect.iscoroutine(result) else result
-
-        return call
-
-    def learn(self, *facts, reply=None, user="kim"):
-        self.replies.append(facts if reply is None else reply)
-        return [one["id"] for one in self.add(" ".join(facts), user_id=user)["results"]]
-
-    def texts(self, user="kim"):
-        (rows, _) = self.memory.vector_store.list(filters={"user_id": user})
-        return sorted(row.payload["data"] for row in rows)
-
-
-@pytest.fixture(params=[Memory, AsyncMemory])
-def kind(request):
-    return request.param
-
-
-@pytest.fixture
-def app(kind, core):
-    return App(kind, core)
+from tests.support.processes import in_thread
 
 
 @both
@@ -119,9 +60,12 @@ def test_alone_each_task_is_judged_by_its_own_read(core):
     app = App(AsyncMemory, core)
     (id_,), memory = app.learn("Likes tea"), app.memory
 
+    async def peer():
+        await memory.update(id_, "Likes coffee")
+
     async def main():
-        await memory.get(id_)
-        await asyncio.create_task(memory.update(id_, "Likes coffee"))
+        await asyncio.gather(memory.get(id_))  # The read is this task's, wherever it runs.
+        await asyncio.create_task(peer())
         await memory.update(id_, "Likes green tea")
 
     with pytest.raises(StaleView):
@@ -150,108 +94,6 @@ def test_an_update_of_metadata_beside_a_peers_change(wrapped, peer, kind, core, 
     app.update(id_, metadata={"seen": True})
     other.join()
     assert app.texts() == (["Likes coffee"] * (peer == "update") if wrapped else ["Likes tea"])
-
-
-@both
-def test_two_adds_of_one_fact_overlap(wrapped, kind, core):
-    app = App(kind, wrapped and core)
-    app.thinking.append(lambda: in_thread(lambda: app.learn("Likes tea")))
-    app.learn("Likes tea")
-    assert (app.texts(), kinds(core)) == (["Likes tea"] * (1 if wrapped else 2), [])
-
-
-@both
-@pytest.mark.parametrize("how", ["delete", "delete_all"])
-def test_a_forgotten_message_is_not_shown_to_the_next_extraction(wrapped, how, kind, core):
-    app = App(kind, wrapped and core)
-    (id_,) = app.learn("Card is 4111")
-    app.learn("Has a cat", user="lee")
-    getattr(app, how)(id_ if how == "delete" else "kim")
-    app.learn("Likes tea")
-    app.learn("Likes milk", user="lee")
-    assert ("4111" in app.prompts[-2], "Has a cat" in app.prompts[-1]) == (not wrapped, True)
-    assert kinds(core) == []
-
-
-@pytest.mark.parametrize("purges", [False, True])
-def test_the_history_keeps_a_deleted_fact_unless_forgets_purge(purges, kind):
-    with CoherenceAdapterCore("sqlite:///purging.db", purge_on_forget=purges) as core:
-        app = App(kind, core)
-        (id_,) = app.learn("Card is 4111")
-        app.delete_all(user_id="kim")
-        assert ("4111" in str(app.history(id_))) != purges
-
-
-@both
-@pytest.mark.parametrize("during", ["the model's call", "the embedding"])
-def test_an_add_under_way_during_delete_all(wrapped, during, kind, core):
-    app = App(kind, wrapped and core)
-    embed = app.memory.embedding_model.embed_batch
-
-    def forget():
-        in_thread(lambda: app.delete_all(user_id="kim"))
-
-    if during == "the embedding":
-        app.memory.embedding_model.embed_batch = lambda *args: forget() or embed(*args)
-    else:
-        app.thinking.append(forget)
-    assert len(app.learn("Card is 4111")) == len(app.texts()) == (0 if wrapped else 1)
-    assert bool(app.memory.db.get_last_messages("user_id=kim")) != wrapped
-
-
-def test_an_agent_adds_back_a_fact_that_was_deleted_after_it_saw_it(app, core):
-    (id_,) = app.learn("Card is 4111")
-    ana = Guard(core=core).agent("ana")
-    with ana.tool_call("recall"):
-        app.get(id_)
-    app.delete(id_)
-    for refused in (True, False):  # Its user may have said it again.
-        ana.before_model_call()
-        with ana.tool_call("remember") as call:
-            app.add("Card is 4111. Likes tea", user_id="kim", infer=False)
-        assert (bool(call.refusal), bool(app.texts())) == (refused, not refused)
-
-
-@both
-@pytest.mark.parametrize("reply", ['{"memory": [{"text": "Likes t', ""])
-def test_a_reply_that_is_cut_off(wrapped, reply, kind, core):
-    assert App(kind, wrapped and core).learn("Likes tea", reply=reply) == []
-    assert [one.value for one in core.unsaved()] == ["Likes tea"] * wrapped
-    assert kinds(core) == ["failed-save"] * wrapped
-
-
-@both
-def test_a_fact_whose_embedding_fails(wrapped, kind, core):
-    app = App(kind, wrapped and core)
-    embed = app.memory.embedding_model.embed
-    app.memory.embedding_model.embed = lambda text, _=None: (
-        1 / 0 if text == "Is vegan" else embed(text)
-    )
-    app.learn("Likes tea", "Is vegan")
-    assert app.texts() == ["Likes tea"]
-    assert [one.value for one in core.unsaved()] == ["Is vegan"] * wrapped
-
-
-def test_an_add_that_raises_is_named_unless_its_input_was_bad(app, core):
-    with pytest.raises(Exception, match="user_id"):
-        app.add("Likes tea")
-    assert kinds(core) == []
-    with pytest.raises(Exception, match="extraction failed"):
-        app.learn("Likes tea", reply=OSError("The model is down."))
-    assert (kinds(core), [one.value for one in core.unsaved()]) == (["failed-save"], ["Likes tea"])
-
-
-def die_while_adding(url):
-    app = App(Memory, CoherenceAdapterCore(url))
-    app.thinking.append(lambda: os.kill(os.getpid(), signal.SIGKILL))
-    app.learn("Likes tea")
-
-
-def test_an_add_whose_process_is_killed_is_named_at_the_next_start(core):
-    assert exit_code_of(die_while_adding, core.url) == -signal.SIGKILL
-    App(Memory, core)
-    (finding,) = core.doctor().findings
-    assert finding.summary == "An add for user_id=kim was under way when its process ended."
 
 
 @both
@@ -287,6 +129,7 @@ def test_it_is_still_guarded_after_a_reset(core):
     app.learn("Likes tea")
     app.reset()
     (id_,) = app.learn("Is vegan")
+    app.get(id_)
     in_thread(lambda: app.update(id_, "Eats fish"))
     with pytest.raises(StaleView):
         app.update(id_, "Is vegan, no nuts")

@@ -13,11 +13,12 @@ from pydantic_ai import (
     Tool,
 )
 from pydantic_ai.agent import WrapperAgent
-from pydantic_ai.messages import ModelMessagesTypeAdapter
+from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
 
 from ccs_adapters.pydantic_ai import Coherence, coherent, coverage, memory_tools
 from ccs_adapters.pydantic_ai.scripted import scripted_model
-from ccs_core import CoherenceAdapterCore, InvalidInput, MissingDependency, Unguarded
+from ccs_core import CoherenceAdapterCore, InvalidInput, MissingDependency, Unguarded, guard_store
 from ccs_core.conformance import Call
 from tests.adapter_pydantic_ai.support import Notes, agent_with, read, run, write
 from tests.support import generated
@@ -260,3 +261,33 @@ def test_what_it_cannot_guard_is_refused(monkeypatch):
     monkeypatch.setattr("pydantic_ai.__version__", "3.0.0")
     with pytest.raises(MissingDependency, match=r"3\.0\.0 is not supported.*>=2\.81,<3"):
         coherent(agent_with())
+
+
+@pytest.mark.parametrize(
+    ("rename", "name"),
+    [
+        (lambda tools: tools.prefixed("notes"), "notes_{}"),
+        (lambda tools: tools.renamed({"my_read": "read", "my_write": "write"}), "my_{}"),
+    ],
+    ids=["prefixed", "renamed"],
+)
+def test_a_tool_is_declared_by_the_name_that_its_model_calls(rename, name, notes, core):
+    reads, writes = name.format("read"), name.format("write")
+    stores = guard_store(notes, core=core).tools(reads={reads: "key"}, writes={writes: "key"})
+    toolset = rename(FunctionToolset(notes.tools()[:2]))
+    agent = coherent(agent_with(toolsets=[toolset]), core=core, stores=stores, on_unguarded="raise")
+    stale = Call(writes, {"key": "plan", "text": "milk\ntea"})
+    run(agent, model := Steps(Call(reads, {"key": "plan"}), notes.peer_adds, stale))
+    assert (model.refused, notes["plan"]) == ([1], "milk\neggs")
+
+
+def test_a_provider_that_gives_every_call_one_id(agent, notes):
+    def saying(*calls):
+        turns = [ToolCallPart(one.tool, dict(one.arguments), "call_0") for one in calls]
+        return FunctionModel(lambda *_: ModelResponse([turns.pop() if turns else TextPart("Ok.")]))
+
+    history = stored(asyncio.run(agent.run("Go.", model=saying(read()))))
+    notes.peer_adds()
+    asyncio.run(agent.run("Another chat.", model=saying(read())))
+    asyncio.run(agent.run("Go on.", model=saying(write("milk\ntea")), message_history=history))
+    assert notes["plan"] == "milk\neggs"

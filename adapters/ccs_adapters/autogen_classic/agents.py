@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 from weakref import WeakSet
 
@@ -13,9 +13,10 @@ from ccs_adapters.autogen_classic.memos import guard_memos
 from ccs_adapters.autogen_classic.speakers import Message, Speaker, Speakers, asked_in
 from ccs_adapters.autogen_classic.tools import Execution
 from ccs_core.calls import Guard
-from ccs_core.kit import Asked, Uncopied, offload, setting
+from ccs_core.kit import Asked, Uncopied, offload, patch_in_place, setting
 
 _PATCH = "_ccs_patch"
+_MEETINGS = ("send", "a_send", "initiate_chats", "a_initiate_chats")
 
 
 @dataclass
@@ -41,28 +42,40 @@ class Patch(Uncopied):
         self.has_chatted = False
         self._replying: dict[int, _Reply] = {}
         """By the id of each async reply's last message: its model is called with no context."""
-        for method, patched in {
+        methods = {
             "generate_reply": self._generate_reply,
             "a_generate_reply": self._a_generate_reply,
             seams.MODEL_CALL: self._call_model,
             "execute_function": self._execute,
             "a_execute_function": self._a_execute,
-        }.items():
-            setattr(agent, method, partial(patched, getattr(agent, method)))
-        agent.register_hook("process_message_before_send", self._before_send)
-        setattr(agent, _PATCH, self)
+        }
+        patched: dict[str, Any] = {
+            name: partial(ours, getattr(agent, name)) for name, ours in methods.items()
+        }
+        patched |= {name: self._meeting(getattr(agent, name)) for name in _MEETINGS}
+        patch_in_place(agent, patched | {_PATCH: self}, self._adopt)
         _patches.add(self)
+
+    def _adopt(self, agent: Any) -> None:
+        Patch(agent, self.guard, self._on_first_chat)
 
     def meet(self, other: Any) -> None:
         """Those that it chats with run its tools, or have it run theirs, so they need one too."""
         for agent in seams.agents_in(other):
             if patch_on(agent) is None:
-                Patch(agent, self.guard, self._on_first_chat)
+                self._adopt(agent)
 
-    def _before_send(self, sender: Any, message: Any, recipient: Any, silent: object) -> Any:
-        if patch_on(recipient) is None:
-            self.meet(recipient)
-        return message
+    def _meeting(self, method: Any) -> Any:
+        """For a method that is given the other agent, or a queue of chats."""
+
+        @wraps(method)
+        def meet_first(*args: Any, **kwargs: Any) -> Any:
+            for given in (*args, *kwargs.values()):
+                if patch_on(given) is None:
+                    self.meet(given)
+            return method(*args, **kwargs)
+
+        return meet_first
 
     def _begin(self, messages: Any, sender: Any) -> _Reply:
         self.meet(sender)

@@ -1,6 +1,7 @@
 """Every private part of classic AutoGen that the adapter touches, and how its releases differ."""
 
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import autogen
@@ -27,7 +28,7 @@ def is_helper(agent: object) -> bool:
 
 
 def agents_in(target: Any) -> list[Any]:
-    """The agent itself, or a group's, with the members of any group among them."""
+    """Those of an agent, a group or a queue of chats, down through groups and nested chats."""
     found: dict[int, Any] = {}
     waiting = [target]
     while waiting:
@@ -37,7 +38,19 @@ def agents_in(target: Any) -> list[Any]:
         elif isinstance(one, ConversableAgent) and id(one) not in found and not is_helper(one):
             found[id(one)] = one
             waiting += [one.groupchat] if isinstance(one, GroupChatManager) else []
+            waiting += _nested_chats_of(one)
+        elif isinstance(one, list):
+            chats = [chat for chat in one if isinstance(chat, dict)]
+            waiting += [chat.get(side) for chat in chats for side in ("sender", "recipient")]
     return list(found.values())
+
+
+def _nested_chats_of(agent: Any) -> Iterator[Any]:
+    """`register_nested_chats` keeps its queue only in a closure."""
+    for function in (entry["reply_func"] for entry in agent._reply_func_list):
+        names = getattr(getattr(function, "__code__", None), "co_freevars", ())
+        if "chat_queue" in names:
+            yield function.__closure__[names.index("chat_queue")].cell_contents
 
 
 def schemas_of(agent: Any) -> dict[str, Any]:

@@ -9,14 +9,16 @@ from google.genai import types
 from ccs_core.kit import Asked, Said
 
 
-def calls_in(events: Sequence[Event], branch: str | None, tools: Collection[str]) -> list[Asked]:
-    """Those that an agent on this branch is shown. ADK's ids are unique by themselves."""
+def calls_in(
+    events: Sequence[Event], branch: str | None, tools: Collection[str], session: str
+) -> list[Asked]:
+    """Those that an agent on this branch is shown."""
     shown = [
         e for e in events if not (branch and e.branch) or f"{branch}.".startswith(f"{e.branch}.")
     ]
     ran = {r.id for event in shown for r in event.get_function_responses() if r.name in tools}
     calls = (call for event in shown for call in event.get_function_calls())
-    return [Asked(call.id, call.name or "", ran=call.id in ran) for call in calls]
+    return [Asked(call.id, call.name or "", ran=call.id in ran, scope=session) for call in calls]
 
 
 def spoken(contents: Sequence[types.Content]) -> dict[tuple[int, int], Said]:

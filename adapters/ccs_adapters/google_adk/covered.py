@@ -13,7 +13,7 @@ from google.adk.tools.function_tool import FunctionTool
 from ccs_adapters.google_adk import seams
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard
-from ccs_core.kit import Coverage, StockTool, Survey, announce, quote, stock
+from ccs_core.kit import Coverage, Entry, StockTool, Survey, announce, quote, stock
 
 NAME = "ccs"
 """The plugin's."""
@@ -108,6 +108,10 @@ def survey_of(root: Any, guard: Guard | None, services: Any) -> Coverage:
             _add_tool(survey, tool, guard)
         if callable(instruction := getattr(agent, "instruction", None)):
             survey.code(f"the instructions of {quote(agent.name)}", instruction)
+        for name in (field for field in vars(agent) if field.endswith("_callback")):
+            given = getattr(agent, name)
+            for callback in given if isinstance(given, list) else filter(None, [given]):
+                survey.code(f"the {name} of {quote(agent.name)}", callback)
     return survey.result()
 
 
@@ -126,7 +130,8 @@ def _add_tool(survey: Survey, tool: Any, guard: Guard | None) -> None:
         uses = [survey.by_the_line(_STATE)] if context in arguments else []
         survey.tool(tool.name, vars(tool)["func"], arguments.keys() - {context}, guard, uses)
     elif seams.is_a(tool, "AgentTool") and not getattr(tool, "include_plugins", True):
-        survey.unseen_tool(tool.name, guard, "runs its agent with include_plugins=False")
+        note, fix = "its agent runs without the plugin", "AgentTool(..., include_plugins=True)"
+        survey.add(Entry(f"the tool {quote(tool.name)}", "unknown", note, fix, "tool"))
     elif type(tool).__module__.startswith("google.adk.tools") and not seams.langchain_tool_in(tool):
         survey.known_tool(tool.name, guard)
     else:

@@ -30,7 +30,7 @@ class GoogleADKDriver(Driver):
     packages = ("google-adk",)
     environment: ClassVar[Mapping[str, str]] = {"OTEL_SDK_DISABLED": "true"}
     memory_exceptions: ClassVar[Mapping[str, str]] = {
-        "failed-save": "a failed save ends the run with its error, and the next run finishes it",
+        "failed-save": "a failed save ends the run with its error, before any model hears of it",
     }
     before_save: Callable[[], None] | None = None
     _state: TextMemory | None = None

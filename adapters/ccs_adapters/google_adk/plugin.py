@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextvars import ContextVar
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
@@ -90,15 +91,16 @@ class CoherencePlugin(BasePlugin):
 
     async def before_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
         if run := _run_of(callback_context):
-            await run.resume()
-            await run.state.refresh()
-            run.state.begin_agent(callback_context.branch)
-            run.agent(agent.name, callback_context.branch).view.begin_run()
+            async with run.in_order:
+                await run.resume()
+                await run.state.refresh()
+            run.begin_agent(agent, callback_context.branch)
             loading.set([])
 
     async def after_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
         if agent.after_agent_callback and (run := _run_of(callback_context)):
-            await run.state.refresh()
+            async with run.in_order:
+                await run.state.refresh()
 
     async def after_model_callback(self, *, callback_context: Any, llm_response: Any) -> None:
         if not llm_response.partial and llm_response.content and (run := _run_of(callback_context)):
@@ -110,13 +112,15 @@ class CoherencePlugin(BasePlugin):
     ) -> dict[str, Any] | None:
         if (run := _run_of(tool_context)) is None:
             return None
-        await run.resume()
         agent = run.agent(tool_context.agent_name, tool_context.branch)
-        await run.catch_up(agent, tool_context.branch)
-        asked = Asked(tool_context.function_call_id, tool.name)
+        async with run.in_order:
+            await run.resume()
+            await run.catch_up(agent, tool_context.branch)
+            if seams.can_see_state(tool):
+                await run.state.refresh()
+        asked = Asked(tool_context.function_call_id, tool.name, scope=tool_context.session.id)
         stock = stock_tool(tool) if agent.view.has_files else None
         call = agent.tool_call(asked, arguments=tool_args, run=tool_context, stock=stock)
-        await run.state.refresh()
         opened = _OpenCall(run, agent, asked, call, tool_context, _open.get())
         if not seams.is_a(tool, "AgentTool"):  # That one's state is its own agent's to write.
             run.state.watch(call)
@@ -150,13 +154,7 @@ async def _finish(opened: _OpenCall, error: BaseException | None) -> dict[str, A
     opened.is_open = False
     try:
         if state.is_watching(call):
-            for name, value in list(opened.context.actions.state_delta.items()):
-                if name not in state.written_by(call):  # It was put straight into the event.
-                    state[name] = value
-            state.judged[opened.asked.id] = state.close(call, failed=error is not None)
-            if state.is_unsettled:
-                await offload(state.settle)
-                state.catch_up()
+            await _judge_state(opened, failed=error is not None)
     finally:
         _open.set(opened.outer)
         acting.set(opened.outer.call if opened.outer else None)
@@ -164,8 +162,30 @@ async def _finish(opened: _OpenCall, error: BaseException | None) -> dict[str, A
     return {"error": refusal} if refusal else None
 
 
+async def _judge_state(opened: _OpenCall, *, failed: bool) -> None:
+    state, call, delta = opened.run.state, opened.call, opened.context.actions.state_delta
+    left = state.left.setdefault(opened.asked.id, {})
+    for name in delta.keys() - state.written_by(call) - left.keys():
+        state[name] = delta[name]  # It was put straight into the event.
+    written = state.close(call, failed=failed)
+    values = {name: deepcopy(delta[name]) for name in written if name in delta}
+    if state.is_unsettled:
+        await offload(state.settle)
+        state.catch_up()
+    if call.is_untrue:
+        for name in written:
+            delta.pop(name, None)
+            delta.update({name: left[name]} if name in left else {})
+    else:
+        state.owed |= written - delta.keys()  # It went to `session.state`, or to an old copy.
+        left |= values
+    if not left:
+        del state.left[opened.asked.id]
+
+
 def _after_reading_all(state: SessionState, to_dict: Any) -> Any:
-    state.read_all()
+    if not seams.is_adk_looking():
+        state.read_all()
     return to_dict()
 
 

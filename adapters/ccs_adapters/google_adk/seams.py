@@ -1,6 +1,7 @@
 """Every private part of ADK that the adapter touches."""
 
 import sys
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -50,20 +51,25 @@ def _file(name: str | None) -> dict[str, Any]:
     return {"path": Path(name)} if name and ":memory:" not in name else {}
 
 
-def become(session: Session, newer: Session) -> None:
+def take_events(session: Session, newer: Session) -> None:
     """The runner holds `session`, and a database checks its private marker at each event."""
-    session.events, session.state = newer.events, newer.state
+    session.events = newer.events
     session.last_update_time = newer.last_update_time
     session.__pydantic_private__ = newer.__pydantic_private__
 
 
 def is_adk_looking() -> bool:
-    """For `session.state.get`, which ADK calls as it merges events. `State` and templates don't."""
+    """ADK reads state to merge events and to start an `AgentTool`. That is nobody's read."""
     return str(sys._getframe(2).f_globals.get("__name__")).startswith("google.adk.")
 
 
 def context_parameter(tool: Any) -> str:
     return str(getattr(tool, "_context_param_name", "tool_context"))
+
+
+def can_see_state(tool: Any) -> bool:
+    is_plain_function = type(tool).__name__ == "FunctionTool"
+    return not is_plain_function or context_parameter(tool) in signature(tool.func).parameters
 
 
 def folder_of(tool: Any) -> Path | None:

@@ -1,4 +1,4 @@
-"""A session service's state as the ledger's keys. Only ADK's events store it: see `state`."""
+"""A session service's state as the ledger's keys. Only ADK's events store it: see `saves`."""
 
 from functools import partial
 from typing import Any
@@ -34,7 +34,6 @@ class States(NativeStore):
         self._mutex = mutex()
         self._running: WeakValueDictionary[tuple[str, str, str], Any] = WeakValueDictionary()
         """The sessions through which we can see a user's or an app's state."""
-        guard_appends(service)
         vars(service)["delete_session"] = partial(self._delete, service.delete_session)
 
     @classmethod
@@ -85,14 +84,3 @@ class States(NativeStore):
 
     def label(self, item: str) -> str:
         return unquote(item.rpartition("/")[2])
-
-
-def guard_appends(service: Any) -> None:
-    vars(service)["append_event"] = partial(_append, service.append_event)
-
-
-async def _append(append: Any, session: Any, event: Any) -> Any:
-    """Any other session is not one of a guarded run's, and its change is an outside edit."""
-    if isinstance(session.state, WorkingCopy) and not event.partial:
-        return await session.state.append(append, session, event)  # type: ignore[attr-defined]
-    return await append(session, event)

@@ -5,6 +5,7 @@ That takes seconds, so we hold none either. What has happened meanwhile is put r
 
 from collections.abc import Mapping
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
@@ -39,13 +40,16 @@ class Add:
         self._records, self._messages, self._scope = records, messages, seams.scope_of(options)
         self._infers = options.get("infer", True) and not options.get("memory_type")
         self._facts: list[str] | None = []
-        self._id = new_id()
+        self._id, self._added = new_id(), f"add {urlencode(self._scope)}"
         self._alive = records.engine.ledger.locks.join(f"\x1fadd {self._id}")
 
     def begin(self) -> None:
         self._writer = self._records.writer()
         self._refuse_what_was_forgotten()
         self._forgets = self._records.forgets_of(self._scope)
+        self._deletes = self._records.deletes_in(self._scope)
+        self._last_add = self._records.last(self._added)
+        _listen_to(self._records.memory.llm)
         self._alive.try_lock()
         note = {"id": self._id, "scope": self._scope, "agent": self._writer.author.name}
         _begun(self._records).put(self._id, note)
@@ -91,8 +95,7 @@ class Add:
             if self._is_forgotten():
                 return result | {"results": self._undo(added)}
             self._name_dropped({one["memory"] for one in added.values()})
-            kept = [one for item, one in added.items() if not self._drop_if_twin(item, one)]
-            return result | {"results": kept}
+            return result | {"results": self._without_twins(added)}
         finally:
             self._end()
 
@@ -119,22 +122,35 @@ class Add:
 
     def _name_dropped(self, saved: set[str]) -> None:
         if self._facts is None:
-            self._name("saved nothing: its model's reply was empty, or not JSON", self._messages)
+            self._name(
+                "saved nothing: its model's reply was empty, or not the JSON asked for",
+                self._messages,
+            )
+        if self._records.deletes_in(self._scope) != self._deletes:
+            # A fact may be missing for that reason, and these messages may repeat it.
+            return self._records.erase(self._scope, ())
         for fact in dict.fromkeys(self._facts or ()):
             if fact not in saved and not self._twins(fact):
                 self._name("dropped a fact that could not be embedded or inserted", fact)
+        return None
 
-    def _drop_if_twin(self, item: str, one: dict[str, Any]) -> bool:
+    def _without_twins(self, added: Mapping[str, dict[str, Any]]) -> list[dict[str, Any]]:
         """mem0 skips a fact that it has, but two adds that overlap both find it missing."""
         records = self._records
-        if not self._infers or records.observes:
-            return False
-        with records.engine.ledger.locks.hold([self._key(seams.hash_of(one["memory"]))]):
-            twins = self._twins(one["memory"])
-            mine = _metadata(twins.pop(one["id"], {}))
-            if is_twin := any(_metadata(other) == mine for other in twins.values()):
+        if not (added and self._infers) or records.observes:
+            return list(added.values())
+        with records.engine.ledger.locks.hold([self._key()]):
+            overlapped = records.last(self._added) != self._last_add
+            records.mark(self._added)
+            twins = [item for item, one in added.items() if overlapped and self._is_twin(one)]
+            for item in twins:
                 records.save(item, MISSING, force=True)
-            return is_twin
+        return [one for item, one in added.items() if item not in twins]
+
+    def _is_twin(self, one: dict[str, Any]) -> bool:
+        twins = self._twins(one["memory"])
+        mine = _metadata(twins.pop(one["id"], {}))
+        return any(_metadata(other) == mine for other in twins.values())
 
     def _twins(self, text: str) -> dict[str, dict[str, Any]]:
         filters = self._scope | {"hash": seams.hash_of(text)}
@@ -143,6 +159,9 @@ class Add:
 
     def _name(self, what_happened: str, value: Any) -> None:
         said, author = f"An add for {urlencode(self._scope)} {what_happened}.", self._writer.author
+        value = (
+            None if self._records.engine.policy.purge_on_forget else value
+        )  # No delete finds it.
         name_loss(
             self._records.engine, author, self._key(), said, _AGAIN, value=value, kind="failed-save"
         )
@@ -155,6 +174,17 @@ class Add:
             _begun(self._records).drop(self._id)
         finally:
             self._alive.leave()
+
+
+def _listen_to(llm: Any) -> None:
+    """At each add, since an app may give its memory another model."""
+    if not isinstance(ask := llm.generate_response, partial) or ask.func is not _ask:
+        llm.generate_response = partial(_ask, ask)
+
+
+def _ask(original: Any, *args: Any, **kwargs: Any) -> Any:
+    reply, add = original(*args, **kwargs), running.get()
+    return add.on_reply(reply) if add and kwargs.get("response_format") else reply
 
 
 def name_the_dead(records: Records) -> None:

@@ -1,11 +1,13 @@
 """Each memory's text as an item, named by its scope and its id: `user_id=alice/9f2c…`."""
 
+import gc
 from collections.abc import Iterable, Mapping
 from functools import partial
 from inspect import isawaitable
 from itertools import combinations
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
+from weakref import WeakSet
 
 from ccs_adapters.mem0 import seams
 from ccs_adapters.mem0.seams import Scope
@@ -13,6 +15,7 @@ from ccs_core import MISSING, CoherenceAdapterCore
 from ccs_core.kit import NativeStore, Notes, StalePolicy, new_id, suspect_rivals
 
 _BATCH = 1000
+_on_faiss: "WeakSet[Records]" = WeakSet()
 
 
 def item_of(id_: object, fields: Mapping[str, Any]) -> str:
@@ -34,7 +37,24 @@ class Records(NativeStore):
         place: dict[str, Any] = seams.place_of(memory) | ({"name": name} if name else {})
         super().__init__("mem0", core, **place, on_stale_write=choice)
         self.memory = memory
-        self._forgets = Notes(self.engine.ledger.database, f"forget {self.name}")
+        self._marks = Notes(self.engine.ledger.database, f"marks {self.name}")
+        if memory.config.vector_store.provider == "faiss":
+            _on_faiss.add(self)
+
+    def has_a_twin(self) -> bool:
+        """FAISS keeps its index in the object, and writes all of it at each change."""
+        for _ in range(2):  # The other may be garbage.
+            if not any(one is not self and one.name == self.name for one in list(_on_faiss)):
+                return False
+            gc.collect()
+        return True
+
+    def mark(self, what: str) -> None:
+        """Note, for any process, that this has happened once more."""
+        self._marks.put(what, {"id": new_id()})
+
+    def last(self, what: str) -> object:
+        return self._marks.get(what)
 
     def plain(self, method: str, *args: Any, **kwargs: Any) -> Any:
         """Call mem0's own method."""
@@ -61,27 +81,41 @@ class Records(NativeStore):
     def delete(self, id_: str) -> Any:
         if (item := self._existing(id_)) is None:
             return self.plain("delete", id_)
-        result = self.save(item, MISSING, lambda _: self.plain("delete", id_))
-        self.erase(dict(parse_qsl(item.partition("/")[0])), [id_])
+        scope = dict(parse_qsl(item.partition("/")[0]))
+
+        def delete(_: object) -> Any:
+            for part in scope.items():
+                self.mark(f"delete {urlencode([part])}")
+            return self.plain("delete", id_)
+
+        result = self.save(item, MISSING, delete)
+        self.erase(scope, [id_])
         return result or self.plain("delete", id_)
 
     def delete_all(self, scope: Scope, finish: Any) -> Any:
         """One by one, so that each is held, and so that a store's error is not swallowed."""
-        self._forgets.put(urlencode(scope), {"id": new_id()})
-        gone: set[str] = set()
+        self.mark(f"delete_all {urlencode(scope)}")
+        gone, scopes = set[str](), set[str]()
         while rows := {
             k: v for k, v in seams.listed(self.memory, scope, _BATCH).items() if k not in gone
         }:
             for id_, payload in rows.items():
                 self.save(item_of(id_, payload), MISSING, force=True)
+                scopes.add(urlencode(seams.scope_of(payload)))
             gone.update(rows)
+        for its in scopes:
+            self.erase(dict(parse_qsl(its)), ())
         self.erase(scope, gone)
         return finish()
 
     def forgets_of(self, scope: Scope) -> list[object]:
         """It changes with each `delete_all` or `reset` that covers the scope."""
         wider = (some for n in range(len(scope) + 1) for some in combinations(scope.items(), n))
-        return [self._forgets.get(urlencode(some)) for some in wider]
+        return [self.last(f"delete_all {urlencode(some)}") for some in wider]
+
+    def deletes_in(self, scope: Scope) -> list[object]:
+        """It changes with each `delete` of a memory that shares one of the scope's ids."""
+        return [self.last(f"delete {urlencode([part])}") for part in scope.items()]
 
     def erase(self, scope: Scope, ids: Iterable[str]) -> None:
         if not self.observes:

@@ -76,18 +76,23 @@ def facts_in(reply: Any) -> list[str] | None:
     """What mem0 will make of its model's reply. None where it gives up, and says nothing."""
     text = remove_code_blocks(reply)
     for candidate in (text, extract_json(text)):
-        with suppress(ValueError, AttributeError, TypeError):
-            facts = json.loads(candidate, strict=False).get("memory", [])
-            return [fact["text"] for fact in facts if fact.get("text")]
+        with suppress(ValueError, AttributeError, KeyError, TypeError):
+            found = json.loads(candidate, strict=False)
+            facts = found["memory"] if any(found.values()) else []
+            return [fact["text"] for fact in facts if fact["text"]]
     return None
 
 
 def drop_messages(memory: Any, scope: Scope) -> None:
-    """mem0 keeps each scope's last messages, and shows them to its model at the next `add`."""
+    """mem0 keeps each scope's last messages, and shows them to its model at the next `add`.
+
+    A fact may have been said in a narrower scope than its memory's, or again in a wider one.
+    """
     wanted = set(main._build_session_scope(dict(scope)).split("&")) - {""}
     with memory.db._lock, memory.db.connection as database:
         found = database.execute("SELECT DISTINCT session_scope FROM messages").fetchall()
-        covered = [row for row in found if wanted <= set(row[0].split("&"))]
+        parts = {row: set(row[0].split("&")) for row in found}
+        covered = [row for row, its in parts.items() if wanted <= its or its <= wanted]
         database.executemany("DELETE FROM messages WHERE session_scope = ?", covered)
 
 

@@ -129,7 +129,7 @@ class Coherence(AbstractCapability[Any]):
         handler: Any,
     ) -> Any:
         await self._catch_up(ctx)
-        part, asked = self._part, messages.asked(call)
+        part, asked = self._part, messages.asked(call, ctx.messages)
         stock = await stock_tool(ctx, tool_def) if part.view.has_files else None
         uses = await self._memories.used_by(ctx, tool_def, args)
         running, result = part.tool_call(asked, run=ctx, stock=stock, uses=uses), None

@@ -1,9 +1,16 @@
 """`coverage`: what the line guards in an agent."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from pydantic_ai import FunctionToolset
+from pydantic_ai import (
+    CombinedToolset,
+    FunctionToolset,
+    PrefixedToolset,
+    RenamedToolset,
+    WrapperToolset,
+)
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
 
 from ccs_adapters.pydantic_ai import file_tools
@@ -48,19 +55,32 @@ def capabilities_of(agent: Any) -> list[Any]:
     return list(map(unwrapped, found))
 
 
-def _toolsets(agent: Any) -> list[Any]:
-    found: list[Any] = []
-    for toolset in agent.toolsets:
-        toolset.apply(found.append)
-    return list(map(unwrapped, found))
+def _toolsets(toolsets: Any, rename: Callable[[str], str] = str) -> Iterator[tuple[Any, Any]]:
+    """Those at the bottom, each with a function from a tool's name to the one that models call."""
+    for one in toolsets:
+        if isinstance(one, CombinedToolset):
+            yield from _toolsets(one.toolsets, rename)
+        elif isinstance(one, WrapperToolset):
+            yield from _toolsets([one.wrapped], partial(_renamed, one, rename))
+        else:
+            yield one, rename
+
+
+def _renamed(toolset: Any, outer: Callable[[str], str], name: str) -> str:
+    if isinstance(toolset, PrefixedToolset):
+        name = f"{toolset.prefix}_{name}"
+    elif isinstance(toolset, RenamedToolset):
+        name = next((new for new, old in toolset.name_map.items() if old == name), name)
+    return outer(name)
 
 
 def _functions(agent: Any) -> Iterator[tuple[str, Any, Any]]:
     """The app's own tools: each one's name, function and arguments."""
-    for toolset in _toolsets(agent):
+    for toolset, rename in _toolsets(agent.toolsets):
         if isinstance(toolset, FunctionToolset) and not _is_from_the_harness(toolset):
             for name, tool in toolset.tools.items():
-                yield name, tool.function, tool.function_schema.json_schema.get("properties", {})
+                arguments = tool.function_schema.json_schema.get("properties", {})
+                yield rename(name), tool.function, arguments
 
 
 def _is_from_the_harness(thing: object) -> bool:
@@ -100,7 +120,7 @@ def survey_of(root: Any, guard: Guard | None) -> Coverage:
             survey.tool(tool, function, arguments, its)
         for capability in capabilities_of(agent):
             _add_capability(survey, agent, capability, its)
-        for toolset in _toolsets(agent):
+        for toolset, _ in _toolsets(agent.toolsets):
             if file_tools.is_served(toolset):
                 survey.server(toolset.label, its, stock.command_in(toolset))
             elif not (isinstance(toolset, FunctionToolset) or _is_from_the_harness(toolset)):

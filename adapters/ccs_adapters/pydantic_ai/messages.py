@@ -18,15 +18,26 @@ from pydantic_ai.messages import (
 from ccs_core.kit import Asked, Said
 
 
-def asked(call: ToolCallPart, *, ran: bool = False) -> Asked:
-    return Asked(call.tool_call_id, call.tool_name, call.args_as_dict(), ran)
+def asked(call: ToolCallPart, messages: Sequence[ModelMessage]) -> Asked:
+    """The call is in the last response, which may be from the run that this one resumes."""
+    response = next((one for one in reversed(messages) if one.kind == "response"), None)
+    return _asked(call, response.run_id if response else None, ran=False)
+
+
+def _asked(call: ToolCallPart, run: str | None, *, ran: bool) -> Asked:
+    return Asked(call.tool_call_id, call.tool_name, call.args_as_dict(), ran, scope=run)
 
 
 def calls_in(messages: Sequence[ModelMessage], tools: Collection[str]) -> list[Asked]:
     parts = [part for message in messages for part in message.parts]
     results = (part for part in parts if isinstance(part, ToolReturnPart))
     ran = {r.tool_call_id for r in results if r.outcome == "success" and r.tool_name in tools}
-    return [asked(p, ran=p.tool_call_id in ran) for p in parts if isinstance(p, ToolCallPart)]
+    return [
+        _asked(part, message.run_id, ran=part.tool_call_id in ran)
+        for message in messages
+        for part in message.parts
+        if isinstance(part, ToolCallPart)
+    ]
 
 
 def system_prompts(messages: Sequence[ModelMessage]) -> list[str]:
