@@ -1,3 +1,4 @@
+import gc
 import os
 from weakref import WeakSet
 
@@ -32,6 +33,16 @@ settings.load_profile("seeded")
 providers.is_local_module_file = lambda path: False
 
 
+# The frameworks' modules are a million objects, which each full collection would go through.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(5_000)
+
+
 def pytest_addoption(parser):
     parser.addoption("--on-postgres", action="store_true", help="Run the scenarios on PostgreSQL.")
 
@@ -58,7 +69,7 @@ def _own_log(monkeypatch):
 def postgres():
     if find_binaries() is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed.")
-    server = PostgresServer()
+    server = PostgresServer(fsync=False)
     yield server
     server.remove()
 

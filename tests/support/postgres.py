@@ -41,7 +41,8 @@ def two_processes(url):
 
 
 class PostgresServer:
-    def __init__(self):
+    def __init__(self, *, fsync=True):
+        self._fsync = "on" if fsync else "off"
         self.binaries = find_binaries()
         assert self.binaries, "This needs the PostgreSQL server: put pg_ctl on PATH."
         self.folder = Path(tempfile.mkdtemp(prefix="ccs-pg-"))
@@ -67,7 +68,9 @@ class PostgresServer:
         assert done.returncode == 0, done.stderr.decode()
 
     def start(self):
-        settings = f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=300"
+        settings = (
+            f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=300 -c fsync={self._fsync}"
+        )
         self._run("pg_ctl", "-w", "-l", "log", "-o", settings, "start")
 
     def crash(self):
