@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import drivers
+from tests.support.processes import quick_path
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,7 +23,7 @@ def python_in(page):
 def test_a_pages_code_runs_as_one_script(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(python_in(page)))
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "adapters")])}
+    environment = {**os.environ, "PYTHONPATH": quick_path(ROOT, ROOT / "adapters")}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     for shown in re.findall(r"^```text\n(Coverage of .*?)^```", page.read_text(), re.M | re.S):

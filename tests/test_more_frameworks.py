@@ -12,14 +12,14 @@ from ccs_core.conformance import Call, Role, runner
 from examples.adding import STEPS
 from tests.adapter_mcp.test_filesystem_server import SERVERS
 from tests.support import drivers
-from tests.support.processes import in_thread
+from tests.support.processes import in_thread, quick_path
 from tests.support.steps import Steps, adding, file_with
 
 ROOT = Path(__file__).parents[1]
 
 
 def python(*arguments):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    environment = {**os.environ, "PYTHONPATH": quick_path(ROOT)}
     command = [sys.executable, *arguments]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
 

@@ -38,6 +38,7 @@ from tests.adapter_autogen.support import (
     side_by_side,
     update,
 )
+from tests.support.processes import quick_path
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -292,7 +293,7 @@ collection = type(memory._collection)
 {code}"""
     (elsewhere := path.with_name("elsewhere")).mkdir()
     root = Path(__file__).parents[2]
-    env = {**os.environ, "PYTHONPATH": f"{root}{os.pathsep}{root / 'adapters'}"}
+    env = {**os.environ, "PYTHONPATH": quick_path(root, root / "adapters")}
     command = [sys.executable, "-c", start, str(path)]
     return subprocess.run(command, env=env, cwd=elsewhere, timeout=120).returncode
 

@@ -15,6 +15,7 @@ from autogen_ext.memory.canvas import TextCanvasMemory
 from ccs_adapters.autogen import coherent, memory_tools
 from ccs_core import CoherenceAdapterCore, InvalidInput, MissingDependency
 from tests.adapter_autogen.support import agent, call, canvas, editor, listed, run, update
+from tests.support.processes import quick_path
 from tests.support.wire import Call, Reply, WireServer
 
 WRITE = call("memory_write", key="k", content="v")
@@ -107,7 +108,7 @@ def test_nothing_keeps_a_wrapped_agent_alive(core):
 
 def python(*arguments, **env):
     root = Path(__file__).parents[2]
-    env = {**os.environ, "PYTHONPATH": f"{root}{os.pathsep}{root / 'adapters'}", **env}
+    env = {**os.environ, "PYTHONPATH": quick_path(root, root / "adapters"), **env}
     return subprocess.run(
         [sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=120
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from ccs_adapters.crewai import retry_saves, unsaved
 from tests.adapter_crewai.other_process import add
 from tests.adapter_crewai.support import open_memory, records, stored
+from tests.support.processes import quick_path
 
 ROOT = str(Path(__file__).parents[2])
 
@@ -16,7 +17,7 @@ ROOT = str(Path(__file__).parents[2])
 def start(module, *arguments):
     return subprocess.Popen(
         [sys.executable, "-m", module, *arguments],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join([ROOT, *sys.path])},
+        env={**os.environ, "PYTHONPATH": quick_path(ROOT, *sys.path)},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

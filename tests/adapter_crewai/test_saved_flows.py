@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from ccs_adapters.crewai import coherent
 from ccs_core import ConversationBusy
 from tests.adapter_crewai.support import elsewhere, open_memory
-from tests.support.processes import in_threads
+from tests.support.processes import in_threads, quick_path
 
 
 class Chat(BaseModel):
@@ -105,7 +105,7 @@ says(coherent(chat(lambda: (print("thinking", flush=True), input()))), "vegan")(
 
 
 def test_a_run_in_another_process_is_waited_for(request, monkeypatch, overlap):
-    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
+    monkeypatch.setenv("PYTHONPATH", quick_path(request.config.rootpath))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", WORKER], **pipes) as worker:
         assert any(b"thinking" in line for line in worker.stdout)

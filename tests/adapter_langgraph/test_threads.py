@@ -19,7 +19,7 @@ from ccs_adapters.langgraph import coherent
 from ccs_core import CoherenceAdapterCore, ConversationBusy
 from ccs_core.calls import conversations
 from tests.adapter_langgraph.support import elsewhere, meeting, thread
-from tests.support.processes import in_threads
+from tests.support.processes import in_threads, quick_path
 
 
 class Chat(TypedDict):
@@ -105,7 +105,7 @@ with SqliteSaver.from_conn_string("threads.db") as saver:
 
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_run_in_another_process_is_waited_for(request, monkeypatch, overlap, killed):
-    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
+    monkeypatch.setenv("PYTHONPATH", quick_path(request.config.rootpath))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
         subprocess.Popen([sys.executable, "-c", WORKER], **pipes) as worker,

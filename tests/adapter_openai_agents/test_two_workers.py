@@ -20,6 +20,7 @@ from tests.adapter_openai_agents.support import (
     run,
     whole_and_streamed,
 )
+from tests.support.processes import quick_path
 
 
 def payer(during=None, asks=None, tools=None):
@@ -164,7 +165,7 @@ asyncio.run(resume(coherent(payer(hold)), json.load(open("state.json"))))
 async def test_a_worker_in_another_process(monkeypatch, overlap, warned, killed):
     agent = coherent(payer())
     Path("state.json").write_text(json.dumps(saved := await approved(agent)))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", quick_path(ROOT))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", WORKER], **pipes) as worker:
         assert worker.stdout.readline() == b"paying\n"

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.processes import quick_path
 from tests.support.release import ROOT, pages_with_code, released
 from tests.test_docs import python_in
 
@@ -34,7 +35,7 @@ def test_it_runs(program, tmp_path):
     (packages := tmp_path / "packages").mkdir()  # Today's code, without today's examples.
     for package in (ROOT / "ccs_core", ROOT / "adapters/ccs_adapters"):
         (packages / package.name).symlink_to(package)
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), str(packages)])}
+    environment = {**os.environ, "PYTHONPATH": quick_path(tmp_path, packages)}
     done = subprocess.run(
         [sys.executable, *program.split()], env=environment, capture_output=True, text=True
     )

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.processes import quick_path
+
 SERVICES = ["autogen_chat", "crewai_chat", "langgraph_chat", "openai_agents_desk"]
 
 
 @pytest.mark.parametrize("name", SERVICES)
 def test_a_service_keeps_everything_and_is_told_of_no_gap(name):
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    environment = os.environ | {"PYTHONPATH": quick_path(Path(__file__).parents[2])}
     command = [sys.executable, "-m", f"examples.services.{name}"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr

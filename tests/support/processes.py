@@ -7,8 +7,15 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 
 SPAWN = multiprocessing.get_context("spawn")
+QUICK = Path(__file__).with_name("quick")
+
+
+def quick_path(*folders):
+    """A `PYTHONPATH` of these folders, with which a fresh interpreter starts and exits sooner."""
+    return os.pathsep.join(map(str, [*folders, QUICK]))
 
 
 def in_thread(work):
