@@ -24,6 +24,8 @@ Surface = Literal["tools", "store", "memory"]
 PATIENCE = 90
 """Seconds after which a wait is taken for a hang. No scenario's result depends on it."""
 
+ROLES = "ccs_core.conformance.subprocess_roles"
+
 _FACT = re.compile(r"(?:\b|(?<=\\n))fact-[a-z]+")  # Also after a line break in quoted JSON.
 
 
@@ -61,6 +63,21 @@ class Setting:
 def think() -> str:
     """Take a moment."""
     return "Go on."
+
+
+def run_roles(
+    request: dict[str, Any], environment: dict[str, str]
+) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [sys.executable, "-m", ROLES],
+        input=json.dumps(request, default=str),  # Not an argument: the URL may hold a password.
+        env={**environment, "PYTHONPATH": os.pathsep.join(sys.path)},
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=PATIENCE,
+        check=False,
+    )
 
 
 class World:
@@ -148,16 +165,7 @@ class World:
         driver = driver or self.setting.driver
         driver_name = f"{driver.__module__}:{driver.__qualname__}"
         request = vars(self.setting) | {"driver": driver_name, "call": [function, *arguments]}
-        done = subprocess.run(
-            [sys.executable, "-m", "ccs_core.conformance.subprocess_roles"],
-            input=json.dumps(request, default=str),  # Not an argument: the URL may hold a password.
-            env={**os.environ, **driver.environment, "PYTHONPATH": os.pathsep.join(sys.path)},
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=PATIENCE,
-            check=False,
-        )
+        done = run_roles(request, {**os.environ, **driver.environment})
         expect(done.returncode <= 0, f"the other process failed: {done.stderr[-2000:]}")
         return done.returncode
 

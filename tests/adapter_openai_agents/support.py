@@ -13,8 +13,11 @@ from agents import Agent, Runner
 from ccs_adapters.openai_agents import coherent, items
 from ccs_adapters.openai_agents.scripted import ScriptedSdkModel
 from ccs_core.conformance import Call, Prompt
+from tests.support import warm
+from tests.support.processes import quick_path
 
 ROOT = Path(__file__).parents[2]
+ERRANDS = "tests.adapter_openai_agents.errands"
 VERSION = tuple(map(int, agents.__version__.split(".")[:2]))
 READ = Call("memory_read", {"key": "plan"})
 
@@ -118,7 +121,7 @@ def peer_writes(core, text="bob's plan"):
 def python(*arguments):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "adapters"]))},
+        env={**os.environ, "PYTHONPATH": quick_path(ROOT, ROOT / "adapters")},
         capture_output=True,
         text=True,
         timeout=120,
@@ -127,6 +130,6 @@ def python(*arguments):
 
 
 def in_another_process(errand, *arguments, status=0):
-    done = python("-m", "tests.adapter_openai_agents.errands", errand, *arguments)
+    done = warm.run(ERRANDS, errand, *arguments, imports=[ERRANDS])
     assert done.returncode == status, done.stderr
     return done.stdout.strip()

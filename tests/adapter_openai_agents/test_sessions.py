@@ -13,11 +13,12 @@ from ccs_core import CoherenceAdapterCore, InvalidInput, StaleView
 from ccs_core.calls import GuardedAgent
 from tests.adapter_openai_agents.summaries import compacting
 from tests.adapter_openai_agents.support import (
+    ERRANDS,
     READ,
     ListSession,
     call,
-    in_another_process,
     on_a_loop,
+    python,
     run,
     said,
     speaker,
@@ -314,7 +315,8 @@ def test_processes_in_other_folders_follow_the_marker(core, open_sqlite):
     session = coherent(open_sqlite(), core=core)
     Path("elsewhere").mkdir()
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda name: in_another_process("append", "elsewhere", name), "ab"))
+        for done in pool.map(lambda name: python("-m", ERRANDS, "append", "elsewhere", name), "ab"):
+            assert done.returncode == 0, done.stderr
 
     assert sorted(asyncio.run(texts(session))) == sorted(f"{p}{n}" for p in "ab" for n in range(20))
     assert changes(core) == [("application", "append")] * 40

@@ -9,6 +9,7 @@ import pytest
 
 from ccs_core.conformance import matrix, runner
 from tests.support import drivers
+from tests.support.processes import QUICK, quick_path
 
 ROOT = Path(__file__).parents[2]
 ADAPTERS = runner.driver_names()
@@ -38,6 +39,7 @@ def url(request):
     return None
 
 
+@pytest.mark.usefixtures("warm_processes")
 @pytest.mark.parametrize(("scenario", "surface"), runner.CELLS)
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_scenario(adapter, scenario, surface, url):
@@ -46,14 +48,18 @@ def test_scenario(adapter, scenario, surface, url):
     assert result.verdict == RECORDED.get((adapter, scenario, surface)), "Run `make matrix`."
 
 
-def test_across_frameworks(url):
+def test_across_frameworks(url, monkeypatch):
+    monkeypatch.syspath_prepend(QUICK)
     result = runner.run_together(list(map(runner.load_driver, drivers.WITH_AGENTS)), url)
     assert result.status == "passed", result.reason
     assert matrix.across_line(result) in MATRIX.splitlines(), "Run `make matrix`."
 
 
 def test_across_frameworks_as_an_example(url):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "CCS_URL": url or "sqlite:///ledger.db"}
+    environment = os.environ | {
+        "PYTHONPATH": quick_path(ROOT),
+        "CCS_URL": url or "sqlite:///ledger.db",
+    }
     command = [sys.executable, "-m", "examples.all_frameworks"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -19,6 +19,8 @@ from examples.own_framework import LoopDriver
 from tests.conformance import unguarded
 from tests.support import drivers
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 
 class DoesNothing(LoopDriver):
     wrap = staticmethod(lambda agent, **_: agent)
