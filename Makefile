@@ -3,15 +3,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXAMPLES := crewai autogen autogen_classic openai_agents langgraph pydantic_ai google_adk mem0
 
-.PHONY: demo test lint prove bench real-model matrix constraints
+.PHONY: demo test pytest lint prove bench real-model matrix constraints
 
 demo: .venv/ready
 	@for name in $(EXAMPLES); do \
 		printf '\n=== %s ===\n' $$name; $(BIN)/python -m examples.$${name}_lost_update || exit 1; \
 	done
 
-test: lint
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+# Side by side, since mypy's first run takes a minute.
+test: .venv/ready
+	@$(MAKE) --no-print-directory -j2 lint pytest
+
+# With bytecode caches even where they are turned off, or each test's process compiles us again.
+pytest: .venv/ready
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/ready
 	$(BIN)/ruff check
