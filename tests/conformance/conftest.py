@@ -11,11 +11,19 @@ from tests.support import warm
 MEMORY = "/dev/shm"
 
 
+@pytest.fixture(scope="session")
+def scratch():
+    """In memory if there is room, since each run of a scenario makes and syncs its databases."""
+    roomy = os.access(MEMORY, os.W_OK) and shutil.disk_usage(MEMORY).free > 2**30
+    folder = tempfile.mkdtemp(prefix="ccs-", dir=MEMORY if roomy else None)
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 @pytest.fixture(autouse=True)
-def _scratch_in_memory(monkeypatch):
-    """Each run of a scenario makes, syncs and deletes its own databases."""
-    if os.access(MEMORY, os.W_OK) and shutil.disk_usage(MEMORY).free > 2**30:
-        monkeypatch.setattr(tempfile, "tempdir", MEMORY)
+def _in_scratch(scratch, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", scratch)
+    monkeypatch.setenv("TMPDIR", scratch)  # CrewAI's processes must agree on where its locks are.
 
 
 @pytest.fixture
