@@ -1,6 +1,7 @@
 """A fork copies the whole process and only one of its threads, so what the others held is stuck."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -32,3 +33,14 @@ def _free_mutexes() -> None:
     for known in _mutexes.copy():
         if (lock := known()) is not None and not lock._is_owned():
             lock._at_fork_reinit()  # As `logging` does for its own.
+
+
+@in_forked_child
+def _abandon_imports() -> None:
+    """We import much at first use. The child would wait for ever on another thread's import."""
+    locks = getattr(sys.modules.get("_frozen_importlib"), "_module_locks", {})
+    for name, known in list(locks.items()):
+        if getattr(known(), "owner", None) not in (None, threading.get_ident()):
+            del locks[name]
+            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+                del sys.modules[name]

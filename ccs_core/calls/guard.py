@@ -1,7 +1,7 @@
 """The options of one `coherent(...)` call."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
@@ -18,6 +18,7 @@ from ccs_core.files.paths import AnyPath, spelled
 from ccs_core.files.places import Places
 from ccs_core.files.tools import FileTools
 from ccs_core.ledger.model import new_id
+from ccs_core.log import warn_once
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.records import Author
 from ccs_core.protocol.values import check_label, require_positive
@@ -169,6 +170,7 @@ class Guard(Uncopied):
                     f"{sorted(names)}. Declare only the tools that it has, or first wrap an agent "
                     "that has them all."
                 )
+            _warn_of_misspellings(declared.unmet() - names, names - declared.uses.keys())
             for name, schema in found:
                 if name in declared.uses and schema is not None:
                     declared.check(name, schema)
@@ -217,3 +219,12 @@ def _declared(given: object, kind: type[T], option: str) -> tuple[T, ...]:
 def _printable(label: str) -> str:
     """A framework's name for an agent can be anything, and must not make the agent fail."""
     return label.replace("\0", "").encode(errors="replace")[:256].decode(errors="ignore") or "agent"
+
+
+def _warn_of_misspellings(missing: Iterable[str], undeclared: Collection[str]) -> None:
+    """The missing tools may be yet to come, so this can be no error."""
+    for name in missing:
+        from difflib import get_close_matches  # Slow to import, and rarely needed.
+
+        if alike := get_close_matches(name, undeclared, n=1, cutoff=0.8):
+            warn_once(f"stores= names the tool {name!r}, which isn't here. Is it {alike[0]!r}?")

@@ -15,10 +15,13 @@ from types import ModuleType
 from typing import Any
 
 from ccs_core.coverage.entrances import Entrances, installed
+from ccs_core.forks import mutex
 from ccs_core.log import warn_once
 
 wrapped_with: set[str] = set()
 """The adapters whose line we have added."""
+_under_way: set[int] = set()
+_one_at_a_time = mutex()
 
 
 def wrap_what_runs() -> None:
@@ -82,9 +85,15 @@ def _wrap(entrances: Entrances, target: object) -> Any:
     """None if it has the line already, or can't have it. The script goes on either way."""
     try:
         lacks_the_line = resolve_name(entrances.lacks_the_line)
-        if not lacks_the_line(target):
+        if not (lacks_the_line(target) or id(target) in _under_way):
             return None
-        wrapped = import_module(entrances.adapter).coherent(target)
+        with _one_at_a_time:  # Another thread's run must wait until the line is all there.
+            _under_way.add(id(target))
+            try:
+                coherent = import_module(entrances.adapter).coherent
+                wrapped = coherent(target) if lacks_the_line(target) else target
+            finally:
+                _under_way.discard(id(target))
     except Exception as error:
         warn_once(f"ccs run can't watch this {type(target).__name__}: {error}")
         return None

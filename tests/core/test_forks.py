@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import threading
+from importlib import import_module
 from pathlib import Path
 
 import ccs_adapters
@@ -74,3 +75,21 @@ def test_a_child_does_not_keep_a_dead_parents_lock_alive(url, open_core):
         open_core(timeout=10).engine.ledger.locks.take(["plan"]).release()
     finally:
         os.kill(child, signal.SIGKILL)
+
+
+def test_a_module_that_another_thread_was_importing_can_be_imported(monkeypatch, tmp_path):
+    begun, forked, parent = threading.Event(), threading.Event(), os.getpid()
+
+    def halfway():
+        begun.set()
+        assert os.getpid() != parent or forked.wait(60)
+
+    Path(tmp_path, "slow_to_import.py").write_text("import os\nos.halfway()\nWHOLE = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(os, "halfway", halfway, raising=False)
+    (importer := threading.Thread(target=import_module, args=["slow_to_import"])).start()
+    assert begun.wait(60)
+    is_whole = in_a_child(lambda: import_module("slow_to_import").WHOLE)
+    forked.set()
+    importer.join()
+    assert is_whole

@@ -248,3 +248,29 @@ def test_run_only_observes_a_script_that_has_the_guard():
     )
     assert done.stdout == "a\n"
     assert "lost-update (" in done.stderr
+
+
+def test_run_holds_a_second_thread_back_until_the_line_is_all_there():
+    """The second run begins when the graph's nodes are guarded, and its turns are not yet."""
+    halfway = """
+import sys, time
+from ccs_adapters.langgraph import wrap
+
+take_turns, second = wrap.take_turns, threading.Thread(target=lambda: run("b"))
+
+def is_held():
+    frame = sys._current_frames()[second.ident]
+    return both.n_waiting or frame.f_code.co_name == "_wrap"
+
+def let_the_second_begin(graph):
+    second.start()
+    while not is_held():
+        time.sleep(0.01)
+    take_turns(graph)
+
+wrap.take_turns, run = let_the_second_begin, lambda text: graph.invoke({"messages": [text]}, thread)
+run("a")
+second.join()
+"""
+    done = ccs("run", script(LOSES["langgraph"].partition("list(Thread")[0] + halfway))
+    assert "lost-update (" in done.stderr or "stale-write (" in done.stderr

@@ -60,6 +60,7 @@ def race(request, core, tmp_path):
     return race
 
 
+GET_TOOLS_LATER = ("autogen-classic", "pydantic-ai")
 BOTH = "likes tea\nhas a dog\nis vegan\n"
 DECLARED = {"reads": {"get_profile": "user"}, "writes": {"set_profile": "user"}}
 
@@ -87,7 +88,12 @@ def test_merging_keeps_both_with_no_refusal(race):
         ({"set_profile": lambda name: name}, "the argument 'name'"),
     ],
 )
-def test_a_wrong_name_is_an_error_when_wrapping(race, writes, named):
+def test_a_wrong_name_is_an_error_when_wrapping(race, writes, named, request, caplog, monkeypatch):
+    if "tool" in named and request.node.callspec.params["race"] in GET_TOOLS_LATER:
+        monkeypatch.setattr("ccs_core.log._warned", {})
+        race({"writes": writes})
+        assert f"{named}, which isn't here. Is it 'set_profile'?" in caplog.text
+        return
     with pytest.raises(InvalidInput, match=named):
         race({"writes": writes})
     assert PROFILES["u1"] == "likes tea\n"

@@ -34,7 +34,8 @@ def spoken(contents: Sequence[types.Content]) -> dict[tuple[int, int], Said]:
 def _said(role: str | None, part: types.Part) -> Said | None:
     if result := part.function_response:
         response = result.response or {}
-        return Said("tool", response["result"] if response.keys() == {"result"} else response)
+        is_wrapped = response.keys() - {"notice"} == {"result"}  # As ADK does to all but a dict.
+        return Said("tool", list(response.values()) if is_wrapped else response)
     if call := part.function_call:
         return Said("assistant", [call.name, call.args])
     if part.text and not part.thought:
