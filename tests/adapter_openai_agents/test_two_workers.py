@@ -67,7 +67,8 @@ async def test_two_workers_pay_twice_unless_guarded(core, open_sqlite, overlap, 
     workers = (resume(agent, saved, session=one, streamed=streamed) for one in sessions[1:])
     answers = await asyncio.gather(*workers)
     outputs = [item for item in await sessions[0].get_items() if "output" in item]
-    assert (paid(), len(set(answers)), len(outputs)) == ((1, 1, 1) if wrapped else (2, 2, 2))
+    receipts = {answer.splitlines()[0] for answer in answers}  # A notice of the other may follow.
+    assert (paid(), len(receipts), len(outputs)) == ((1, 1, 1) if wrapped else (2, 2, 2))
     assert core.doctor().findings == []
 
 
