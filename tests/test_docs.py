@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from ccs_core.protocol import errors
 from tests.support import drivers
 from tests.support.processes import quick_path
 
@@ -54,3 +55,9 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_every_errors_code_has_an_entry():
+    kinds = [kind for kind in vars(errors).values() if getattr(kind, "code", None)]
+    missing = {kind.code for kind in kinds} - anchors(ROOT / "docs" / "troubleshooting.md")
+    assert missing == {errors.CoherenceError.code}
