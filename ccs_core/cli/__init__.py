@@ -1,5 +1,7 @@
 """The `ccs` command. Other packages add subcommands under the entry point group `ccs.commands`."""
 
+import io
+import sys
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
@@ -44,5 +46,11 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands)
 @click.version_option(package_name="ccs-adapters")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Look into, repair and test the guard on your agents' shared memory."""
+    # Windows gives a pipe its local code page. But under `ccs run` the streams are the script's.
+    if sys.platform == "win32" and ctx.invoked_subcommand != "run":
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)

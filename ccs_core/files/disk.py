@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ccs_core.files.paths import ASIDE, DRAFT
 from ccs_core.ledger.marker_file import short_hash
+from ccs_core.ledger.systems import despite_readers, flush
 from ccs_core.protocol.values import Limits, past_limit
 from ccs_core.protocol.wording import quote
 
@@ -25,7 +26,7 @@ def read_file(path: Path, limits: Limits) -> bytes | None:
             return None
         if status.st_size > limits.value_bytes:
             raise past_limit(limits, "value_bytes", f"The size of {quote(path.name)}")
-        descriptor = os.open(path, os.O_RDONLY | _BINARY)
+        descriptor = despite_readers(os.open, path, os.O_RDONLY | _BINARY)
     except (FileNotFoundError, NotADirectoryError):
         return None
     try:
@@ -51,6 +52,11 @@ def replace_file(path: Path, data: bytes, last_check: Callable[[], object] = lam
     if old and not os.access(target, os.W_OK):  # A rename would ignore that.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), target)
     draft = os.path.join(folder, f"{_draft_prefix(path)}{os.urandom(8).hex()}{DRAFT}")
+
+    def put_in_place() -> None:
+        last_check()  # At each try: the reader that we waited for may have been an editor.
+        os.replace(draft, target)
+
     try:
         descriptor = os.open(draft, _CREATE, 0o600 if old else 0o666)
         try:
@@ -59,11 +65,10 @@ def replace_file(path: Path, data: bytes, last_check: Callable[[], object] = lam
                 left = left[os.write(descriptor, left) :]
             if old:
                 _copy_permissions(target, old, draft)
-            os.fsync(descriptor)
+            flush(descriptor)
         finally:
             os.close(descriptor)
-        last_check()
-        os.replace(draft, target)
+        despite_readers(put_in_place)
     except BaseException:
         with suppress(OSError):
             os.unlink(draft)
@@ -72,7 +77,7 @@ def replace_file(path: Path, data: bytes, last_check: Callable[[], object] = lam
 
 
 def remove_file(path: Path) -> None:
-    path.unlink(missing_ok=True)
+    despite_readers(path.unlink, missing_ok=True)
     _sync_folder(path.parent)
 
 
@@ -97,8 +102,8 @@ def set_aside(path: Path) -> Path:
             import shutil
 
             shutil.copy2(path, aside)
-            with open(aside, "rb") as copy:
-                os.fsync(copy.fileno())
+            with open(aside, "r+b" if sys.platform == "win32" else "rb") as copy:
+                flush(copy.fileno())
     _sync_folder(path.parent)
     return aside
 
@@ -139,6 +144,6 @@ def _sync_folder(folder: Path | str) -> None:
     with suppress(OSError):  # Windows and some network disks can't.
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            flush(descriptor)
         finally:
             os.close(descriptor)

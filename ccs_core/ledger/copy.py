@@ -12,6 +12,7 @@ from ccs_core.ledger.database import Row, Sql
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import new_id
 from ccs_core.ledger.sqlite import Sqlite
+from ccs_core.ledger.systems import flush
 from ccs_core.ledger.urls import sqlite_path
 from ccs_core.protocol.errors import InvalidInput, LedgerError
 
@@ -79,7 +80,7 @@ def back_up(source: Ledger, target: Path) -> None:
 def _flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
-        os.fsync(descriptor)
+        flush(descriptor)
     finally:
         os.close(descriptor)
 

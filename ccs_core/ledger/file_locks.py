@@ -28,7 +28,7 @@ if sys.platform == "win32":
 
     def _set(descriptor: int, mode: Mode, byte: int, length: int) -> None:
         with _mutex:
-            os.lseek(descriptor, byte, os.SEEK_SET)
+            os.lseek(descriptor, byte % 2**43, os.SEEK_SET)  # Not past a file's largest size.
             how = msvcrt.LK_UNLCK if mode == "free" else msvcrt.LK_NBLCK
             msvcrt.locking(descriptor, how, length)
 

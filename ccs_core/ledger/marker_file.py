@@ -11,7 +11,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -19,7 +19,9 @@ from ccs_core.ledger import FOLDER
 from ccs_core.ledger.facts import fact, glance
 from ccs_core.ledger.ledger import Ledger
 from ccs_core.ledger.model import new_id
+from ccs_core.ledger.systems import despite_readers, flush
 from ccs_core.ledger.urls import default_url, sqlite_path
+from ccs_core.ledger.waiting import tries
 from ccs_core.protocol.errors import InvalidInput
 
 _FORMAT = 1
@@ -118,7 +120,7 @@ def id_at(url: str) -> str | None:
 
 def read_marker(place: Path) -> Marker | None:
     try:
-        content = json.loads(place.read_bytes())
+        content = json.loads(despite_readers(place.read_bytes))
         if content["format"] != _FORMAT:
             raise InvalidInput(f"The marker {place} is from a newer ccs-adapters. Upgrade.")
         relative, path = (content.get(field) for field in ("relative", "path"))
@@ -150,13 +152,13 @@ def swap_marker(place: Path, old: Marker | None, new: Marker) -> bool:
         with draft.open("w", encoding="utf-8") as file:
             json.dump({"format": _FORMAT, **new._asdict()}, file)
             file.flush()
-            os.fsync(file.fileno())
+            flush(file.fileno())
         if old is None:
             os.link(draft, place)
             return True
         with _holding(place.parent):
             if unchanged := read_marker(place) == old:
-                os.replace(draft, place)
+                despite_readers(os.replace, draft, place)
         return unchanged
     except FileExistsError:
         return False
@@ -169,7 +171,13 @@ def swap_marker(place: Path, old: Marker | None, new: Marker) -> bool:
 def _holding(folder: Path) -> Iterator[None]:
     """Held for one read and one rename. Where folders can't be locked, we go without."""
     if sys.platform == "win32":
-        yield
+        with ExitStack() as held:
+            only_ours = os.O_CREAT | os.O_EXCL | os.O_TEMPORARY  # It goes when its process does.
+            for _ in tries(2.0, 0.01):
+                with suppress(OSError):
+                    held.callback(os.close, os.open(folder / ".markers.ccs-lock", only_ours))
+                    break
+            yield
         return
     import fcntl
 

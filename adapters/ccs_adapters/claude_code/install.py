@@ -4,7 +4,8 @@ import json
 import re
 import shlex
 import sys
-from pathlib import Path
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ccs_adapters.claude_code.config import CONFIG, DEFAULT_PATTERNS, guarded_roots, read_object
@@ -20,9 +21,10 @@ _SHARED, _LOCAL = Path(".claude", "settings.json"), Path(".claude", "settings.lo
 _OURS = re.compile(rf"{PORTABLE_COMMAND}$|-m ccs_adapters\.claude_code$")
 
 
-def hooks(command: str) -> dict[str, list[dict[str, Any]]]:
+def hooks(command: str, args: Sequence[str] = ()) -> dict[str, list[dict[str, Any]]]:
     # A hook that times out lets its call through, so the ledger must give up first.
-    handlers = {"hooks": [{"type": "command", "command": command, "timeout": 120}]}
+    handler = {"type": "command", "command": command, "timeout": 120}
+    handlers = {"hooks": [handler | ({"args": list(args)} if args else {})]}
     return {
         "SessionStart": [handlers],
         "PreToolUse": [{"matcher": "|".join(USES), **handlers}],
@@ -41,13 +43,23 @@ def install(project: Path, managed: list[str], folders: list[str], *, shared: bo
     if folders:
         config["folders"] = list(dict.fromkeys([*config.get("folders", ()), *folders]))
     Patterns(Root(project), config["managed"])
-    # -P keeps the project's own modules from shadowing ours.
-    here = f"{shlex.quote(Path(sys.executable).as_posix())} -P -m ccs_adapters.claude_code"
     contents = _without_our_hooks(project)
     events = contents[project / (_SHARED if shared else _LOCAL)].setdefault("hooks", {})
-    for name, groups in hooks(PORTABLE_COMMAND if shared else here).items():
+    for name, groups in (hooks(PORTABLE_COMMAND) if shared else _hooks_with_this_python()).items():
         events.setdefault(name, []).extend(groups)
     return _save({project / CONFIG: config, **contents})
+
+
+def _hooks_with_this_python() -> dict[str, list[dict[str, Any]]]:
+    """On Windows the shell may be PowerShell, which takes a quoted path for a string.
+
+    With `args` there is no shell. An older Claude Code lacks them, so no other path gets them.
+    """
+    python = Path(sys.executable).as_posix()
+    args = ("-P", "-m", "ccs_adapters.claude_code")  # With -P, no project's module shadows ours.
+    if PureWindowsPath(python).drive and shlex.quote(python) != python:
+        return hooks(python, args)
+    return hooks(shlex.join([python, *args]))
 
 
 def uninstall(project: Path) -> list[Path]:
@@ -76,13 +88,16 @@ def _emptied(group: Any) -> bool:
     """Take our handlers out of a group, and say whether that left it with none."""
     match group:
         case {"hooks": list(handlers)} if handlers:
-            handlers[:] = [
-                handler
-                for handler in handlers
-                if not (isinstance(handler, dict) and _OURS.search(str(handler.get("command"))))
-            ]
+            handlers[:] = [handler for handler in handlers if not _is_ours(handler)]
             return not handlers
     return False
+
+
+def _is_ours(handler: Any) -> bool:
+    match handler:
+        case {"args": [*_, "-m", "ccs_adapters.claude_code"]}:
+            return True
+    return isinstance(handler, dict) and bool(_OURS.search(str(handler.get("command"))))
 
 
 def _save(contents: dict[Path, dict[str, Any]]) -> list[Path]:
