@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from weakref import WeakSet
 
 import pytest
@@ -67,6 +68,8 @@ def _own_log(monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres():
+    if sys.platform == "win32":
+        pytest.skip("The tests start PostgreSQL only on Linux.")
     if find_binaries() is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed.")
     server = PostgresServer(fsync=False)

@@ -1,4 +1,4 @@
-"""The walk-through, step by step, with the package as it is installed: in nox, from a wheel or git."""
+"""The walk-through, with the package as it is installed: in nox, from a wheel or from git."""
 
 import os
 import re

@@ -1,7 +1,6 @@
 """A temporary PostgreSQL server, started from the installed binaries."""
 
 import os
-import pwd
 import shutil
 import socket
 import subprocess
@@ -52,6 +51,8 @@ class PostgresServer:
         (self.folder / "password").write_text(PASSWORD)
         self.account = {}
         if os.geteuid() == 0:  # PostgreSQL won't run as root.
+            import pwd  # Windows has none.
+
             nobody = pwd.getpwnam("nobody")
             self.account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             for path in (self.folder, self.folder / "password"):
