@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from benchmarks import plots, report
-from benchmarks.parts import PARTS, ROOT, machine, run_part
+from benchmarks.parts import PARTS, ROOT, run_part
 
 
 @click.command(help=__doc__)
@@ -37,7 +37,7 @@ def main(only: tuple[str, ...], quick: bool, out: Path | None) -> None:
     for number, part in enumerate(chosen, 1):
         click.secho(f"[{number}/{len(chosen)}] {part}, at {time.time() - start:.0f} s", bold=True)
         try:
-            results[part] = {"machine": machine(), "result": run_part(part, quick=quick)}
+            results[part] = run_part(part, quick=quick)
         except subprocess.CalledProcessError:
             failed.append(part)
             results.pop(part, None)  # Its old figures must not pass for this run's.

@@ -73,12 +73,12 @@ def measure(bench: Bench, count: Count) -> dict[str, Any]:
                 sum((play(policy, p, lines, s, turns, count) for s in range(seeds)), Counter())
                 for p in chances
             ]
-            measures = ("fetches", "memory", "whole", "stale", "actions")
+            measures = ("fetches", "memory", "whole", "with_cache", "stale", "actions")
             curves[policy] = {name: [point[name] for point in points] for name in measures}
         for policy in ("lazy", "eager"):
             curves[policy]["saving_ends"] = {
                 name: saving_ends(chances, curves[policy][name], curves["always"][name])
-                for name in ("memory", "whole")
+                for name in ("memory", "whole", "with_cache")
             }
     return {"chances": chances, "sweeps": sweeps}
 

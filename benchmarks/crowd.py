@@ -21,6 +21,11 @@ class Tally:
     rates: list[float] = field(default_factory=list)
     done: int = 0
     failed: int = 0
+    cpu_in_all: float = 0
+
+    @property
+    def cpu(self) -> float:
+        return self.cpu_in_all / self.done
 
 
 class Crowd:
@@ -44,7 +49,9 @@ class Crowd:
     def _phase(self, name: str, seconds: float, profiled: bool = False) -> tuple[float, Profile]:
         for number, pipe in enumerate(self._pipes):
             pipe.send((name, seconds, profiled and not number))
-        starts, ends, done, failed, profiles = zip(*(p.recv() for p in self._pipes), strict=True)
+        answers = [pipe.recv() for pipe in self._pipes]
+        starts, ends, done, failed, cpu, profiles = zip(*answers, strict=True)
+        self.tallies[name].cpu_in_all += sum(cpu)
         self.tallies[name].done += sum(done)
         self.tallies[name].failed += sum(failed)
         return sum(done) / (max(ends) - min(starts)), profiles[0]
@@ -74,13 +81,13 @@ def _work(number: int, clients: Mapping[str, Client], barrier: Barrier, pipe: Co
         operations = {name: stack.enter_context(open_(number)) for name, open_ in clients.items()}
         for name, seconds, profiled in iter(pipe.recv, None):
             barrier.wait()
-            profiler = cProfile.Profile(
-                time.thread_time
-            )  # Most of the wall time is other clients'.
+            profiler = cProfile.Profile(time.thread_time)  # Most of the wall time is others'.
+            cpu = time.process_time()
             with profiler if profiled else nullcontext():
                 start, end, done, failed = _repeat(operations[name], seconds)
+            cpu = time.process_time() - cpu
             profile = own_times(profiler, done + failed) if profiled else {}
-            pipe.send((start, end, done, failed, profile))
+            pipe.send((start, end, done, failed, cpu, profile))
     pipe.send(None)
 
 

@@ -12,6 +12,7 @@ from benchmarks.crowd import Client, Tally, crowd
 from benchmarks.rows import Row, Side, compare, not_run, rate
 from benchmarks.timing import Bench, Local, Operation, bumped, interleave, number_in, value
 from ccs_core import CoherentVolume
+from ccs_core.ledger.systems import flush
 
 _DURABLE = (
     "Both flush the file and its folder. Ours first commits to the ledger, `synchronous=FULL`"
@@ -23,10 +24,10 @@ def _replace(file: Path) -> None:
     with draft.open("wb") as out:
         out.write(bumped(file.read_bytes().decode()).encode())
         out.flush()
-        os.fsync(out.fileno())
+        flush(out.fileno())
     os.replace(draft, file)
     folder = os.open(file.parent, os.O_RDONLY)
-    os.fsync(folder)
+    flush(folder)
     os.close(folder)
 
 
@@ -71,7 +72,9 @@ def _one_process(bench: Bench) -> Iterator[Row]:
         mine, bare = interleave(bench, ours, plain, batch=25, batches=12)
         baseline = Side("read and durable replace", bare)
         row = compare(work, mine, baseline, at_most=2.5, durability=_DURABLE)
-        yield row.explained(partial(ours.profile, bench.profiled))
+        yield row.using(ours.cpu, plain.cpu).explained(partial(ours.profile, bench.profiled))
+        if bench.on_another_disk:
+            return
 
         work += ", against the peer"
         if not peer.installed():
@@ -88,7 +91,7 @@ def _many_processes(bench: Bench) -> Iterator[Row]:
     work = f"{size} processes on one file"
     bench.say(work)
     kinds = {"ours": _updating, "flock": _locking} | (
-        {"peer": peer.client} if peer.installed() else {}
+        {"peer": peer.client} if peer.installed() and not bench.on_another_disk else {}
     )
     files = {name: _new_file(bench.folder / f"shared-{name}") for name in kinds}
     clients: dict[str, Client] = {name: partial(kinds[name], files[name]) for name in kinds}
@@ -108,7 +111,7 @@ def _many_processes(bench: Bench) -> Iterator[Row]:
         baseline = Side("`flock` and durable replace", flock.rates)
         row = compare(work, ours.rates, baseline, at_least=0.5, durability=_DURABLE, show=rate)
         (words, clean), beside = losses("ours", ours), ""
-        yield row.explained(
+        yield row.using(ours.cpu, flock.cpu).explained(
             partial(racers.profile, bench, "ours"), "CPU time, in one of the processes"
         )
         if theirs := racers.tallies.get("peer"):

@@ -6,20 +6,25 @@ import platform
 import sqlite3
 import subprocess
 import sys
-import tempfile
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
+from benchmarks import disks
 from benchmarks.timing import Bench
 
 ROOT = Path(__file__).parents[1]
 SPEED = ("sqlite", "postgres", "store", "files", "steps", "startup")
-PARTS = (*SPEED, "growth", "diagnosis", "tokens", "change-rate")
+PARTS = (*SPEED, "growth", "diagnosis", "tokens", "conflicts", "change-rate")
+ON_EVERY_DISK = ("sqlite", "store", "files")
 
-_PACKAGES = ("crewai", "autogen-agentchat", "openai-agents", "langgraph", "agent-coherence")
+_PACKAGES = (
+    *("crewai", "autogen-agentchat", "autogen", "openai-agents", "langgraph", "pydantic-ai-slim"),
+    *("google-adk", "agent-coherence"),
+)
 _ENVIRONMENT = {
     "CREWAI_DISABLE_TELEMETRY": "true",
     "CREWAI_DISABLE_VERSION_CHECK": "true",
@@ -30,21 +35,38 @@ _ENVIRONMENT = {
     "LANGSMITH_TRACING": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "OTEL_SDK_DISABLED": "true",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
     "PYTHONHASHSEED": "0",
 }
 
 
-def run_part(part: str, *, quick: bool) -> Any:
+def run_part(part: str, *, quick: bool) -> dict[str, Any]:
     """Raises `CalledProcessError` once the part has printed what went wrong."""
-    with tempfile.TemporaryDirectory(prefix="ccs-bench-") as folder:
+    wanted = disks.available() if part in ON_EVERY_DISK else [disks.OWN]
+    runs = {disk: _run_on(disk, part, quick) for disk in wanted}
+    found = {"machine": machine(), "result": runs[disks.OWN]["result"]}
+    if part in ON_EVERY_DISK:
+        for run in runs.values():
+            run["result"] = [row | {"profile": []} for row in run["result"] if row["cpu"]]
+        found["disks"] = runs
+    return found
+
+
+def _run_on(disk: str, part: str, quick: bool) -> Any:
+    with disks.folder_on(disk) as (folder, for_disk):
         # Nothing of the user's may redirect a ledger or the peer's coordinator.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("CCS_")}
-        environment |= _ENVIRONMENT | {
-            "CREWAI_STORAGE_DIR": str(Path(folder, "crewai")),
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
-            "no_proxy": f"127.0.0.1,{os.getenv('no_proxy') or os.getenv('NO_PROXY', '')}",
-        }
-        command = [sys.executable, "-m", __name__, part, *["quick"] * quick]
+        environment |= (
+            _ENVIRONMENT
+            | for_disk
+            | {
+                "CREWAI_STORAGE_DIR": str(Path(folder, "crewai")),
+                "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
+                "no_proxy": f"127.0.0.1,{os.getenv('no_proxy') or os.getenv('NO_PROXY', '')}",
+            }
+        )
+        command = [sys.executable, "-m", __name__, part, disk, *["quick"] * quick]
         subprocess.run(command, cwd=folder, env=environment, check=True)
         return json.loads(Path(folder, "result.json").read_bytes())
 
@@ -69,10 +91,12 @@ def machine() -> str:
     return f"{hardware}; {', '.join(software)}"
 
 
-def _main(part: str, quick: str = "") -> None:
-    bench = Bench(Path.cwd(), bool(quick), lambda words: print(f"      {words}", flush=True))
+def _main(part: str, disk: str, quick: str = "") -> None:
+    say = partial(print, "     ", flush=True)
+    bench = Bench(Path.cwd(), bool(quick), say, on_another_disk=disk != disks.OWN)
+    flush = disks.flush_seconds(bench.folder, bench.count(1000))
     result = import_module(f"benchmarks.{part.replace('-', '_')}").run(bench)
-    Path("result.json").write_text(json.dumps(result, default=asdict))
+    Path("result.json").write_text(json.dumps({"flush": flush, "result": result}, default=asdict))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from ccs_core.protocol.wording import NOTICE
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LINES = 16
+CACHED_PRICE, SHORTEST_CACHED = 0.1, 1024
 Count = Callable[[str], int]
 
 _WORDS = [
@@ -53,6 +54,8 @@ def rewritten(dice: random.Random, text: str = "", lines: int = LINES) -> str:
 class Tokens(NamedTuple):
     memory: int
     whole: int
+    with_cache: int
+    """`whole`, with what the agent's last prompt also began with at the cache's price."""
     notices: int
     titles: int
     """This and `notices` are parts of `memory`: the first lines of answers that name their key."""
@@ -72,13 +75,18 @@ class Meter:
         """The tokens of the memory tools' definitions, in one prompt."""
         self.notices: set[int] = set()
 
-    def add(self, prompt: Prompt, names: Sequence[str], tools: Sequence[dict[str, Any]]) -> None:
-        """`names` has the tool that each message came from."""
+    def add(
+        self, prompts: Sequence[Prompt], names: Sequence[str], tools: Sequence[dict[str, Any]]
+    ) -> None:
+        """Count the last of one agent's prompts. `names` has the tool that each message is from."""
+        prompt, earlier = prompts[-1], prompts[-2].messages if len(prompts) > 1 else ()
         sizes = {tool["function"]["name"]: self._count(json.dumps(tool)) for tool in tools}
         self.definitions = sum(n for name, n in sizes.items() if name.startswith("memory_"))
-        answers, notices, titles, whole = 0, 0, 0, sum(sizes.values())
-        for (role, text), name in zip(prompt.messages, names, strict=True):
+        answers, notices, titles, whole, cached = 0, 0, 0, sum(sizes.values()), 0
+        for end, ((role, text), name) in enumerate(zip(prompt.messages, names, strict=True), 1):
             whole += self._count(f"<|im_start|>{role}\n{text}<|im_end|>\n")
+            if whole >= SHORTEST_CACHED and prompt.messages[:end] == earlier[:end]:
+                cached = whole
             answer, notice = _apart(text)
             if notice:
                 self.notices.add(self._count(notice))
@@ -87,25 +95,26 @@ class Meter:
                 answers += self._count(answer)
                 title = "".join(answer.partition("\n")[:2])
                 titles += self._count(title) if '"' in title else 0
-        self._prompts.append(Tokens(answers + notices, whole, notices, titles))
+        with_cache = whole - round(cached * (1 - CACHED_PRICE))
+        self._prompts.append(Tokens(answers + notices, whole, with_cache, notices, titles))
 
     @property
     def total(self) -> Tokens:
         return Tokens(*map(sum, zip(*self._prompts, strict=True)))
 
 
-class _MeteredChat(ScriptedChat):
+class MeteredChat(ScriptedChat):
     meter: Any
     offered: Any = None
 
-    def bind_tools(self, tools: Any, **_: Any) -> "_MeteredChat":
+    def bind_tools(self, tools: Any, **_: Any) -> "MeteredChat":
         self.offered = self.offered or list(map(convert_to_openai_tool, tools))
         return self
 
     def _generate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
         result = super()._generate(messages)
         names = [m.name or "" if isinstance(m, ToolMessage) else "" for m in messages]
-        self.meter.add(self.script.prompts[-1], names, self.offered)
+        self.meter.add(self.script.prompts, names, self.offered)
         return result
 
 
@@ -143,7 +152,7 @@ class Shared:
 
         model = ScriptedModel(script)
         tools: list[Any] = [*memory_tools()] if self._core else [memory_read, memory_write]
-        chat = _MeteredChat(script=model, meter=self.meter)
+        chat = MeteredChat(script=model, meter=self.meter)
         agent = create_agent(chat, [*tools, act], name=name)
         agent = coherent(agent, core=self._core) if self._core else agent
         task: Any = {"messages": [("user", "Do your task, using the shared memory.")]}

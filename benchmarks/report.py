@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from benchmarks.parts import PARTS, SPEED
+from benchmarks.parts import ON_EVERY_DISK, PARTS, SPEED
 from benchmarks.rows import Row, duration
 
 Results = Mapping[str, Any]
@@ -55,7 +55,7 @@ def _machine(results: Results) -> Iterator[str]:
 
 def _speed(results: Results) -> Iterator[str]:
     if rows := rows_of(results, *SPEED):
-        yield _row_table(rows)
+        yield _row_table([row for row in rows if not row.cpu])
         if any(row.limit for row in rows):
             yield "![Each ratio beside its target](images/speed.png)"
         works: dict[str, list[str]] = {}
@@ -63,6 +63,25 @@ def _speed(results: Results) -> Iterator[str]:
             if row.durability:
                 works.setdefault(row.durability, []).append(row.work)
         yield _table(("Work", "Durability"), (("<br>".join(w), d) for d, w in works.items()))
+
+
+def _disks(results: Results) -> Iterator[str]:
+    lines: dict[str, list[Sequence[str]]] = {}
+    for part in ON_EVERY_DISK:
+        for disk, run in results.get(part, {}).get("disks", {}).items():
+            for row in (Row(**row) for row in run["result"]):
+                theirs, _, baseline = row.baseline.partition(", ")
+                ours_cpu, theirs_cpu = map(duration, row.cpu)
+                measured = (disk, duration(run["flush"]), row.ours, ours_cpu, theirs, theirs_cpu)
+                title = f"**{row.work}**, against {baseline}." + f" Target: {row.target}." * bool(
+                    row.target
+                )
+                lines.setdefault(title, []).append((*measured, row.result, verdict(row.met)))
+    for title, table in lines.items():
+        yield title
+        yield _table(
+            ("Disk", "A flush", "Ours", "Its CPU", "Baseline", "Its CPU", "Result", ""), table
+        )
 
 
 def _growth(results: Results) -> Iterator[str]:
@@ -86,13 +105,14 @@ def _tokens(results: Results) -> Iterator[str]:
     found, lines = results["tokens"]["result"], []
     for name, workload in found["workloads"].items():
         plain, ours = workload["plain"], workload["ours"]
-        memory, whole = (
+        memory, *whole = (
             f"{plain[kind]:,} → {ours[kind]:,} ({_change(ours[kind], plain[kind])})"
-            for kind in ("memory", "whole")
+            for kind in ("memory", "whole", "with_cache")
         )
         target, met = _token_target(workload)
-        lines.append((name, memory, target, verdict(met), whole))
-    yield _table(("Workload", "Memory tokens, plain → ours", "Target", "", "Whole prompts"), lines)
+        lines.append((name, memory, target, verdict(met), *whole))
+    header = ("Workload", "Memory tokens, plain → ours", "Target", "", "Whole prompts")
+    yield _table((*header, "Whole prompts, with a cache"), lines)
     yield "![Our tokens as a share of the plain run's](images/tokens.png)"
     definitions, (least, most) = found["definitions"], found["notice"]
     yield (
@@ -102,6 +122,22 @@ def _tokens(results: Results) -> Iterator[str]:
     )
 
 
+def _conflicts(results: Results) -> Iterator[str]:
+    if "conflicts" not in results:
+        return
+    cases, lines = results["conflicts"]["result"], []
+    calm = cases["None"]["plain"]
+    for case, modes in cases.items():
+        for mode, cost in modes.items():
+            figures = (
+                f"{cost[kind]:,}" + f" ({cost[kind] - calm[kind]:+,})" * (cost[kind] != calm[kind])
+                for kind in ("calls", "whole", "with_cache", "output")
+            )
+            lines.append((case, mode, "**lost**" if cost["lost"] else "kept", *figures))
+    costs = ("Model calls", "Prompt tokens", "With a cache", "Output tokens")
+    yield _table(("Conflict", "Mode", "Changes", *costs), lines)
+
+
 def _change_rate(results: Results) -> Iterator[str]:
     if "change-rate" not in results:
         return
@@ -109,14 +145,14 @@ def _change_rate(results: Results) -> Iterator[str]:
     yield "![The four policies as the chance of a change rises](images/change-rate.png)"
     for change, curves in found["sweeps"].items():
         for policy, curve in curves.items():
-            ends = ["", ""]
+            ends = ["", "", ""]
             for index, (kind, end) in enumerate(curve.get("saving_ends", {}).items()):
                 last = _change(curve[kind][-1], curves["always"][kind][-1])
                 where = "doesn't end" if end is None else f"ends at *p* = {end:.2f}"
                 ends[index] = f"{where}; {last} at *p* = 1"
             stale = f"{sum(curve['stale']):,} of {sum(curve['actions']):,}"
             lines.append((change, policy, stale, *ends))
-    savings = ("The saving in memory tokens", "The saving in whole prompts")
+    savings = ("The saving in memory tokens", "In whole prompts", "With a cache")
     yield _table(("A change replaces", "Policy", "Stale actions", *savings), lines)
 
 
@@ -153,8 +189,10 @@ def _missed(results: Results) -> Iterator[str]:
 _BLOCKS = {
     "machine": _machine,
     "speed": _speed,
+    "disks": _disks,
     "growth": _growth,
     "tokens": _tokens,
+    "conflicts": _conflicts,
     "change-rate": _change_rate,
     "missed": _missed,
 }

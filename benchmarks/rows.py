@@ -30,6 +30,11 @@ class Row:
     limit: float | None = None
     profile: list[tuple[str, float]] = field(default_factory=list)
     profiled: str = ""
+    cpu: Sequence[float] = ()
+    """Ours and the baseline's, for one operation. Rows that have it are run on every disk."""
+
+    def using(self, *cpu: float) -> "Row":
+        return replace(self, cpu=cpu)
 
     def explained(self, profile: Callable[[], Profile], what: str = "") -> "Row":
         """With its profile, if it missed its target."""

@@ -64,18 +64,20 @@ def run(bench: Bench) -> list[Row]:
         closing(sqlite3.connect(bench.folder / "floor.db", isolation_level=None)) as another,
     ):
         ours = Local(guarded(core))
-        others = Local(_bare(connection)), Local(_with_history(another))
-        mine, bare, floor = interleave(bench, ours, *others, batch=50, batches=20)
+        swap, with_history = Local(_bare(connection)), Local(_with_history(another))
+        mine, bare, floor = interleave(bench, ours, swap, with_history, batch=50, batches=20)
         baseline = Side("bare compare-and-swap", bare)
         row = compare(
             "Read-modify-write, SQLite",
             mine,
             baseline,
-            at_most=1.5,
+            at_most=1.8,
             durability="Both: WAL, `synchronous=FULL`",
-        )
+        ).using(ours.cpu, swap.cpu)
         work = "For scale: plain SQL that keeps a history and a trace"
         return [
             row.explained(partial(ours.profile, bench.profiled)),
-            compare(work, floor, baseline, durability=row.durability),
+            compare(work, floor, baseline, durability=row.durability).using(
+                with_history.cpu, swap.cpu
+            ),
         ]

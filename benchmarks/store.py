@@ -1,5 +1,6 @@
 """`CCSStore` against LangGraph's own `SqliteStore`."""
 
+from collections.abc import Iterator
 from functools import partial
 from itertools import cycle
 from typing import Any, TypedDict
@@ -56,6 +57,21 @@ class _InGraph:
         return dict(self._graph.invoke({"work": partial(Local.profile, count=count)})["result"])
 
 
+def _gets(bench: Bench, ours: CCSStore, theirs: BaseStore) -> Iterator[Row]:
+    outside = Local(lambda: ours.get(*_ITEM)), Local(lambda: theirs.get(*_ITEM))
+    inside = _InGraph(ours, ours.core), _InGraph(theirs)
+    in_turn = Local(_getting_many(bench, ours)), Local(_getting_many(bench, theirs))
+    for where, pair in (
+        ("outside a graph", outside),
+        ("inside a graph", inside),
+        ("of an item not read lately", in_turn),
+    ):
+        mine, plain = interleave(bench, *pair, batch=200, batches=20)
+        baseline = Side("`SqliteStore.get`", plain)
+        row = compare(f"`CCSStore.get`, {where}", mine, baseline, at_most=1, durability=_READS)
+        yield row.explained(partial(pair[0].profile, bench.profiled))
+
+
 def run(bench: Bench) -> list[Row]:
     with (
         CoherenceAdapterCore(f"sqlite:///{bench.folder}/ledger.db") as core,
@@ -65,20 +81,7 @@ def run(bench: Bench) -> list[Row]:
         ours = CCSStore(core=core)
         for store in (ours, theirs):
             store.put(*_ITEM, {"text": value()})
-        rows = []
-        outside = Local(lambda: ours.get(*_ITEM)), Local(lambda: theirs.get(*_ITEM))
-        inside = _InGraph(ours, core), _InGraph(theirs)
-        in_turn = Local(_getting_many(bench, ours)), Local(_getting_many(bench, theirs))
-        for where, pair in (
-            ("outside a graph", outside),
-            ("inside a graph", inside),
-            ("of an item not read lately", in_turn),
-        ):
-            mine, plain = interleave(bench, *pair, batch=200, batches=20)
-            baseline = Side("`SqliteStore.get`", plain)
-            row = compare(f"`CCSStore.get`, {where}", mine, baseline, at_most=1, durability=_READS)
-            rows.append(row.explained(partial(pair[0].profile, bench.profiled)))
-
+        rows = [] if bench.on_another_disk else list(_gets(bench, ours, theirs))
         guarded = Local(partial(_get_and_put, ours))
         unguarded = Local(partial(_get_and_put, theirs))
         mine, plain = interleave(bench, guarded, unguarded, batch=50, batches=12)
@@ -92,5 +95,5 @@ def run(bench: Bench) -> list[Row]:
             at_most=0.5,
             durability="Ours: WAL, `synchronous=FULL`. Theirs, as it comes: "
             f"`journal_mode={journal}`, `synchronous={synchronous}`",
-        )
+        ).using(guarded.cpu, unguarded.cpu)
         return [*rows, row.explained(partial(guarded.profile, bench.profiled))]

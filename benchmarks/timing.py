@@ -33,6 +33,8 @@ class Bench:
     quick: bool = False
     """Tiny counts, to check that it all works. The times mean nothing."""
     say: Callable[[str], object] = lambda _: None
+    on_another_disk: bool = False
+    """Only the rows that wait for a flush are wanted."""
 
     def count(self, full: int, quick: int = 2) -> int:
         return quick if self.quick else full
@@ -62,12 +64,21 @@ class Contender(Protocol):
 class Local:
     def __init__(self, operation: Operation) -> None:
         self._operation = operation
+        self._cpu, self._done = 0.0, 0
 
     def time(self, count: int) -> float:
-        operation, start = self._operation, time.perf_counter()
+        operation, cpu, start = self._operation, time.process_time(), time.perf_counter()
         for _ in range(count):
             operation()
-        return time.perf_counter() - start
+        seconds = time.perf_counter() - start
+        self._cpu += time.process_time() - cpu
+        self._done += count
+        return seconds
+
+    @property
+    def cpu(self) -> float:
+        """Seconds for each operation so far, the kernel's included."""
+        return self._cpu / self._done
 
     def profile(self, count: int, by_file: bool = False) -> Profile:
         with cProfile.Profile() as profiler:

@@ -6,9 +6,9 @@ from dataclasses import asdict
 
 import pytest
 
-from benchmarks import change_rate, report, steps, tokens
-from benchmarks.parts import ROOT, run_part
-from benchmarks.prompts import Knowledge, rewritten
+from benchmarks import change_rate, conflicts, disks, report, steps, tokens
+from benchmarks.parts import ON_EVERY_DISK, ROOT, run_part
+from benchmarks.prompts import Knowledge, Meter, rewritten
 from benchmarks.rows import Row, Side, compare
 from benchmarks.timing import Bench, interleave
 from ccs_core.conformance import Message, Prompt
@@ -32,7 +32,11 @@ def test_the_page_is_what_the_saved_results_generate():
 
 @pytest.mark.parametrize("part", ["sqlite", "store", "files", "growth"])
 def test_a_part_runs_and_each_missed_ratio_has_a_profile(part):
-    rows = [Row(**row) for row in run_part(part, quick=True)]
+    found = run_part(part, quick=True)
+    rows = [Row(**row) for row in found["result"]]
+    if part in ON_EVERY_DISK:
+        assert found["disks"][disks.SLOW]["flush"] >= 0.002  # A sleep never takes less.
+        assert all(f"| {disk} |" in report.fill(PAGE, {part: found}) for disk in disks.available())
     assert any(row.ratio for row in rows)
     assert [
         r.work for r in rows if r.limit and not r.met and "µs" in r.ours and not r.profile
@@ -41,7 +45,7 @@ def test_a_part_runs_and_each_missed_ratio_has_a_profile(part):
 
 
 def test_a_read_and_a_write_take_one_round_trip_each(postgres):
-    assert "read 1, write 1" in [row["ours"] for row in run_part("postgres", quick=True)]
+    assert "read 1, write 1" in [r["ours"] for r in run_part("postgres", quick=True)["result"]]
 
 
 @pytest.mark.parametrize("framework", steps.FRAMEWORKS)
@@ -86,6 +90,29 @@ def test_tokens_are_counted_in_every_prompt(tmp_path):
     assert planning["ours"]["memory"] < planning["plain"]["memory"]
     assert planning["ours"]["notices"] > 0
     assert f"{planning['plain']['memory']:,} → " in report.fill(PAGE, measured(tokens=found))
+
+
+def test_only_a_long_prefix_that_the_last_prompt_had_too_is_cached():
+    def saved(*prompts):
+        meter = Meter(lambda text: text.count("x") * 1000)
+        prompts = [Prompt(tuple(Message("user", text) for text in texts)) for texts in prompts]
+        meter.add(prompts, [""] * len(prompts[-1].messages), [])
+        return meter.total.whole - meter.total.with_cache
+
+    assert saved(["xx"], ["xx", "x"]) == 1800
+    assert saved(["xx"]) == saved(["x"], ["x", "x"]) == saved(["a", "xx"], ["b", "xx"]) == 0
+
+
+def test_a_conflict_costs_a_change_or_calls():
+    found = conflicts.measure(words)
+    assert [
+        [(cost["calls"], cost["lost"]) for cost in case.values()] for case in found.values()
+    ] == [
+        [(3, False)] * 3,
+        [(3, True), (4, False), (3, False)],
+        [(3, True), (5, False), (5, False)],
+    ]
+    assert report.fill(PAGE, measured(conflicts=found)).count("**lost**") == 2
 
 
 def test_only_the_policy_that_never_reads_again_acts_on_stale_values(tmp_path):
