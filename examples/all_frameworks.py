@@ -169,5 +169,5 @@ def main(model, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Seven frameworks edit one plan.")
     parser.add_argument("--model", help="an OpenAI model to use instead of the scripted ones")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         sys.exit(main(parser.parse_args().model, scratch))

@@ -83,7 +83,7 @@ def race(wrap):
 if __name__ == "__main__":
     set_tracing_disabled(True)
     logging.getLogger("ccs").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, chdir(folder):
         sql("CREATE TABLE profiles (user TEXT PRIMARY KEY, text TEXT)")
         print("Plain:  ", race(lambda agent: agent))
         print("Guarded:", race(guarded))

@@ -80,7 +80,7 @@ def main() -> int:
     model = parser.parse_args().model
     event_listener.formatter.verbose = False
     logging.getLogger("ccs").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         os.environ.update(CREWAI_STORAGE_DIR=folder, CCS_URL=f"sqlite:///{folder}/ledger.db")
         print("CrewAI: the budget is 100. Ana spends 10 and Bob spends 30, so 60 should be left.")
         plain = spend(f"{folder}/plain", model, guarded=False)

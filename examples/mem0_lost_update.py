@@ -18,7 +18,10 @@ def edit_together(guarded):
     from ccs_adapters.mem0 import coherent  # mem0 reads its settings as it is imported.
     from ccs_adapters.mem0.scripted import scripted_memory
 
-    with tempfile.TemporaryDirectory() as folder, scripted_memory(Path(folder)) as memory:
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        scripted_memory(Path(folder)) as memory,
+    ):
         if guarded:
             memory = coherent(memory, core=CoherenceAdapterCore("memory://"))  # The one line.
         id_ = memory.add("fix the bug", user_id="kim", infer=False)["results"][0]["id"]
@@ -41,6 +44,6 @@ def edit_together(guarded):
 
 if __name__ == "__main__":
     logging.getLogger("mem0").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as home:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         os.environ.update(MEM0_TELEMETRY="False", MEM0_DIR=home)
         compare("mem0", "coherent(memory)", edit_together)

@@ -1,6 +1,6 @@
 import gc
 import os
-import sys
+from pathlib import Path
 from weakref import WeakSet
 
 import pytest
@@ -11,6 +11,7 @@ from ccs_core import CoherenceAdapterCore
 from ccs_core.views.open_refusals import OpenRefusals
 from tests.support.overlap import Overlap
 from tests.support.postgres import PostgresServer, find_binaries
+from tests.support.systems import WINDOWS
 
 os.environ.update(
     ANONYMIZED_TELEMETRY="False",
@@ -33,6 +34,11 @@ settings.load_profile("seeded")
 # Or it also draws on the constants in whichever of our modules a worker happens to have imported.
 providers.is_local_module_file = lambda path: False
 
+_ON_WINDOWS = ("core/", "files/", "adapter_claude_code/", "compatibility/test_stored_formats.py")
+_NOT_ON_WINDOWS = [
+    f"files/test_{name}.py"
+    for name in ("crewai_tools", "frameworks", "frameworks_over_mcp", "unseen")
+]
 
 # The frameworks' modules are a million objects, which each full collection would go through.
 gc.set_threshold(50_000)
@@ -42,6 +48,14 @@ def pytest_collection_finish():
     gc.collect()
     gc.freeze()
     gc.set_threshold(5_000)
+
+
+def pytest_ignore_collect(collection_path):
+    """On Windows, only the tests that need no framework and no server."""
+    name = collection_path.relative_to(Path(__file__).parent).as_posix()
+    if WINDOWS and collection_path.name.startswith("test_"):
+        return not name.startswith(_ON_WINDOWS) or name in _NOT_ON_WINDOWS or None
+    return None
 
 
 def pytest_addoption(parser):
@@ -68,7 +82,7 @@ def _own_log(monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres():
-    if sys.platform == "win32":
+    if WINDOWS:
         pytest.skip("The tests start PostgreSQL only on Linux.")
     if find_binaries() is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed.")

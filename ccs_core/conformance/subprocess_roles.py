@@ -2,14 +2,13 @@
 
 import json
 import os
-import signal
 import sys
 import time
 from pathlib import Path
 from pkgutil import resolve_name
 
 from ccs_core.conformance.model import Script
-from ccs_core.conformance.world import PATIENCE, Setting, World, expect
+from ccs_core.conformance.world import KILL, PATIENCE, Setting, World, expect
 
 
 def add(world: World, key: str, fact: str) -> None:
@@ -53,7 +52,7 @@ def die_after_overwriting(world: World, key: str, fact: str) -> None:
 
 
 def _die() -> None:
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), KILL)
 
 
 def main() -> None:

@@ -25,6 +25,8 @@ PATIENCE = 90
 """Seconds after which a wait is taken for a hang. No scenario's result depends on it."""
 
 ROLES = "ccs_core.conformance.subprocess_roles"
+KILL = 9
+"""SIGKILL. Windows has no such signal, and ends the process with this as its exit code."""
 
 _FACT = re.compile(r"(?:\b|(?<=\\n))fact-[a-z]+")  # Also after a line break in quoted JSON.
 
@@ -166,7 +168,10 @@ class World:
         driver_name = f"{driver.__module__}:{driver.__qualname__}"
         request = vars(self.setting) | {"driver": driver_name, "call": [function, *arguments]}
         done = run_roles(request, {**os.environ, **driver.environment})
-        expect(done.returncode <= 0, f"the other process failed: {done.stderr[-2000:]}")
+        expect(
+            done.returncode <= 0 or done.returncode == KILL,
+            f"the other process failed: {done.stderr[-2000:]}",
+        )
         return done.returncode
 
     def barrier(self, parties: int, action: Callable[[], None] | None = None) -> threading.Barrier:

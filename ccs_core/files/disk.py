@@ -6,6 +6,8 @@ import stat
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from io import FileIO
 from pathlib import Path
 
 from ccs_core.files.paths import ASIDE, DRAFT
@@ -13,9 +15,6 @@ from ccs_core.ledger.marker_file import short_hash
 from ccs_core.ledger.systems import despite_readers, flush
 from ccs_core.protocol.values import Limits, past_limit
 from ccs_core.protocol.wording import quote
-
-_BINARY = getattr(os, "O_BINARY", 0)
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
 
 
 def read_file(path: Path, limits: Limits) -> bytes | None:
@@ -26,16 +25,10 @@ def read_file(path: Path, limits: Limits) -> bytes | None:
             return None
         if status.st_size > limits.value_bytes:
             raise past_limit(limits, "value_bytes", f"The size of {quote(path.name)}")
-        descriptor = despite_readers(os.open, path, os.O_RDONLY | _BINARY)
+        with despite_readers(FileIO, path) as file:
+            return file.readall()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    try:
-        parts = [os.read(descriptor, status.st_size + 1)]
-        while part := os.read(descriptor, 65_536):  # It may be growing.
-            parts.append(part)
-        return b"".join(parts)
-    finally:
-        os.close(descriptor)
 
 
 def replace_file(path: Path, data: bytes, last_check: Callable[[], object] = lambda: None) -> None:
@@ -58,16 +51,13 @@ def replace_file(path: Path, data: bytes, last_check: Callable[[], object] = lam
         os.replace(draft, target)
 
     try:
-        descriptor = os.open(draft, _CREATE, 0o600 if old else 0o666)
-        try:
+        with FileIO(draft, "x", opener=partial(os.open, mode=0o600 if old else 0o666)) as file:
             left = memoryview(data)
             while left:
-                left = left[os.write(descriptor, left) :]
+                left = left[file.write(left) :]
             if old:
                 _copy_permissions(target, old, draft)
-            flush(descriptor)
-        finally:
-            os.close(descriptor)
+            flush(file.fileno())
         despite_readers(put_in_place)
     except BaseException:
         with suppress(OSError):
@@ -76,8 +66,8 @@ def replace_file(path: Path, data: bytes, last_check: Callable[[], object] = lam
     _sync_folder(folder)
 
 
-def remove_file(path: Path) -> None:
-    despite_readers(path.unlink, missing_ok=True)
+def remove_file(path: Path, last_check: Callable[[], object] = lambda: None) -> None:
+    despite_readers(lambda: (last_check(), path.unlink(missing_ok=True)))
     _sync_folder(path.parent)
 
 

@@ -28,6 +28,7 @@ _CLOCK_TICK = 0.02
 class _Loaded(threading.local):
     def __init__(self) -> None:
         self.hashes: dict[str, int] = {}
+        self.last: bytes | None = None
 
 
 class Folder(Source):
@@ -50,7 +51,7 @@ class Folder(Source):
         return self.prefix + item
 
     def load(self, item: str) -> Any:
-        raw = self._raw(item)
+        raw = self._loaded.last = self._raw(item)
         self._loaded.hashes[item] = hash(raw)
         return MISSING if raw is None else text.content_of(raw)
 
@@ -79,14 +80,16 @@ class Folder(Source):
             self.store(item, value, given)
 
     def store(self, item: str, value: Any, given: object = None) -> None:
-        path = self._path(item)
+        path, loaded = self._path(item), self._loaded.hashes.pop(item, None)
+        old, too_large = self._loaded.last, False
         try:
-            old, too_large = disk.read_file(path, self._limits), False
+            if loaded != hash(old):
+                old = disk.read_file(path, self._limits)
         except LimitExceeded:  # Only a restore gets this far, since `encode` refuses.
             old, too_large = None, True
 
         def last_check() -> None:
-            self._check_untouched(item)
+            self._check_untouched(item, loaded)
             if too_large:
                 log.warning(
                     "%r had outgrown the ledger. It is kept as %s.", item, disk.set_aside(path)
@@ -102,8 +105,8 @@ class Folder(Source):
             disk.remove_drafts(self._path(item))
 
     def remove(self, item: str) -> None:
-        self._check_untouched(item)
-        disk.remove_file(self._path(item))
+        loaded = self._loaded.hashes.pop(item, None)
+        disk.remove_file(self._path(item), lambda: self._check_untouched(item, loaded))
 
     def items(self, prefix: str) -> list[str]:
         start = prefix.rpartition("/")[0]
@@ -139,9 +142,9 @@ class Folder(Source):
             raise InvalidInput(f"{quote(item)} is not the real path of a file under the root.")
         return path
 
-    def _check_untouched(self, item: str) -> None:
+    def _check_untouched(self, item: str, loaded: int | None) -> None:
         """Editors take no lock, and one may have saved while the ledger was committing."""
-        if self._loaded.hashes.pop(item, None) not in (None, self._hash(item)):
+        if loaded not in (None, self._hash(item)):
             raise Moved
 
     def _hash(self, item: str) -> int:

@@ -16,7 +16,8 @@ from ccs_core.core import CoherenceAdapterCore
 from ccs_core.files import text
 from ccs_core.files.disk import remove_file, replace_file
 from ccs_core.files.folder import Folder
-from ccs_core.files.paths import AnyPath, Patterns, Root
+from ccs_core.files.paths import AnyPath, Root
+from ccs_core.files.patterns import Patterns
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.urls import sqlite_path
 from ccs_core.ledger.volume_marker import home_note, prepare_marker

@@ -18,7 +18,8 @@ from pathlib import Path, PurePath, PurePosixPath
 
 from ccs_core.core import CoherenceAdapterCore
 from ccs_core.files.managed import ManagedFiles
-from ccs_core.files.paths import AnyPath, Patterns, Root, has_wildcard, spelled
+from ccs_core.files.paths import AnyPath, Root, spelled
+from ccs_core.files.patterns import Patterns, has_wildcard
 from ccs_core.files.private import GIT
 from ccs_core.files.stock import StockTool
 from ccs_core.ledger.volume_marker import marker_in

@@ -89,6 +89,12 @@ def by_path(kind: Kind, folder: object) -> StockTool:
     return StockTool(uses, rooted(folder), reads=kind == "read", writes=kind != "read")
 
 
+def by_suffix(name: str, kinds: Mapping[str, Kind], folder: object) -> StockTool | None:
+    """`by_path`, for one of these tools under whatever prefix its toolset has given it."""
+    kind = next((kind for tool, kind in kinds.items() if name.endswith(tool)), None)
+    return kind and by_path(kind, folder)
+
+
 def editor_uses(locate: Locate, given: Arguments, *, replaces: bool) -> Iterator[FileUse]:
     """The commands of Anthropic's memory tool and text editor.
 

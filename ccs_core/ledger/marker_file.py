@@ -9,7 +9,6 @@ import hashlib
 import json
 import os
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -183,11 +182,10 @@ def _holding(folder: Path) -> Iterator[None]:
 
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        for _ in range(200):  # Not for ever: any program may lock a folder.
+        for _ in tries(2.0, 0.01):  # Not for ever: any program may lock a folder.
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                time.sleep(0.01)
                 continue
             except OSError:
                 pass

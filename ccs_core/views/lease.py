@@ -48,7 +48,6 @@ class Lease(Scoped):
         self.key = key
         self.ttl = ttl
         self._ledger = engine.ledger
-        self._author = author
         self._fences = fences
         self._token = new_id()
         self._released = False

@@ -70,5 +70,5 @@ def main():
 if __name__ == "__main__":
     set_tracing_disabled(True)
     logging.getLogger("ccs").setLevel(logging.ERROR)  # Each refusal is logged, and then repaired.
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, chdir(folder):
         main()

@@ -50,7 +50,7 @@ def retrieve(root: Path, question: str) -> str:
 
 
 def curate(open_folder: type[PlainFolder] | type[CoherentVolume]) -> list[str]:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         (root / "corpus.json").write_text(json.dumps(CORPUS, indent=1))
         policy = Curator("policy", open_folder(root, name="policy"))
@@ -68,6 +68,8 @@ def curate(open_folder: type[PlainFolder] | type[CoherentVolume]) -> list[str]:
         for question in ("For how long are refunds accepted?", "When is shipping free?"):
             answers.append(retrieve(root, question))
             print(f"  {question} -> {answers[-1]}")
+        if open_folder is CoherentVolume:
+            CoherentVolume(root).core.close()  # Windows can't delete a ledger that is open.
         return answers
 
 

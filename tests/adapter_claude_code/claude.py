@@ -45,11 +45,10 @@ class Claude:
         denial = self.fire("PreToolUse", **call)
         if denial is None and (meanwhile is None or meanwhile() != "declined"):
             if tool == "Write":
-                file.write_text(inputs["content"])
+                file.write_bytes(inputs["content"].encode())
             elif tool == "Edit":
-                file.write_text(
-                    file.read_text().replace(inputs["old_string"], inputs["new_string"])
-                )
+                edited = file.read_text("utf-8").replace(inputs["old_string"], inputs["new_string"])
+                file.write_bytes(edited.encode())
             if afterwards:
                 afterwards()
             if file.exists():

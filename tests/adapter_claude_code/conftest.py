@@ -7,6 +7,7 @@ def project(tmp_path, monkeypatch):
     project.mkdir()
     (project / "CLAUDE.md").write_text("one\n")
     monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(project))
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.delenv("CLAUDE_CONFIG_DIR", raising=False)
     return project

@@ -223,7 +223,8 @@ def configure(project, content):
 
 
 def test_configured_patterns_and_folders_outside_the_project(project, ana, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
     monkeypatch.setenv("CCS_URL", f"sqlite:///{tmp_path}/shared.db")
     configure(project, json.dumps({"managed": ["*.ipynb"], "folders": ["~/auto"]}))
     (tmp_path / "auto").mkdir()

@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
+import venv
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from ccs_adapters.claude_code.install import PORTABLE_COMMAND, hooks
 from ccs_core.cli import main
 from tests.adapter_claude_code.claude import Claude
 from tests.support.processes import in_threads
+from tests.support.systems import WINDOWS
 
 PLUGIN = Path(__file__).parents[2] / "plugins/claude-code"
 THEIRS = {
@@ -79,13 +82,14 @@ def test_on_bad_input_nothing_is_written(project, local, content, options, cause
 
 
 def run_hooks(settings, project, event):
-    """As Claude Code does: each matching command in a shell, with the event on its stdin."""
+    """As Claude Code does: in a shell unless it has `args`, with the event on its stdin."""
     (group,) = settings["hooks"][event["hook_event_name"]]
     assert "matcher" not in group or event["tool_name"] in group["matcher"].split("|")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    (hook,) = group["hooks"]
+    path = f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
-        group["hooks"][0]["command"],
-        shell=True,
+        [hook["command"], *hook["args"]] if "args" in hook else hook["command"],
+        shell="args" not in hook,
         cwd=project,
         env={**os.environ, "PATH": path},
         input=json.dumps(event, ensure_ascii=False).encode(),
@@ -103,7 +107,33 @@ def test_two_conversations_race_through_the_installed_command(project, local):
     in_threads(ana.read, ben.read)
     denials = in_threads(lambda: ana.write("ana é\n"), lambda: ben.write("ben é\n"))
     assert denials.count(None) == 1
-    assert (project / "CLAUDE.md").read_text() == ("ben é\n" if denials[0] else "ana é\n")
+    assert (project / "CLAUDE.md").read_text("utf-8") == ("ben é\n" if denials[0] else "ana é\n")
+
+
+def test_the_command_runs_from_a_path_with_spaces(project, local, tmp_path):
+    venv.create(home := tmp_path / "Jane Doe's (é)")
+    (packages,) = home.rglob("site-packages")
+    (packages / "ours.pth").write_text("\n".join(filter(os.path.isdir, sys.path)))
+    python = home / ("Scripts/python.exe" if WINDOWS else "bin/python")
+    subprocess.run(
+        [python, "-m", "ccs_core.cli", "claude-code", "install"], cwd=project, check=True
+    )
+    settings = json.loads(local.read_bytes())
+    assert "Jane Doe" in settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+    claude = Claude(project, "ana", send=partial(run_hooks, settings, project), batches=False)
+    assert "you have not read it" in claude.write("blind")
+
+
+@pytest.mark.parametrize("folder", ["C:/Users/Jane Doe", "C:/R&D", "C:/O'Neil", "C:/py(3)"])
+def test_no_shell_sees_a_windows_path_that_needs_quotes(project, local, monkeypatch, folder):
+    """PowerShell would take a quoted first word for a string, and only print it."""
+    monkeypatch.setattr(sys, "executable", f"{folder}/python.exe")
+    ccs(project, "install")
+    (hook,) = json.loads(local.read_bytes())["hooks"]["PreToolUse"][0]["hooks"]
+    assert (hook["command"], hook["args"][-1]) == (sys.executable, "ccs_adapters.claude_code")
+    assert "Nothing to change" in ccs(project, "install").output
+    ccs(project, "uninstall")
+    assert json.loads(local.read_bytes()) == {}
 
 
 def test_the_plugin_has_the_same_hooks_and_they_run(project):

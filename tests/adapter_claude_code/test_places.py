@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,19 +13,22 @@ from ccs_adapters.claude_code.install import install
 from ccs_core import CoherentVolume
 from tests.adapter_claude_code.claude import Claude
 from tests.support.steps import LONG, adding, file_with
+from tests.support.systems import WINDOWS, links
 
 STAMPED = "---\ntype: feedback\nmodified: 2026-12-25T10:00:0{}Z\n---\nUse {}.\n"
 
 
-def git(folder, *arguments):
-    who = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
-    subprocess.run(["git", *who, "-C", folder, *arguments], check=True, capture_output=True)
+def add_worktree(repo, folder):
+    if WINDOWS and not shutil.which("git"):
+        pytest.skip("There is no git.")
+    git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.invalid", "-C", repo]
+    for words in (["init"], ["commit", "--allow-empty", "-mBegin"], ["worktree", "add", folder]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
 
 
 @pytest.fixture
 def repo(project):
-    git(project, "init")
-    git(project, "commit", "--allow-empty", "-m", "Begin")
+    (project / ".git").mkdir()
     install(project, [], [], shared=False)
     return project
 
@@ -65,15 +69,13 @@ def is_guarded(claude, path):
 @pytest.mark.parametrize("start", [".", "backend/api", "../tree", ".claude/worktrees/x"])
 def test_every_place_from_wherever_the_session_began(repo, auto, place, start, monkeypatch):
     folder = (repo / start).resolve()
-    git(repo, "worktree", "add", folder) if "tree" in start else folder.mkdir(
-        parents=True, exist_ok=True
-    )
+    add_worktree(repo, folder) if "tree" in start else folder.mkdir(parents=True, exist_ok=True)
     monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(folder))
     assert is_guarded(Claude(folder, "ana"), place.format(auto=auto, home=Path.home(), repo=repo))
 
 
 def test_sessions_in_and_around_a_worktree_share_its_volume(repo, monkeypatch):
-    git(repo, "worktree", "add", tree := repo / ".claude/worktrees/x")
+    add_worktree(repo, tree := repo / ".claude/worktrees/x")
     notes = file_with(tree / "memory/notes.md", "one\n")
     for name, start in (("ana", repo), ("ben", tree)):
         monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(start))
@@ -146,6 +148,7 @@ def test_a_resumed_chat_still_has_its_old_copy(repo, ana, source):
     assert later.write("one\nmine\n")
 
 
+@links
 @pytest.mark.parametrize("link", ["shared", "shared/style.md"])
 def test_rules_that_are_linked_in(repo, ana, tmp_path, link):
     file_with(tmp_path / "shared/style.md", "one\n")

@@ -10,6 +10,7 @@ import pytest
 from ccs_core import CoherenceAdapterCore, StaleView, View
 from tests.support.processes import in_processes, in_threads
 from tests.support.stores import FolderStore
+from tests.support.systems import forks
 
 
 def _count_up(url, times):
@@ -31,6 +32,7 @@ def test_threads_share_an_in_memory_ledger():
     assert view.read("log").value == "x" * 400
 
 
+@forks
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_core_works_on_both_sides_of_a_fork(core, ana):
     def count_up():

@@ -118,7 +118,7 @@ with guard.conversation(Path(storage) if "." in storage else storage, "t1", "it"
 def holder(url, storage, **options):
     command = [sys.executable, "-c", HOLDER, url, storage]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options)
-    assert process.stdout.readline() == b"holding\n"
+    assert process.stdout.readline().strip() == b"holding"
     return process
 
 

@@ -12,6 +12,7 @@ from ccs_core import CoherenceAdapterCore, CoherentVolume
 from ccs_core.calls.volume_tools import volume_tools
 from ccs_core.cli import main
 from ccs_core.ledger.ledger import Ledger
+from tests.support.systems import links
 
 
 @pytest.fixture
@@ -89,6 +90,7 @@ def test_a_listing_walks_only_towards_its_prefix(core, tmp_path, monkeypatch, ma
     assert walked <= {"root", "mine"}
 
 
+@links
 def test_a_listing_finds_a_file_that_only_a_link_makes_managed(core, tmp_path):
     for folder in ("memory", "docs"):
         (tmp_path / folder).mkdir()

@@ -12,6 +12,9 @@ import ccs_core
 from ccs_core.concurrency import workers
 from ccs_core.forks import mutex
 from tests.support.processes import Peer
+from tests.support.systems import forks
+
+pytestmark = forks
 
 
 def in_a_child(work):

@@ -1,6 +1,4 @@
 import asyncio
-import os
-import signal
 
 import pytest
 
@@ -12,6 +10,7 @@ from ccs_core import (
     StaleView,
 )
 from tests.support.processes import exit_code_of, in_thread, until
+from tests.support.systems import KILLED, die
 
 
 def lapsed(view, key="plan"):
@@ -106,11 +105,11 @@ def test_reacquire_fences_a_write_that_began_before_it(ana):
 
 def _die_holding(url):
     CoherenceAdapterCore(url).agent("ana").lease("plan", ttl=0.3)
-    os.kill(os.getpid(), signal.SIGKILL)
+    die()
 
 
 def test_a_killed_holder_blocks_nobody_past_its_ttl(url, core, bob):
-    assert exit_code_of(_die_holding, url) == -signal.SIGKILL
+    assert exit_code_of(_die_holding, url) == KILLED
     until(lambda: not core.engine.ledger.leases.live())
     assert bob.write("plan", "his").version == 1
 

@@ -17,13 +17,14 @@ from ccs_core.cli import main
 from ccs_core.core import default_core
 from tests.support.backups import read_every_file
 from tests.support.processes import Peer, PeerError, in_threads
+from tests.support.systems import WINDOWS, modes, unlinks_open_files
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="Other systems only fail closed.")
 
 
 @pytest.fixture
 def url(tmp_path):
-    return f"sqlite:///{tmp_path}/ledger.db"
+    return f"sqlite:///{tmp_path / 'ledger.db'}"
 
 
 @pytest.fixture
@@ -132,6 +133,7 @@ def _copy_a_backup_over(url):
     shutil.copyfile("backup.db", "ledger.db")
 
 
+@unlinks_open_files
 @pytest.mark.parametrize(
     ("mishap", "told", "found"),
     [
@@ -164,6 +166,7 @@ def test_no_write_is_acknowledged_into_a_ledger_that_is_gone(
         assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
+@unlinks_open_files
 def test_the_default_core_starts_again_on_the_ledger_that_is_there_now():
     old = default_core()
     old.agent("ana").write("plan", 1)
@@ -200,6 +203,7 @@ def test_a_second_name_for_the_file_is_not_a_second_ledger(ana, tmp_path):
         peer.open()
 
 
+@unlinks_open_files
 def test_a_deleted_lock_file_is_made_again_for_everyone(core, peer):
     core.engine.ledger.locks.take(["plan"]).release()
     os.unlink("ledger.db-locks")
@@ -207,6 +211,7 @@ def test_a_deleted_lock_file_is_made_again_for_everyone(core, peer):
         peer.open()("core.engine.ledger.locks.take(['plan'])")
 
 
+@modes
 @pytest.mark.parametrize("made_by_an_older_release", [False, True])
 def test_the_lock_file_has_the_ledgers_mode_and_owner(url, made_by_an_older_release):
     Path("ledger.db").touch()
@@ -234,6 +239,7 @@ def test_any_other_parameter_is_refused_by_name(url, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.skipif(WINDOWS, reason="No file there has such a name.")
 def test_a_ledger_that_was_made_with_parameters_in_its_name_still_opens(url, caplog):
     with CoherenceAdapterCore(url) as core:
         core.agent("ana").write("plan", 1)
@@ -270,7 +276,7 @@ def test_a_backup_under_load_is_one_instant_and_can_be_restored(request, url, le
         in_threads(write, back_up)
         whole = [record.value for record in core.history("left")]
     for name in names:
-        assert stat.S_IMODE(os.stat(name).st_mode) == 0o600
+        assert WINDOWS or stat.S_IMODE(os.stat(name).st_mode) == 0o600
         with CoherenceAdapterCore(f"sqlite:///{name}") as restored:
             left, right = ([r.value for r in restored.history(key)] for key in ("left", "right"))
             assert left == right == whole[: len(left)]

@@ -10,6 +10,7 @@ from ccs_core import StaleView
 from ccs_core.protocol.diff import diff
 from ccs_core.protocol.merge import Unmergeable, merge
 from ccs_core.protocol.values import Limits, encode
+from tests.support.systems import needs_git
 
 
 def merged(base, theirs, mine):
@@ -96,6 +97,7 @@ def assert_no_change_lost(base, theirs, mine, result):
         assert result[line] == theirs[line] + mine[line] - base[line]
 
 
+@needs_git
 @settings(max_examples=1200)
 @given(distinct_texts())
 def test_on_distinct_lines_it_agrees_with_git_or_keeps_both_additions(git_merge, texts):

@@ -11,8 +11,10 @@ from contextlib import closing
 import pytest
 
 from ccs_core import CoherenceAdapterCore, InvalidInput, LedgerError
+from tests.support.systems import WINDOWS, modes
 
 
+@modes
 def test_the_default_ledger_is_private_and_ignored_by_git(tmp_path):
     CoherenceAdapterCore().agent("ana").write("plan", 1)
     assert stat.S_IMODE((tmp_path / ".ccs").stat().st_mode) == 0o700
@@ -22,8 +24,9 @@ def test_the_default_ledger_is_private_and_ignored_by_git(tmp_path):
 
 
 def test_the_argument_wins_over_the_environment(tmp_path, monkeypatch):
-    monkeypatch.setenv("CCS_URL", "sqlite:///from env?#.db")
-    assert CoherenceAdapterCore().url == f"sqlite:///{tmp_path}/from env?#.db"
+    name = "from env%#.db" if WINDOWS else "from env?#.db"
+    monkeypatch.setenv("CCS_URL", f"sqlite:///{name}")
+    assert CoherenceAdapterCore().url == f"sqlite:///{tmp_path / name}"
     assert CoherenceAdapterCore("memory://").url == "memory://"
 
 
@@ -121,6 +124,7 @@ CoherenceAdapterCore("sqlite:///" + os.environ["LEDGER"]).agent("ana").write("pl
 """
 
 
+@modes
 @pytest.mark.parametrize("folder_mode", [0o555, 0o777])
 def test_a_read_only_ledger_says_so(folder_mode):
     with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,5 @@
 """The one mechanism behind every wrapped store, and the audit of it."""
 
-import os
-import signal
 import threading
 
 import pytest
@@ -19,6 +17,7 @@ from ccs_core.sources.source import MISSING
 from ccs_core.stores.marker import claim
 from tests.support.processes import exit_code_of, in_processes, in_thread, in_threads
 from tests.support.stores import FolderStore
+from tests.support.systems import KILLED, die
 
 PLAN, NOTES = "ccs:folder/plan", "ccs:folder/notes"
 
@@ -110,14 +109,14 @@ def test_a_record_that_a_failed_update_deleted_is_put_back(core, store, ana):
 def _die_publishing(url, folder, hook):
     core = CoherenceAdapterCore(url)
     store = core.engine.attach(FolderStore(folder))
-    setattr(store, hook, lambda _: os.kill(os.getpid(), signal.SIGKILL))
+    setattr(store, hook, die)
     core.agent("bob").atomic_publish({PLAN: "new", NOTES: "new"})
 
 
 @pytest.mark.parametrize("hook", ["before_store", "after_store"])
 def test_whoever_comes_next_finishes_an_interrupted_write(url, core, store, ana, hook):
     ana.atomic_publish({PLAN: "old", NOTES: "old"})
-    assert exit_code_of(_die_publishing, url, store.folder, hook) == -signal.SIGKILL
+    assert exit_code_of(_die_publishing, url, store.folder, hook) == KILLED
     assert store.load("notes") == "old"
     assert ana.read(PLAN).value == "new"
     assert store.load("plan") == store.load("notes") == "new"

@@ -11,7 +11,7 @@ def root(tmp_path):
 
 @pytest.fixture
 def notes(root):
-    (root / "notes.md").write_text("one\n")
+    (root / "notes.md").write_bytes(b"one\n")
     return root / "notes.md"
 
 

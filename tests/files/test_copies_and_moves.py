@@ -70,7 +70,7 @@ def store(folder, cwd=None, url=None):
     finally:
         os.chdir(before)
     core.close()
-    return os.path.relpath(core.url.removeprefix("sqlite:///")), name
+    return Path(os.path.relpath(core.url.removeprefix("sqlite:///"))).as_posix(), name
 
 
 @either_release

@@ -3,7 +3,6 @@
 import faulthandler
 import os
 import random
-import resource
 import signal
 import time
 
@@ -11,6 +10,7 @@ import pytest
 
 from ccs_core import CoherenceAdapterCore, CoherentVolume, LedgerError, StaleView
 from tests.support.processes import SPAWN, exit_code_of, in_processes
+from tests.support.systems import KILLED, die, forks, modes
 
 THREE = ("a.md", "b.md", "deep/c.md")
 
@@ -101,6 +101,7 @@ def kill_two_hundred_writers(root):
     return files, writers, halfway, finished
 
 
+@forks
 def test_two_hundred_random_kills_leave_nothing_torn_blocked_or_lost(root):
     ((files, writers, halfway, finished),) = in_processes(kill_two_hundred_writers, [(root,)])
     print(f"{halfway} kills left half a publish on disk; {finished} writes were finished later")
@@ -115,10 +116,10 @@ def publish_and_die(root, renames):
 
     def replace_or_die(*paths):
         if len(made) == renames:
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
         made.append(replace(*paths))
         if len(made) == 3:
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
 
     os.replace = replace_or_die
     volume.atomic_publish(dict.fromkeys(THREE, "new"), force=True)
@@ -132,7 +133,7 @@ def on_disk(root):
 @pytest.mark.parametrize("access", [lambda v: v.read("a.md"), CoherentVolume.list, None])
 def test_the_next_access_finishes_an_interrupted_publish(root, ana, renames, access):
     ana.atomic_publish(dict.fromkeys(THREE, "old"))
-    assert exit_code_of(publish_and_die, root, renames) == -signal.SIGKILL
+    assert exit_code_of(publish_and_die, root, renames) == KILLED
     assert on_disk(root) == ["new"] * renames + ["old"] * (3 - renames)
     access(ana) if access else exit_code_of(CoherentVolume, root)
     assert on_disk(root) == ["new"] * 3
@@ -153,6 +154,8 @@ def test_finishing_a_publish_overwrites_no_outside_edit(root, ana):
 
 def publish_on_a_full_disk(root, url):
     """Past this limit the system refuses to grow any file, as it does when the disk is full."""
+    import resource
+
     volume = CoherentVolume(root, core=CoherenceAdapterCore(url))
     volume.read("a.md"), volume.read("b.md")
     files = {"a.md": "new", "b.md": "x" * 2_000_000}
@@ -167,6 +170,7 @@ def publish_on_a_full_disk(root, url):
     return after, kept
 
 
+@modes
 @pytest.mark.parametrize(("url", "kept"), [("memory://", [2_000_000]), ("sqlite:///l.db", [])])
 def test_a_full_disk_loses_nothing_and_the_same_write_works_later(root, url, kept):
     for name in ("a.md", "b.md"):

@@ -2,8 +2,6 @@
 
 import asyncio
 import gc
-import os
-import signal
 import threading
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from ccs_core.calls import Guard
 from ccs_core.conformance import Call
 from examples.own_framework import Agent, coherent
 from tests.support.processes import exit_code_of, in_processes, in_thread, in_threads
+from tests.support.systems import KILLED, die
 
 
 def load(path):
@@ -258,11 +257,11 @@ def test_on_postgresql_too_a_hold_may_end_in_another_thread(root, notes, postgre
 def die_inside_a_tool():
     agent = Guard(files=declare(CoherentVolume("root"))).agent("ben")
     with agent.tool_call("add", arguments={"path": "notes.md"}), open("root/notes.md", "w"):
-        os.kill(os.getpid(), signal.SIGKILL)
+        die()
 
 
 def test_a_kill_inside_a_tool_blocks_nobody_and_the_old_content_is_kept(notes, ana):
-    assert exit_code_of(die_inside_a_tool) == -signal.SIGKILL
+    assert exit_code_of(die_inside_a_tool) == KILLED
     assert [record.value for record in ana.history(notes)] == ["one\n", ""]
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from ccs_core import CoherentVolume, InvalidInput, StaleView
 from ccs_core.files.text import clean, content_of, rendered
+from tests.support.systems import WINDOWS, modes
 
 FORMS = {
     "Unix": (b"", "utf-8", "\n"),
@@ -114,6 +115,7 @@ def test_writing_back_what_was_read_changes_no_byte(raw):
     assert rendered(content_of(raw), raw) == rendered(content_of(raw), b"other", raw) == raw
 
 
+@modes
 @pytest.mark.parametrize("mode", [0o600, 0o664, 0o755])
 def test_a_file_keeps_its_permissions_and_gets_a_new_time(notes, ana, mode):
     notes.chmod(mode)
@@ -139,7 +141,9 @@ def test_a_new_file_gets_the_usual_permissions(root, ana):
 
 def test_a_read_only_file_is_not_replaced(notes, ana, monkeypatch):
     notes.chmod(0o444)
-    if os.geteuid() == 0:  # Root may write anything, so answer as for any other owner.
+    if (
+        not WINDOWS and os.geteuid() == 0
+    ):  # Root may write anything, so answer as for any other owner.
         monkeypatch.setattr(os, "access", lambda path, _: bool(os.stat(path).st_mode & 0o200))
     with pytest.raises(PermissionError):
         ana.append("notes.md", "two\n")

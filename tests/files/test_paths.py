@@ -4,9 +4,12 @@ import pytest
 
 from ccs_core import CoherenceAdapterCore, CoherentVolume, InvalidInput, StaleView
 from ccs_core.files import paths
+from ccs_core.files.patterns import Patterns
 from ccs_core.files.volume import files_of
+from tests.support.systems import WINDOWS, links
 
 
+@links
 @pytest.mark.parametrize(
     "spelling", ["./notes.md", "sub/../notes.md", "link.md", "here//notes.md", "{root}/notes.md"]
 )
@@ -22,6 +25,7 @@ def test_every_spelling_of_a_path_is_one_key(root, notes, ana, ben, spelling):
     assert (ana.list(), notes.read_text()) == (["notes.md"], "one\ntwo\n")
 
 
+@links
 def test_a_link_to_the_root_is_the_same_volume(root, tmp_path, ana):
     (tmp_path / "alias").symlink_to(root)
     assert CoherentVolume(tmp_path / "alias").key("a.md") == ana.key(tmp_path / "alias/a.md")
@@ -30,12 +34,13 @@ def test_a_link_to_the_root_is_the_same_volume(root, tmp_path, ana):
 def test_on_a_disk_that_ignores_case_the_stored_spelling_is_the_key(root, ana, monkeypatch):
     (root / "Memory").mkdir()
     (root / "Memory/Cafe\u0301.md").touch()
-    stored = {paths._folded(str(path)): path for path in (root, *root.rglob("*"))}
-    monkeypatch.setattr(paths, "_stat", lambda p: (f := stored.get(paths._folded(p))) and f.stat())
+    stored = {paths.folded(str(path)): path for path in (root, *root.rglob("*"))}
+    monkeypatch.setattr(paths, "_stat", lambda p: (f := stored.get(paths.folded(p))) and f.stat())
     assert ana.key("memory/CAFÉ.md").endswith("/Memory/Cafe\u0301.md")
     assert ana.key("MEMORY/New.md").endswith("/Memory/New.md")
 
 
+@links
 @pytest.mark.parametrize(
     ("path", "cause"),
     [
@@ -113,6 +118,7 @@ def test_patterns(root, managed, listed):
     assert [name for name in FILES if volume.append(name, "x").version] == listed
 
 
+@links
 def test_what_a_managed_link_points_to_is_managed(root, notes):
     (root / "CLAUDE.md").symlink_to("notes.md")
     for managed, path in (("CLAUDE.md", "notes.md"), ("**/CLAUDE.md", "CLAUDE.md")):
@@ -125,7 +131,7 @@ def test_what_a_managed_link_points_to_is_managed(root, notes):
 def test_unmanaged_paths_pass_through(root, notes):
     volume = CoherentVolume(root, "memory/**")
     assert volume.read("notes.md") == "one\n"
-    notes.write_text("two\n")
+    notes.write_bytes(b"two\n")
     volume.write("notes.md", "stale\n")
     volume.append("notes.md", "more\n")
     volume.edit("notes.md", "more", "less")
@@ -138,6 +144,7 @@ def test_unmanaged_paths_pass_through(root, notes):
         volume.atomic_publish({"memory/a": "a", "notes.md": "b"})
 
 
+@links
 def test_a_folder_that_becomes_a_link_after_its_first_use_leads_nowhere(root, tmp_path, ana):
     ana.write("memory/deep/notes.md", "inside")
     ana.read("memory/deep/notes.md")
@@ -172,3 +179,12 @@ def test_a_file_that_comes_or_goes_meanwhile_is_no_bad_path(root, ana, monkeypat
         patch.setattr(os, "lstat", watched(os.lstat))
         located = files.locate("notes.md")
     assert located == (files.folder.key("notes.md"), True)
+
+
+def test_patterns_ignore_case_only_where_the_disk_does(root, monkeypatch):
+    def match():
+        return Patterns(paths.Root(root), "memory/*.md").match("Memory/NOTES.MD")
+
+    assert match() == WINDOWS
+    monkeypatch.setattr(paths, "_ignores_case", lambda _: True)
+    assert match()

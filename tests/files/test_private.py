@@ -8,6 +8,7 @@ import pytest
 
 from ccs_core import CoherentVolume, StaleView, Watcher
 from tests.support.steps import file_with
+from tests.support.systems import WINDOWS
 
 SECRETS = [".env", "app/.env.local", "id_ed25519", "certs/a.pem", ".ssh/config", ".git/config"]
 
@@ -19,8 +20,10 @@ def ledger_bytes(root):
 @pytest.mark.parametrize("name", SECRETS)
 def test_a_secret_is_copied_by_nothing(root, ana, name):
     file_with(root / name, "TOKEN=hunter2\n")
-    os.symlink(root / name, root / "link.md")
-    assert ana.read(name) == ana.read("link.md") == "TOKEN=hunter2\n"
+    assert ana.read(name) == "TOKEN=hunter2\n"
+    if not WINDOWS:
+        os.symlink(root / name, root / "link.md")
+        assert ana.read("link.md") == "TOKEN=hunter2\n"
     Watcher(ana, settle=0.01).check()
     assert ana.snapshot(prefix="").list() == []
     assert b"hunter2" not in ledger_bytes(root)
@@ -57,6 +60,7 @@ def test_a_folder_that_is_ignored_whole_is_still_memory(root, notes, ana):
     assert ana.core.agent("x").keys(ana.key(notes))
 
 
+@pytest.mark.skipif(WINDOWS, reason="A rename leaves no time on the file.")
 def test_a_renamed_file_is_called_so(root, notes, ana):
     ana.read(notes)
     os.renames(notes, root / "old/notes.md")

@@ -21,6 +21,7 @@ from ccs_core import (
 from ccs_core.calls import Guard
 from ccs_core.files import disk
 from tests.support.processes import in_threads
+from tests.support.systems import WINDOWS
 
 
 def versions(volume, path):
@@ -128,7 +129,7 @@ def test_an_append_goes_on_top_of_such_a_save(notes, ana, editor_saves_during_th
 def test_on_stale_read_raises_until_reacquire(root, notes, read):
     volume = CoherentVolume(root, on_stale_read="raise")
     assert volume.read("notes.md") == volume.read("notes.md") == "one\n"
-    notes.write_text("two\n")
+    notes.write_bytes(b"two\n")
     for _ in range(2):
         with pytest.raises(StaleView, match=r"Not read.*Reacquire"):
             getattr(volume, read)("notes.md")
@@ -162,12 +163,12 @@ def test_forget_with_purge_erases_the_content_from_the_ledger(root, ana):
 
 
 def merged(root, name, base, theirs, mine):
-    (root / name).write_text(base)
+    (root / name).write_text(base, "utf-8")
     volume = CoherentVolume(root, on_stale_write="merge")
     volume.read(name)
-    (root / name).write_text(theirs)
+    (root / name).write_text(theirs, "utf-8")
     volume.write(name, mine)
-    return (root / name).read_text()
+    return (root / name).read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -352,9 +353,9 @@ def test_a_tool_that_fails_on_a_missing_file_has_shown_the_model_its_absence(cor
 
 
 def test_the_ledger_is_under_the_root_and_out_of_git(root, tmp_path, ana):
-    assert ana.core.url == f"sqlite:///{root}/.ccs/ledger.db"
+    assert ana.core.url == f"sqlite:///{root / '.ccs/ledger.db'}"
     assert (root / ".ccs/.gitignore").read_text() == "*\n"
-    assert (root / ".ccs").stat().st_mode & 0o777 == 0o700
+    assert WINDOWS or (root / ".ccs").stat().st_mode & 0o777 == 0o700
     assert not (tmp_path / ".ccs").exists()
 
 
@@ -367,7 +368,8 @@ def test_a_volume_that_names_no_ledger_follows_the_folders(root, core, tmp_path)
 
 def test_a_copy_of_a_folder_is_another_volume(root, tmp_path, ana):
     ana.write("a.md", "original")
-    subprocess.run(["cp", "-r", root, tmp_path / "copy"], check=True)
+    copying = "import shutil, sys; shutil.copytree(*sys.argv[1:])"
+    subprocess.run([sys.executable, "-c", copying, root, tmp_path / "copy"], check=True)
     copy = CoherentVolume(tmp_path / "copy")
     copy.write("a.md", copy.read("a.md") + " copied")
     ana.write("a.md", "still mine")

@@ -11,6 +11,7 @@ import pytest
 from ccs_core import CoherentVolume, InvalidInput, Watcher
 from ccs_core.calls import Guard
 from ccs_core.sources.source import MISSING, Source
+from tests.support.systems import WINDOWS
 
 PATIENCE = 60
 
@@ -129,7 +130,8 @@ def test_ccs_watch(root, notes):
             change = json.loads(watch.stdout.readline())
         finally:
             watch.terminate()
-    assert (change["path"], change["version"], watch.returncode) == ("notes.md", 2, 0)
+    assert (change["path"], change["version"]) == ("notes.md", 2)
+    assert WINDOWS or watch.returncode == 0  # There, `terminate` kills.
     notes.unlink()
     once = subprocess.check_output([*command, "--once"], text=True)
     assert once.endswith("'notes.md' deleted: version 3\n")

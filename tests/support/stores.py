@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from ccs_core.ledger.systems import despite_readers
 from ccs_core.sources.source import MISSING, Source
 
 
@@ -15,7 +16,7 @@ class FolderStore(Source):
 
     def load(self, item):
         path = self.folder / item
-        return json.loads(path.read_text()) if path.exists() else MISSING
+        return json.loads(despite_readers(path.read_text)) if path.exists() else MISSING
 
     def store(self, item, value):
         self.before_store(item)
@@ -26,7 +27,7 @@ class FolderStore(Source):
         """Write around any guard."""
         draft = self.folder / f".{item}"
         draft.write_text(json.dumps(value))
-        draft.replace(self.folder / item)
+        despite_readers(draft.replace, self.folder / item)
 
     def remove(self, item):
         (self.folder / item).unlink(missing_ok=True)

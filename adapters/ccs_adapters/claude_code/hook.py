@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ccs_adapters.claude_code.places import Places
 from ccs_adapters.claude_code.tools import FileCall, file_call
-from ccs_core.files.paths import Patterns, Root
+from ccs_core.files.paths import Root
+from ccs_core.files.patterns import Patterns
 from ccs_core.ledger import FOLDER
 from ccs_core.log import keep_off_stderr
 from ccs_core.protocol.errors import CoherenceError, Conflict, InvalidInput

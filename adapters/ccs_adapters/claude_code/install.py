@@ -12,7 +12,8 @@ from ccs_adapters.claude_code.config import CONFIG, DEFAULT_PATTERNS, guarded_ro
 from ccs_adapters.claude_code.tools import USES
 from ccs_core.files import text
 from ccs_core.files.disk import replace_file
-from ccs_core.files.paths import Patterns, Root
+from ccs_core.files.paths import Root
+from ccs_core.files.patterns import Patterns
 from ccs_core.protocol.errors import InvalidInput
 
 PORTABLE_COMMAND = "ccs claude-code hook"

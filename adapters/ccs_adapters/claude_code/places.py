@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from ccs_adapters.claude_code.config import CONFIG, guarded_roots, read_object
-from ccs_core.files.paths import Patterns, Root
+from ccs_core.files.paths import Root
+from ccs_core.files.patterns import Patterns
 from ccs_core.protocol.errors import InvalidInput
 
 INDEX = "MEMORY.md"

@@ -88,11 +88,6 @@ def stock_tool(tool: Any) -> StockTool | None:
     return stock.langchain_toolkit(seams.langchain_tool_in(tool))
 
 
-def _environment_tool(name: str, folder: object) -> StockTool | None:
-    kind = next((kind for tool, kind in _FILE_TOOLS.items() if name.endswith(tool)), None)
-    return kind and stock.by_path(kind, folder)
-
-
 def survey_of(root: Any, guard: Guard | None, services: Any) -> Coverage:
     variable = "app" if isinstance(services, App) else "runner"
     name = f"the agent {quote(root.name)}"

@@ -22,11 +22,6 @@ def is_local(workspace: Any) -> bool:
     return bool(workspace.ref and workspace.ref.provider == "local")
 
 
-def file_system_tool(name: str, folder: object) -> StockTool | None:
-    kind = next((kind for tool, kind in FILE_TOOLS.items() if name.endswith(tool)), None)
-    return kind and stock.by_path(kind, folder)
-
-
 async def stock_tool(ctx: RunContext[Any], tool: ToolDefinition) -> StockTool | None:
     owner: Any = ctx.capabilities.get(tool.capability_id or "")
     if is_file_system(owner := getattr(owner, "wrapped", owner)) and is_local(ctx.workspace):
