@@ -14,6 +14,7 @@ from ccs_core.cli.output import json_option, say, say_json
 from ccs_core.diagnose import export as exports
 from ccs_core.diagnose.doctor import diagnose
 from ccs_core.diagnose.evidence import Evidence
+from ccs_core.diagnose.export_reader import load
 from ccs_core.diagnose.incident import Incident, capture
 from ccs_core.diagnose.live_evidence import LiveEvidence
 from ccs_core.diagnose.replay import replay as run_again
@@ -78,7 +79,7 @@ def report(
             )
             values = Values(ledger.payload, lambda id_: _refused(ledger, id_))
         else:
-            evidence = incident = exports.load(source)
+            evidence = incident = load(source)
             no_values, selection = no_values or not incident.has_values, Selection()
             kept = {one.id: one.content.known for one in incident.refusals}
             values = Values(incident.payload, kept.get)

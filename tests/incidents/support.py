@@ -5,7 +5,8 @@ from click.testing import CliRunner
 
 from ccs_core import Conflict
 from ccs_core.cli import main
-from ccs_core.diagnose.export import lines, parse
+from ccs_core.diagnose.export import lines
+from ccs_core.diagnose.export_reader import parse
 from ccs_core.diagnose.incident import capture
 from ccs_core.diagnose.replay.player import play
 from ccs_core.diagnose.selection import Selection

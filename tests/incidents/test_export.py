@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from ccs_core import CoherenceAdapterCore, InvalidInput
 from ccs_core.diagnose.doctor import diagnose
-from ccs_core.diagnose.export import export, lines, load, parse
+from ccs_core.diagnose.export import export, lines
+from ccs_core.diagnose.export_reader import load, parse
 from ccs_core.diagnose.incident import capture
 from ccs_core.diagnose.replay.player import play
 from ccs_core.diagnose.report.clashes import Values

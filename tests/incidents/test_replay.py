@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from ccs_core import CoherenceAdapterCore, Conflict, InvalidInput
 from ccs_core.calls import Guard
-from ccs_core.diagnose.export import export, parse
+from ccs_core.diagnose.export import export
+from ccs_core.diagnose.export_reader import parse
 from ccs_core.diagnose.replay.player import play
 from ccs_core.views import judge
 from examples.incidents import record

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from ccs_core.diagnose.doctor import diagnose
-from ccs_core.diagnose.export import NO_LIMITS, load
+from ccs_core.diagnose.export_reader import NO_LIMITS, load
 from ccs_core.diagnose.incident import Incident, around
 from ccs_core.diagnose.replay.model import Live, Operation, Replay, Step
 from ccs_core.diagnose.replay.replay_ledger import ReplayLedger

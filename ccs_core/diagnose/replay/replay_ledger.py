@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ccs_core.core import CoherenceAdapterCore
-from ccs_core.diagnose.export import NO_LIMITS
+from ccs_core.diagnose.export_reader import NO_LIMITS
 from ccs_core.diagnose.incident import Content, Incident, refused_in
 from ccs_core.diagnose.timeline import COMMITS, makes_version
 from ccs_core.ledger.model import Commit, Head, Write
