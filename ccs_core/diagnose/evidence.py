@@ -1,6 +1,6 @@
 """All that a diagnosis may look at. A ledger provides it, and so does an exported incident."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from ccs_core.ledger.chained_texts import unpacked
@@ -38,8 +38,8 @@ class Evidence(Past, Protocol):
     def values(self) -> Iterable[Stored]:
         """The known versions, tombstones included, in order of key and then version."""
 
-    def refused_writes(self, *, skip: Container[object]) -> Iterable[RefusedWrite]:
-        """Those whose values are known, oldest first, but for those whose id is in `skip`."""
+    def refused_writes(self) -> Iterable[RefusedWrite]:
+        """Those whose values are known, oldest first."""
 
     def texts(self) -> Iterable[KeptText]:
         """Oldest first."""
@@ -58,8 +58,8 @@ class LedgerEvidence(LedgerPast):
     def events(self) -> Iterable[Event]:
         return self._ledger.trace.events(shared=True)
 
-    def refused_writes(self, *, skip: Container[object]) -> Iterable[RefusedWrite]:
-        return self._ledger.refusals.writes(skip=skip)
+    def refused_writes(self) -> Iterable[RefusedWrite]:
+        return self._ledger.refusals.writes()
 
     def values(self) -> Iterator[Stored]:
         query = """SELECT key, version, kind, data, digest, base FROM {ccs}history

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -77,10 +77,10 @@ class Incident:
             if (payload := self.payload(key, version)) and len(payload.data) <= SEARCHED_BYTES:
                 yield Stored(key, version, payload)
 
-    def refused_writes(self, *, skip: Container[object]) -> Iterator[RefusedWrite]:
+    def refused_writes(self) -> Iterator[RefusedWrite]:
         for id_, key, op, code, writer, run, at, rested_on, current, content in self.refusals:
             author, payload = Author(writer, run), content.known
-            if payload and id_ not in skip and (self.has_values or content.kind != "absent"):
+            if payload and (self.has_values or content.kind != "absent"):
                 yield RefusedWrite(id_, key, op, code, author, at, rested_on, current, payload)
 
     def steps(self, key: str, *, after: int) -> list[tuple[int, Author, bool]]:

@@ -110,8 +110,7 @@ def _restore_refused(engine: Engine, write: RefusedWrite) -> Restored:
         return payload
 
     writer = Writer(engine, Author("restore", new_id()))
-    with reaching(engine, write.key):
-        writer.commit([writer.change(write.key, "restore", derive=derive)])
+    writer.commit([writer.change(write.key, "restore", derive=derive)])
     return outcome[-1]._replace(head=engine.ledger.head(write.key))
 
 

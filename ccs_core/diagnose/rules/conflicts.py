@@ -82,7 +82,7 @@ class Conflicts(Rule):
 
     def conclude(self) -> None:
         still_open = []
-        for write in self.evidence.refused_writes(skip=()):
+        for write in self.evidence.refused_writes():
             if conflict := self._conflict_of(write):
                 self._kept.setdefault(id(conflict), write)
                 if len(self._kept) > _COMPARED:
