@@ -6,7 +6,7 @@ Each answer is yes, no, or that the trace doesn't say. Only a no calls the fact 
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from ccs_core.diagnose import search
 from ccs_core.diagnose.doctor import all_cases
@@ -15,6 +15,7 @@ from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.live_evidence import LiveEvidence
 from ccs_core.diagnose.search import Stretch
 from ccs_core.diagnose.settings import Settings
+from ccs_core.diagnose.timeline import COMMITS
 from ccs_core.diagnose.wording.matcher import GONE, drops
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.facts import normalised
@@ -26,8 +27,7 @@ from ccs_core.views.engine import Engine
 Verdict = Literal["reached", "unknown", "lost", "forgotten", "never-written"]
 """The last means only that nothing matches. It keeps its released name."""
 
-_BEST_FIRST = ("reached", "unknown", "lost", "forgotten", "never-written")
-_WRITES = ("write", "adopt", "external", "repair", "forget", "expire")
+_BEST_FIRST = get_args(Verdict)
 _DAMAGE = ("mass-deletion", "history-lost", "cut-short", "erased-fields", "wrong-scope")
 _DELIVERIES = ("shown", "pin", "sent-diff")
 
@@ -104,7 +104,7 @@ class _FactHistory:
             elif self.key and self._concerns(event):
                 self._events.append(event)
         failed = {e.version for e in self._events if e.kind == "failed-save"}
-        self._writes = [e for e in self._events if e.kind in _WRITES and e.version not in failed]
+        self._writes = [e for e in self._events if e.kind in COMMITS and e.version not in failed]
         if not asked.by_text:
             steps = evidence.steps(self.key, after=0)
             self._first = max((version for version, _, exists in steps if exists), default=0)

@@ -27,7 +27,7 @@ from ccs_core.protocol.values import Limits, Payload
 
 TAIL = 8
 _STANDING = 8
-_REFILL_SECONDS = 600
+REFILL_SECONDS = 600
 """Long enough for a model to write a summary between a clear and its refill."""
 _PATIENCE = 1.0
 
@@ -110,7 +110,7 @@ class Change(NamedTuple):
         if newest and newest[0] in map(item_digest, items):
             return self.clears[-1]
         own = (clear for clear in self.clears if clear.version == own_clear and clear.informed)
-        return next((clear for clear in own if now - clear.at < _REFILL_SECONDS), None)
+        return next((clear for clear in own if now - clear.at < REFILL_SECONDS), None)
 
     def value(self) -> dict[str, Any]:
         return {**self._asdict(), "cleared": self.cleared}

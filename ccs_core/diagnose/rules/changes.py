@@ -11,8 +11,9 @@ from ccs_core.protocol.records import Event
 from ccs_core.protocol.values import ABSENT, RESERVED, Payload
 from ccs_core.protocol.wording import quote
 from ccs_core.sources.source import source_prefix
+from ccs_core.views.pins import PINS
 
-_BOOKKEEPING = (f"{RESERVED}pins/", f"{RESERVED}health/")
+_BOOKKEEPING = (PINS, f"{RESERVED}health/")
 _PER_KEY = 100
 
 

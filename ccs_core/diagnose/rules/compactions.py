@@ -12,9 +12,9 @@ from ccs_core.diagnose.wording.matcher import Drop, Passages
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.facts import is_blank, normalised, text_in
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import NOTICE, REFUSED, quote
+from ccs_core.protocol.wording import NOT_RUN, NOTICE, REFUSED, quote
 
-_OUR_WORDS = (NOTICE, REFUSED, "Not run:", "Not read:", 'Saved "')
+_OUR_WORDS = (NOTICE, REFUSED, NOT_RUN, "Not read:", 'Saved "')
 _PIN = "Pin what must stay with core.pin(key), or have the summary keep it."
 _WINDOW = "A rolling window dropped it, as it is meant to, and it is no standing rule."
 _ROLLS = 3

@@ -7,12 +7,11 @@ from ccs_core.diagnose.findings import Finding, Kind
 from ccs_core.diagnose.mends import Refill
 from ccs_core.diagnose.rules.rule import Rule, excerpts, on, origin
 from ccs_core.protocol.facts import is_blank, text_in
-from ccs_core.protocol.item_changes import Change, PutBack, item_digest
+from ccs_core.protocol.item_changes import REFILL_SECONDS, Change, PutBack, item_digest
 from ccs_core.protocol.records import Event
 from ccs_core.protocol.wording import quote
 
 _DRAINED = 4
-_REFILL_SECONDS = 600
 
 
 class Histories(Rule):
@@ -106,7 +105,7 @@ class Histories(Rule):
         """None, if its caller went on to add a summary or the last items. Users take back a few."""
         key = event.key or ""
         added = then and change_at(self.evidence, key, then.version or 0)
-        is_own = then and then.agent == event.agent and then.at - event.at < _REFILL_SECONDS
+        is_own = then and then.agent == event.agent and then.at - event.at < REFILL_SECONDS
         if is_own and added and not all(map(is_blank, added.items)):
             return 0
         popped = items_at(self.evidence, key, began.version - 1).items[ended.after.length :]
