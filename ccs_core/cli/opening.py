@@ -33,6 +33,16 @@ url_option = click.option(
     help="The ledger, its file or its project. Default: CCS_URL, else .ccs/ledger.db.",
 )
 
+managed_option = click.option(
+    "--managed",
+    multiple=True,
+    metavar="PATTERN",
+    help="Default: all but secrets and ignored files.",
+)
+volume_url_option = click.option(
+    "--url", callback=as_url, help="The ledger. Default: CCS_URL, or else the folder's own."
+)
+
 
 def open_core(url: str | None, *, create: bool = False) -> CoherenceAdapterCore:
     """Unless asked to, a command never makes a ledger: that would hide a mistyped path."""

@@ -20,9 +20,9 @@ from ccs_core import CoherenceAdapterCore, CoherenceError, InvalidInput
 from ccs_core import core as cores
 from ccs_core.cli import output, wrapping
 from ccs_core.cli.doctor import say_findings
+from ccs_core.cli.opening import open_core
 from ccs_core.coverage import announce
 from ccs_core.coverage.report import Coverage, Entry
-from ccs_core.ledger.retention import KEEP_ALL
 
 _PATIENCE = 20
 """Seconds for the report, once a signal has told the script to end."""
@@ -113,7 +113,7 @@ class _Report:
         for core in list(self._ledgers.values()):
             say(f"\nWhat would have been refused or was lost, by the ledger {core.url}:")
             try:
-                opened = core if cores.is_open(core) else _reopened(core)
+                opened = core if cores.is_open(core) else open_core(core.url, create=True)
                 say_findings(opened.doctor(since=self._began), say)
             except CoherenceError as error:
                 say(f"It can't be read: {error}")
@@ -121,10 +121,6 @@ class _Report:
             say("Losses in what is not guarded can't be seen. Add its fix, and run this again.")
         for adapter in sorted(wrapping.wrapped_with):
             say(f"To turn the guard on: from {adapter} import coherent, then x = coherent(x).")
-
-
-def _reopened(core: CoherenceAdapterCore) -> CoherenceAdapterCore:
-    return CoherenceAdapterCore(core.url, retention=KEEP_ALL)
 
 
 def _die_of(number: int) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from ccs_core import CoherenceAdapterCore, CoherentVolume, Record, Watcher
-from ccs_core.cli.opening import as_url
+from ccs_core.cli.opening import managed_option, volume_url_option
 from ccs_core.cli.output import json_option, say, when
 from ccs_core.files.volume import files_of
 from ccs_core.views.stale import renamed_to
@@ -17,15 +17,8 @@ from ccs_core.views.stale import renamed_to
 @click.command()
 @click.option("--root", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".",
               help="The volume's folder. Default: the working folder.")  # fmt: skip
-@click.option(
-    "--managed",
-    multiple=True,
-    metavar="PATTERN",
-    help="Default: all but secrets and ignored files.",
-)
-@click.option(
-    "--url", callback=as_url, help="The ledger. Default: CCS_URL, or else the folder's own."
-)
+@managed_option
+@volume_url_option
 @click.option("--poll", is_flag=True, help="Poll, as a network disk needs.")
 @click.option("--interval", default=2.0, show_default=True, help="Seconds between polls.")
 @click.option("--once", is_flag=True, help="Look once, and exit.")

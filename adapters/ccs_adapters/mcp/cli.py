@@ -5,22 +5,15 @@ from pathlib import Path
 import click
 
 from ccs_core import CoherenceAdapterCore, CoherentVolume
-from ccs_core.cli.opening import as_url
+from ccs_core.cli.opening import managed_option, volume_url_option
 from ccs_core.protocol.values import check_label
 
 
 @click.command()
 @click.option("--root", required=True, type=click.Path(file_okay=False, path_type=Path),
               help="The folder of memory files. It is made if it is missing.")  # fmt: skip
-@click.option(
-    "--managed",
-    multiple=True,
-    metavar="PATTERN",
-    help="Default: all but secrets and ignored files.",
-)
-@click.option(
-    "--url", callback=as_url, help="The ledger. Default: CCS_URL, or else the folder's own."
-)
+@managed_option
+@volume_url_option
 @click.option("--name", default="mcp", show_default=True, help="What others see as the writer.")
 @click.option("--session", help="Save the view under this name, so that it survives a restart.")
 @click.option("--merge", is_flag=True, help="Merge a stale write when the changes don't overlap.")
