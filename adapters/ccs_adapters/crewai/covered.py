@@ -11,7 +11,7 @@ from crewai.utilities.string_utils import sanitize_tool_name
 
 from ccs_adapters.crewai import seams
 from ccs_adapters.crewai.file_tools import stock_tool
-from ccs_adapters.crewai.storage import store_of
+from ccs_adapters.crewai.storage import guard_of_memory, store_of
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard
 from ccs_core.kit import Coverage, Entry, Survey, quote, reachable, stock
@@ -29,8 +29,7 @@ def coverage(target: Any) -> Coverage:
         kind = type(target).__name__
         raise InvalidInput(f"coverage takes a CrewAI Crew, Flow, Agent or Memory, not {kind}.")
     guard = seams.get_private(target, "guard") or seams.get_private(target, "crews_guard")
-    of_memories = (store.guard for store in map(store_of, seams.memories(target)) if store)
-    return survey_of(target, guard or next(of_memories, None))
+    return survey_of(target, guard or guard_of_memory(seams.memories(target)))
 
 
 def memories_held_by_code(target: Any) -> list[Memory]:
@@ -42,13 +41,9 @@ def memories_held_by_code(target: Any) -> list[Memory]:
 
 def _tools_in(target: Any) -> Iterator[tuple[Any, Any]]:
     """Each with the agent that calls it."""
-    for owner in _owners(target):
+    for owner in seams.tool_owners(target):
         for tool in getattr(owner, "tools", None) or ():
             yield tool, getattr(owner, "agent", owner)
-
-
-def _owners(target: Any) -> list[Any]:
-    return [*seams.members(target), *target.tasks] if isinstance(target, Crew) else [target]
 
 
 def survey_of(target: Any, guard: Guard | None) -> Coverage:
@@ -68,7 +63,7 @@ def survey_of(target: Any, guard: Guard | None) -> Coverage:
     for tool, agent in _tools_in(target):
         own = seams.get_private(agent, "guard")
         _add_tool(survey, tool, agent, guard.combined(own) if guard and own else guard or own)
-    for owner in _owners(target):
+    for owner in seams.tool_owners(target):
         for server in getattr(owner, "mcps", None) or ():
             survey.server(f"an MCP server of {quote(owner.role)}", guard, stock.command_in(server))
         if getattr(owner, "apps", None):

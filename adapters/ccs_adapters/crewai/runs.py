@@ -11,7 +11,7 @@ from crewai import Crew, Flow
 from ccs_adapters.crewai import forgetting, output_files, restored, seams
 from ccs_adapters.crewai.covered import survey_of
 from ccs_adapters.crewai.stale import VersionStep
-from ccs_adapters.crewai.storage import guard_memory, store_of
+from ccs_adapters.crewai.storage import guard_memory, guard_of_memory
 from ccs_adapters.crewai.store import Store
 from ccs_core.calls import Guard, GuardedAgent
 from ccs_core.kit import Author, acting, announce, new_id, offload, setting
@@ -125,7 +125,7 @@ def attach(target: Any, guard: Guard) -> None:
 def copied(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A copy is guarded as its source is."""
     duplicate = original(source, *args, **kwargs)
-    if not isinstance(source, Crew) and _guard_of_memory(seams.memories(source)):
+    if not isinstance(source, Crew) and guard_of_memory(seams.memories(source)):
         # CrewAI would rebuild it from its fields: without its planner, and a view without any.
         duplicate.memory = source.memory
     if guard := own_guard(source):
@@ -137,7 +137,7 @@ def restored_for(original: Any, source: Any, /, *args: Any, **kwargs: Any) -> An
     """So is what a kickoff restores from a checkpoint, to run in its place."""
     result = original(source, *args, **kwargs)
     if result is not None and (
-        guard := own_guard(source) or _guard_of_memory(seams.memories(source))
+        guard := own_guard(source) or guard_of_memory(seams.memories(source))
     ):
         attach(result, guard)
     return result
@@ -168,14 +168,10 @@ def _as_crew(crew: Crew, asked: dict[str, Any]) -> Iterator[None]:
         for memory in seams.memories(crew):
             guard_memory(memory, own)
         announce(own, survey_of(crew, own), is_part=True)
-    guard = own or _guard_of_memory(seams.memories(crew))
+    guard = own or guard_of_memory(seams.memories(crew))
     kickoff = Kickoff(guard, asked.get("inputs")) if guard else kicked_off.get()
     with setting(kicked_off, kickoff), setting(enclosing, own):
         yield
-
-
-def _guard_of_memory(memories: list[Any]) -> Guard | None:
-    return next((store.guard for store in map(store_of, memories) if store), None)
 
 
 def crew_run(original: Any, crew: Crew, /, *args: Any, **kwargs: Any) -> Any:
@@ -190,7 +186,7 @@ async def acrew_run(original: Any, crew: Crew, /, *args: Any, **kwargs: Any) -> 
 
 def _guard_for(agent: Any) -> Guard | None:
     around = enclosing.get() or seams.get_private(agent, "crews_guard")
-    return combined(around, own_guard(agent)) or _guard_of_memory(seams.memories_in_run(agent))
+    return combined(around, own_guard(agent)) or guard_of_memory(seams.memories_in_run(agent))
 
 
 def _new_run(agent: Any, guard: Guard) -> AgentRun:

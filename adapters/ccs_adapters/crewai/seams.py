@@ -78,6 +78,11 @@ def members(crew: Crew) -> list[Any]:
     return [agent for agent in found if agent is not None]
 
 
+def tool_owners(target: Any) -> list[Any]:
+    """A crew's tasks can have tools, as its agents do."""
+    return [*members(target), *target.tasks] if isinstance(target, Crew) else [target]
+
+
 def memories(target: Any) -> list[Memory]:
     """The memories that a crew, agent, flow, scope or slice works on."""
     if isinstance(target, Memory):

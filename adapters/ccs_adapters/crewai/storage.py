@@ -134,6 +134,10 @@ def store_of(memory: Memory) -> Store | None:
     return storage._guarded if isinstance(storage, GuardedStorage) else None
 
 
+def guard_of_memory(memories: list[Memory]) -> Guard | None:
+    return next((store.guard for store in map(store_of, memories) if store), None)
+
+
 def guard_memory(memory: Memory, guard: Guard, name: str | None = None) -> Store:
     """Put the guard under a memory, unless one is there."""
 

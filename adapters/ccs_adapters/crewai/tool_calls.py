@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
-from crewai import Crew
 from crewai.utilities.string_utils import sanitize_tool_name
 
 from ccs_adapters.crewai import seams
@@ -40,7 +39,7 @@ def _declared_name(run: AgentRun, name: str, tool: Any) -> str:
 
 def check_declared(guard: Guard, target: Any, *, complete: bool) -> None:
     """An agent's MCP servers and apps give their tools only when it runs."""
-    owners = [*seams.members(target), *target.tasks] if isinstance(target, Crew) else [target]
+    owners = seams.tool_owners(target)
     spelled = {_sanitized(name): name for tools in guard.stores for name in tools.uses}
     tools = (tool for owner in owners for tool in getattr(owner, "tools", None) or ())
     named = (
