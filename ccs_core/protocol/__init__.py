@@ -4,7 +4,9 @@ Versions decide whether a write is stale. Content decides only what to do about 
 
 - `values`, `unkept`, `records` and `errors` are the types that every floor above uses.
 - `seen` is what one view knows of one key, and how reads and writes change that.
-- `diff`, `merge` and `json_text` compare and merge values. `edits` appends to and edits them.
+- `diff` and `merge` compare and merge values. `merge_files` goes by a file's keys, for the
+  `formats` that have any. `edits` appends to and edits values.
+- `pieces` and `shown` tell which parts of a file a model has seen, as when it came in `pages`.
 - `statements` cuts a value into clauses, and `changes` asks whether a value holds a change.
   With those, `repair` judges the write after a refusal, `outcomes` whether a refused change was
   saved in the end, `peek` a write that follows a tool's own read, and `tool_edits` one that a

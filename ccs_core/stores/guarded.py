@@ -98,6 +98,7 @@ class GuardedStore(Uncopied):
         self._engine.keyspace.share(self._source)
         self._own_view = View(replace(writer_of(self.core.agent("store")), engine=self._engine))
         self._first: GuardedStore | None = None
+        """Never read. It keeps the store that gave this one its name in `_unnamed`."""
         warn_of_a_rival(name, self.core, self._source)
         keep_off_loop(self._recover)
 

@@ -37,7 +37,8 @@ class StoreTools(DeclaredTools):
         store: object,
     ) -> None:
         super().__init__(engine, source.prefix, read=reads, edit=edits, write=writes)
-        self._source, self._store = source, store
+        self._source = source
+        self._store = store  # Never read. An app may keep only this, and the store must live on.
         self._schemas: dict[str, Mapping[str, Any]] = {}
 
     def can_name_an_item(self, declared: object) -> bool:
