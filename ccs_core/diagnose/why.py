@@ -25,7 +25,7 @@ from ccs_core.sources.source import source_prefix
 from ccs_core.views.engine import Engine
 
 Verdict = Literal["reached", "unknown", "lost", "forgotten", "never-written"]
-"""The last means only that nothing matches. It keeps its released name."""
+"""Best first. The last means only that nothing matches. It keeps its released name."""
 
 _BEST_FIRST = get_args(Verdict)
 _DAMAGE = ("mass-deletion", "history-lost", "cut-short", "erased-fields", "wrong-scope")
