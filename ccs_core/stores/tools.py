@@ -1,6 +1,7 @@
 """The declared tools of a guarded store: which items a call uses, and what it did to them."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -22,6 +23,7 @@ from ccs_core.views.writer import Writer
 
 _RUN, _ALL = "run", ("args", "arguments")
 """What a function that names an item may take, besides the tool's own arguments."""
+_WHOLE_NUMBER = re.compile(r"\s*([-+]?\d+)(?:\.0+)?\s*")
 
 
 class StoreTools(DeclaredTools):
@@ -91,8 +93,8 @@ class StoreTools(DeclaredTools):
         for name, schema in self._schemas.get(call.name, {}).items():
             if "default" in schema:
                 arguments.setdefault(name, schema["default"])
-            if schema.get("type") == "integer" and str(arguments.get(name)).isdecimal():
-                arguments[name] = int(arguments[name])
+            if name in arguments:
+                arguments[name] = _with_integers(arguments[name], schema)
         return arguments
 
     def before(self, call: Tool, use: Use, writer: Writer, head: Head) -> After:
@@ -125,6 +127,22 @@ class StoreTools(DeclaredTools):
             trial.end(found, failed=failed)
         else:
             record_write(writer, now, found, whole=use == "write" and by_itself and not failed)
+
+
+def _with_integers(value: Any, schema: Any) -> Any:
+    """Models also send an `int` as "-42" or 42.0, which a framework converts for the tool."""
+    if not isinstance(schema, Mapping):
+        return value
+    choices = {one.get("type"): one for one in schema.get("anyOf", [schema]) if _has_one_type(one)}
+    if isinstance(value, list):
+        return [_with_integers(one, choices.get("array", {}).get("items")) for one in value]
+    fits_as_it_is = ("string" if isinstance(value, str) else "number") in choices
+    whole = "integer" in choices and not fits_as_it_is and _WHOLE_NUMBER.fullmatch(str(value))
+    return int(whole[1]) if whole else value
+
+
+def _has_one_type(schema: object) -> bool:
+    return isinstance(schema, Mapping) and isinstance(schema.get("type"), str)
 
 
 def _called(function: Callable[..., Any], call: Tool, arguments: dict[str, Any]) -> Any:
