@@ -37,6 +37,7 @@ from ccs_core.coverage.reach import reachable
 from ccs_core.coverage.report import Coverage, Entry
 from ccs_core.coverage.survey import GIVEN_STORE, Survey
 from ccs_core.files import stock
+from ccs_core.files.disk import replace_file
 from ccs_core.files.stock import FileUse, StockTool
 from ccs_core.forks import mutex
 from ccs_core.interrupts import block
@@ -84,7 +85,7 @@ __all__ = [  # noqa: RUF022
     # Reading and writing a framework's memory.
     "NativeStore", "WorkingCopy", "value_of", "is_json", "suspect_rivals",
     "Source", "OWN_STORE", "Writer", "writer_of", "Change", "Write", "Head", "Version", "Payload",
-    "Observations", "Seen", "Repair", "LostView", "StalePolicy", "stale",
+    "Observations", "Seen", "Repair", "LostView", "StalePolicy", "stale", "replace_file",
     # A chat history.
     "ItemSequence", "OpenSequence", "Reader", "ListSnapshot", "Clear",
     # A conversation that is loaded and saved whole.

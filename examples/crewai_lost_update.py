@@ -81,7 +81,7 @@ def main() -> int:
     event_listener.formatter.verbose = False
     logging.getLogger("ccs").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        os.environ.update(CREWAI_STORAGE_DIR=folder, CCS_URL=f"sqlite:///{folder}/ledger.db")
+        os.environ.update(CREWAI_STORAGE_DIR=folder, CCS_URL="memory://")
         print("CrewAI: the budget is 100. Ana spends 10 and Bob spends 30, so 60 should be left.")
         plain = spend(f"{folder}/plain", model, guarded=False)
         print(f"Plain crew:      {plain}")

@@ -67,7 +67,11 @@ def replace_file(path: Path, data: bytes, last_check: Callable[[], object] = lam
 
 
 def remove_file(path: Path, last_check: Callable[[], object] = lambda: None) -> None:
-    despite_readers(lambda: (last_check(), path.unlink(missing_ok=True)))
+    def remove() -> None:
+        last_check()
+        path.unlink(missing_ok=True)
+
+    despite_readers(remove)
     _sync_folder(path.parent)
 
 

@@ -7,7 +7,8 @@ that it was judged against. The SQL is written once, and runs on SQLite and Post
 - `history`, `refusals`, `leases`, `saved_views`, `trace`, `texts` and `applies` each keep one kind
   of record. `retention` and `purges` remove old ones.
 - `database` is what a back end provides. `sqlite*` and `postgres*` are the two back ends.
-- `locks` has the key locks that order writes to a user's store.
+- `locks` has the key locks that order writes to a user's store. `systems` and `file_locks` have
+  what differs between Linux, Windows and macOS.
 - `witness` notices a restored ledger. `marker_file` says which ledger guards a store.
 
 Ana and Bob both fetch the *head* of "plan", its current state, and get version 1. Each commits a

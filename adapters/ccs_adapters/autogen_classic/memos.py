@@ -4,7 +4,6 @@ Each one numbers its memos from what its folder had when it was made, and rewrit
 So here each change is made under the folder's lock, on what the file has now.
 """
 
-import os
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +13,14 @@ from typing import Any
 
 from ccs_core import MISSING
 from ccs_core.calls import Guard
-from ccs_core.kit import NativeStore, mutex, name_loss, require_one_ledger, suspect_rivals
+from ccs_core.kit import (
+    NativeStore,
+    mutex,
+    name_loss,
+    replace_file,
+    require_one_ledger,
+    suspect_rivals,
+)
 
 _GUARD = "_ccs_memos"
 _mutex = mutex()
@@ -78,12 +84,7 @@ class Memos(NativeStore):
 
     def save_all(self) -> None:
         with self._in_step():
-            staged = self._file.with_suffix(".ccs-new")
-            with staged.open("wb") as file:
-                pickle.dump(self._memos.uid_text_dict, file)
-                file.flush()
-                os.fsync(file.fileno())
-            staged.replace(self._file)
+            replace_file(self._file, pickle.dumps(self._memos.uid_text_dict))
             self._loaded = dict(self._memos.uid_text_dict)
 
     def _add_pair(self, input_text: str, output_text: str) -> None:

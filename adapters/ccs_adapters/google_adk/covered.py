@@ -84,7 +84,7 @@ def stock_tool(tool: Any) -> StockTool | None:
     if seams.is_a(tool, "McpTool"):
         return stock.filesystem_server(seams.name_on_server(tool), stock.command_in(tool))
     if folder := seams.folder_of(tool):
-        return _environment_tool(tool.name, folder)
+        return stock.by_suffix(tool.name, _FILE_TOOLS, folder)
     return stock.langchain_toolkit(seams.langchain_tool_in(tool))
 
 

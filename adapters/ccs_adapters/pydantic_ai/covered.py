@@ -140,9 +140,8 @@ def _add_capability(survey: Survey, agent: Any, capability: Any, guard: Guard | 
         local = (one for one in capabilities_of(agent) if type(one).__name__ == "LocalWorkspace")
         root = stock.under(getattr(next(local, None), "working_dir", None), ".")
         folder = stock.under(root, capability.working_dir or ".")
-        for name in file_tools.FILE_TOOLS:
-            if tool := file_tools.file_system_tool(name, folder):
-                survey.file_tool(name, guard, tool)
+        for name, kind in file_tools.FILE_TOOLS.items():
+            survey.file_tool(name, guard, stock.by_path(kind, folder))
     elif _is_from_the_harness(capability) and has_tools:
         what = f"the tools of {type(capability).__name__}"
         survey.unseen_tools(what, "we don't know what they change")

@@ -25,9 +25,8 @@ def is_local(workspace: Any) -> bool:
 async def stock_tool(ctx: RunContext[Any], tool: ToolDefinition) -> StockTool | None:
     owner: Any = ctx.capabilities.get(tool.capability_id or "")
     if is_file_system(owner := getattr(owner, "wrapped", owner)) and is_local(ctx.workspace):
-        return file_system_tool(
-            tool.name, await ctx.workspace.resolve(str(owner.working_dir or "."))
-        )
+        folder = await ctx.workspace.resolve(str(owner.working_dir or "."))
+        return stock.by_suffix(tool.name, FILE_TOOLS, folder)
     found: Any = ((ctx.tool_manager and ctx.tool_manager.tools) or {}).get(tool.name)
     while hasattr(found, "source_tool"):  # Under each combined toolset.
         found = found.source_tool
