@@ -34,7 +34,7 @@ settings.load_profile("seeded")
 # Or it also draws on the constants in whichever of our modules a worker happens to have imported.
 providers.is_local_module_file = lambda path: False
 
-_ON_WINDOWS = ("core/", "files/", "adapter_claude_code/", "compatibility/test_stored_formats.py")
+_ON_WINDOWS = ("core/", "files/", "adapter_claude_code", "compatibility/test_stored_formats.py")
 _NOT_ON_WINDOWS = [
     f"files/test_{name}.py"
     for name in ("crewai_tools", "frameworks", "frameworks_over_mcp", "unseen")
@@ -53,7 +53,7 @@ def pytest_collection_finish():
 def pytest_ignore_collect(collection_path):
     """On Windows, only the tests that need no framework and no server."""
     name = collection_path.relative_to(Path(__file__).parent).as_posix()
-    if WINDOWS and collection_path.name.startswith("test_"):
+    if WINDOWS and collection_path.name.startswith(("test_", "adapter_")):
         return not name.startswith(_ON_WINDOWS) or name in _NOT_ON_WINDOWS or None
     return None
 

@@ -1,6 +1,5 @@
 """The `ccs` command. Other packages add subcommands under the entry point group `ccs.commands`."""
 
-import io
 import sys
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
@@ -8,6 +7,7 @@ from typing import Any
 
 import click
 
+from ccs_core.cli.output import take_any_character
 from ccs_core.protocol.errors import CoherenceError
 
 _MODULES = {
@@ -25,6 +25,10 @@ _BUILT_IN = {command: module for module, commands in _MODULES.items() for comman
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        """On Windows click would expand `*` and `%X%` in keys, patterns and scripts' arguments."""
+        return super().main(*args, **{"windows_expand_args": False, **options})
+
     """Loads only the command that is run, so that none pays for another's imports."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -49,8 +53,5 @@ class _Commands(click.Group):
 @click.pass_context
 def main(ctx: click.Context) -> None:
     """Look into, repair and test the guard on your agents' shared memory."""
-    # Windows gives a pipe its local code page. But under `ccs run` the streams are the script's.
-    if sys.platform == "win32" and ctx.invoked_subcommand != "run":
-        for stream in (sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper):
-                stream.reconfigure(encoding="utf-8", errors=stream.errors)
+    if ctx.invoked_subcommand != "run":  # There the streams are the script's, until it ends.
+        take_any_character(sys.stdout, sys.stderr)

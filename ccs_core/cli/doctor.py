@@ -1,7 +1,6 @@
 """`ccs doctor` and `ccs undo`."""
 
 import gc
-import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,7 +18,7 @@ from ccs_core.diagnose import undo as undoing
 from ccs_core.diagnose.findings import Diagnosis, Finding
 from ccs_core.diagnose.settings import Settings
 from ccs_core.diagnose.why import Explanation
-from ccs_core.protocol.wording import quote
+from ccs_core.protocol.wording import quote, shell_word
 
 _VERDICTS = {
     "reached": "It reached the agent.",
@@ -83,7 +82,7 @@ def undo(core: CoherenceAdapterCore, finding: str, as_json: bool) -> None:
             exists = core.engine.ledger.head(key).payload.exists
             say(f"{key!r} is {'restored' if exists else 'moved away'} as of version {version}.")
         for key, why in done.left.items():
-            say(f"{key!r} is left as it is: {why}. See `ccs history {shlex.quote(key)}`.")
+            say(f"{key!r} is left as it is: {why}. See `ccs history {shell_word(key)}`.")
         if done.waiting:
             say("Its store can't be reached from here, and gets that at its next guarded use.")
     sys.exit(bool(done.left))
@@ -118,7 +117,7 @@ def _say_finding(finding: Finding, say: Callable[[str], object], url: str | None
     say(f"{finding.kind} ({finding.component}, {when(finding.at)}{times}): {finding.summary}")
     for line in (*finding.evidence, *(f"> {text}" for text in finding.quotes)):
         say(f"  {line}")
-    ledger = f" --url {shlex.quote(url)}" if url else ""
+    ledger = f" --url {shell_word(url)}" if url else ""
     say(f"  Fix: {finding.fix}")
     if finding.undo:
         say(f"  Undo: {finding.undo}{ledger}")

@@ -3,8 +3,10 @@
 import base64
 import json
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from io import TextIOWrapper
 from textwrap import indent
 from typing import NoReturn
 
@@ -28,6 +30,13 @@ json_option = click.option(
 
 def _escaped(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def take_any_character(*streams: object) -> None:
+    """Windows gives a pipe its local code page."""
+    for stream in streams if sys.platform == "win32" else ():
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 def say(text: str, *, err: bool = False) -> None:

@@ -101,6 +101,7 @@ class _Report:
             return
         with suppress(OSError, ValueError):
             sys.stdout.flush()
+            output.take_any_character(sys.stderr)
         say("\n--- ccs run: this only observed, so nothing was refused or merged. ---")
         if not (self._found or self._ledgers):
             say("No crew, team, agent or graph ran in this process. Its children are not watched.")

@@ -1,6 +1,5 @@
 """`ccs history`, `show`, `diff`, `refused` and `restore`."""
 
-import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import fields, replace
@@ -16,7 +15,7 @@ from ccs_core.diagnose import restore as restoring
 from ccs_core.diagnose.reach import reaching
 from ccs_core.protocol import diff as diffs
 from ccs_core.protocol.values import ABSENT
-from ccs_core.protocol.wording import clip
+from ccs_core.protocol.wording import clip, shell_word
 
 _refused_option = click.option("--refused", "refusal", metavar="ID", help="From `ccs refused`.")
 
@@ -171,7 +170,7 @@ def restore(
         replaced = diffs.diff(over.payload, head.payload, max_chars=None).text
         elsewhere = click.get_current_context().params.get("url")
         ledger = ["--url", core.url] if elsewhere else []
-        undo = shlex.join(["ccs", "restore", *ledger, "--", key, str(over.version)])
+        undo = " ".join(map(shell_word, ["ccs", "restore", *ledger, "--", key, str(over.version)]))
     if as_json:
         done = {"key": key, "version": head.version, "applied": not head.unfinished}
         kept = {"set_aside": aside} if aside else {}

@@ -1,6 +1,5 @@
 """Bring back an old version or a refused write, as a new version."""
 
-import shlex
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -12,6 +11,7 @@ from ccs_core.protocol.item_changes import Change
 from ccs_core.protocol.records import Author, RefusedWrite, Version
 from ccs_core.protocol.unkept import ONLY_COPY, Unkept, encode_any
 from ccs_core.protocol.values import PURGED, Payload
+from ccs_core.protocol.wording import shell_word
 from ccs_core.sources.source import Source
 from ccs_core.views.engine import Engine
 from ccs_core.views.open_refusals import LedgerPast
@@ -89,7 +89,7 @@ def _restore_over_unkept(
         copy = Write(head, whole, "write", head.version)
         (id_,) = engine.ledger.refusals.keep(_RESTORER, "set_aside", [copy])
         engine.open_refusals.settle(_RESTORER, [id_], head.version)
-        aside = f"a refused write: `ccs show {shlex.quote(key)} --refused {id_}`"
+        aside = f"a refused write: `ccs show {shell_word(key)} --refused {id_}`"
         log.warning("%r had outgrown the ledger. It is kept as %s.", key, aside)
     if aside is None:
         raise InvalidInput(

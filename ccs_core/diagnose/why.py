@@ -3,7 +3,6 @@
 Each answer is yes, no, or that the trace doesn't say. Only a no calls the fact lost.
 """
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
@@ -20,7 +19,7 @@ from ccs_core.diagnose.wording.matcher import GONE, drops
 from ccs_core.protocol.errors import InvalidInput
 from ccs_core.protocol.facts import normalised
 from ccs_core.protocol.records import Event, RefusedWrite
-from ccs_core.protocol.wording import quote
+from ccs_core.protocol.wording import quote, shell_word
 from ccs_core.sources.source import source_prefix
 from ccs_core.views.engine import Engine
 
@@ -189,7 +188,7 @@ class _FactHistory:
         if cause := self._finding(*_DAMAGE, "compaction-drop", *["lost-update"] * stale):
             return cause._replace(evidence=f"{said}. {cause.evidence}")
         who, op = (quote(end.agent), end.detail.get("op")) if end else ("someone", None)
-        fix = f"`ccs show {shlex.quote(self.key)} {self._last}` shows it, unless it was purged."
+        fix = f"`ccs show {shell_word(self.key)} {self._last}` shows it, unless it was purged."
         if op in ("replace", "pop", "clear"):
             fix = "Save what must outlast a chat to memory, and pin it."
         now = self._asked.evidence.steps(self.key, after=self._last)[-1:]

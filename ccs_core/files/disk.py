@@ -58,12 +58,27 @@ def replace_file(path: Path, data: bytes, last_check: Callable[[], object] = lam
             if old:
                 _copy_permissions(target, old, draft)
             flush(file.fileno())
-        despite_readers(put_in_place)
+        try:
+            despite_readers(put_in_place)
+        except PermissionError:
+            if sys.platform != "win32" or not old:
+                raise
+            last_check()
+            _overwrite(target, data)
+            os.unlink(draft)
     except BaseException:
         with suppress(OSError):
             os.unlink(draft)
         raise
     _sync_folder(folder)
+
+
+def _overwrite(target: str, data: bytes) -> None:
+    """A reader that stays keeps Windows from renaming over a file, but not from writing into it."""
+    with open(target, "r+b") as file:
+        file.write(data)
+        file.truncate()
+        flush(file.fileno())
 
 
 def remove_file(path: Path, last_check: Callable[[], object] = lambda: None) -> None:

@@ -16,7 +16,7 @@ from ccs_core.core import CoherenceAdapterCore
 from ccs_core.files import text
 from ccs_core.files.disk import remove_file, replace_file
 from ccs_core.files.folder import Folder
-from ccs_core.files.paths import AnyPath, Root
+from ccs_core.files.paths import AnyPath, Root, folded
 from ccs_core.files.patterns import Patterns
 from ccs_core.ledger.model import Head
 from ccs_core.ledger.urls import sqlite_path
@@ -76,12 +76,24 @@ class ManagedFiles:
         name = self.root.name(path)
         key, file = self.folder.key(name), f"{self.root.path}/{name}"
         check_key(key, self.limits)
+        mode = None
         with suppress(OSError):  # One look only: a peer may be creating or deleting it.
             if not stat.S_ISREG(mode := os.lstat(file).st_mode):
                 what = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
                 raise InvalidInput(f"{quote(name)} is {what}.")
         skipped = self.skips_ignored and self.patterns.is_ignored(name)
-        return key, not skipped and self.patterns.cover(path, name)
+        managed = not skipped and self.patterns.cover(path, name)
+        if managed and self.root.ignores_case:
+            key = self._as_known(key, exists=mode is not None)
+        return key, managed
+
+    def _as_known(self, key: str, *, exists: bool) -> str:
+        """The disk can't say how a deleted file was spelled, and its tombstone has to count."""
+        ledger = self.engine.ledger
+        if exists and ledger.head(key).version:
+            return key
+        alike = ledger.keys_in_any_case(self.folder.prefix, key)
+        return next((one for one in alike if folded(one) == folded(key)), key)
 
     def key(self, path: AnyPath) -> str:
         key, managed = self.locate(path)

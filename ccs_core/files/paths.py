@@ -24,6 +24,7 @@ ASIDE = ".ccs-kept"
 """Ends the name of a file that was too large for the ledger, and has been replaced."""
 
 _OURS = re.compile(r"\.ccs|\..*\.ccs(-\w+)?", re.IGNORECASE | re.DOTALL)
+_LONG_FORM = re.compile(r"^[\\/]{2}[?.][\\/](?:(UNC[\\/])|(?=\w:))", re.IGNORECASE)
 _PLAIN_DEPTH = 16
 _REMEMBERED = 1024
 _UNFIT = re.compile("[\0\ud800-\udfff]")
@@ -42,7 +43,7 @@ class Root:
     def __init__(self, path: AnyPath, ledger: Path | None = None) -> None:
         self.path = Path(_real(Path(spelled(path)).expanduser()))
         self._inside = os.path.join(self.path, "")
-        self.ignores_case = _ignores_case(self._inside + FOLDER)
+        self.ignores_case = sys.platform == "win32" or _ignores_case(self._inside + FOLDER)
         self._exact: set[str] = set()
         """Names that were met on a disk that tells upper case from lower."""
         self._ledger = None if ledger is None else str(ledger)
@@ -88,9 +89,11 @@ class Root:
     def file(self, name: str) -> Path | None:
         """None if that is no name, or no longer one because a link has taken the file's place."""
         try:
-            return _joined(self._inside, name) if self.find(name) == name else None
+            found = self.find(name)
         except InvalidInput:
             return None
+        is_it = found == name or (found and self.ignores_case and folded(found) == folded(name))
+        return _joined(self._inside, name) if is_it else None
 
     def walk(self, start: str = "", depth: float = float("inf"), prefix: str = "") -> Iterator[str]:
         """The files and the links to files at or under `start`, to `depth` levels below it.
@@ -134,6 +137,8 @@ def _steps(folder: str, name: str) -> tuple[str, ...]:
 def _real(path: AnyPath, known: Path | None = None) -> str:
     """With links followed, and each part spelled as the disk spells it, as `known` already is."""
     text = os.path.realpath(path)
+    if sys.platform == "win32":  # It has found the spelling, but may have kept a prefix.
+        return _LONG_FORM.sub(lambda prefix: "\\\\" if prefix[1] else "", text)
     if not _ignores_spelling(text):
         return text
     real = Path(text)

@@ -38,8 +38,9 @@ class Patterns:
         if not isinstance(patterns, Iterable):
             raise InvalidInput(f'managed= takes patterns such as ["memory/**"], not {patterns!r}.')
         globs: set[_Glob] = set()
-        for pattern in patterns:
-            path = PurePath(spelled(pattern))
+        # One that was written on Windows must not match nothing elsewhere.
+        for text in (form for p in map(spelled, patterns) for form in {p, p.replace("\\", "/")}):
+            path = PurePath(text)
             if path.anchor or ".." in path.parts:
                 raise InvalidInput(f"The pattern {quote(str(path))} must start from the root.")
             wild = [index for index, part in enumerate(path.parts) if has_wildcard(part)]

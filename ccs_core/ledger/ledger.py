@@ -160,6 +160,14 @@ class Ledger:
     def keys(self, prefix: str) -> list[str]:
         return self.database.read(lambda sql: live_keys(sql, prefix))
 
+    def keys_in_any_case(self, prefix: str, key: str) -> list[str]:
+        """Those that may differ from `key` only in case, forgotten or not. The newest is first."""
+        only = "lower(h.key) = lower(?)" if key.isascii() else "? <> ''"  # SQL knows only ASCII.
+        query = (
+            f"SELECT h.key {_JOINED} WHERE {UNDER} AND h.version > 0 AND {only} ORDER BY v.at DESC"
+        )
+        return [found for (found,) in self.database.rows(query, *span(prefix), key)]
+
     def historical(self, prefix: str) -> set[str]:
         """The keys whose current version is marked as no longer true."""
         query = f"SELECT h.key {_JOINED} WHERE {UNDER} AND v.role = 'historical'"

@@ -11,7 +11,7 @@ from ccs_core.ledger.waiting import tries
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_READER_SECONDS = 5.0
+_READER_SECONDS = 2.0
 
 
 def flush(descriptor: int) -> None:

@@ -8,6 +8,7 @@ lines, or cuts off a long answer:
 """
 
 import json
+import locale
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -51,7 +52,8 @@ def shown_in(
     A short piece that is also in `exact` has to be a line, so that "- age" isn't found in prose.
     """
     found, other_rows = set(), []
-    for row in (row.strip("\ufeff \t") for text in texts for row in re.split(r"[\r\n]", text)):
+    rows = (row for text in texts for row in re.split(r"[\r\n]", text))
+    for row in (form.strip("\ufeff \t") for one in rows for form in _readings(one)):
         starts = (one.end() for one in islice(_BEFORE_A_LINE.finditer(row), _PREFIXES))
         endings = (row[start:].lstrip("\ufeff \t") for start in (0, *starts))
         if (line := next(filter(wanted.__contains__, endings), None)) is not None:
@@ -74,6 +76,14 @@ def shown_in(
             if is_shown:
                 found.add(piece)
     return found
+
+
+def _readings(row: str) -> Iterator[str]:
+    """On Windows, a tool that names no encoding shows "é" as "Ã©", and writes that back as "é"."""
+    yield row
+    with suppress(UnicodeError):
+        if not row.isascii() and (meant := row.encode(locale.getencoding()).decode()) != row:
+            yield meant
 
 
 def _is_mostly_there(piece: list[str], is_there: Callable[[list[str]], bool]) -> bool:

@@ -1,6 +1,7 @@
 """What we say to a model. Keys, names and a peer's text are always quoted as data."""
 
 import json
+import sys
 from collections.abc import Sequence
 
 REFUSED = "Not saved:"
@@ -26,6 +27,17 @@ def clip(text: str, length: int) -> str:
 
 def quote(text: str | None) -> str:
     return json.dumps(clip(text or "", 160), ensure_ascii=False)
+
+
+def shell_word(text: str) -> str:
+    """One argument of a command that we suggest. On Windows, for cmd.exe too where that can be."""
+    import shlex  # Rarely needed.
+
+    if sys.platform != "win32":
+        return shlex.quote(text)
+    if set(text) & set('"$`%!\u201c\u201d\u201e'):  # These act inside double quotes.
+        return "'" + "".join(c * 2 if c in "'\u2018\u2019\u201a\u201b" else c for c in text) + "'"
+    return text if shlex.quote(text) == text and not set(text) & set(",@=") else f'"{text}"'
 
 
 def quoted_block(title: str, text: str) -> str:

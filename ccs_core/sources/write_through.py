@@ -306,7 +306,9 @@ class WriteThrough:
         try:
             self._apply(head.key, head.payload)
         except Exception as error:  # Reads go on from the ledger; the next access tries again.
-            log.error("An interrupted write of %r can't be finished: %r", head.key, type(error))
+            log.error(
+                "An interrupted write of %r can't be finished: %s", head.key, type(error).__name__
+            )
             return []
         self._ledger.trace.add(event("finish", EXTERNAL, head.key, head.version))
         return [head]
@@ -345,11 +347,15 @@ class WriteThrough:
                 if isinstance(old, Unkept) and self.load(write.key).digest in ours:
                     self._apply(write.key, old)
             if failed:  # A store that updates by delete-then-add may have lost the old value.
-                lost = [self._ledger.head(key) for key in sourced if not self.load(key).exists]
-                self._ledger.applies.mark(lost, {head.key: "" for head in lost})
+                held = {key: self.load(key).digest for key in sourced}
+                # And what it held in place of an unfinished write is still no outside edit.
+                known = [
+                    w.key for w in changed if held.get(w.key) in ("", w.over.source_digest or "")
+                ]
+                self._ledger.applies.mark(map(self._ledger.head, known), held)
             self._reconcile(sourced)
         except Exception as later:
-            log.error("The store is put right at its next use: %r", type(later))
+            log.error("The store is put right at its next use: %s", type(later).__name__)
         return unseen
 
     def _undo_late_apply(self, applied: Iterable[Head]) -> None:

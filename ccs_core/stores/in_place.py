@@ -7,6 +7,7 @@ from ccs_core.ledger.trace import event
 from ccs_core.protocol.values import Payload
 from ccs_core.views.change import Change
 from ccs_core.views.judge import judge
+from ccs_core.views.stale import stale as stale_view
 from ccs_core.views.writer import Writer
 
 
@@ -44,7 +45,11 @@ def finish_write(
     """Once the tool has run. `merges` is the change, if `check_write` returned True for it."""
     now, found = writer.engine.ledger.head(key), writer.engine.keyspace.load(key)
     if merges and found != now.payload:
-        rewrite(writer, now, found, merges)
+        try:
+            rewrite(writer, now, found, merges)
+        except OSError:  # The merge is kept as refused, and the next access puts the file back.
+            seen = merges.caller_saw.version if merges.caller_saw else 0
+            writer.refuse(stale_view(writer.engine, seen, now))
     else:
         record_write(writer, now, found, whole=whole and not (merges or failed))
 

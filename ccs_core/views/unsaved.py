@@ -12,6 +12,7 @@ from ccs_core.protocol.file_values import shared_lines, text_of, with_text
 from ccs_core.protocol.records import Author, RefusedWrite
 from ccs_core.protocol.unkept import encode_any
 from ccs_core.protocol.values import ABSENT, PURGED, Limits, Payload
+from ccs_core.protocol.wording import shell_word
 
 if TYPE_CHECKING:
     from ccs_core.protocol.item_changes import Change
@@ -62,9 +63,7 @@ def way_back(write: RefusedWrite) -> str:
     if not write.payload.kept:
         return "Its value was past the ledger's limits, and is not kept."
     command, does = ("restore", "saves") if write.is_whole else ("show", "shows")
-    from shlex import quote
-
-    line = f"`ccs {command} {quote(write.key)} --refused {write.id}`"
+    line = f"`ccs {command} {shell_word(write.key)} --refused {write.id}`"
     if write.is_whole and not write.payload.exists:
         return f"It was a deletion. {line} deletes all that is there now, a peer's change too."
     return f"{line} {does} it."

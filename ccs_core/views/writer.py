@@ -315,7 +315,14 @@ class Writer:
         seen, current = conflict.seen_version, conflict.current_version
         log.warning(
             "Refused %r on %r (%s): saw version %s, found version %s by %r.",
-            *(self.author.name, key, conflict.code, seen, current, conflict.writer),
+            *(
+                self.author.name,
+                key,
+                conflict.code,
+                "none" if seen is None else seen,
+                current,
+                conflict.writer,
+            ),
         )
         if self.report:
             self.report(key, conflict)

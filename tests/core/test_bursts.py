@@ -16,8 +16,9 @@ from ccs_core.ledger.waiting import Line, Ticket
 from ccs_core.workers import Workers
 from tests.support.postgres import PASSWORD, drop_connections
 from tests.support.processes import Peer, in_threads, until
+from tests.support.systems import WINDOWS
 
-RUNS = 2000
+RUNS = 300 if WINDOWS else 2000  # Wine takes minutes over so many threads.
 
 
 def burst(core, path_of, inside):
@@ -36,14 +37,14 @@ def burst(core, path_of, inside):
     return volume
 
 
-def test_2000_runs_take_turns_at_one_key(core):
+def test_very_many_runs_take_turns_at_one_key(core):
     async def count(volume, _):
         await volume.aappend("count.md", "x")
 
     assert burst(core, lambda _: "count.md", count).read("count.md") == "x" * RUNS
 
 
-def test_2000_runs_each_hold_a_key_and_need_a_second(core):
+def test_very_many_runs_each_hold_a_key_and_need_a_second(core):
     everyone = asyncio.Barrier(RUNS)
 
     async def log(volume, number):

@@ -134,6 +134,16 @@ def test_an_absence_after_a_kill_is_a_deletion_unless_the_store_deletes_to_repla
     assert ana.read(PLAN).value == result
 
 
+def test_a_second_failure_does_not_make_an_unfinished_write_look_overwritten(url, core, store, ana):
+    ana.write(PLAN, "old")
+    exit_code_of(_die_publishing, url, store.folder, "before_store")
+    store.before_store = fail
+    with pytest.raises(OSError, match="on fire"):
+        ana.write(PLAN, ana.read(PLAN).value + "er")
+    store.before_store = lambda _: None
+    assert ana.read(PLAN).value == store.load("plan") == "new"
+
+
 def test_finishing_does_not_overwrite_an_outside_edit_made_since(url, core, store, ana):
     ana.atomic_publish({PLAN: "old", NOTES: "old"})
     exit_code_of(_die_publishing, url, store.folder, "before_store")

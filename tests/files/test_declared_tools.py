@@ -2,7 +2,11 @@
 
 import asyncio
 import gc
+import locale
+import os
 import threading
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -136,6 +140,37 @@ def test_the_adapters_merge_is_made_once_the_tool_has_run(root, notes):
     assert notes.read_text() == "one\nben\nana\n"
     assert [record.writer for record in volume.history("notes.md")][-1:] == ["ana"]
     assert volume.core.doctor().findings == []
+
+
+def test_a_merge_that_cannot_be_written_is_a_refusal(root, notes, monkeypatch):
+    def peer():
+        volume.append("notes.md", "ben\n")
+        patch.setattr(os, "replace", lambda *_: os.rmdir(root))  # It raises.
+
+    volume = CoherentVolume(root)
+    with monkeypatch.context() as patch:
+        turns = [loading(), peer, saving("one\nana\n")]
+        assert "Not saved" in run("ana", declare(volume), *turns, on_stale_write="merge")[1]
+    assert volume.read("notes.md") == notes.read_text() == "one\nben\n"
+    assert [one.value for one in volume.core.unsaved()] == ["one\nben\nana\n"]
+
+
+def test_a_tool_that_uses_a_windows_code_page_has_shown_its_lines(root, notes, monkeypatch):
+    notes.write_bytes(text := "- café\n- 日本\n".encode())
+    monkeypatch.setattr(locale, "getencoding", lambda: "cp1252")
+    monkeypatch.setitem(globals(), "open", partial(open, encoding="cp1252", newline=""))
+    turns = [loading(), saving(text.decode("cp1252") + "- tea\n")]
+    assert run("ana", declare(CoherentVolume(root)), *turns)[1] == "Saved."
+    assert notes.read_bytes() == text + b"- tea\n"
+
+
+def test_a_tool_that_empties_a_file_and_fails_is_a_finding(root, notes, monkeypatch):
+    notes.write_bytes(b"- Kim likes green tea\n- Kim lives in Oslo\n")
+    monkeypatch.setitem(globals(), "open", partial(open, encoding="ascii"))
+    volume = CoherentVolume(root)
+    with suppress(UnicodeError):
+        run("ana", declare(volume), loading(), saving(notes.read_text() + "- 記\n"))
+    assert [finding.kind for finding in volume.core.doctor().findings] == ["cut-short"]
 
 
 def test_a_merging_volume_still_refuses_since_the_tool_would_not_write_the_merge(root, notes):

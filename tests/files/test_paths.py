@@ -101,6 +101,7 @@ FILES = ["MEMORY.md", "docs/MEMORY.md", "memory/.hidden", "memory/a.md", "memory
         (("memory/**",), FILES[2:5]),
         ("memory", FILES[2:5]),
         (["./memory/"], FILES[2:5]),
+        (["memory\\**"], FILES[2:5]),
         (["*.md"], ["MEMORY.md"]),
         (["memory/*.md", "z.py"], ["memory/a.md", "z.py"]),
         (["**/MEMORY.md"], FILES[:2]),

@@ -1,6 +1,7 @@
 """What only Windows does to files, pipes and names. `.ci/run` runs these under Wine."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -52,12 +53,14 @@ def test_what_an_editor_saved_while_we_waited_for_it_is_kept(notes, ana, after_a
     assert notes.read_text() == "one\nby hand\n"
 
 
-def test_a_reader_that_stays_fails_the_write_and_its_value_is_kept(root, notes, ana, monkeypatch):
+def test_a_reader_that_stays_stops_a_delete_but_no_write(root, notes, ana, monkeypatch):
     monkeypatch.setattr(systems, "_READER_SECONDS", 0.05)
     ana.read(notes)
-    with notes.open(), pytest.raises(PermissionError):
-        ana.write(notes, "two\n")
-    assert (ana.read(notes), ana.refused(notes)[0].value) == ("one\n", "two\n")
+    with notes.open():
+        ana.write(notes, "2\n")
+        with pytest.raises(PermissionError):
+            ana.forget(notes)
+    assert ana.read(notes) == notes.read_text() == "2\n"
     assert sorted(os.listdir(root)) == [".ccs", "notes.md"]
 
 
@@ -81,7 +84,8 @@ def test_a_pipe_takes_any_character(command):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["memory\\NOTES.md", "MEMORY/notes.md.", "{}\\memory/notes.MD"]
+    "spelling",
+    ["memory\\NOTES.md", "MEMORY/notes.md.", "{}\\memory/notes.MD", "\\\\?\\{}\\Memory\\Notes.md"],
 )
 def test_every_spelling_of_a_path_is_one_key(root, ana, ben, spelling):
     ana.write("Memory/Notes.md", "one\n")
@@ -90,6 +94,46 @@ def test_every_spelling_of_a_path_is_one_key(root, ana, ben, spelling):
     with pytest.raises(StaleView):
         ana.write("Memory/Notes.md", "mine\n")
     assert ana.list() == ["Memory/Notes.md"]
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+@pytest.mark.parametrize(("stored", "used"), [("Kim/Card.md", "kim/card.md"), ("Zoë.md", "ZOË.md")])
+def test_a_deleted_file_stays_deleted_in_any_spelling(root, ana, ben, stored, used, by_hand):
+    ben.write(stored, "4111\n")
+    ana.read(used)
+    (root / stored).unlink() if by_hand else ben.forget(stored)
+    with pytest.raises(StaleView):
+        ana.write(used, "4111\nmore\n")
+    ana.forget(used, purge=True, force=True)
+    assert [record.value for record in ben.history(stored)] == [None, None]
+
+
+def test_a_file_that_is_made_again_in_another_case_goes_on_from_its_history(root, ana):
+    ana.write("Notes.md", "one\n")
+    (root / "Notes.md").unlink()
+    (root / "NOTES.md").write_bytes(b"two\n")
+    ana.write("notes.md", ana.read("notes.md") + "three\n")
+    assert [record.version for record in ana.history("NOTES.md")] == [1, 2, 3]
+
+
+def test_a_script_gets_its_arguments_as_they_are(tmp_path):
+    (tmp_path / "app.py").write_text("import sys; print(*sys.argv[1:])")
+    arguments = ["*.py", "~", "%PATH%"]
+    command = [sys.executable, "-m", "ccs_core.cli", "run", "app.py", *arguments]
+    assert subprocess.check_output(command, text=True).split() == arguments
+
+
+def test_a_suggested_command_runs_in_cmd(root, ana, ben):
+    ana.write("Q&A notes.md", "one\n")
+    ben.append("Q&A notes.md", "two\n")
+    with pytest.raises(StaleView):
+        ana.write("Q&A notes.md", "one\nthree\n")
+    (finding,) = ana.core.doctor().findings
+    (arguments,) = re.findall("`ccs (restore .*?)`", finding.fix)
+    subprocess.run(
+        f'"{sys.executable}" -m ccs_core.cli {arguments}', shell=True, cwd=root, check=True
+    )
+    assert ana.read("Q&A notes.md") == "one\ntwo\nthree\n"
 
 
 @pytest.mark.parametrize("pattern", ["memory/**", "**/*.md", "memory/notes.md"])

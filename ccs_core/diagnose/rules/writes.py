@@ -1,6 +1,5 @@
 """Writes that were lost or rested on an old value: those that got past the guard."""
 
-import shlex
 from collections import Counter
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from ccs_core.diagnose.findings import Finding
 from ccs_core.diagnose.rules.rule import Rule, excerpts, on, origin
 from ccs_core.protocol.diff import render
 from ccs_core.protocol.records import Event
-from ccs_core.protocol.wording import quote
+from ccs_core.protocol.wording import quote, shell_word
 
 _ENFORCE = "Turn observe_only off: the guard then refuses this, and has the agent read again."
 _UNFORCE = "Drop force=True, or use update(), append() or edit(), which build on the current value."
@@ -196,7 +195,7 @@ class Writes(Rule):
         else:
             self.harmless.add(id(event))
             return
-        command = f"ccs diff {shlex.quote(key)} {base} {lost}"
+        command = f"ccs diff {shell_word(key)} {base} {lost}"
         fix = f"The change is in the history: see `{command}`, and apply it again."
         knew = "had been told of it" if event.kind == "overrode" else "had not seen it"
         finding = Finding(
@@ -236,7 +235,8 @@ class Writes(Rule):
             component="environment",
             summary=f"The store failed to save {quote(key)}.",
             evidence=(f"A save by {quote(event.agent)} failed{error}.{later}",),
-            fix=f"Repair the store or its embedder. The value is kept: {way_back}",
+            fix="Repair the store or its embedder, or close what has its file open. "
+            f"The value is kept: {way_back}",
             details={"saved_later": bool(later)},
             **origin(event, key),
         )
