@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, Literal
 
 from ccs_core.calls.agent_state import AgentState
@@ -145,14 +145,19 @@ class GuardedAgent(AgentState):
         messages: object = None,
     ) -> str | None:
         prompt, history = list(prompt), list(history)
-        has_io = self.saved or self._turns or self._gate or not self.engine.pins.known_empty
-        has_io = has_io or self.files is not None
-        run = partial(self.before_model_call, prompt, lasting=lasting, history=history, fresh=fresh)
-        run = partial(run, messages=messages)
+        options: dict[str, Any] = {"lasting": lasting, "fresh": fresh, "messages": messages}
+        if self.may_block(prompt, history):
+            return await offload(self.before_model_call, prompt, history=history, **options)
+        return self.before_model_call(prompt, history=history, **options)
+
+    def may_block(self, prompt: list[str], history: list[str]) -> bool:
+        """Whether `before_model_call` may do I/O for this prompt."""
+        if self.saved or self._turns or self._gate or self.files is not None:
+            return True
+        if not self.engine.pins.known_empty:
+            return True
         # The first compaction asks the ledger for pins, whatever the cache says.
-        if has_io or (not self._pinned.has_compacted and self._chat.may_drop(prompt, history)):
-            return await offload(run)
-        return run()
+        return not self._pinned.has_compacted and self._chat.may_drop(prompt, history)
 
     def _ask_to_read_again(self, dropped: Iterable[tuple[str, int, bool]]) -> list[str]:
         labels = (self.engine.keyspace.label(key) for key, _, relied_on in dropped if relied_on)

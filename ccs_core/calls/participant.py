@@ -8,21 +8,22 @@ another agent. Its tool calls are all that says what was read. So each view is s
     ana: …              she resumes from the first, and has overheard what the second read
 
 An adapter translates messages into `Said` and `Asked`, and calls `catch_up`, `brief`, `answered`,
-`tool_call`, `finish` and `end`. All of them but `tool_call` block, and have an async twin.
+`tool_call`, `finish` and `end`. All of them but `tool_call` may block, and have an async twin,
+which goes to a thread only if there may be I/O.
 """
 
 import json
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ccs_core.calls.agent import GuardedAgent
 from ccs_core.calls.guard import Guard
 from ccs_core.calls.sent_notices import Mark, SentNotices
 from ccs_core.calls.tool_call import ToolCall
-from ccs_core.concurrency import Uncopied, offload, twin
+from ccs_core.concurrency import Uncopied, offload
 from ccs_core.forks import mutex
 from ccs_core.ledger.model import new_id
 from ccs_core.protocol.values import digest_of, utf8
@@ -43,7 +44,7 @@ class Said(NamedTuple):
 
     @property
     def text(self) -> str:
-        return "\n".join(_flat(self.content))
+        return self.content if isinstance(self.content, str) else "\n".join(_flat(self.content))
 
 
 class Asked(NamedTuple):
@@ -58,10 +59,34 @@ class Asked(NamedTuple):
     """Tells its chat or run from others, for providers that call every call "call_0"."""
 
     @property
+    def has_unique_id(self) -> bool:
+        return _RANDOM.search(self.id or "") is not None
+
+    @property
     def label(self) -> str:
-        scope = None if _RANDOM.search(self.id or "") else self.scope  # Apps may not store it.
+        scope = None if self.has_unique_id else self.scope  # Apps may not store it.
         parts = json.dumps([self.id, scope, self.tool, sorted(_flat(self.arguments))])
         return f"call-{digest_of('call', utf8(parts))}"
+
+
+class _Texts(NamedTuple):
+    """Those of one model call."""
+
+    instructions: list[str]
+    prompt: list[str]
+    history: list[str]
+
+    @classmethod
+    def of(
+        cls, instructions: Sequence[str], prompt: Sequence[Said], history: Sequence[Said]
+    ) -> "_Texts":
+        texts = [one.text for one in prompt]
+        whole = texts if history == prompt else [one.text for one in history]
+        return cls(list(filter(None, instructions)), texts, whole)
+
+    def after(self, fresh: list[str]) -> tuple[list[str], list[str]]:
+        """The `prompt` and the `history` of `before_model_call`."""
+        return fresh + self.prompt, fresh + self.history if self.history else []
 
 
 class Participant(Uncopied):
@@ -76,11 +101,14 @@ class Participant(Uncopied):
         self._mutex = mutex()
         self._met: set[str] | None = None
         """The labels of the calls that `catch_up` has been given."""
+        self._is_caught_up = False
+        self._known: dict[str | None, tuple[str, object]] = {}
+        """By unique id, the tool and arguments of each call that it has made or caught up on."""
         self._prompt: Sequence[Said] = ()
         self._turn: str | None = None
         """The label under which the latest turn that used memory is saved."""
         self._turn_is_over = False
-        self._latest: str | None = None
+        self._latest: Asked | None = None
 
     def catch_up(self, calls: Sequence[Asked], *, continued: bool = False) -> None:
         """Give it the conversation's calls, oldest first: before its first call of any kind, and
@@ -89,8 +117,25 @@ class Participant(Uncopied):
         `continued` says that the model has replied in it before. The view is then found by the
         conversation's id, should the app have dropped the calls.
         """
-        with self._mutex:
-            self._catch_up(calls, continued)
+        if self._is_behind(calls):
+            with self._mutex:
+                self._catch_up(calls, continued)
+                self._note_known(calls[-_LOOKBACK:])
+                self._is_caught_up = True
+
+    async def acatch_up(self, calls: Sequence[Asked], *, continued: bool = False) -> None:
+        if not (calls or continued):  # A new conversation has nothing to look up.
+            self.catch_up(calls)
+        elif self._is_behind(calls):
+            await offload(self.catch_up, calls, continued=continued)
+
+    def _is_behind(self, calls: Sequence[Asked]) -> bool:
+        return not self._is_caught_up or any(
+            self._known.get(one.id) != (one.tool, one.arguments) for one in calls[-_LOOKBACK:]
+        )
+
+    def _note_known(self, calls: Sequence[Asked]) -> None:
+        self._known |= {one.id: (one.tool, one.arguments) for one in calls if one.has_unique_id}
 
     def _catch_up(self, calls: Sequence[Asked], continued: bool) -> None:
         is_first, met = self._met is None, self._met or set()
@@ -137,9 +182,26 @@ class Participant(Uncopied):
         That is each earlier notice in its place, and perhaps a new one. After a tool's result they
         go inside it. `history` is the conversation before any truncation, if the framework has it.
         """
+        return self._brief(prompt, _Texts.of(instructions, prompt, history))
+
+    async def abrief(
+        self, instructions: Sequence[str], prompt: Sequence[Said], history: Sequence[Said] = ()
+    ) -> dict[int, str]:
+        texts = _Texts.of(instructions, prompt, history)
+        has_notices = self._must_recall(prompt) or any(self._notices)
+        if has_notices or self.view.may_block(*texts.after(texts.instructions)):
+            return await offload(self._brief, prompt, texts)
+        return self._brief(prompt, texts)
+
+    def _must_recall(self, prompt: Sequence[Said]) -> bool:
+        """Whether this is the first prompt of a conversation that an earlier run began."""
+        return not self._prompt and len(prompt) > 1 and not self.view.engine.policy.observe_only
+
+    def _brief(self, prompt: Sequence[Said], texts: _Texts) -> dict[int, str]:
         began, view, notices = time.time(), self.view, self._notices
-        texts, marks = [one.text for one in prompt], _marks(prompt)
-        if not self._prompt and len(marks) > 1 and not view.engine.policy.observe_only:
+        # Marks take a hash of every message, and only notices need them.
+        marks = _marks(prompt) if self._must_recall(prompt) or any(notices) else []
+        if self._must_recall(prompt):
             notices.recall(marks, self._scope)
         if any(paragraph.shows for paragraph in notices):
             notices.drop_outdated()
@@ -147,10 +209,12 @@ class Participant(Uncopied):
         if pins := [paragraph for paragraph in earlier if paragraph.pin]:
             view.had_pins(pins)
         # As `fresh`, our own words are never reported as facts that a compaction has dropped.
-        fresh = [*filter(None, instructions), *(paragraph.text for paragraph in earlier)]
-        whole = [*fresh, *(one.text for one in history)] if history else ()
-        view.before_model_call(fresh + texts, history=whole, fresh=fresh, messages=fresh + texts)
-        notices.add(marks, view.notice, since=began)
+        fresh = [*texts.instructions, *(paragraph.text for paragraph in earlier)]
+        sent, whole = texts.after(fresh)
+        view.before_model_call(sent, history=whole, fresh=fresh, messages=sent)
+        if view.notice:
+            marks = marks or _marks(prompt)
+            notices.add(marks, view.notice, since=began)
         for turns in view.all_turns():  # What it wrote unread binds only a write that builds on it.
             turns.begin_run()
         self._prompt, self._turn_is_over = prompt, True
@@ -175,29 +239,38 @@ class Participant(Uncopied):
         """Returns the words that take the place of the call's result, if it was refused."""
         refusal = call.finish(error)
         call.note_if_without_memory()
-        with self._mutex:
-            self._latest = asked.label
-            if call.touched_memory:
+        self._note_known([asked])
+        self._latest = asked
+        if call.touched_memory:
+            with self._mutex:
                 if self._turn_is_over or self._turn is None:
-                    self._turn, self._turn_is_over = self._latest, False
+                    self._turn, self._turn_is_over = asked.label, False
                 self.view.checkpoint(self._turn)
         return refusal and call.with_refusal(None if error else call.result)
+
+    async def afinish(
+        self, asked: Asked, call: ToolCall, error: BaseException | None = None
+    ) -> str | None:
+        if call.touched_memory or call.finish_may_block:
+            return await offload(self.finish, asked, call, error)
+        return self.finish(asked, call, error)
 
     def end(self, *, paused: bool = False) -> None:
         """The agent has stopped: for good, until its next input, or `paused` for an approval."""
         with self._mutex:
             if self.view.all_turns():
                 by_id = self._label_of_conversation if self._conversation else None
-                for label in {self._latest or self._turn, by_id}:
+                for label in {self._latest.label if self._latest else self._turn, by_id}:
                     if label:
                         self.view.checkpoint(label)
         if not paused:
             self.view.end_run()
 
-    acatch_up = twin(catch_up)
-    abrief = twin(brief)
-    afinish = twin(finish)
-    aend = twin(end)
+    async def aend(self, *, paused: bool = False) -> None:
+        if self.view.saved or self.view.all_turns():
+            await offload(self.end, paused=paused)
+        elif not paused:
+            await self.view.aend_run()
 
     async def aanswered(self, reply: Sequence[Said]) -> None:
         if self._notices.unanswered:
@@ -221,13 +294,15 @@ def _marks(prompt: Sequence[Said]) -> list[Mark]:
     return marks
 
 
-def _flat(content: object) -> Iterator[str]:
-    if isinstance(content, Mapping):
-        for name, value in content.items():
-            lines = list(_flat(value))
-            yield from [f"{name}:", *lines] if len(lines) != 1 else [f"{name}: {lines[0]}"]
-    elif isinstance(content, list | tuple):
+def _flat(content: object) -> list[str]:
+    if isinstance(content, (str, int, float)):
+        return [str(content)]
+    lines = []
+    if isinstance(content, (list, tuple)):
         for value in content:
-            yield from _flat(value)
-    elif isinstance(content, str | int | float):
-        yield str(content)
+            lines += _flat(value)
+    elif isinstance(content, Mapping):
+        for name, value in content.items():
+            inner = _flat(value)
+            lines += [f"{name}: {inner[0]}"] if len(inner) == 1 else [f"{name}:", *inner]
+    return lines

@@ -1,7 +1,7 @@
 """Around a tool call: fork the view, make it current, turn a conflict into words, join."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import Token
 from functools import partial
@@ -70,6 +70,8 @@ class ToolCall:
         """Set it before the call ends, so that a file counts only as far as it was shown."""
         self.is_untrue = False
         """Its write was refused only after the tool had said that it was saved."""
+        self.before_view: Callable[[], None] | None = None
+        """Called each time that the tool asks for a view."""
         self._held = None if silent else _held_for(agent, name, stock, uses)
         self._files_read: dict[tuple[str, str], tuple[Engine, Head]] = {}
         self._mutex = mutex()
@@ -123,6 +125,8 @@ class ToolCall:
         return list(self._forks.values())
 
     def view_on(self, engine: Engine) -> View:
+        if self.before_view:
+            self.before_view()
         ledger = engine.ledger.instance
         with self._mutex:
             if ledger not in self._forks:
@@ -276,9 +280,12 @@ class ToolCall:
         if heard and error is None:
             self.deliver()
 
+    @property
+    def finish_may_block(self) -> bool:
+        return bool(self.agent.saved or self._held or self._files_read)
+
     async def afinish(self, error: BaseException | None = None) -> str | None:
-        has_io = self.agent.saved or self._held or self._files_read
-        return await offload(self.finish, error) if has_io else self.finish(error)
+        return await offload(self.finish, error) if self.finish_may_block else self.finish(error)
 
     def __enter__(self) -> Self:
         self.begin()
