@@ -191,8 +191,7 @@ class GuardedAssistant(AgentPatch):
         turn = self._running(step["model_context"])
         prompts = turn.prompts
         prompts.system_messages = step["system_messages"]
-        client = step["model_client"]
-        prompts.scatter_system_messages = seams.takes_scattered_system_messages(client)
+        prompts.client = step["model_client"]
         with _ending_on_error(turn):
             if not turn.recalled:  # The agent was wrapped during this turn, by its memory.
                 turn.recalled = True
@@ -211,14 +210,16 @@ class GuardedAssistant(AgentPatch):
         step["workbench"] = turn.workbenches(step["workbench"])
         step["max_tool_iterations"] = turn.rounds(step["max_tool_iterations"])
         with _ending_on_error(turn):
-            async for item in self._run_tools(**step):
-                if isinstance(item, ToolCallExecutionEvent):  # Perhaps an inner agent's.
-                    if item.source == self._assistant.name:
-                        turn.end_round()
-                elif isinstance(item, Response):
-                    turn.over = True
-                    await turn.agent.aend_run()
-                yield item
+            # AutoGen stops reading at the response, and asyncio would close this in a new task.
+            async with aclosing(self._run_tools(**step)) as items:
+                async for item in items:
+                    if isinstance(item, ToolCallExecutionEvent):  # Perhaps an inner agent's.
+                        if item.source == self._assistant.name:
+                            turn.end_round()
+                    elif isinstance(item, Response):
+                        turn.over = True
+                        await turn.agent.aend_run()
+                    yield item
 
 
 @contextmanager

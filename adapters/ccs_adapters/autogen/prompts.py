@@ -7,6 +7,7 @@ from typing import Any
 from autogen_core.memory import MemoryQueryResult
 from autogen_core.model_context import ChatCompletionContext
 from autogen_core.models import (
+    ChatCompletionClient,
     FunctionExecutionResultMessage,
     LLMMessage,
     SystemMessage,
@@ -51,7 +52,7 @@ class Prompts(ChatCompletionContext):
     ) -> None:
         super().__init__()
         self.system_messages: Sequence[SystemMessage] = ()
-        self.scatter_system_messages = True
+        self.client: ChatCompletionClient | None = None
         self.distrust_snapshots = False
         """Take them again even if no version that we know of has moved."""
         self.refused_keys: set[str] = set()
@@ -63,6 +64,10 @@ class Prompts(ChatCompletionContext):
         """As the turn began. Memories take their query from it."""
         self._looks: list[_Look] = []
         self._first_call = True
+
+    @property
+    def scatter_system_messages(self) -> bool:
+        return self.client is None or seams.takes_scattered_system_messages(self.client)
 
     async def add_message(self, message: LLMMessage) -> None:
         await self._context.add_message(message)

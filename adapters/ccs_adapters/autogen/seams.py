@@ -84,6 +84,8 @@ def parts_of(thing: object) -> list[object]:
         return [*memories_of(thing), *_private(thing, "_workbench")]
     if isinstance(thing, StaticWorkbench):
         return list(_private(thing, "_tools"))
+    if isinstance(thing, FunctionTool):
+        return [getattr(_private(thing, "_func"), "__self__", None)]
     for kind, name in (
         (SocietyOfMindAgent, "_team"),
         (MessageFilterAgent, "_wrapped_agent"),
@@ -92,8 +94,6 @@ def parts_of(thing: object) -> list[object]:
     ):
         if isinstance(thing, kind):
             return [_private(thing, name)]
-    if isinstance(thing, FunctionTool):
-        return [getattr(_private(thing, "_func"), "__self__", None)]
     if is_a(thing, "BaseGroupChat"):
         return list(_private(thing, "_participants"))
     return list(attributes_of(thing))

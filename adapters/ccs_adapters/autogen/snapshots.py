@@ -118,6 +118,8 @@ class Sent(BaseModel):
 
     def woven_into(self, chat: Sequence[LLMMessage], *, fold: bool = True) -> list[LLMMessage]:
         """The prompt. Without `fold`, what goes inside a tool result is a message after it."""
+        if not self.pieces:
+            return list(chat)
         places: dict[int | None, list[Piece]] = {}
         for piece in self.pieces:
             places.setdefault(piece.place_in(chat), []).append(piece)

@@ -1,5 +1,6 @@
 """Tool calls: the ready-made memory tools, and the workbench that guards each call."""
 
+from asyncio import Lock
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import AsyncExitStack, nullcontext
 from contextvars import ContextVar
@@ -34,7 +35,7 @@ class Calls:
 
     refusals: dict[str, Refused] = field(default_factory=dict)
     own_versions: dict[str, dict[int, str]] = field(default_factory=dict)
-    starts: FirstComeFirstServed = field(default_factory=FirstComeFirstServed)
+    starts: Lock = field(default_factory=Lock)
     """Plain AutoGen starts a round's tools in the model's order. A gate's I/O must not mix it."""
     ready_made: FirstComeFirstServed = field(default_factory=FirstComeFirstServed)
 
@@ -110,7 +111,7 @@ class GuardedWorkbench(StaticStreamWorkbench):
 
         try:
             async with AsyncExitStack() as stack:
-                async with shared.starts.lock():
+                async with shared.starts:
                     await stack.enter_async_context(call)
                 stack.push_async_callback(finish_edits)
                 if not call.refusal:

@@ -21,7 +21,7 @@ from ccs_adapters.autogen.conversations import TeamPatch
 from ccs_adapters.autogen.covered import is_classic, survey_of
 from ccs_adapters.autogen.dumps import dump_guarded
 from ccs_adapters.autogen.memories import guard_memory
-from ccs_adapters.autogen.parts import held_by_code, walk
+from ccs_adapters.autogen.parts import STATEFUL, held_by_code, walk
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard, GuardOptions
 from ccs_core.kit import announce, check_label, require_one_ledger
@@ -89,6 +89,8 @@ def _tools_in(parts: list[object]) -> Iterator[tuple[str, Any]]:
 def guard_all(root: object, guard: Guard) -> None:
     names: Counter[str] = Counter()
     for part in walk(root):
+        if not isinstance(part, STATEFUL):
+            continue
         if isinstance(part, ChatAgent):
             names[part.name] += 1
         if isinstance(part, Memory | TextCanvas):
