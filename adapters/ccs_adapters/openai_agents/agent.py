@@ -1,5 +1,6 @@
 """Guarding an agent: its model calls through its hooks, and its tools as each turn lists them."""
 
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 from weakref import WeakValueDictionary
@@ -12,7 +13,7 @@ from ccs_adapters.openai_agents.copies import PicklableGuard
 from ccs_adapters.openai_agents.covered import announce_run, announce_wrapped
 from ccs_adapters.openai_agents.items import LOOKBACK
 from ccs_adapters.openai_agents.parts import agents_from, guard_of
-from ccs_adapters.openai_agents.runs import run_of
+from ccs_adapters.openai_agents.runs import RunnerRun, run_of
 from ccs_core.calls import Guard, GuardedAgent, GuardOptions
 from ccs_core.kit import Author, offload
 
@@ -71,7 +72,8 @@ def _guarded_class(plain: Any, guard: Guard) -> type[Agent[Any]]:
         if (run := run_of(run_context)).prompts is None:
             run.given = [seams.session_of_run()]
         prompts = run.begin(run_context)
-        prompts.on_server = prompts.on_server or seams.on_server()
+        if not prompts.has_called_model:  # Where a run's chat is kept is settled by then.
+            prompts.on_server = prompts.on_server or seams.on_server()
         found: list[Tool] = await plain.get_all_tools(self, run_context)
         for other in seams.neighbours(self):  # They may have been added since.
             _spread(other, guard)
@@ -140,13 +142,10 @@ class _Hooks(AgentHooks[Any]):
             await announce_run(
                 self._guard, run.given.pop(), has_history=replies and not seams.call_ids(context)
             )
-        last = next(filter(items.is_call, reversed(input_items)), None)
-        hidden = (call for history in run.histories.values() for call in history.hidden_calls)
-        calls = islice(chain(filter(items.is_call, reversed(input_items)), hidden), LOOKBACK)
-        member = await run.member(agent, self._guard, map(items.label_of, calls))
+        member = await run.member(agent, self._guard, _latest_labels(run, input_items))
         if not member.checked:
             await run.check(member, input_items)
-        if last and run.speaking is not None and run.speaking is not member:
+        if run.speaking is not None and run.speaking is not member and _last_call(input_items):
             await offload(member.view.inherit, run.speaking.view)
         if run.instructed:
             await offload(member.view.inherit, run.instructed, only_new=False)
@@ -159,7 +158,7 @@ class _Hooks(AgentHooks[Any]):
         await run.begin(context).brief(member.view, histories, system_prompt, input_items, context)
         if member.view.notice:
             await member.checkpoint()  # So that a later run knows that it has been given.
-        if last and member.needs_checkpoints:
+        if member.needs_checkpoints and (last := _last_call(input_items)):
             await member.checkpoint_under(last)
         await self._next.on_llm_start(context, agent, system_prompt, input_items)
 
@@ -195,6 +194,17 @@ class _Hooks(AgentHooks[Any]):
 
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Tool) -> None:
         await self._next.on_tool_start(context, agent, tool)
+
+
+def _last_call(prompt: list[Any]) -> object:
+    return next(filter(items.is_call, reversed(prompt)), None)
+
+
+def _latest_labels(run: RunnerRun, prompt: list[Any]) -> Iterator[str]:
+    """Those of the conversation's calls, newest first."""
+    hidden = (call for history in run.histories.values() for call in history.hidden_calls)
+    calls = chain(filter(items.is_call, reversed(prompt)), hidden)
+    yield from map(items.label_of, islice(calls, LOOKBACK))
 
 
 def _tool_name(call: object) -> str:

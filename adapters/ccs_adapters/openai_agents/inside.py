@@ -16,9 +16,8 @@ from agents import Model, RunContextWrapper, get_current_span
 
 from ccs_adapters.openai_agents import seams
 from ccs_adapters.openai_agents.runs import RunnerRun, run_of
-from ccs_core import View
 from ccs_core.calls import ToolCall
-from ccs_core.kit import Engine, log
+from ccs_core.kit import log
 
 
 @dataclass
@@ -65,15 +64,14 @@ def watch_for_inner_runs(call: ToolCall) -> None:
 
     Only the SDK's current span shows such a run. It has one even with tracing off.
     """
-    own, view_on = get_current_span(), call.view_on
+    own, agent, tool = get_current_span(), call.agent.author.name, call.name
 
-    def watched(engine: Engine) -> View:
+    def check_span() -> None:
         span = get_current_span()
         if span and span is not own and span.span_data.type in ("agent", "turn", "function"):
-            _warn_of_an_inner_run(call.agent.author.name, call.name)
-        return view_on(engine)
+            _warn_of_an_inner_run(agent, tool)
 
-    vars(call)["view_on"] = watched
+    call.before_view = check_span
 
 
 @lru_cache(maxsize=256)  # Which says it once.

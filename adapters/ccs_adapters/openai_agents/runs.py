@@ -107,6 +107,8 @@ class RunnerRun:
 
     async def caller(self, labels: Iterable[str], wrapper: RunContextWrapper[Any]) -> Member:
         """The member whose tool is being called."""
+        if (member := self.members.get(id(self.turn[0]))) and member.checked:
+            return member
         labels = list(labels)
         member = await self.member(*self.turn, labels)
         if not member.checked:  # A paused run has been resumed, and its prompt is yet to come.
