@@ -62,7 +62,8 @@ class Prompt:
         self._request = request
         self._agent = agent
         self._withdrawn: set[str] = set()
-        self.quoting = [n for n in map(self._notice_before, request.messages) if n and n.quotes]
+        self._notices = list(filter(None, map(self._notice_before, request.messages)))
+        self.quoting = [notice for notice in self._notices if notice.quotes]
 
     def withdraw_the_forgotten(self) -> None:
         self._withdrawn = {n.text for n in self.quoting if n.quotes_the_forgotten(self._agent)}
@@ -79,6 +80,8 @@ class Prompt:
         }
 
     def request(self, new: Notice) -> ModelRequest[Any]:
+        if not (self._notices or new.text):
+            return self._request
         messages: list[AnyMessage] = []
         for message in self._request.messages:
             if notice := self._notice_before(message):
