@@ -7,7 +7,7 @@ frameworks are here. They are told by their class's name, so that none has to be
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -53,8 +53,13 @@ class StockTool(NamedTuple):
 
 
 def is_a(thing: object, package: str, *classes: str) -> bool:
-    kinds = type(thing).__mro__
-    return any(k.__name__ in classes and k.__module__.startswith(package) for k in kinds)
+    kind: type = type(thing)
+    return _derives_from(kind, package, classes)
+
+
+@lru_cache(maxsize=256)
+def _derives_from(kind: type, package: str, classes: tuple[str, ...]) -> bool:
+    return any(k.__name__ in classes and k.__module__.startswith(package) for k in kind.__mro__)
 
 
 def under(folder: object, given: object) -> Path | None:

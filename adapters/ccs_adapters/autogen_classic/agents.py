@@ -17,6 +17,8 @@ from ccs_core.kit import Asked, Uncopied, offload, patch_in_place, setting
 
 _PATCH = "_ccs_patch"
 _MEETINGS = ("send", "a_send", "initiate_chats", "a_initiate_chats")
+_NO_AGENTS = (str, dict, bool, type(None))
+"""The other arguments of those methods: a message and flags."""
 
 
 @dataclass
@@ -71,7 +73,7 @@ class Patch(Uncopied):
         @wraps(method)
         def meet_first(*args: Any, **kwargs: Any) -> Any:
             for given in (*args, *kwargs.values()):
-                if patch_on(given) is None:
+                if not isinstance(given, _NO_AGENTS) and patch_on(given) is None:
                     self.meet(given)
             return method(*args, **kwargs)
 
@@ -157,8 +159,9 @@ class Patch(Uncopied):
         party = [*seams.agents_in(reply.sender), self.agent]
         party.sort(key=lambda agent: agent.name != last[0].get("name"))
         patches = [patch for agent in party if (patch := patch_on(agent))]
+        label = asked.label
         for speaker in (one for patch in [*patches, *_patches] for one in patch.speakers.all()):
-            if asked.label in speaker.asked:
+            if label in speaker.asked:
                 return Execution(self.agent, speaker, asked)
         patch = patches[0]  # The chat has been resumed, with this call still to run.
         speaker = patch.speakers.replying_to(

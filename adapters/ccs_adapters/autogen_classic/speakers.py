@@ -1,6 +1,5 @@
 """One agent's model in one chat. AutoGen has no id for a chat, so we go by its messages."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -47,7 +46,7 @@ class Speakers:
     def __init__(self, name: str) -> None:
         self._name = name
         self._mutex = mutex()
-        self._after: OrderedDict[int, tuple[Message, Speaker]] = OrderedDict()
+        self._after: dict[int, tuple[Message, Speaker]] = {}
 
     def replying_to(
         self, history: Sequence[Message], guard: Guard, tools: Collection[str]
@@ -61,14 +60,15 @@ class Speakers:
             if history:
                 self._after[id(history[-1])] = history[-1], speaker
             while len(self._after) > _CHATS:
-                self._after.popitem(last=False)
+                del self._after[next(iter(self._after))]
         speaker.catch_up(asked_in(history, tools))
         return speaker
 
-    def all(self) -> list[Speaker]:
+    def all(self) -> Iterator[Speaker]:
         """The one that spoke last comes first."""
         with self._mutex:
-            return [speaker for _, speaker in reversed(self._after.values())]
+            entries = list(self._after.values())
+        return (speaker for _, speaker in reversed(entries))
 
 
 def asked_in(messages: Sequence[Message], tools: Collection[str] = ()) -> list[Asked]:
