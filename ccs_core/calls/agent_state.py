@@ -211,11 +211,11 @@ class AgentState(Uncopied):
     def _keeps_text(self) -> bool:
         return self.engine.policy.keep_text and not self.private
 
-    def keep_text(self, before: Sequence[str], after: Sequence[str] = ()) -> dict[str, Any]:
+    def keep_text(self, before: Sequence[str]) -> dict[str, Any]:
         """Keep text for diagnosis, if that is allowed. Returns the detail that points to it."""
         if not self._keeps_text:
             return {}
-        text = KeptText(new_id(), before, after)
+        text = KeptText(new_id(), before, ())
         self.engine.ledger.texts.keep(text, since=self._chat.since)
         return {"text": text.id}
 

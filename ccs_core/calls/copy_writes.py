@@ -73,7 +73,7 @@ def _excused(writer: Writer, change: Change, head: Head, delegated: Versions) ->
     model = change.model_knows
     if model is None or model.version >= head.version:
         return change
-    steps = writer.engine.ledger.refusals.versions_since(head.key, model.version)
+    steps = writer.engine.ledger.versions.since(head.key, model.version)
     own = (writer.author, _TAKEN_BACK)
     if not all(by in own or (head.key, at) in delegated for at, by, _ in steps):
         return change
@@ -93,7 +93,7 @@ def _check_positions(call: ToolCall, writer: Writer, change: Change, head: Head)
     base = ledger.payload(head.key, model.version)
     seen, now, mine = (one and one.plain() for one in (base, head.payload, change.payload))
     if _has_moved(seen, now) and _has_moved(now, mine):
-        steps = ledger.refusals.versions_since(head.key, model.version)
+        steps = ledger.versions.since(head.key, model.version)
         was_refused = model.repair and model.repair.over == head.version
         if not was_refused and any(by != writer.author for _, by, _ in steps):
             told = Repair("", model.version, head.version, offered=False)

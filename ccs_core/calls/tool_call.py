@@ -199,7 +199,11 @@ class ToolCall:
                 if key not in self._conflicts:
                     trace = self._forks[ledger][0].engine.ledger.trace
                     trace.add(event("consolidation", agent.author, key))
-        self.engine.ledger.trace.add(event("tool-call", agent.author, **detail))
+        told = {self.engine.ledger.instance: self.engine.ledger}
+        if "error" in detail:  # A volume's own ledger must know who may have left a file cut short.
+            told |= {name: turns.engine.ledger for name, (turns, _) in self._forks.items()}
+        for one in told.values():
+            one.trace.add(event("tool-call", agent.author, **detail))
 
     def views(self) -> list[View]:
         return [self.view_on(turns.engine) for turns in self.agent.all_turns()]

@@ -114,7 +114,7 @@ class _VolumeTools(Tools):
             return self._old_version(key, version, page)
         newest = islice(engine.ledger.newest_first(stored_as), _VERSIONS)
         lines = list(map(_history_line, newest))[::-1]
-        if earlier := len(engine.ledger.refusals.versions_since(stored_as, 0)) - len(lines):
+        if earlier := len(engine.ledger.versions.since(stored_as, 0)) - len(lines):
             lines.insert(0, f"… {earlier:,} earlier versions.")
         if refused := len(self._volume.refused(key)):
             lines.append(f"Refused writes that are kept: {refused:,}.")

@@ -49,7 +49,7 @@ def history(core: CoherenceAdapterCore, key: str, as_json: bool, **filters: Any)
     _current_version(core, key)
     selection, steps = (
         selection_of(core, filters),
-        core.engine.ledger.refusals.versions_since(key, 0),
+        core.engine.ledger.versions.since(key, 0),
     )
     runs = {version: author.run for version, author, _ in steps}
     records = (
@@ -113,7 +113,7 @@ def diff(
     if new is None and refusal is None:
         new = current
     if old is None:
-        steps = core.engine.ledger.refusals.versions_since(key, 0)  # Which loads no value.
+        steps = core.engine.ledger.versions.since(key, 0)  # Which loads no value.
         earlier = [number for number, _, _ in steps if refusal or number < current]
         old = max(earlier, default=0)
     before = restoring.old_payload(core.engine, key, old, None) if old else ABSENT

@@ -25,7 +25,7 @@ def check(call: Tool, use: FileUse, writer: Writer, head: Head) -> After | None:
     now, new, line = text_of(head.payload), use.text, str(use.line)
     if not (seen and now is not None and isinstance(new, str) and line.isdecimal()):
         return None
-    steps = engine.ledger.refusals.versions_since(key, seen.version)
+    steps = engine.ledger.versions.since(key, seen.version)
     if all(author == writer.author for _, author, _ in steps):
         return None
     old, at = text_of(base_of(engine, key, seen)), int(line[:9])

@@ -191,7 +191,7 @@ def _refused_deletes(writer: Writer, head: Head) -> list[str]:
 def _is_all_own(writer: Writer, head: Head, seen: Seen | None) -> bool:
     """Whether the file has changed since, and only by this agent's own calls."""
     since = seen.version if seen else 0
-    steps = writer.engine.ledger.refusals.versions_since(head.key, since)
+    steps = writer.engine.ledger.versions.since(head.key, since)
     if seen is None:
         steps = steps[-1:]
     return bool(steps) and all(author == writer.author for _, author, _ in steps)

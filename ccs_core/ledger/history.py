@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ccs_core.ledger import deltas
 from ccs_core.ledger.database import Database, Row, Sql
 from ccs_core.ledger.model import Write
-from ccs_core.protocol.records import Standing, Version
+from ccs_core.protocol.records import Author, Standing, Version
 from ccs_core.protocol.values import PURGED, Payload
 
 _SMALL = 2048
@@ -107,6 +107,16 @@ class History:
     def version(self, key: str, version: int) -> Version | None:
         rows = self._database.rows(f"{_ROWS} AND version = ?", key, version)
         return next(_rebuilt(self._database, rows), None)
+
+    def since(self, key: str, after: int) -> list[tuple[int, Author, bool]]:
+        """What became of a key: each later version, its writer, and whether it is no forget.
+
+        A tombstone that names a successor is none: the record has only moved.
+        """
+        query = """SELECT version, writer, run, kind <> 'absent' OR superseded_by IS NOT NULL
+            FROM {ccs}history WHERE key = ? AND version > ? ORDER BY version"""
+        rows = self._database.rows(query, key, after)
+        return [(version, Author(name, run), bool(kept)) for version, name, run, kept in rows]
 
     def payloads(self, versions: Iterable[tuple[str, int]]) -> dict[tuple[str, int], Payload]:
         """Many at once, for the price of one walk for each key."""

@@ -70,16 +70,6 @@ class Refusals:
         ids = self._database.rows("SELECT id FROM {ccs}refused ORDER BY seq")
         return filter(None, (self.write(id_) for (id_,) in ids if id_ not in skip))
 
-    def versions_since(self, key: str, after: int) -> list[tuple[int, Author, bool]]:
-        """What became of a key: each later version, its writer, and whether it is no forget.
-
-        A tombstone that names a successor is none: the record has only moved.
-        """
-        query = """SELECT version, writer, run, kind <> 'absent' OR superseded_by IS NOT NULL
-            FROM {ccs}history WHERE key = ? AND version > ? ORDER BY version"""
-        rows = self._database.rows(query, key, after)
-        return [(version, Author(name, run), bool(kept)) for version, name, run, kept in rows]
-
 
 def _write(row: Sequence[Any]) -> RefusedWrite:
     id_, key, op, code, writer, run, at, rested_on, current, kind, data, digest = row

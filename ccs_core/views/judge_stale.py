@@ -93,7 +93,7 @@ def _continues_own_call(
     _, rereads, asker = change.asked
     if asker is None or rereads or change.model_saw or head.writer != asker.name:
         return False
-    steps = engine.ledger.refusals.versions_since(head.key, seen.version)
+    steps = engine.ledger.versions.since(head.key, seen.version)
     own = all(author == asker for _, author, _ in steps)
     return own and extends(base, head.payload, change.payload)
 

@@ -41,7 +41,7 @@ class LedgerPast:
         return self._ledger.payload(key, version)
 
     def steps(self, key: str, *, after: int) -> list[tuple[int, Author, bool]]:
-        return self._ledger.refusals.versions_since(key, after)
+        return self._ledger.versions.since(key, after)
 
 
 def all_unsaved(ledger: Ledger) -> list[RefusedWrite]:

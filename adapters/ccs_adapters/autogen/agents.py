@@ -22,6 +22,7 @@ from ccs_adapters.autogen.conversations import (
     SavedConversation,
 )
 from ccs_adapters.autogen.memories import guard_memory
+from ccs_adapters.autogen.patch import Patch
 from ccs_adapters.autogen.snapshots import Sent
 from ccs_adapters.autogen.turn import Turn
 from ccs_core.calls import Guard, GuardedAgent
@@ -34,7 +35,7 @@ _turn: ContextVar["tuple[GuardedAssistant, Turn] | None"] = ContextVar("ccs_turn
 Rescan = Callable[[Guard], None]
 
 
-class AgentPatch(seams.Patch):
+class AgentPatch(Patch):
     def __init__(self, agent: ChatAgent, guard: Guard, session: str | None, rescan: Rescan) -> None:
         """`rescan` guards any memory, tool or inner agent that the agent has gained."""
         self.guard = guard

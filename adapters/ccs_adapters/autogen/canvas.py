@@ -18,6 +18,7 @@ from ccs_adapters.autogen.guarded import (
     writer_for,
 )
 from ccs_adapters.autogen.ordering import InOrder
+from ccs_adapters.autogen.patch import Patch, patch_on
 from ccs_adapters.autogen.routed import who_is_acting
 from ccs_core import (
     MISSING,
@@ -76,7 +77,7 @@ class CanvasSource(kit.Source):
             return [name for name in self._list() if name.startswith(prefix)]
 
 
-class GuardedCanvas(seams.Patch):
+class GuardedCanvas(Patch):
     def __init__(self, canvas: TextCanvas, core: CoherenceAdapterCore) -> None:
         self.core = core
         self.on_stale_write: kit.StalePolicy | None = None
@@ -217,7 +218,7 @@ class GuardedCanvasMemory(GuardedMemory):
 def guard_canvas(canvas: object, core: CoherenceAdapterCore) -> GuardedCanvas:
     if not isinstance(canvas, TextCanvas):
         raise InvalidInput(f"Only a TextCanvas can be guarded, not a {type(canvas).__name__}.")
-    return seams.patch_on(canvas) or GuardedCanvas(canvas, core)
+    return patch_on(canvas) or GuardedCanvas(canvas, core)
 
 
 def _text(content: object) -> str:

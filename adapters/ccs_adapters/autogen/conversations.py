@@ -22,7 +22,8 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import ref
 
-from ccs_adapters.autogen import seams, states
+from ccs_adapters.autogen import states
+from ccs_adapters.autogen.patch import Patch
 from ccs_core.calls import Guard
 from ccs_core.kit import Author, KeptText, Notes, name_loss, new_id, offload, quote, setting
 
@@ -228,7 +229,7 @@ class _History:
         return _Point.of(state)
 
 
-class TeamPatch(seams.Patch):
+class TeamPatch(Patch):
     def __init__(self, team: Any, guard: Guard, first_run: Callable[[], float | None]) -> None:
         self.guard, self.session = guard, guard.session
         self.conversation = SavedConversation(team.name, first_run)

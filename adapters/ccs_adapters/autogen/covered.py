@@ -12,6 +12,7 @@ from autogen_ext.memory.canvas import TextCanvasMemory
 from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.file_tools import stock_tool
 from ccs_adapters.autogen.parts import STATEFUL, held_by_code, walk
+from ccs_adapters.autogen.patch import patch_on
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard
 from ccs_core.kit import Coverage, Entry, Survey, quote, stock
@@ -34,7 +35,7 @@ def is_classic(target: object) -> bool:
 
 
 def lacks_the_line(target: object) -> bool:
-    return not all(seams.patch_on(part) for part in walk(target) if _takes_a_patch(part))
+    return not all(patch_on(part) for part in walk(target) if _takes_a_patch(part))
 
 
 def _takes_a_patch(part: object) -> bool:
@@ -43,7 +44,7 @@ def _takes_a_patch(part: object) -> bool:
 
 def survey_of(target: Any, held: list[object]) -> Coverage:
     parts = list({id(part): part for root in (target, *held) for part in walk(root)}.values())
-    guards = (getattr(seams.patch_on(part), "guard", None) for part in parts)
+    guards = (getattr(patch_on(part), "guard", None) for part in parts)
     guard = None if lacks_the_line(target) else next(filter(None, guards), None)
     noun = "team" if isinstance(target, Team) else "agent"
     name, variable = f"the {noun} {quote(getattr(target, 'name', ''))}", noun
@@ -54,7 +55,7 @@ def survey_of(target: Any, held: list[object]) -> Coverage:
     survey.may_have_file_tools = isinstance(target, Memory)
     canvases = {id(part.canvas): part for part in parts if isinstance(part, TextCanvasMemory)}
     for part in parts:
-        own = getattr(seams.patch_on(part), "guard", None)
+        own = getattr(patch_on(part), "guard", None)
         if isinstance(part, Memory):
             survey.add(_memory(part, survey.line), getattr(part, "canvas", part))
         elif isinstance(part, AssistantAgent):
@@ -62,7 +63,7 @@ def survey_of(target: Any, held: list[object]) -> Coverage:
                 _add_tools(survey, workbench, own, canvases)
         if isinstance(part, ChatAgent) and (code := seams.code_of(part)):
             survey.code(f"the agent {quote(part.name)}", code)
-    if guard and (patch := seams.patch_on(target)) and hasattr(patch, "conversation"):
+    if guard and (patch := patch_on(target)) and hasattr(patch, "conversation"):
         _add_saved_state(survey, patch, variable)
     return survey.result()
 
@@ -113,6 +114,6 @@ def _describe(line: str | None, thing: Any, name: str) -> Entry | None:
 
 
 def _memory(memory: object, fix: str) -> Entry:
-    if seams.patch_on(memory):
+    if patch_on(memory):
         return Entry(_name_of(memory), "guarded")
     return Entry(_name_of(memory), "unguarded", "it is not wrapped", fix)

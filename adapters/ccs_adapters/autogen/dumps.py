@@ -11,7 +11,7 @@ from autogen_core.memory import Memory
 from pydantic import BaseModel, JsonValue
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from ccs_adapters.autogen import seams
+from ccs_adapters.autogen.patch import patch_on
 from ccs_core import CoherenceAdapterCore, InvalidInput
 from ccs_core.calls import Guard
 from ccs_core.kit import new_id
@@ -45,7 +45,7 @@ class MemoryToolConfig(BaseModel):
 
 
 def dump_guarded(thing: ComponentBase[Any], guard: Guard) -> ComponentModel:
-    patch = seams.patch_on(thing)
+    patch = patch_on(thing)
     session = guard.session
     if patch and isinstance(thing, ChatAgent):
         guard, session = patch.guard, patch.session

@@ -14,6 +14,7 @@ from autogen_core.models import LLMMessage
 from ccs_adapters.autogen import seams
 from ccs_adapters.autogen.entries import hash_of
 from ccs_adapters.autogen.ordering import InOrder
+from ccs_adapters.autogen.patch import Patch
 from ccs_adapters.autogen.routed import who_is_acting
 from ccs_adapters.autogen.snapshots import MemorySnapshot
 from ccs_core import CoherenceAdapterCore
@@ -55,7 +56,7 @@ class _Scratch(UnboundedChatCompletionContext):
         return await super().get_messages()
 
 
-class GuardedMemory(seams.Patch, ABC):
+class GuardedMemory(Patch, ABC):
     def __init__(self, memory: Memory, core: CoherenceAdapterCore, order: InOrder) -> None:
         self.memory = memory
         self.order = order

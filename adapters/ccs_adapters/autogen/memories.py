@@ -21,6 +21,7 @@ from ccs_adapters.autogen.guarded import (
     writer_for,
 )
 from ccs_adapters.autogen.ordering import Method
+from ccs_adapters.autogen.patch import patch_on
 from ccs_adapters.autogen.provenance import values_in
 from ccs_adapters.autogen.routed import who_is_acting
 from ccs_adapters.autogen.stores import ITEM, Intent, ListSource, is_in_process, source_for
@@ -285,7 +286,7 @@ async def end_edits(done: Edits) -> list[str]:
 
 
 def guard_memory(memory: Memory, guard: Guard, name: str | None = None) -> GuardedMemory:
-    guarded: GuardedMemory | None = seams.patch_on(memory)
+    guarded: GuardedMemory | None = patch_on(memory)
     if name is not None and is_in_process(memory):
         raise InvalidInput(f"A {type(memory).__name__} lives in one object, and takes no name=.")
     if guarded is None:

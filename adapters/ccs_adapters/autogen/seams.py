@@ -4,9 +4,8 @@ Only instances are patched, and never one that unwrapped agents may share with w
 (a model client, a context, a workbench, a tool). Those are stood in for, one call at a time.
 """
 
-import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
 from functools import cache, partial
 from importlib.metadata import version
@@ -24,7 +23,8 @@ from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench, Workbenc
 from autogen_ext.memory.canvas import TextCanvas
 from autogen_ext.memory.canvas._canvas_writer import ApplyPatchTool, UpdateFileTool
 
-from ccs_core import InvalidInput, MissingDependency
+from ccs_core import MissingDependency
+from ccs_core.kit import stock
 
 T = TypeVar("T")
 
@@ -45,6 +45,7 @@ _STEP_ARGUMENTS = {
 
 _LOOKED = "_ccs_looked"
 _ASSIGNING = "_ccs_assigning"
+OUR_ATTRIBUTES = (_LOOKED, _ASSIGNING)
 _SNAPSHOT_HEADINGS = ("=== CANVAS FILES ===", "\nRelevant memory content", "\nRelevant memories:")
 
 
@@ -173,10 +174,7 @@ def agent_recalling(context: ChatCompletionContext) -> AssistantAgent | None:
 
 def is_a(thing: object, class_name: str) -> bool:
     """`isinstance` for AutoGen's classes whose import needs an optional package."""
-    return any(
-        kind.__name__ == class_name and kind.__module__.startswith("autogen_")
-        for kind in type(thing).__mro__
-    )
+    return stock.is_a(thing, "autogen_", class_name)
 
 
 # Standing in for things.
@@ -365,37 +363,3 @@ def on_hidden_search_failure(memory: Memory, report: Callable[[Exception], None]
 
 
 # Our own marks on AutoGen's objects.
-
-
-class Patch:
-    """What we keep on an object that we have patched. Its methods stand in for the object's."""
-
-    installed = frozenset({"_ccs", _LOOKED, _ASSIGNING})
-    replaced: Mapping[str, Any] = {}
-    """What the user had set on the instance under those names."""
-    pickled = False
-
-    def install(self, thing: object, methods: Mapping[str, Callable[..., Any]]) -> None:
-        self._thing, own = thing, vars(thing)
-        self.replaced = {**self.replaced, **{n: own[n] for n in methods.keys() & own.keys()}}
-        self.installed |= frozenset(methods)
-        own.update(methods, _ccs=self)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Patch":
-        """For a method of ours that is held elsewhere, as by a tool."""
-        clone = "__deepcopy__" in vars(self._thing) and copy.deepcopy(self._thing, memo)
-        if isinstance(patch := patch_on(clone), Patch):
-            return patch
-        raise InvalidInput(
-            f"A copy of this {type(self._thing).__name__} would act on the original. "
-            "Copy it before wrapping it with coherent(...)."
-        )
-
-
-def rebuilt(thing: object, reduced: tuple[Any, ...], memo: dict[int, Any]) -> object:
-    """The second half of `deepcopy`, which has no public name."""
-    return copy._reconstruct(thing, memo, *reduced)  # type: ignore[attr-defined]
-
-
-def patch_on(thing: object) -> Any:
-    return getattr(thing, "__dict__", {}).get("_ccs")

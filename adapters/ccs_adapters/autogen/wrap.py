@@ -22,6 +22,7 @@ from ccs_adapters.autogen.covered import is_classic, survey_of
 from ccs_adapters.autogen.dumps import dump_guarded
 from ccs_adapters.autogen.memories import guard_memory
 from ccs_adapters.autogen.parts import STATEFUL, held_by_code, walk
+from ccs_adapters.autogen.patch import patch_on
 from ccs_core import InvalidInput
 from ccs_core.calls import Guard, GuardOptions
 from ccs_core.kit import announce, check_label, require_one_ledger
@@ -53,7 +54,7 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
             )
     guard = Guard(**options)
     held = held_by_code(target)
-    unwrapped = [one for one in held if not any(map(seams.patch_on, walk(one)))]
+    unwrapped = [one for one in held if not any(map(patch_on, walk(one)))]
     parts = [part for root in (target, *unwrapped) for part in walk(root)]
     # Only a static workbench can list its tools now, and a memory doesn't know its agents yet.
     hidden = any(isinstance(p, Workbench) and not isinstance(p, StaticWorkbench) for p in parts)
@@ -61,7 +62,7 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
     for part in parts:  # Before anything is patched.
         _check(part, guard)
     for part in parts:
-        if isinstance(patch := seams.patch_on(part), AgentPatch | TeamPatch):
+        if isinstance(patch := patch_on(part), AgentPatch | TeamPatch):
             patch.add_options(guard)
     if isinstance(target, Memory):
         guard_memory(target, guard, name).adopt = partial(_adopt, guard)
@@ -74,7 +75,7 @@ def coherent(target: T, *, name: str | None = None, **options: Unpack[GuardOptio
         for part in parts:
             if isinstance(part, TextCanvas):
                 guard_canvas(part, guard.core).on_stale_write = guard.on_stale_write
-    own = getattr(seams.patch_on(target), "guard", guard)
+    own = getattr(patch_on(target), "guard", guard)
     announce(own, survey_of(target, held))
     return target
 
@@ -106,9 +107,9 @@ def _guard(part: object, guard: Guard, session: str | None) -> None:
         guard_canvas(part, guard.core)
     elif isinstance(part, Memory):
         guard_memory(part, guard)
-    elif isinstance(part, Team) and not seams.patch_on(part):
+    elif isinstance(part, Team) and not patch_on(part):
         TeamPatch(part, guard, partial(_first_run, part))
-    elif isinstance(part, ChatAgent) and not (seams.is_container(part) or seams.patch_on(part)):
+    elif isinstance(part, ChatAgent) and not (seams.is_container(part) or patch_on(part)):
         kind = GuardedAssistant if isinstance(part, AssistantAgent) else GuardedCustomAgent
         kind(part, guard, session, partial(guard_all, part))  # type: ignore[arg-type]
     if isinstance(part, Team | ChatAgent | Memory):
@@ -118,16 +119,16 @@ def _guard(part: object, guard: Guard, session: str | None) -> None:
 
 
 def _first_run(team: Team) -> float | None:
-    times = (getattr(seams.patch_on(part), "first_run", None) for part in walk(team))
+    times = (getattr(patch_on(part), "first_run", None) for part in walk(team))
     return min(filter(None, times), default=None)
 
 
 def _guard_copy(original: object, guard: Guard, clone: Any) -> None:
     """Its parts are copied, and so guarded, one by one."""
-    patch = seams.patch_on(original)
+    patch = patch_on(original)
     if isinstance(patch, AgentPatch):
         _guard(clone, patch.guard, patch.session)
-        seams.patch_on(clone).continue_from(patch)
+        patch_on(clone).continue_from(patch)
         return
     if patch:
         guard = guard.combined(Guard(core=patch.core))
@@ -141,7 +142,7 @@ def _check(part: object, guard: Guard) -> None:
         seams.check_steps(part)
         if gated := seams.handoffs_of(part) & guard.effects.keys():
             raise InvalidInput(f"effects= can't stop {min(gated)!r}, which is a handoff.")
-    if isinstance(patch := seams.patch_on(part), AgentPatch):
+    if isinstance(patch := patch_on(part), AgentPatch):
         first = patch.guard
         ledgers = {one.core.engine.ledger.instance for one in (guard, first)}
         other_ledger = guard.given_core and len(ledgers) > 1
@@ -155,7 +156,7 @@ def _check(part: object, guard: Guard) -> None:
 
 def _adopt(guard: Guard, context: ChatCompletionContext) -> bool:
     agent = seams.agent_recalling(context)
-    if agent is not None and not seams.patch_on(agent):
+    if agent is not None and not patch_on(agent):
         for part in walk(agent):
             _check(part, guard)
         guard_all(agent, guard)

@@ -116,7 +116,7 @@ class CoherencePlugin(BasePlugin):
         async with run.in_order:
             await run.resume()
             await run.catch_up(agent, tool_context.branch)
-            if seams.can_see_state(tool):
+            if seams.can_see_state(tool, tool_context):
                 await run.state.refresh()
         asked = Asked(tool_context.function_call_id, tool.name, scope=tool_context.session.id)
         stock = stock_tool(tool) if agent.view.has_files else None

@@ -67,7 +67,12 @@ def context_parameter(tool: Any) -> str:
     return str(getattr(tool, "_context_param_name", "tool_context"))
 
 
-def can_see_state(tool: Any) -> bool:
+def can_see_state(tool: Any, context: Any) -> bool:
+    """A callback or another plugin gets the call's context too, and may hand it to the tool."""
+    run = context._invocation_context
+    callbacks = (getattr(run.agent, f"{when}_tool_callback", None) for when in ("before", "after"))
+    if any(callbacks) or len(run.plugin_manager.plugins) > 1:
+        return True
     is_plain_function = type(tool).__name__ == "FunctionTool"
     return not is_plain_function or context_parameter(tool) in signature(tool.func).parameters
 
