@@ -66,7 +66,8 @@ def test() -> None:
 
 def pytest() -> None:
     ready()
-    spread = ("-n", "auto", "--maxprocesses", "4", "--dist", "worksteal")
+    workers = min(4, (os.cpu_count() or 1) + 1)  # Tests wait for disks and servers a good deal.
+    spread = ("-n", str(workers), "--dist", "worksteal")
     # With bytecode caches even where they are turned off, or each test's process compiles us again.
     run(program("pytest"), "-q", *spread, PYTHONDONTWRITEBYTECODE="")
 

@@ -1,10 +1,12 @@
 import asyncio
+import threading
 
 import pytest
 from google.adk.agents import LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.tools import ToolContext
 from google.adk.tools.agent_tool import AgentTool
 
+from ccs_adapters.google_adk.state import SessionState
 from ccs_core import CoherenceAdapterCore
 from tests.adapter_google_adk.support import WHO, Site, agent, bob_writes, call, in_a_loop, write
 from tests.support import generated
@@ -41,6 +43,34 @@ async def test_a_tool_that_reads_again_gets_the_peers_value(wrapped, storage, co
     await site.run(agent(ana))
     assert (await site.state())["user:plan"] == ("milk\neggs\ntea" if wrapped else "milk\ntea")
     assert ana.refused == []
+
+
+@in_a_loop
+async def test_what_was_fetched_for_one_tool_does_not_undo_a_parallel_one(core, monkeypatch):
+    looks, looked, settled = [], threading.Event(), threading.Event()
+    waiting, settle = SessionState._waiting, SessionState.settle
+
+    def look_and_be_overtaken(state):
+        looks.append(waiting(state))
+        if len(looks) == 2:
+            looked.set()
+            assert settled.wait(60)
+        return looks[-1]
+
+    def settle_after_the_look(state):
+        assert looked.wait(60)
+        settle(state)
+        settled.set()
+
+    def from_now_on():
+        monkeypatch.setattr(SessionState, "_waiting", look_and_be_overtaken)
+        monkeypatch.setattr(SessionState, "settle", settle_after_the_look)
+
+    site = Site("in memory", core)
+    await site.session({"user:plan": "milk"})
+    ana = Steps(from_now_on, [call("add", key="user:plan", fact=fact) for fact in ("tea", "jam")])
+    await site.run(agent(ana))
+    assert ((await site.state())["user:plan"], ana.refused) == ("milk\ntea\njam", [])
 
 
 def buying(parties):

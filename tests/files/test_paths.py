@@ -31,6 +31,7 @@ def test_a_link_to_the_root_is_the_same_volume(root, tmp_path, ana):
     assert CoherentVolume(tmp_path / "alias").key("a.md") == ana.key(tmp_path / "alias/a.md")
 
 
+@pytest.mark.skipif(WINDOWS, reason="This is how macOS behaves.")
 def test_on_a_disk_that_ignores_case_the_stored_spelling_is_the_key(root, ana, monkeypatch):
     (root / "Memory").mkdir()
     (root / "Memory/Cafe\u0301.md").touch()

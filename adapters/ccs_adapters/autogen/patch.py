@@ -4,14 +4,16 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ccs_adapters.autogen import seams
 from ccs_core import InvalidInput
+
+LOOKED, ASSIGNING = "_ccs_looked", "_ccs_assigning"
+"""Where a `ListMemory` has the functions that hear of uses of its `content`."""
 
 
 class Patch:
     """What we keep on an object that we have patched. Its methods stand in for the object's."""
 
-    installed = frozenset({"_ccs", *seams.OUR_ATTRIBUTES})
+    installed = frozenset({"_ccs", LOOKED, ASSIGNING})
     replaced: Mapping[str, Any] = {}
     """What the user had set on the instance under those names."""
     pickled = False

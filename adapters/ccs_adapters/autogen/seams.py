@@ -23,6 +23,7 @@ from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench, Workbenc
 from autogen_ext.memory.canvas import TextCanvas
 from autogen_ext.memory.canvas._canvas_writer import ApplyPatchTool, UpdateFileTool
 
+from ccs_adapters.autogen.patch import ASSIGNING, LOOKED, patch_on
 from ccs_core import MissingDependency
 from ccs_core.kit import stock
 
@@ -43,9 +44,6 @@ _STEP_ARGUMENTS = {
     RUN_TOOLS: {"model_context", "workbench", "max_tool_iterations"},
 }
 
-_LOOKED = "_ccs_looked"
-_ASSIGNING = "_ccs_assigning"
-OUR_ATTRIBUTES = (_LOOKED, _ASSIGNING)
 _SNAPSHOT_HEADINGS = ("=== CANVAS FILES ===", "\nRelevant memory content", "\nRelevant memories:")
 
 
@@ -311,7 +309,7 @@ def watch_content(
 
     `assigning` gets the new list, and the function that stores it.
     """
-    vars(memory).update({_LOOKED: looked, _ASSIGNING: assigning})
+    vars(memory).update({LOOKED: looked, ASSIGNING: assigning})
     memory.__class__ = _watching(own_class(memory))
 
 
@@ -319,13 +317,13 @@ def watch_content(
 def _watching(kind: Any) -> Any:
     def content(memory: ListMemory) -> list[MemoryContent]:
         found: list[MemoryContent] = kind.content.fget(memory)
-        if looked := vars(memory).get(_LOOKED):
+        if looked := vars(memory).get(LOOKED):
             looked(found)
         return found
 
     def set_content(memory: ListMemory, value: list[MemoryContent]) -> None:
         assign = partial(kind.content.fset, memory, value)
-        if assigning := vars(memory).get(_ASSIGNING):
+        if assigning := vars(memory).get(ASSIGNING):
             assigning(value, assign)
         else:
             assign()

@@ -63,10 +63,12 @@ class SessionState(WorkingCopy):
         store.note_running(where, self if self.outer is None else self.outer)
         if store.observes:
             return
-        waiting = await offload(self._waiting)
+        before, waiting = dict(self.stored), await offload(self._waiting)
         session: Session | None = await store.fetch(*where)
         stored = dict.items(session.state) if session else ()
-        self.catch_up(dict(stored) | waiting)
+        # What a parallel tool has settled meanwhile is newer than what we fetched.
+        settled = {name for name, now in self.stored.copy().items() if now is not before.get(name)}
+        self.catch_up({k: v for k, v in (dict(stored) | waiting).items() if k not in settled})
         self.owed.update(waiting if owing else ())
 
     def _waiting(self) -> dict[str, Any]:
