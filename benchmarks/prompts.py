@@ -154,7 +154,7 @@ class Shared:
         tools: list[Any] = [*memory_tools()] if self._core else [memory_read, memory_write]
         chat = MeteredChat(script=model, meter=self.meter)
         agent = create_agent(chat, [*tools, act], name=name)
-        agent = coherent(agent, core=self._core) if self._core else agent
+        agent = coherent(agent, core=self._core, on_unguarded="ignore") if self._core else agent
         task: Any = {"messages": [("user", "Do your task, using the shared memory.")]}
         agent.invoke(task, {"recursion_limit": 1000})
         assert model.finished, f"{name} stopped early."
