@@ -45,6 +45,8 @@ class Refused(NamedTuple):
         """The refused change merged into `head`, unless the write has a further change in it."""
         if clauses(write) - clauses(self.refused):
             return None
+        if write != self.refused and Delta(self.seen, write).counts:
+            return None  # The number may be its own increment, and not the earlier repair's.
         return repair_of(engine, self.base.payload, head, self.refused)
 
 

@@ -40,6 +40,11 @@ def judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verdi
             lack = then.undone_by(mine, head.payload)
             if then.base.version != since and then.keeps_first_peer(mine):
                 seen = Seen(then.base.version, seen.looked)
+    elif seen.repair and change.caught is None and not change.model_saw:
+        # It has read since, and a peer has written again. Its old text is no change to that read.
+        again = judge_after_reading(engine, change, seen.repair, head)
+        if again.repair:
+            return again._replace(repair=again.repair._replace(since=since))
     base = base_of(engine, head.key, seen)
     if base and _continues_own_call(engine, change, seen, base, head):
         return Verdict(mine, rested_on=head.version)
@@ -54,8 +59,11 @@ def judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verdi
     except Unmergeable as error:
         cause = error.__cause__
     repair = None if _has_own_merge(engine, change) else repair_of(engine, base, head, mine)
-    if repair is None and lack and then:
+    of_refusal = ""
+    if repair is None and lack and then and open_:
+        # The next write must still hold that earlier change, or its 6 could be its own increment.
         repair = then.repair_again(engine, mine, head)
+        of_refusal = open_.refusal if repair else ""
     if unread and _may_replace(seen, base, head, mine, repair):
         return Verdict(mine, upsert=True)
     if repair:
@@ -65,7 +73,7 @@ def judge_stale(engine: Engine, change: Change, seen: Seen, head: Head) -> Verdi
         advice = f"{advice_for(engine, head.key)} {NO_READ_TOOL}" if to_model else None
         conflict = stale(engine, seen.version, head, advice=advice)
     conflict.__cause__ = cause
-    opened = Repair("", since, head.version, repair is not None, warned=bool(lack))
+    opened = Repair(of_refusal, since, head.version, repair is not None, warned=bool(lack))
     if repair is None and then and open_ and open_.over == head.version:
         opened = open_._replace(warned=opened.warned or open_.warned)  # The last repair still does.
     return Verdict(mine, conflict, repair=opened, rested_on=seen.version)

@@ -194,6 +194,29 @@ def test_a_models_own_increment_does_not_pass_for_a_repair(core, bob):
     assert "Read it again" in model.write("n=6\n")
 
 
+def test_nor_does_it_after_a_second_refusal(core, bob):
+    race(model := Model(core), bob, "n=5\n", "n=6\n")
+    model.write("n=5\nnote\n")
+    assert offered(model.write("n=5\n")) == "n=6\nnote\n"
+    assert "Read it again" in model.write("n=6\n")
+
+
+def test_no_repair_swallows_an_increment_that_equals_an_earlier_repairs(core, bob):
+    race(model := Model(core), bob, "n=5\n", "n=6\n")
+    first = offered(model.write("n=5\nnote\n"))
+    bob.append("plan", "bob\n")
+    assert offered(model.write(first)) == "n=6\nbob\nnote\n"
+    assert "Read it again" in model.write("n=6\n")
+
+
+def test_an_old_text_sent_after_a_read_gets_no_repair_that_drops_a_line(model, bob):
+    model.write(MINE)
+    model.read()
+    bob.write("plan", "zero\n" + THEIRS)
+    assert offered(model.write(MINE)) == "zero\n" + BOTH
+    assert not refused(model.write("zero\n" + BOTH))
+
+
 def test_dropping_the_peers_line_is_refused_once_more_even_after_a_read(model, core):
     model.write(MINE)
     model.read()

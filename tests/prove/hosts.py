@@ -85,11 +85,11 @@ class _Host:
                 client.act()
                 self.calls.value = client.calls
 
-    def _store(self, store, item, value):
+    def _store(self, store, *arguments):
         if self.stall.is_set() and not self.resume.is_set():
             self.stalled.set()
             self.resume.wait()
-        store(item, value)
+        store(*arguments)
 
 
 def _serve(folder, seed):

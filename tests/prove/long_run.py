@@ -7,6 +7,7 @@ import os
 import random
 import resource
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -47,10 +48,16 @@ def _sample(folder, seed, runs, plant):
     )
     url, samples = f"sqlite:///{folder}/ledger.db", []
     with plants.planted(plant), CoherenceAdapterCore(url, retention=retention) as core:
-        agents = _Agents(core, folder, seed)
+        agents, paces = _Agents(core, folder, seed), []
         for part in range(_SAMPLES):
-            for number in range(part * runs // _SAMPLES, (part + 1) * runs // _SAMPLES):
+            # Retention goes by age too, so a machine that gets faster would look like a leak.
+            pace = min(paces[: _SAMPLES // 2]) if part >= _SAMPLES // 2 else 0
+            numbers = range(part * runs // _SAMPLES, (part + 1) * runs // _SAMPLES)
+            start = time.monotonic()
+            for done, number in enumerate(numbers):
+                time.sleep(max(0, start + done * pace - time.monotonic()))
                 agents.run(number)
+            paces.append((time.monotonic() - start) / len(numbers))
             samples.append(_measure(folder))
     return samples
 
