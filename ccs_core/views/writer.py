@@ -176,7 +176,7 @@ class Writer:
                 turn.close()
         for change, verdict, write in judged:
             whole = not (change.derive or verdict.merged or change.op == SUPERSEDE)
-            if change.op == "append" and not write.over.payload.exists:
+            if change.op == "append" and not (write.over.payload.exists or change.caller_saw):
                 whole = is_file(engine, after[write.key])  # Which is never written unread.
             draft = change.payload if verdict.merged else None
             self.observations.wrote(

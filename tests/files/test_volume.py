@@ -444,3 +444,11 @@ def test_bad_content(notes, ana, content, cause):
 def test_a_root_that_is_a_file(notes):
     with pytest.raises(InvalidInput, match="can't be a volume's root"):
         CoherentVolume(notes)
+
+
+def test_an_append_that_makes_a_deleted_file_again_lets_no_old_text_back(notes, ana, ben):
+    old = ana.read(notes)
+    ben.forget(notes, force=True)
+    ana.append(notes, "two\n")
+    with pytest.raises(StaleView):
+        ana.write(notes, old + "two\n")
