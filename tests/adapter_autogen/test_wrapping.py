@@ -1,4 +1,3 @@
-import gc
 import os
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from autogen_ext.memory.canvas import TextCanvasMemory
 from ccs_adapters.autogen import coherent, memory_tools
 from ccs_core import CoherenceAdapterCore, InvalidInput, MissingDependency
 from tests.adapter_autogen.support import agent, call, canvas, editor, listed, run, update
-from tests.support.processes import quick_path
+from tests.support.processes import quick_path, until_collected
 from tests.support.wire import Call, Reply, WireServer
 
 WRITE = call("memory_write", key="k", content="v")
@@ -102,8 +101,7 @@ def test_nothing_keeps_a_wrapped_agent_alive(core):
     run(ana.run(task="go"))
     gone = weakref.ref(ana)
     del ana
-    gc.collect()
-    assert gone() is None
+    until_collected(gone)
 
 
 def python(*arguments, **env):

@@ -1,7 +1,6 @@
 """`coherent(graph)`, beyond the table of shapes."""
 
 import asyncio
-import gc
 import weakref
 from contextlib import nullcontext
 
@@ -41,7 +40,7 @@ from tests.adapter_langgraph.support import (
     thread,
 )
 from tests.adapter_langgraph.world import NODES, builder, put, steps
-from tests.support.processes import exit_code_of
+from tests.support.processes import exit_code_of, until_collected
 
 GO = {"turn": 1}
 
@@ -255,8 +254,8 @@ def test_a_finished_run_leaves_nothing_behind(store):
         kept.append(weakref.ref(acting.get().place))
 
     coherent(builder("node", node=node).compile(store=store)).invoke(GO)
-    gc.collect()
-    assert [place() for place in kept] == [None]
+    (place,) = kept
+    until_collected(place)
 
 
 def test_updating_the_state_runs_edges_outside_any_task(store):

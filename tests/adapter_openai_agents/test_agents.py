@@ -1,7 +1,6 @@
 import asyncio
 import copy
 import dataclasses
-import gc
 import weakref
 
 import pytest
@@ -24,6 +23,7 @@ from tests.adapter_openai_agents.support import (
     whole_and_streamed,
     write,
 )
+from tests.support.processes import until_collected
 
 
 @pytest.fixture(autouse=True)
@@ -290,8 +290,7 @@ async def test_a_finished_run_is_let_go(core):
     wrapper = weakref.ref(result.context_wrapper)
     del result
     await asyncio.sleep(0)
-    gc.collect()
-    assert wrapper() is None
+    until_collected(wrapper)
 
 
 @pytest.mark.parametrize(

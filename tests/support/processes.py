@@ -1,5 +1,6 @@
 """Real threads and processes for tests."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -47,6 +48,11 @@ def until(condition):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
+
+
+def until_collected(reference):
+    """A worker thread still holds its last job for an instant after handing over the result."""
+    until(lambda: gc.collect() >= 0 and reference() is None)
 
 
 class Peer:
