@@ -13,6 +13,8 @@ import psycopg
 
 from ccs_core import CoherenceAdapterCore
 
+_TEMPORARY = tempfile.gettempdir()
+"""Not a test's own, which the server may have no right to enter, and would outlive."""
 PASSWORD = "hunter2-in-the-url"
 
 
@@ -44,7 +46,7 @@ class PostgresServer:
         self._fsync = "on" if fsync else "off"
         self.binaries = find_binaries()
         assert self.binaries, "This needs the PostgreSQL server: put pg_ctl on PATH."
-        self.folder = Path(tempfile.mkdtemp(prefix="ccs-pg-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="ccs-pg-", dir=_TEMPORARY))
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self.port = probe.getsockname()[1]
