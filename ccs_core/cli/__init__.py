@@ -25,11 +25,11 @@ _BUILT_IN = {command: module for module, commands in _MODULES.items() for comman
 
 
 class _Commands(click.Group):
+    """Loads only the command that is run, so that none pays for another's imports."""
+
     def main(self, *args: Any, **options: Any) -> Any:
         """On Windows click would expand `*` and `%X%` in keys, patterns and scripts' arguments."""
         return super().main(*args, **{"windows_expand_args": False, **options})
-
-    """Loads only the command that is run, so that none pays for another's imports."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted({*_BUILT_IN, *entry_points(group="ccs.commands").names})
